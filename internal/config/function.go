@@ -1,0 +1,211 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/yamlfile"
+)
+
+// The values of Function.Mode.
+const (
+	ModeHTTP = "http" // a long-lived server
+	ModeExec = "exec" // one process a call
+)
+
+const (
+	maxFunctions        = 4096
+	defaultStartTimeout = 30 * time.Second
+)
+
+// Function is a function that this node serves. Exactly one of URL and Command
+// is set.
+type Function struct {
+	Name string
+	// URL is http or https, and may have a base path. It never ends in "/".
+	URL string
+	// Command[0] is an absolute path, or a bare name to look up in PATH.
+	Command []string
+	Mode    string
+	Env     map[string]string
+	// Dir is the command's working directory.
+	Dir string
+	// ReadyPath, unless empty, starts with "/".
+	ReadyPath    string
+	StartTimeout time.Duration
+	// SLA is zero for a function that has none.
+	SLA time.Duration
+	// Timeout is the function's own, or else the node's.
+	Timeout    time.Duration
+	Idempotent bool
+}
+
+var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+
+func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
+	return map[string]yamlfile.Decoder{
+		"name":          yamlfile.Scalar(&f.Name, parseFunctionName),
+		"url":           yamlfile.Scalar(&f.URL, parseFunctionURL),
+		"command":       f.decodeCommand,
+		"mode":          yamlfile.Scalar(&f.Mode, yamlfile.OneOf(ModeHTTP, ModeExec)),
+		"env":           f.decodeEnv,
+		"dir":           yamlfile.Scalar(&f.Dir, func(text string) (string, error) { return parsePath(text, dir) }),
+		"ready_path":    yamlfile.Scalar(&f.ReadyPath, optional(parseReadyPath)),
+		"start_timeout": yamlfile.Scalar(&f.StartTimeout, parsePositiveDuration),
+		"sla":           yamlfile.Scalar(&f.SLA, yamlfile.ParseDuration),
+		"timeout":       yamlfile.Scalar(&f.Timeout, parsePositiveDuration),
+		"idempotent":    yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
+	}
+}
+
+func decodeFunctions(list yamlfile.Value, dir string) ([]Function, error) {
+	items, err := list.Items()
+	if err != nil {
+		return nil, err
+	}
+	if len(items) > maxFunctions {
+		return nil, items[maxFunctions].Errorf("more than %d functions; spread them over several nodes", maxFunctions)
+	}
+	var functions []Function
+	names := make(map[string]int)
+	for i, item := range items {
+		f, err := decodeFunction(item, dir)
+		if err != nil {
+			return nil, err
+		}
+		if first, ok := names[f.Name]; ok {
+			return nil, item.Errorf("%q is already the name of functions[%d]; rename one of them", f.Name, first)
+		}
+		names[f.Name] = i
+		functions = append(functions, f)
+	}
+	return functions, nil
+}
+
+func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
+	f := Function{Mode: ModeHTTP, StartTimeout: defaultStartTimeout}
+	set, err := item.Fields(f.decoders(dir))
+	switch {
+	case err != nil:
+		return f, err
+	case f.Name == "":
+		return f, item.Errorf(`a function needs a "name"`)
+	case f.URL == "" && f.Command == nil:
+		return f, item.Errorf(`%q needs a "url" to call or a "command" to run`, f.Name)
+	case f.URL != "" && f.Command != nil:
+		return f, set["command"].Errorf(`%q has both "url" and "command"; keep one`, f.Name)
+	case f.URL != "" && f.Mode == ModeExec:
+		return f, set["mode"].Errorf(`exec needs a "command" in place of the "url"`)
+	case f.Mode == ModeExec && f.ReadyPath != "":
+		return f, set["ready_path"].Errorf("has no effect in exec mode; remove it")
+	}
+	if f.URL != "" {
+		for _, key := range []string{"env", "dir", "ready_path", "start_timeout"} {
+			if value, ok := set[key]; ok {
+				return f, value.Errorf(`applies only to a function with a "command"; remove it`)
+			}
+		}
+		return f, nil
+	}
+	if _, ok := f.Env["PORT"]; ok && f.Mode == ModeHTTP {
+		return f, set["env"].Errorf("the node sets PORT to a free port; remove it, and have the function listen on $PORT")
+	}
+	if f.Dir == "" {
+		f.Dir = dir
+	}
+	if strings.Contains(f.Command[0], "/") {
+		if f.Command[0], err = parsePath(f.Command[0], f.Dir); err != nil {
+			return f, set["command"].Errorf("%w", err)
+		}
+	}
+	return f, nil
+}
+
+func (f *Function) decodeCommand(v yamlfile.Value) error {
+	if v.IsScalar() {
+		return v.Errorf(`give a list of the program and its arguments, as in [python3, app.py]; for a shell, [sh, -c, "..."]`)
+	}
+	items, err := v.Items()
+	if err != nil {
+		return err
+	}
+	for _, item := range items {
+		arg, err := processText(item)
+		if err != nil {
+			return err
+		}
+		f.Command = append(f.Command, arg)
+	}
+	if len(f.Command) == 0 || strings.TrimSpace(f.Command[0]) == "" {
+		return v.Errorf("name the program to run, as in [python3, app.py]")
+	}
+	return nil
+}
+
+func (f *Function) decodeEnv(v yamlfile.Value) error {
+	entries, err := v.Entries()
+	if err != nil {
+		return err
+	}
+	f.Env = make(map[string]string, len(entries))
+	for _, entry := range entries {
+		if _, err := parseWord(entry.Key); err != nil || strings.ContainsAny(entry.Key, "=:") {
+			return entry.Value.Errorf(`not a usable variable name; write "NAME: value"`)
+		}
+		text, err := processText(entry.Value)
+		if err != nil {
+			return err
+		}
+		if entry.Value.IsNull() {
+			text = ""
+		}
+		f.Env[entry.Key] = text
+	}
+	return nil
+}
+
+// processText returns a scalar that can be handed to a process.
+func processText(v yamlfile.Value) (string, error) {
+	text, err := v.Text()
+	if strings.ContainsRune(text, 0) {
+		return "", v.Errorf("a process cannot be given a NUL character; remove it")
+	}
+	return text, err
+}
+
+func parseFunctionName(text string) (string, error) {
+	if !functionNameForm.MatchString(text) {
+		return "", fmt.Errorf(`%.80q is not a usable name; use 1 to %d letters, digits, "-" and "_"`, text, maxName)
+	}
+	return text, nil
+}
+
+func parseFunctionURL(text string) (string, error) {
+	u, err := url.Parse(text)
+	// The text is not quoted, since it may hold a password.
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return "", errors.New("not an http or https URL; write it like http://127.0.0.1:9000")
+	}
+	if u.User != nil || strings.ContainsAny(text, "?#") {
+		return "", errors.New("the URL may have a base path but no user, query or fragment; remove them")
+	}
+	if _, err := parseHost(u.Hostname()); err != nil {
+		return "", err
+	}
+	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
+		return "", fmt.Errorf("the port %.20q is not a number from 1 to 65535", u.Port())
+	}
+	return strings.TrimRight(u.String(), "/"), nil
+}
+
+func parseReadyPath(text string) (string, error) {
+	if _, err := url.ParseRequestURI(text); err != nil || !strings.HasPrefix(text, "/") || strings.Contains(text, " ") {
+		return "", fmt.Errorf("%.80q is not a path; write it like /healthz", text)
+	}
+	return text, nil
+}

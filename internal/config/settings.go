@@ -1,0 +1,171 @@
+package config
+
+import (
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/dunlin-faas/dunlin/internal/yamlfile"
+)
+
+// setting is something that a YAML key, a flag and a variable can all set.
+type setting struct {
+	key     string
+	initial string // the default, where it is a fixed value
+	help    string
+	field
+}
+
+// field stores the text of a setting in a Node.
+type field struct {
+	kind string // what --help calls the value
+	// set resolves relative paths against dir, or the working directory if dir
+	// is empty.
+	set func(n *Node, text, dir string) error
+}
+
+var settings = []setting{
+	{"name", "", "name shown in logs and replies (default: the host name)",
+		plain("name", parseNodeName, func(n *Node) *string { return &n.Name })},
+	{"data_dir", "", "directory for the node's identity and learned state (default: ~/.local/state/dunlin; /var/lib/dunlin for root)",
+		path(func(n *Node) *string { return &n.DataDir })},
+	{"bind", "", "IP address or network interface for --listen, --gossip and --rpc",
+		plain("host", optional(parseBind), func(n *Node) *string { return &n.Bind })},
+	{"listen", "127.0.0.1:8080", "address of the gateway and admin API",
+		plain("address", parseListen, func(n *Node) *string { return &n.Listen })},
+	{"gossip", "127.0.0.1:7946", "address for membership gossip, TCP and UDP",
+		plain("address", parseListen, func(n *Node) *string { return &n.Gossip })},
+	{"rpc", "127.0.0.1:7947", "address for calls and control traffic from peers",
+		plain("address", parseListen, func(n *Node) *string { return &n.RPC })},
+	{"advertise", "", "host that peers should dial, where it differs from the one bound",
+		plain("host", optional(parseAdvertise), func(n *Node) *string { return &n.Advertise })},
+	{"ui", "", "address reserved for the dashboard (default: the --listen port plus 1000)",
+		plain("address", optional(parseListen), func(n *Node) *string { return &n.UI })},
+	{"join", "", "gossip addresses of other nodes; repeat the flag or separate them with commas",
+		plain("addresses", parseJoin, func(n *Node) *[]string { return &n.Join })},
+
+	{"cluster_key_file", "", "file with the key that all nodes share (default: a per-user key, created on first start)",
+		path(func(n *Node) *string { return &n.ClusterKeyFile })},
+	{"admin_token", "", "token for the admin API (default: derived from the cluster key)",
+		plain("token", optional(parseToken), func(n *Node) *string { return &n.AdminToken })},
+	{"admin_token_file", "", "file with the token for the admin API",
+		path(func(n *Node) *string { return &n.AdminTokenFile })},
+	{"tls_cert_file", "", "PEM certificate chain with which the gateway serves HTTPS",
+		path(func(n *Node) *string { return &n.TLSCertFile })},
+	{"tls_key_file", "", "PEM private key for --tls-cert-file",
+		path(func(n *Node) *string { return &n.TLSKeyFile })},
+	{"function_user", "nobody", "user that runs functions when the node is root",
+		plain("user", parseWord, func(n *Node) *string { return &n.FunctionUser })},
+
+	{"slots", "", "calls running at once (default: the number of CPUs)",
+		count(1, 1<<16, func(n *Node) *int { return &n.Slots })},
+	{"queue", "64", "calls waiting for a slot",
+		count(0, 1<<20, func(n *Node) *int { return &n.Queue })},
+	{"max_tries", "12", "routing decisions for one call before it is rejected",
+		count(1, 64, func(n *Node) *int { return &n.MaxTries })},
+	{"policy", "learn", "routing policy",
+		plain("name", parseWord, func(n *Node) *string { return &n.Policy })},
+	{"learner", "", "gRPC policy service to ask in place of --policy: host:port or unix:PATH",
+		located("address", parseService, func(n *Node) *string { return &n.Learner })},
+	{"learner_timeout", "10ms", "wait for the policy service before --policy decides",
+		period(func(n *Node) *time.Duration { return &n.LearnerTimeout })},
+	{"learner_token_file", "", "file with the token to present to the policy service",
+		path(func(n *Node) *string { return &n.LearnerTokenFile })},
+	{"learner_ca_file", "", "PEM certificates that verify the policy service",
+		path(func(n *Node) *string { return &n.LearnerCAFile })},
+	{"shadow", "", "policy name or policy service address that is asked but not obeyed",
+		located("policy", parseShadow, func(n *Node) *string { return &n.Shadow })},
+	{"explain_calls", "2048", "recent calls whose routing is kept for inspection",
+		count(0, 1<<20, func(n *Node) *int { return &n.ExplainCalls })},
+
+	{"timeout", "30s", "when a call is cut off, for functions that set no timeout",
+		period(func(n *Node) *time.Duration { return &n.Timeout })},
+	{"drain_timeout", "30s", "wait for running calls when the node stops",
+		plain("duration", yamlfile.ParseDuration, func(n *Node) *time.Duration { return &n.DrainTimeout })},
+	{"max_body", "4GiB", "largest request body",
+		plain("size", sizeBetween[int64](1, 1<<60), func(n *Node) *int64 { return &n.MaxBody })},
+	{"max_header", "64KiB", "largest set of request headers",
+		plain("size", sizeBetween[int](1<<10, 16<<20), func(n *Node) *int { return &n.MaxHeader })},
+
+	{"log_level", "info", "debug, info, warn or error",
+		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
+	{"log_format", "auto", "console, json, or auto for console on a terminal",
+		plain("format", yamlfile.OneOf("auto", "console", "json"), func(n *Node) *string { return &n.LogFormat })},
+	{"p2pfaas", "false", "serve the P2PFaaS ports; not available in this release",
+		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.P2PFaaS })},
+}
+
+func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }
+func (s setting) variable() string { return "DUNLIN_" + strings.ToUpper(s.key) }
+
+func located[T any](kind string, parse func(text, dir string) (T, error), target func(*Node) *T) field {
+	return field{kind, func(n *Node, text, dir string) (err error) {
+		*target(n), err = parse(strings.TrimSpace(text), dir)
+		return err
+	}}
+}
+
+func plain[T any](kind string, parse func(string) (T, error), target func(*Node) *T) field {
+	return located(kind, func(text, _ string) (T, error) { return parse(text) }, target)
+}
+
+func path(target func(*Node) *string) field { return located("path", parsePath, target) }
+
+func count(low, high int, target func(*Node) *int) field {
+	return plain("int", yamlfile.IntBetween(low, high), target)
+}
+
+func period(target func(*Node) *time.Duration) field {
+	return plain("duration", parsePositiveDuration, target)
+}
+
+const (
+	configFlag     = "config"
+	configVariable = "DUNLIN_CONFIG"
+	optionFlag     = "policy-option"
+)
+
+// AddFlags defines --config, --policy-option and a flag for each setting.
+func AddFlags(flags *pflag.FlagSet) {
+	flags.Var(&flagValue{kind: "path"}, configFlag, "YAML file of settings, task types and functions")
+	for _, s := range settings {
+		flag := flags.VarPF(&flagValue{kind: s.kind, initial: s.initial}, s.flag(), "", s.help)
+		if s.kind == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	flags.Var(&flagValue{kind: "key=value"}, optionFlag, "parameter of the policy; may be repeated")
+}
+
+// flagValue only collects text. Load parses it, by the same rules as the file.
+type flagValue struct {
+	kind    string
+	initial string
+	given   []string
+}
+
+func (v *flagValue) Type() string { return v.kind }
+
+func (v *flagValue) Set(text string) error {
+	v.given = append(v.given, text)
+	return nil
+}
+
+func (v *flagValue) String() string {
+	if len(v.given) == 0 {
+		return v.initial
+	}
+	return v.given[len(v.given)-1]
+}
+
+// flagTexts returns what each use of a flag said.
+func flagTexts(flags *pflag.FlagSet, name string) []string {
+	if flags == nil || !flags.Changed(name) {
+		return nil
+	}
+	if v, ok := flags.Lookup(name).Value.(*flagValue); ok {
+		return v.given
+	}
+	return nil
+}
