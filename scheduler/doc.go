@@ -1,0 +1,38 @@
+// Package scheduler decides what happens to each call at one node: it owns the
+// slots and the queue, what the node knows of its peers, the state vector, and
+// the fixed policies.
+//
+// It is a plain state machine. It has no goroutines, locks, clocks or I/O, so
+// that the live node and the simulator run the same code. The driver
+// serialises access, and passes the time as a duration since any fixed moment.
+//
+// # A call at its entry node
+//
+// The driver calls [Scheduler.Begin] and then [Scheduler.Decide], and carries
+// out the [Step] that it gets:
+//
+//   - StepRun: run the call, then [Scheduler.Release] its slot.
+//   - StepWait: wait until [Scheduler.Woken] names the call, or until Step.Until
+//     and then [Scheduler.Withdraw] it. If it is not [Call.Running], decide again.
+//   - StepProbe: ask Step.Probes for [News], give each answer to
+//     [Scheduler.Probed], and decide again.
+//   - StepForward: send the call with Step.Offer to Step.Peer, and report with
+//     [Scheduler.Forwarded]. If the peer never started it, decide again.
+//   - StepAgain: decide again.
+//   - StepReject: turn the call away.
+//
+// The number of steps is bounded. Every call that began must get one
+// [Scheduler.End], which computes its reward and teaches the policy.
+//
+// To let something outside the lock decide, such as a plug-in, replace Decide
+// by [Scheduler.Observe] and, later, [Scheduler.Apply].
+//
+// # A call from a peer
+//
+// [Scheduler.Admit] answers StepRun, StepWait or StepReject. Such a call is
+// never decided again here: one that leaves the queue without a slot is
+// refused, and its entry node decides. It needs no End.
+//
+// After any method that changes the slots or the queue, the driver must empty
+// [Scheduler.Woken].
+package scheduler

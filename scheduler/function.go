@@ -1,0 +1,66 @@
+package scheduler
+
+import (
+	"slices"
+	"time"
+)
+
+// Function is what one scheduler knows of a function: whether it is served
+// here, how it runs, and which peers have it.
+type Function struct {
+	name     string
+	served   bool
+	runs     []runStats // by task type
+	failures failures
+
+	hosts    []*host // in the order they were added
+	familiar []*host // see Familiar
+	turn     int
+}
+
+// NewFunction returns a function that is served nowhere yet. The driver keeps
+// it for as long as the name exists, and uses it with this scheduler only.
+func (s *Scheduler) NewFunction(name string) *Function {
+	return &Function{name: name, runs: make([]runStats, len(s.types))}
+}
+
+// SetServed says whether an instance on this node can take calls.
+func (f *Function) SetServed(served bool) { f.served = served }
+
+// Peers is the number of peers that have the function.
+func (f *Function) Peers() int { return len(f.hosts) }
+
+// AddPeer records that the peer has the function.
+func (f *Function) AddPeer(p *Peer) {
+	if p.host(f) == nil {
+		h := &host{peer: p, function: f}
+		f.hosts, p.hosts = append(f.hosts, h), append(p.hosts, h)
+	}
+}
+
+// RemovePeer records that the peer lacks the function, or is gone.
+func (f *Function) RemovePeer(p *Peer) {
+	h := p.host(f)
+	same := func(other *host) bool { return other == h }
+	f.hosts = slices.DeleteFunc(f.hosts, same)
+	f.familiar = slices.DeleteFunc(f.familiar, same)
+	p.hosts = slices.DeleteFunc(p.hosts, same)
+}
+
+// RunTimes returns what has been learned of the local run times, by task type.
+func (f *Function) RunTimes() []RunTime {
+	runs := make([]RunTime, len(f.runs))
+	for i := range runs {
+		runs[i] = f.runs[i].current
+	}
+	return runs
+}
+
+// RestoreRunTimes takes back the result of RunTimes, after a restart.
+func (f *Function) RestoreRunTimes(now time.Duration, runs []RunTime) {
+	for i, run := range runs[:min(len(runs), len(f.runs))] {
+		if run.Mean > 0 && run.Spread >= 0 {
+			f.runs[i].restore(now, run)
+		}
+	}
+}

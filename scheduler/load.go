@@ -1,0 +1,153 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+)
+
+// Load is how busy a node is, and when that is expected to change.
+type Load struct {
+	Slots, Running, Queued int
+	// Full is set when neither a slot nor a place in the queue is free.
+	Full bool
+	// Busy is the share of slot time in use over the last second or two.
+	Busy float64
+	// Price is [Keeper.Price], or 0 without a keeper.
+	Price float64
+	// Openings are the next moments at which a slot is free, earliest first.
+	Openings [4]Opening
+	// Backlog is the expected wait for a call that joins the end of the queue.
+	Backlog time.Duration
+	// Turnover is the mean time that a call holds a slot, or 0 if unknown.
+	Turnover time.Duration
+}
+
+// Opening is a moment at which a slot is expected to be free.
+type Opening struct {
+	In time.Duration
+	// Claimed is set when a queued call will take the slot, unless a call that
+	// is due sooner than Due comes first.
+	Claimed bool
+	Due     time.Duration
+}
+
+// Free is the number of idle slots.
+func (l *Load) Free() int { return max(0, l.Slots-l.Running) }
+
+// News is what a node tells its peers with each call, reply and probe.
+type News struct {
+	Load
+	// Closed is set when the node drains, or does not serve the function.
+	Closed bool
+	// Failing and Runs concern one function. Runs is indexed by task type.
+	Failing float64
+	Runs    []RunTime
+}
+
+// News describes this node and one function of it. It reuses n.Runs.
+func (s *Scheduler) News(now time.Duration, f *Function, n *News) {
+	s.measure(now, &n.Load)
+	n.Closed = !s.usable(f)
+	n.Failing = f.failures.share(now)
+	n.Runs = n.Runs[:0]
+	for i := range f.runs {
+		n.Runs = append(n.Runs, f.runs[i].estimate(now))
+	}
+}
+
+// Load describes this node's slots and queue.
+func (s *Scheduler) Load(now time.Duration) Load {
+	var l Load
+	s.measure(now, &l)
+	return l
+}
+
+// busyWindow is the time constant of Load.Busy.
+const busyWindow = 1500 * time.Millisecond
+
+// account brings s.busy up to now. It must precede any change of s.running.
+func (s *Scheduler) account(now time.Duration) {
+	if dt := now - s.busyAt; dt > 0 {
+		share := float64(len(s.running)) / float64(s.slots)
+		s.busy += (share - s.busy) * float64(dt) / float64(dt+busyWindow)
+		s.busyAt = now
+	}
+}
+
+func (s *Scheduler) measure(now time.Duration, l *Load) {
+	s.account(now)
+	*l = Load{
+		Slots: s.slots, Running: len(s.running), Queued: len(s.queue),
+		Full: !s.hasRoom(), Busy: s.busy, Turnover: time.Duration(s.turnover),
+	}
+	if s.keeper != nil {
+		l.Price = s.keeper.Price(now, s.busy)
+	}
+	if l.Free() >= len(l.Openings) {
+		return
+	}
+	ends := s.forecast(now)
+	for i := 0; i <= max(len(s.queue), len(l.Openings)-1); i++ {
+		opening, hold := Opening{In: ends[0]}, s.typicalRun()
+		if i < len(s.queue) {
+			opening.Claimed, opening.Due, hold = true, s.queue[i].due-now, s.queue[i].run
+		} else if i == len(s.queue) {
+			l.Backlog = opening.In
+		}
+		if i < len(l.Openings) {
+			l.Openings[i] = opening
+		}
+		ends.take(hold)
+	}
+}
+
+// typicalRun stands in for a run time that is not known yet.
+func (s *Scheduler) typicalRun() time.Duration {
+	if s.turnover == 0 {
+		return 50 * time.Millisecond
+	}
+	return time.Duration(s.turnover)
+}
+
+// timeline holds, in ascending order, how soon each slot is free.
+type timeline []time.Duration
+
+// take occupies the earliest slot for the given time.
+func (t timeline) take(hold time.Duration) {
+	end, i := t[0]+hold, 1
+	for ; i < len(t) && t[i] < end; i++ {
+		t[i-1] = t[i]
+	}
+	t[i-1] = end
+}
+
+// forecast says how soon each slot will be free. The result lasts until the
+// next forecast.
+func (s *Scheduler) forecast(now time.Duration) timeline {
+	ends := s.ends[:0]
+	for range s.slots - len(s.running) {
+		ends = append(ends, 0)
+	}
+	idle := len(ends)
+	var randomness float64
+	for _, c := range s.running {
+		// A call near or past its mean still has about a deviation to go, and
+		// one that is far overdue is likely to stay so.
+		elapsed := now - c.started
+		left := max(c.run-elapsed, time.Duration(0.6*c.spread*float64(c.run)), (elapsed-c.run)/2)
+		randomness += c.spread * c.spread
+		i := len(ends)
+		for ends = append(ends, left); i > idle && ends[i-1] > left; i-- {
+			ends[i], ends[i-1] = ends[i-1], ends[i]
+		}
+	}
+	// Of n calls with wholly random run times, the first ends after 1/n of the
+	// mean. Steady run times need no such correction.
+	n := float64(len(s.running))
+	for i := idle; i < len(ends); i++ {
+		early := math.Min(1, randomness/n) * (1 - float64(i-idle+1)/n)
+		ends[i] = time.Duration(float64(ends[i]) * (1 - early))
+	}
+	s.ends = ends
+	return ends
+}

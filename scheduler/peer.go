@@ -1,0 +1,118 @@
+package scheduler
+
+import "time"
+
+// Peer is what one scheduler knows of another node.
+type Peer struct {
+	id string
+	// Owner is the driver's, to find its own record of the peer.
+	Owner any
+
+	load    *Load // nil until it is heard from, as most peers of a large cluster never are
+	heard   time.Duration
+	sent    int
+	rtt     time.Duration
+	hosts   []*host
+	backoff time.Duration
+	// downUntil keeps calls away from a peer that could not be reached. Gossip
+	// takes many seconds to notice the same.
+	downUntil time.Duration
+}
+
+// host is one function on one peer.
+type host struct {
+	peer     *Peer
+	function *Function
+	runs     []RunTime
+	failures failures
+	// closedUntil keeps calls away after the peer said it would take none.
+	closedUntil time.Duration
+	useful      time.Duration // when it last took a call or offered a free slot
+}
+
+const (
+	minBackoff, maxBackoff = 100 * time.Millisecond, 3 * time.Second
+	closedFor              = time.Second
+	// A host that fails more than this share of its calls is a last resort.
+	shunnedShare = 0.5
+)
+
+// NewPeer returns a peer with no functions; see [Function.AddPeer].
+func NewPeer(id string) *Peer { return &Peer{id: id} }
+
+// ID returns the peer's stable identity.
+func (p *Peer) ID() string { return p.id }
+
+// Status returns the peer's last known load, how old that is, and the round
+// trip. The load has no slots if the peer has not been heard from.
+func (p *Peer) Status(now time.Duration) (load Load, age, rtt time.Duration) {
+	if p.load == nil {
+		return Load{}, 0, p.rtt
+	}
+	return *p.load, now - p.heard, p.rtt
+}
+
+// Hear takes news that has just come from the peer. The function may be nil.
+// rtt is the round trip of the exchange without the peer's own time, or 0 if
+// it was not measured. The driver must have checked that the numbers are
+// finite and not negative.
+func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) {
+	switch {
+	case rtt <= 0:
+	case p.rtt == 0:
+		p.rtt = rtt
+	case rtt < p.rtt:
+		p.rtt -= (p.rtt - rtt) / 2
+	default:
+		// A stall on either side is no reason to think the peer far away.
+		p.rtt += (min(rtt, 2*p.rtt) - p.rtt) / 8
+	}
+	if p.load == nil {
+		p.load = new(Load)
+	}
+	*p.load, p.heard, p.sent = n.Load, now-p.rtt/2, 0
+	p.backoff, p.downUntil = 0, 0
+	h := p.host(f)
+	if h == nil {
+		return
+	}
+	h.runs = append(h.runs[:0], n.Runs[:min(len(n.Runs), len(f.runs))]...)
+	h.failures = failures{rate: n.Failing, last: now}
+	h.closedUntil = 0
+	if n.Closed {
+		h.closedUntil = now + closedFor
+	} else if n.Free() > 0 {
+		f.befriend(now, h)
+	}
+}
+
+// Lost reports that the peer could not be reached. It gets no calls for a
+// while, longer each time, unless there is nowhere else to go.
+func (p *Peer) Lost(now time.Duration) {
+	if now >= p.downUntil {
+		p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
+		p.downUntil = now + p.backoff
+	}
+}
+
+func (p *Peer) host(f *Function) *host {
+	if f == nil {
+		return nil
+	}
+	// Search the shorter list: a function may have 1,000 peers, and a peer 500
+	// functions.
+	hosts := p.hosts
+	if len(f.hosts) < len(hosts) {
+		hosts = f.hosts
+	}
+	for _, h := range hosts {
+		if h.function == f && h.peer == p {
+			return h
+		}
+	}
+	return nil
+}
+
+func (h *host) healthy(now time.Duration) bool {
+	return now >= h.peer.downUntil && now >= h.closedUntil && h.failures.share(now) <= shunnedShare
+}

@@ -1,0 +1,147 @@
+package scheduler
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// Never is the Step.Until of a wait that only the call's timeout ends.
+const Never = time.Duration(math.MaxInt64)
+
+func (s *Scheduler) hasRoom() bool {
+	return len(s.running) < s.slots || len(s.queue) < s.queueSize
+}
+
+// keep gives the call a slot or a place in the queue, or else rejects it.
+func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
+	left := c.left(now)
+	late := choice.Late || c.overdue(now)
+	run := c.Function.runs[c.Type].current
+	if c.run, c.spread = run.Mean, run.Spread; run.Mean == 0 {
+		c.run, c.spread = s.typicalRun(), 1
+	}
+	if len(s.running) < s.slots {
+		s.start(now, c)
+		return Step{Kind: StepRun}
+	}
+	if late {
+		return Step{Kind: StepReject, Reason: TooLate}
+	}
+	c.due, c.startBy, c.yields = now+choice.Due, Never, choice.Due > 0 && c.Deadline > 0
+	if c.Deadline > 0 {
+		c.startBy = now + left
+	}
+	if choice.Patience > 0 {
+		c.startBy = min(c.startBy, now+choice.Patience)
+	}
+	if len(s.queue) >= s.queueSize {
+		return Step{Kind: StepReject, Reason: NoRoom}
+	}
+	at := len(s.queue)
+	for at > 0 && s.queue[at-1].due > c.due {
+		at--
+	}
+	c.stage = queued
+	s.queue = slices.Insert(s.queue, at, c)
+	s.state[1+len(s.types)+c.Type]++
+	if at < len(s.queue)-1 {
+		s.displace(now, at)
+	}
+	return Step{Kind: StepWait, Until: c.startBy}
+}
+
+// displace sends away the calls that the newcomer at the given position has
+// pushed past their start, while they still have time to go elsewhere.
+func (s *Scheduler) displace(now time.Duration, newcomer int) {
+	ends := s.forecast(now)
+	for i := 0; i < len(s.queue); {
+		c := s.queue[i]
+		if i > newcomer && c.yields && now+ends[0] > c.startBy {
+			s.turnOut(i)
+			s.woken = append(s.woken, c)
+			continue
+		}
+		ends.take(c.run)
+		i++
+	}
+}
+
+func (s *Scheduler) dequeue(i int) *Call {
+	c := s.queue[i]
+	s.queue = slices.Delete(s.queue, i, i+1)
+	s.state[1+len(s.types)+c.Type]--
+	return c
+}
+
+func (s *Scheduler) turnOut(i int) { s.dequeue(i).triedHere() }
+
+func (c *Call) triedHere() {
+	c.stage, c.refusedHere = routing, true
+	c.tries++
+	c.settle(Refused)
+}
+
+func (s *Scheduler) start(now time.Duration, c *Call) {
+	s.account(now)
+	c.stage, c.slot, c.started = running, len(s.running), now
+	s.running = append(s.running, c)
+	s.state[1+c.Type]++
+	c.Function.runs[c.Type].tested = now
+	c.settle(Started)
+}
+
+// Withdraw takes a waiting call out of the queue. It does nothing if the call
+// has just been woken, so check [Call.Running] afterwards.
+func (s *Scheduler) Withdraw(c *Call) {
+	if c.stage == queued {
+		s.turnOut(slices.Index(s.queue, c))
+	}
+}
+
+// Release frees the call's slot for the next in the queue, and learns from how
+// its run ended. It does nothing if the call holds no slot.
+func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
+	if c.stage != running {
+		return
+	}
+	s.account(now)
+	last := len(s.running) - 1
+	s.running[c.slot] = s.running[last]
+	s.running[c.slot].slot = c.slot
+	s.running[last], s.running = nil, s.running[:last]
+	s.state[1+c.Type]--
+	c.stage = routing
+
+	if how != Abandoned {
+		c.Function.failures.observe(now, how != Succeeded)
+	}
+	switch took := now - c.started; how {
+	case Succeeded:
+		c.Function.runs[c.Type].observe(now, took)
+		if s.turnover == 0 {
+			s.turnover = float64(took)
+		}
+		s.turnover += (float64(took) - s.turnover) / 32
+	case Unstarted:
+		c.triedHere()
+		c.settle(Unreachable)
+		c.brokenHere = true
+	}
+	if len(s.queue) > 0 {
+		next := s.dequeue(0)
+		s.start(now, next)
+		s.woken = append(s.woken, next)
+	}
+}
+
+// Woken returns a call whose wait has ended, or nil when there is no more. The
+// call is either running, or was turned out of the queue.
+func (s *Scheduler) Woken() *Call {
+	if len(s.woken) == 0 {
+		return nil
+	}
+	c := s.woken[0]
+	s.woken = slices.Delete(s.woken, 0, 1)
+	return c
+}

@@ -1,0 +1,153 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+)
+
+// RunTime is a log-normal estimate of how long one function and type holds a
+// slot on one node. The zero value means unknown.
+type RunTime struct {
+	Mean time.Duration
+	// Spread is the standard deviation of the run time's logarithm. For small
+	// values it is close to the coefficient of variation.
+	Spread float64
+	// Stale is set when no call has tested the estimate for a long time.
+	Stale bool
+}
+
+// Within is the chance that a call ends within the budget. An unknown run time
+// fits any positive budget.
+func (r RunTime) Within(budget time.Duration) float64 {
+	if budget <= 0 {
+		return 0
+	}
+	if r.Mean == 0 {
+		return 1
+	}
+	spread := max(r.Spread, minSpread)
+	z := math.Log(float64(budget)/float64(r.Mean))/spread + spread/2
+	if z > 5 {
+		return 1
+	}
+	return math.Erfc(-z/math.Sqrt2) / 2
+}
+
+// Quantile is the run time that lies z standard deviations above the median.
+func (r RunTime) Quantile(z float64) time.Duration {
+	return time.Duration(float64(r.Mean) * math.Exp(r.Spread*(z-r.Spread/2)))
+}
+
+const (
+	minSpread = 0.01
+	// priorSpread counts as one sample, so a first run is not taken as exact.
+	priorSpread = 0.1
+	// runMemory is about how many samples an estimate rests on.
+	runMemory = 60
+	// A sample counts as at most this many deviations, so that one stall does
+	// not spoil the estimate.
+	outlier = 3.0
+	// driftAlarm is the CUSUM threshold, in deviations, beyond driftSlack for
+	// each sample. Two extreme samples in a row are not enough; three are.
+	driftAlarm, driftSlack = 5.5, 1.0
+	// An estimate goes stale after as long as it has held, within these limits.
+	minTrust, maxTrust = 2 * time.Second, 30 * time.Second
+)
+
+// runStats learns a RunTime, and starts afresh when the node's speed changes.
+type runStats struct {
+	samples       float64
+	mean, vari    float64 // of log(nanoseconds)
+	slower        drift
+	faster        drift
+	since, tested time.Duration // when this estimate began, and last started a call
+	current       RunTime
+}
+
+// drift gathers evidence that samples have moved to one side of the estimate.
+type drift struct{ score, sum, count float64 }
+
+func (d *drift) add(z, sample float64) (alarm bool) {
+	if d.score = d.score + z - driftSlack; d.score <= 0 {
+		*d = drift{}
+		return false
+	}
+	d.sum, d.count = d.sum+sample, d.count+1
+	return d.score > driftAlarm
+}
+
+func (r *runStats) estimate(now time.Duration) RunTime {
+	e := r.current
+	e.Stale = e.Mean > 0 && now-r.tested > min(max(r.tested-r.since, minTrust), maxTrust)
+	return e
+}
+
+func (r *runStats) observe(now, took time.Duration) {
+	x := math.Log(float64(max(took, time.Microsecond)))
+	if r.samples == 0 {
+		r.restart(now, x, priorSpread*priorSpread)
+		return
+	}
+	dev := max(math.Sqrt(r.vari), minSpread)
+	z := min(max((x-r.mean)/dev, -outlier), outlier)
+	for _, side := range [...]struct {
+		*drift
+		z float64
+	}{{&r.slower, z}, {&r.faster, -z}} {
+		if side.add(side.z, x) {
+			r.restart(now, side.sum/side.count, r.vari)
+			return
+		}
+	}
+	// While samples are few the spread is a guess, so nothing is an outlier.
+	diff := x - r.mean
+	if r.samples >= 8 {
+		diff = z * dev
+	}
+	r.samples = min(r.samples+1, runMemory)
+	r.mean += diff / r.samples
+	r.vari += (diff*diff*(1-1/r.samples) - r.vari) / r.samples
+	r.publish()
+}
+
+func (r *runStats) restart(now time.Duration, mean, vari float64) {
+	*r = runStats{samples: 1, mean: mean, vari: vari, since: now, tested: now}
+	r.publish()
+}
+
+func (r *runStats) publish() {
+	vari := min(r.vari, 4)
+	r.current = RunTime{Mean: time.Duration(math.Exp(r.mean + vari/2)), Spread: math.Sqrt(vari)}
+}
+
+// restore takes an estimate from an earlier life of the node. It counts as few
+// samples, because the function or the machine may have changed.
+func (r *runStats) restore(now time.Duration, e RunTime) {
+	vari := e.Spread * e.Spread
+	r.restart(now, math.Log(float64(e.Mean))-vari/2, vari)
+	r.samples = 4
+}
+
+// failures tracks how often a function fails on one node. The share is
+// reported only for a while after the last failure, longer the higher it is.
+// Then calls are tried again, so a mended function comes back by itself.
+type failures struct {
+	rate float64
+	last time.Duration
+}
+
+const maxShunning = 5 * time.Second
+
+func (f *failures) observe(now time.Duration, failed bool) {
+	f.rate *= 0.8
+	if failed {
+		f.rate, f.last = f.rate+0.2, now
+	}
+}
+
+func (f *failures) share(now time.Duration) float64 {
+	if float64(now-f.last) >= f.rate*f.rate*float64(maxShunning) {
+		return 0
+	}
+	return f.rate
+}

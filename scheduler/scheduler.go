@@ -1,0 +1,116 @@
+package scheduler
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// TaskType is a declared class of calls. Its position in Config.Types is its
+// number.
+type TaskType struct {
+	Name string
+	// Weight is the reward for a call on time. Zero means 1.
+	Weight float64
+	// RejectLate turns away a call that cannot be on time, where otherwise it
+	// would run late in a free slot.
+	RejectLate bool
+}
+
+// Config sets up a Scheduler.
+type Config struct {
+	// ID names this node in observations.
+	ID string
+	// Slots is how many calls run at once, and Queue how many more may wait.
+	Slots, Queue int
+	// MaxTries bounds the forwards and waits of one call that come to nothing.
+	MaxTries int
+	// Types may be empty, which declares one type.
+	Types  []TaskType
+	Policy Policy
+	Rand   *rand.Rand
+	// Explain makes each call keep what its decisions saw, for [Call.Views].
+	Explain bool
+}
+
+// Scheduler is one node's decision state. It is not safe for concurrent use.
+type Scheduler struct {
+	id                         string
+	slots, queueSize, maxTries int
+	types                      []TaskType
+	rng                        *rand.Rand
+	explain, draining          bool
+
+	policy   Policy
+	keeper   Keeper
+	learner  Learner
+	sampling Sampling
+
+	running []*Call
+	queue   []*Call // in the order of service
+	woken   []*Call
+	state   []int // the state vector; element 0 is set for each call
+
+	busy      float64
+	busyAt    time.Duration
+	turnover  float64 // nanoseconds
+	decisions uint64  // the latest decision ID
+	// policySince is the latest decision ID before the policy was set.
+	policySince uint64
+
+	// Buffers that spare the call path any allocation.
+	ends        timeline
+	load        Load
+	observation Observation
+	outcome     Outcome
+}
+
+// New returns a scheduler with no functions and no peers.
+func New(c Config) (*Scheduler, error) {
+	switch {
+	case c.Slots < 1:
+		return nil, fmt.Errorf("slots is %d; it must be at least 1", c.Slots)
+	case c.Queue < 0:
+		return nil, fmt.Errorf("queue is %d; it must not be negative", c.Queue)
+	case c.MaxTries < 1:
+		return nil, fmt.Errorf("max tries is %d; it must be at least 1", c.MaxTries)
+	case c.Policy == nil || c.Rand == nil:
+		return nil, errors.New("a scheduler needs a policy and a random source")
+	}
+	types := append([]TaskType(nil), c.Types...)
+	if len(types) == 0 {
+		types = []TaskType{{Name: "default"}}
+	}
+	for i := range types {
+		if types[i].Weight <= 0 {
+			types[i].Weight = 1
+		}
+	}
+	s := &Scheduler{
+		id: c.ID, slots: c.Slots, queueSize: c.Queue, maxTries: c.MaxTries,
+		types: types, rng: c.Rand, explain: c.Explain,
+		state: make([]int, 1+2*len(types)),
+	}
+	s.SetPolicy(c.Policy)
+	return s, nil
+}
+
+// SetPolicy replaces the policy, with effect from the next decision. Calls
+// under way go on, and the new policy does not learn from their earlier
+// decisions.
+func (s *Scheduler) SetPolicy(p Policy) {
+	s.policy, s.sampling = p, Familiar
+	s.keeper, _ = p.(Keeper)
+	s.learner, _ = p.(Learner)
+	if sampler, ok := p.(Sampler); ok {
+		s.sampling = sampler.Sampling()
+	}
+	s.policySince = s.decisions
+}
+
+// Drain stops this node from taking calls: from now on they go to peers. Calls
+// that are running or queued are still served.
+func (s *Scheduler) Drain() { s.draining = true }
+
+func (s *Scheduler) usable(f *Function) bool { return f.served && !s.draining }
