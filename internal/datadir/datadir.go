@@ -1,0 +1,214 @@
+// Package datadir owns a node's data directory: the lock that keeps a second
+// node out, the node's ID, and small versioned JSON files.
+//
+// A write is atomic, so a crash leaves the old content or the new. A file from
+// a newer release is neither read nor overwritten.
+package datadir
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+)
+
+var (
+	// ErrLocked means that another process has the directory open.
+	ErrLocked = errors.New("in use by another node")
+	// ErrNewerVersion means that a file has a format that this release predates.
+	ErrNewerVersion = errors.New("written by a newer release of Dunlin")
+	// ErrDamaged means that a file cannot be decoded. Write replaces such a file.
+	ErrDamaged = errors.New("damaged")
+)
+
+const (
+	lockFile        = "lock"
+	identityFile    = "identity.json"
+	identityVersion = 1
+	maxFileSize     = 64 << 20
+)
+
+var idForm = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
+// Dir is an open data directory. It is safe for concurrent use.
+type Dir struct {
+	path   string
+	nodeID string
+
+	mu   sync.Mutex // orders writes and Close
+	lock *flock.Flock
+}
+
+// Open creates the directory if need be, and locks it until Close or the end
+// of the process.
+func Open(path string) (*Dir, error) {
+	const unusable = "cannot use the data directory: %w; choose another with --data-dir"
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, fmt.Errorf(unusable, err)
+	}
+	d := &Dir{path: path, lock: flock.New(filepath.Join(path, lockFile))}
+	if locked, err := d.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf(unusable, err)
+	} else if !locked {
+		return nil, fmt.Errorf("the data directory %s is %w; give each node its own with --data-dir", path, ErrLocked)
+	}
+	if err := d.loadIdentity(); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+// Close releases the lock. Later writes fail.
+func (d *Dir) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.lock.Close()
+}
+
+// Path returns the directory's path.
+func (d *Dir) Path() string { return d.path }
+
+// NodeID returns 16 hex digits, drawn when the directory was first opened.
+func (d *Dir) NodeID() string { return d.nodeID }
+
+func (d *Dir) loadIdentity() error {
+	var identity struct {
+		NodeID string `json:"node_id"`
+	}
+	stored, err := d.Read(identityFile, identityVersion, &identity)
+	if err != nil {
+		return err
+	}
+	if stored == 0 {
+		var id [8]byte
+		rand.Read(id[:])
+		identity.NodeID = hex.EncodeToString(id[:])
+		if err := d.Write(identityFile, identityVersion, identity); err != nil {
+			return err
+		}
+	}
+	if !idForm.MatchString(identity.NodeID) {
+		return damaged(filepath.Join(d.path, identityFile), errors.New("node_id is not 16 hex digits"))
+	}
+	d.nodeID = identity.NodeID
+	return nil
+}
+
+type envelope struct {
+	Version int             `json:"version"`
+	Data    json.RawMessage `json:"data"`
+}
+
+// Read decodes the named file, such as "peers.json", into value. Version is
+// the newest format that the caller knows. Read returns the file's own
+// version, or 0 with value untouched if there is no such file.
+func (d *Dir) Read(name string, version int, value any) (stored int, err error) {
+	path, err := d.file(name)
+	if err != nil {
+		return 0, err
+	}
+	content, err := readEnvelope(path, version)
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	if err := json.Unmarshal(content.Data, value); err != nil {
+		return 0, damaged(path, err)
+	}
+	return content.Version, nil
+}
+
+// Write replaces the named file with value, in format version (1 or more).
+func (d *Dir) Write(name string, version int, value any) error {
+	path, err := d.file(name)
+	if err != nil {
+		return err
+	}
+	if version < 1 {
+		return fmt.Errorf("write %s: versions start at 1, not %d", path, version)
+	}
+	encoded, err := json.Marshal(struct {
+		Version int `json:"version"`
+		Data    any `json:"data"`
+	}{version, value})
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	if len(encoded) >= maxFileSize {
+		return fmt.Errorf("write %s: %d bytes is over the limit of %d MiB", path, len(encoded), maxFileSize>>20)
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.lock.Locked() {
+		return fmt.Errorf("write %s: %w", path, fs.ErrClosed)
+	}
+	if _, err := readEnvelope(path, version); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrDamaged) {
+		return err
+	}
+	if err := renameio.WriteFile(path, append(encoded, '\n'), 0o600, renameio.WithTempDir(d.path)); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return d.syncEntries()
+}
+
+// syncEntries makes a rename survive a power cut.
+func (d *Dir) syncEntries() error {
+	dir, err := os.Open(d.path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := dir.Sync(); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
+func (d *Dir) file(name string) (string, error) {
+	if !filepath.IsLocal(name) || name != filepath.Base(name) || name == "." || name == lockFile {
+		return "", fmt.Errorf("%q is not a name for a file in the data directory", name)
+	}
+	return filepath.Join(d.path, name), nil
+}
+
+func readEnvelope(path string, version int) (envelope, error) {
+	var content envelope
+	f, err := os.Open(path)
+	if err != nil {
+		return content, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return content, err
+	}
+	if len(data) > maxFileSize {
+		return content, fmt.Errorf("%s is over the limit of %d MiB; move it away to start afresh", path, maxFileSize>>20)
+	}
+	switch err := json.Unmarshal(data, &content); {
+	case err != nil:
+		return content, damaged(path, err)
+	case content.Version < 1:
+		return content, damaged(path, errors.New("it has no version"))
+	case content.Version > version:
+		return content, fmt.Errorf("%s was %w (format %d, and this release reads up to %d); upgrade, or use another --data-dir",
+			path, ErrNewerVersion, content.Version, version)
+	}
+	return content, nil
+}
+
+func damaged(path string, cause error) error {
+	return fmt.Errorf("%s is %w (%w); restore it, or delete it to start afresh", path, ErrDamaged, cause)
+}
