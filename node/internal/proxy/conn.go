@@ -1,0 +1,166 @@
+package proxy
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	smallBuffer = 8 << 10
+	// largeBuffer fits a held body behind an ordinary head, or the largest reply head.
+	largeBuffer = maxHeld + smallBuffer
+)
+
+var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+
+// conn is one upstream connection. It is idle in its pool or belongs to one try.
+type conn struct {
+	pool   *Pool
+	stream net.Conn        // carries HTTP
+	socket net.Conn        // lies beneath any TLS; closing it never blocks
+	raw    syscall.RawConn // nil if socket is not the kernel's
+	wire   *countingConn   // nil without TLS
+
+	// buf[r:w] is read but not consumed. buf is small, or large while borrowed.
+	buf   []byte
+	r, w  int
+	small []byte
+	large *[largeBuffer]byte
+
+	calls     int64 // replies heard
+	idleSince time.Time
+
+	// These closures are made once, to keep allocations out of each call.
+	interrupt func()
+	peekFD    func(fd uintptr)
+	peeked    socketState
+}
+
+// countingConn counts the bytes that TLS puts on the wire.
+type countingConn struct {
+	net.Conn
+	written atomic.Int64
+}
+
+func (c *countingConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	c.written.Add(int64(n))
+	return n, err
+}
+
+func newConn(p *Pool, socket net.Conn) *conn {
+	c := &conn{pool: p, stream: socket, socket: socket, raw: rawConn(socket), small: make([]byte, smallBuffer)}
+	c.buf = c.small
+	c.interrupt = func() { _ = socket.Close() }
+	c.peekFD = func(fd uintptr) { c.peeked = peek(fd) }
+	if p.tls != nil {
+		c.wire = &countingConn{Conn: socket}
+		c.stream = tls.Client(c.wire, p.tls)
+	}
+	return c
+}
+
+// write sends p and returns how many bytes that put on the wire.
+func (c *conn) write(p []byte) (int, error) {
+	if c.wire == nil {
+		return c.stream.Write(p)
+	}
+	before := c.wire.written.Load()
+	_, err := c.stream.Write(p)
+	return int(c.wire.written.Load() - before), err
+}
+
+func (c *conn) buffered() []byte { return c.buf[c.r:c.w] }
+
+// fill waits for more bytes. The caller sees to it that fewer than largeBuffer
+// are waiting to be consumed.
+func (c *conn) fill() error {
+	if c.w == len(c.buf) {
+		c.grow()
+	}
+	c.w, c.r = copy(c.buf, c.buffered()), 0
+	n, err := c.stream.Read(c.buf[c.w:])
+	c.w += n
+	if n > 0 {
+		return nil // A lasting error comes again with the next read.
+	}
+	return err
+}
+
+func (c *conn) grow() {
+	if c.large == nil {
+		c.large = largeBuffers.Get().(*[largeBuffer]byte)
+		copy(c.large[:], c.buf[:c.w])
+		c.buf = c.large[:]
+	}
+}
+
+// resetBuffer drops what is buffered and gives back a borrowed buffer.
+func (c *conn) resetBuffer() {
+	if c.large != nil {
+		largeBuffers.Put(c.large)
+	}
+	c.buf, c.large, c.r, c.w = c.small, nil, 0, 0
+}
+
+type socketState int
+
+const (
+	socketQuiet socketState = iota
+	socketReadable
+	socketClosed
+)
+
+func peek(fd uintptr) socketState {
+	var b [1]byte
+	n, _, err := unix.Recvfrom(int(fd), b[:], unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
+		return socketQuiet
+	case err == nil && n > 0:
+		return socketReadable
+	}
+	return socketClosed
+}
+
+// alive reports whether an idle connection is open and has said nothing unasked.
+func (c *conn) alive() bool {
+	if c.raw == nil {
+		return true
+	}
+	for range 3 {
+		if err := c.raw.Control(c.peekFD); err != nil {
+			return false
+		}
+		if c.peeked != socketReadable || c.wire == nil {
+			return c.peeked == socketQuiet
+		}
+		// Only TLS can tell a session ticket from a goodbye.
+		_ = c.stream.SetDeadline(time.Now().Add(time.Millisecond))
+		if err := c.fill(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return false
+		}
+	}
+	return false
+}
+
+// closedBefore reports whether readErr proves that the upstream had closed
+// before any of the last sent bytes reached it. An orderly close acknowledges
+// all that was received. A reset proves nothing: a server can read a request,
+// act on it and crash while its acknowledgement is still delayed.
+func (c *conn) closedBefore(sent int, readErr error) bool {
+	if _, tcp := c.socket.(*net.TCPConn); !tcp || c.raw == nil || !errors.Is(readErr, io.EOF) {
+		return false
+	}
+	var pending int
+	return c.raw.Control(func(fd uintptr) { pending = unacknowledged(fd) }) == nil && pending >= sent
+}

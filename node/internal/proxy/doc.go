@@ -1,0 +1,20 @@
+// Package proxy relays calls from a net/http server to HTTP/1.1 upstreams, both
+// function instances and peers. It writes and reads on the handler's goroutine,
+// over connections of its own.
+//
+// A handler uses it in this order:
+//
+//	req, err := proxy.NewRequest(w, r, options)
+//	defer req.Close()            // also after an error
+//	// wait for a slot under req.Context()
+//	resp, err := pool.Send(req)  // again at another pool while req.Replayable()
+//	// set the node's own headers on w
+//	err = resp.Relay(w)          // or resp.Discard()
+//
+// After an error from NewRequest or Send, the handler writes the reply. After
+// one from Relay it writes nothing: the client's reply has been visibly broken.
+//
+// The package sends a call again only when the upstream provably read none of
+// it, whatever the method. The ResponseWriter must be the server's own or have
+// an Unwrap method, and the server should use [ConnContext].
+package proxy

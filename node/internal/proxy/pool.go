@@ -1,0 +1,275 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Config describes an upstream.
+type Config struct {
+	// URL is http://HOST[:PORT][/BASE] or the same with https.
+	URL string
+	// TLS serves an https URL; nil means the system's roots.
+	TLS *tls.Config
+	// Dial, if set, replaces TCP to the URL's host. TLS goes on top of it.
+	Dial func(ctx context.Context) (net.Conn, error)
+	// Peer marks another node. It is trusted, gets the PeerTarget and the
+	// X-Dunlin-Peer-* headers, and must accept a call before a streamed body is sent.
+	Peer bool
+	// Trusted lets the upstream set X-Dunlin-* headers and trailers.
+	Trusted bool
+	// DialTimeout bounds connecting and the handshake; 3 s by default.
+	DialTimeout time.Duration
+	// MaxIdle bounds the idle connections kept; 256 by default.
+	MaxIdle int
+	// IdleTimeout is how long one is kept; 60 s by default.
+	IdleTimeout time.Duration
+}
+
+// Pool holds the connections to one upstream. It is safe for concurrent use.
+type Pool struct {
+	cfg      Config
+	host     string
+	basePath string
+	tls      *tls.Config
+
+	open      context.Context // ends at Close
+	stopDials context.CancelFunc
+	warmers   sync.WaitGroup
+
+	mu      sync.Mutex
+	idle    []*conn // oldest first
+	conns   map[*conn]struct{}
+	limit   reuseLimit
+	expiry  *time.Timer // nil unless pending
+	warming bool
+	closed  bool
+}
+
+// NewPool returns a pool, without connecting.
+func NewPool(cfg Config) (*Pool, error) {
+	u, err := url.Parse(cfg.URL)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("upstream address: %w", err)
+	case u.Scheme != "http" && u.Scheme != "https", u.Hostname() == "", !httpguts.ValidHostHeader(u.Host):
+		return nil, fmt.Errorf("upstream address %q must look like http://HOST:PORT or https://HOST:PORT", u.Redacted())
+	case u.User != nil, u.RawQuery != "", u.Fragment != "":
+		return nil, fmt.Errorf("upstream address %q may have a path, but no user, query or fragment", u.Redacted())
+	case u.Scheme == "http" && cfg.TLS != nil:
+		return nil, fmt.Errorf("upstream address %q has TLS settings, so it must start with https://", cfg.URL)
+	case cfg.DialTimeout < 0, cfg.MaxIdle < 0, cfg.IdleTimeout < 0:
+		return nil, errors.New("connection pool limits must not be negative")
+	}
+	cfg.Trusted = cfg.Trusted || cfg.Peer
+	cfg.DialTimeout = cmp.Or(cfg.DialTimeout, 3*time.Second)
+	cfg.MaxIdle = cmp.Or(cfg.MaxIdle, 256)
+	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, time.Minute)
+
+	p := &Pool{cfg: cfg, host: u.Host, basePath: u.EscapedPath(), conns: map[*conn]struct{}{}}
+	p.limit = reuseLimit{ceiling: cfg.IdleTimeout, proven: cfg.Peer}
+	p.open, p.stopDials = context.WithCancel(context.Background())
+	port := "80"
+	if u.Scheme == "https" {
+		port = "443"
+		p.tls = cmp.Or(cfg.TLS, &tls.Config{}).Clone()
+		p.tls.ServerName = cmp.Or(p.tls.ServerName, u.Hostname())
+		p.tls.NextProtos = []string{"http/1.1"}
+	}
+	if cfg.Dial == nil {
+		address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+		p.cfg.Dial = func(ctx context.Context) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "tcp", address)
+		}
+	}
+	return p, nil
+}
+
+// Warm opens one connection in the background, unless the pool has one already.
+func (p *Pool) Warm() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || p.warming || len(p.conns) > 0 {
+		return
+	}
+	p.warming = true
+	p.warmers.Go(func() {
+		// The first call meets any failure again, and can report it.
+		if c, err := p.dial(p.open, time.Time{}); err == nil {
+			p.put(c, 0)
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.warming = false
+	})
+}
+
+// Close closes the idle connections and fails new calls as NotStarted. Calls in
+// flight run to their end.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.closed = true
+	p.dropOldest(len(p.idle))
+	if p.expiry != nil {
+		p.expiry.Stop()
+	}
+	p.mu.Unlock()
+	p.stopDials()
+	p.warmers.Wait()
+}
+
+// Abort is Close, and also breaks the calls and tunnels in flight.
+func (p *Pool) Abort() {
+	p.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for c := range p.conns {
+		c.interrupt()
+	}
+}
+
+func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
+	if p.open.Err() != nil {
+		return nil, errPoolClosed
+	}
+	deadline := time.Now().Add(p.cfg.DialTimeout)
+	if !cutoff.IsZero() && cutoff.Before(deadline) {
+		deadline = cutoff
+	}
+	dialCtx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	defer context.AfterFunc(p.open, cancel)()
+
+	socket, err := p.cfg.Dial(dialCtx)
+	if err != nil {
+		if dialCtx.Err() == nil {
+			// The upstream is down: that, not idleness, closed its connections.
+			p.mu.Lock()
+			p.limit.learned = 0
+			p.mu.Unlock()
+		}
+		return nil, err
+	}
+	c := newConn(p, socket)
+	if secure, ok := c.stream.(*tls.Conn); ok {
+		if err := secure.HandshakeContext(dialCtx); err != nil {
+			c.interrupt()
+			return nil, fmt.Errorf("TLS handshake with %s: %w", p.host, err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		c.interrupt()
+		return nil, errPoolClosed
+	}
+	p.conns[c] = struct{}{}
+	return c, nil
+}
+
+// takeIdle returns a connection that is safe to reuse and how long it was idle,
+// or nil. oneShot says that the request could not be sent a second time.
+func (p *Pool) takeIdle(now time.Time, oneShot bool) (*conn, time.Duration) {
+	for {
+		p.mu.Lock()
+		last := len(p.idle) - 1
+		if last < 0 {
+			p.mu.Unlock()
+			return nil, 0
+		}
+		c := p.idle[last]
+		p.idle[last], p.idle = nil, p.idle[:last]
+		limit, proven := p.limit.at(now), p.limit.proven
+		p.mu.Unlock()
+
+		if oneShot {
+			limit = min(limit, maxIdleForStream)
+		}
+		idle := now.Sub(c.idleSince)
+		if !proven && c.calls > 0 && idle < probation {
+			if probation <= limit {
+				time.Sleep(probation - idle)
+			}
+			idle = probation
+		}
+		alive := c.alive()
+		if alive && idle <= limit {
+			return c, idle
+		}
+		if !alive {
+			p.foundClosed(idle)
+		}
+		p.discard(c)
+	}
+}
+
+func (p *Pool) foundClosed(idle time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.limit.foundClosed(idle, time.Now())
+}
+
+// put makes c idle. keepAlive is the idle timeout its upstream announced, or zero.
+func (p *Pool) put(c *conn, keepAlive time.Duration) {
+	c.resetBuffer()
+	c.idleSince = time.Now()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, c)
+	if p.closed || len(p.idle) > p.cfg.MaxIdle {
+		p.dropOldest(1)
+	}
+	if keepAlive > 0 {
+		p.limit.announced = keepAlive / 2
+	}
+	if p.expiry == nil && !p.closed {
+		p.expiry = time.AfterFunc(p.cfg.IdleTimeout, p.expire)
+	}
+}
+
+func (p *Pool) markProven() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.limit.proven = true
+}
+
+func (p *Pool) discard(c *conn) {
+	c.interrupt()
+	c.resetBuffer()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.conns, c)
+}
+
+func (p *Pool) expire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, c := range p.idle {
+		if left := p.cfg.IdleTimeout - time.Since(c.idleSince); left > 0 {
+			p.dropOldest(i)
+			p.expiry.Reset(left)
+			return
+		}
+	}
+	p.dropOldest(len(p.idle))
+	p.expiry = nil
+}
+
+// dropOldest closes n idle connections. The caller holds p.mu.
+func (p *Pool) dropOldest(n int) {
+	for _, c := range p.idle[:n] {
+		c.interrupt()
+		delete(p.conns, c)
+	}
+	p.idle = slices.Delete(p.idle, 0, n)
+}

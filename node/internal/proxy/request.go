@@ -1,0 +1,203 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// maxHeld is the largest body that is kept in memory for another try.
+const maxHeld = 64 << 10
+
+// Options describes one call.
+type Options struct {
+	// Target is the raw path and query that an instance sees after its pool's
+	// base path. The path may be empty.
+	Target string
+	// PeerTarget is the raw path and query for a peer; Target if empty.
+	PeerTarget string
+	// Cutoff is when the call is abandoned. Zero means never.
+	Cutoff time.Time
+	// MaxBody bounds the request body in bytes. Zero means no bound.
+	MaxBody int64
+	// FromPeer says that a peer forwarded the call, so that its X-Forwarded
+	// headers already describe the client.
+	FromPeer bool
+}
+
+// Request is one call, which may be tried at several pools in turn. It belongs
+// to the handler's goroutine.
+type Request struct {
+	w    http.ResponseWriter
+	in   *http.Request
+	ctx  context.Context
+	opts Options
+
+	extra      []field
+	extraSpace [6]field
+
+	held      []byte
+	streamed  bool
+	spent     bool        // some of a streamed body has been taken from the client
+	received  atomic.Bool // the whole body has been taken from the client
+	stopWatch func()
+
+	resp Response // of the latest try
+}
+
+// NewRequest prepares a call, reading its body if that is small and of known
+// length. The Request is never nil and must be closed, even after an error.
+func NewRequest(w http.ResponseWriter, r *http.Request, opts Options) (*Request, error) {
+	q := &Request{w: w, in: r, ctx: r.Context(), opts: opts}
+	q.extra = q.extraSpace[:0]
+	switch {
+	case r.ContentLength == 0 && len(r.Trailer) == 0 || r.Body == nil:
+		q.received.Store(true)
+		return q, nil
+	case opts.MaxBody > 0 && r.ContentLength > opts.MaxBody:
+		return q, q.tooLarge()
+	case r.ContentLength > 0 && r.ContentLength <= maxHeld && len(r.Trailer) == 0:
+		return q, q.hold()
+	}
+	q.streamed = true
+	_ = http.NewResponseController(w).EnableFullDuplex() // Only the HTTP/1 server needs telling.
+	q.watchClient()
+	return q, nil
+}
+
+func (q *Request) hold() error {
+	rc := http.NewResponseController(q.w)
+	_ = rc.SetReadDeadline(q.opts.Cutoff) // A writer without deadlines has no client to wait for.
+	q.held = make([]byte, q.in.ContentLength)
+	if _, err := io.ReadFull(q.in.Body, q.held); err != nil {
+		q.spent = true
+		q.closeClientAfterReply()
+		return q.bodyFailure(err)
+	}
+	_ = rc.SetReadDeadline(time.Time{})
+	q.received.Store(true)
+	return nil
+}
+
+// Context is the request's context, which also ends when a client leaves while
+// its body is still unread. Wait for a slot under it.
+func (q *Request) Context() context.Context { return q.ctx }
+
+// Replayable reports whether the body can still be sent to another pool. It
+// does not say whether an earlier try started; see [Kind].
+func (q *Request) Replayable() bool { return !q.spent }
+
+// SetHeader sets a header for the tries that follow, in place of the client's
+// of that name; an empty value only removes it. X-Dunlin-Peer-* headers go to
+// peers alone.
+func (q *Request) SetHeader(name, value string) {
+	for i := range q.extra {
+		if sameName(q.extra[i].name, name) {
+			q.extra[i].value = value
+			return
+		}
+	}
+	q.extra = append(q.extra, field{name, value})
+}
+
+// Close frees whatever the call still holds. Call it before the handler returns.
+func (q *Request) Close() {
+	q.resp.finish(false)
+	if q.stopWatch != nil {
+		q.stopWatch()
+	}
+	if q.uploadPending() {
+		q.closeClientAfterReply()
+		// The server discards some of the rest, and would wait for it for ever.
+		_ = http.NewResponseController(q.w).SetReadDeadline(time.Now().Add(500 * time.Millisecond))
+	}
+}
+
+// uploadPending reports whether body bytes stand between this request and the
+// next on the client's connection.
+func (q *Request) uploadPending() bool { return q.in.ProtoMajor == 1 && !q.received.Load() }
+
+// closeClientAfterReply makes an HTTP/1 server end the connection with a
+// lingering close. A plain close with the upload still arriving sends a reset,
+// which can destroy the reply. Overrunning a MaxBytesReader is the one way that
+// net/http offers to ask for this.
+func (q *Request) closeClientAfterReply() {
+	w := q.w
+	for {
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			break
+		}
+		w = wrapper.Unwrap()
+	}
+	_, _ = http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0).Read(make([]byte, 1))
+}
+
+func (q *Request) tooLarge() error {
+	return &failure{TooLarge, fmt.Errorf("the limit is %d bytes", q.opts.MaxBody)}
+}
+
+// ended returns why the call is over on the client's side, or nil. The cut-off
+// comes first because an expired deadline also cancels the request's context.
+func (q *Request) ended(now time.Time) error {
+	if !q.opts.Cutoff.IsZero() && !now.Before(q.opts.Cutoff) {
+		return &failure{Timeout, errCutoff}
+	}
+	switch err := q.ctx.Err(); {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return &failure{Timeout, err}
+	}
+	return &failure{ClientGone, context.Cause(q.ctx)}
+}
+
+// blame classifies err as kind, unless it is only a symptom of the call's end.
+func (q *Request) blame(kind Kind, err error) error {
+	if ended := q.ended(time.Now()); ended != nil {
+		return ended
+	}
+	return &failure{kind, err}
+}
+
+func (q *Request) bodyFailure(err error) error {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return &failure{TooLarge, err}
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return &failure{Timeout, err}
+	}
+	// HTTP/2 fails the body of a reset stream just before it cancels the context.
+	_, lost := errors.AsType[*net.OpError](err)
+	if lost || q.in.ProtoMajor == 2 && isStreamReset(err) {
+		return q.blame(ClientGone, err)
+	}
+	return q.blame(BadBody, err)
+}
+
+// isStreamReset goes by the text because net/http exports none of these errors.
+func isStreamReset(err error) bool {
+	text := err.Error()
+	return strings.HasSuffix(text, "CANCEL") || text == "client disconnected"
+}
+
+// RawTarget returns the path and query of a request as its client wrote them.
+func RawTarget(r *http.Request) string {
+	target := r.RequestURI
+	if strings.HasPrefix(target, "/") {
+		return target
+	}
+	if _, rest, absolute := strings.Cut(target, "://"); absolute {
+		if i := strings.IndexAny(rest, "/?"); i >= 0 && rest[i] == '/' {
+			return rest[i:]
+		}
+	}
+	return r.URL.RequestURI()
+}
