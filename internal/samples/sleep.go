@@ -1,0 +1,84 @@
+package samples
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxMillis = 3_600_000
+	minSpeed  = 0.001
+	maxSpeed  = 1000
+)
+
+// sleeper stands for work on a machine whose speed can be changed while it runs.
+type sleeper struct{ speed atomic.Uint64 } // the bits of a float64
+
+func newSleeper() *sleeper {
+	s := new(sleeper)
+	s.speed.Store(math.Float64bits(1))
+	return s
+}
+
+func (s *sleeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	began := time.Now()
+	if r.Method == http.MethodPut && r.URL.Path == "/speed" {
+		factor, err := number("factor", r.URL.Query().Get("factor"), minSpeed, maxSpeed)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		s.speed.Store(math.Float64bits(factor))
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
+	d, err := requestedTime(r)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	d = time.Duration(float64(d) / math.Float64frombits(s.speed.Load()))
+	// The server notices a client leaving only once the body has been read.
+	_, _ = io.Copy(io.Discard, r.Body)
+	if waitUntil(r.Context(), began.Add(d)) {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = fmt.Fprintf(w, "slept %v\n", d)
+	}
+}
+
+// requestedTime reads ?ms=, which is zero if absent.
+func requestedTime(r *http.Request) (time.Duration, error) {
+	text := r.URL.Query().Get("ms")
+	if text == "" {
+		return 0, nil
+	}
+	ms, err := number("ms", text, 0, maxMillis)
+	return time.Duration(ms * float64(time.Millisecond)), err
+}
+
+func number(name, text string, low, high float64) (float64, error) {
+	if v, err := strconv.ParseFloat(text, 64); err == nil && v >= low && v <= high {
+		return v, nil
+	}
+	return 0, fmt.Errorf("%s must be a number from %g to %.0f, not %.40q", name, low, high, text)
+}
+
+// waitUntil reports whether the time came before ctx ended.
+func waitUntil(ctx context.Context, t time.Time) bool {
+	left := time.Until(t)
+	if left <= 0 {
+		return true
+	}
+	select {
+	case <-time.After(left):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
