@@ -1,0 +1,128 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"github.com/spf13/cobra"
+
+	"github.com/dunlin-faas/dunlin/internal/progress"
+	"github.com/dunlin-faas/dunlin/internal/report"
+	"github.com/dunlin-faas/dunlin/internal/sim"
+	"github.com/dunlin-faas/dunlin/learner"
+)
+
+func newSimCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "sim", Short: "Simulate a cluster"}
+	cmd.AddCommand(newSimRequestsCommand())
+	return cmd
+}
+
+type simFlags struct {
+	inputs                 simInputs
+	policies               []string
+	seed                   uint64
+	seeds                  int
+	cpu                    bool
+	importFile, exportFile string
+	output                 *report.Output
+}
+
+func newSimRequestsCommand() *cobra.Command {
+	var f simFlags
+	cmd := &cobra.Command{
+		Use:   "requests SCENARIO.json|TRACE-FOLDER...",
+		Short: "Compare routing policies on scenarios or an Azure Functions trace",
+		Long: `Plays each workload on simulated nodes that run the real scheduler and policies.
+
+A policy is NAME or NAME:KEY=VALUE:..., where KEY is queue, max_tries or one of its options.
+Names: ` + strings.Join(sim.Names(), ", ") + `, or all.
+A baseline named without options runs at the best of a small grid of settings.`,
+		Example: `  dunlin sim requests test/scenarios/skewed.json --policy learn,power-of-n,central --seeds 3
+  dunlin sim requests test/scenarios/*.json --policy all --html report.html`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&f.policies, "policy", []string{"learn"}, "policies to compare")
+	flags.Uint64Var(&f.seed, "seed", 1, "the first seed")
+	flags.IntVar(&f.seeds, "seeds", 1, "how many seeds to average over")
+	flags.BoolVar(&f.cpu, "cpu", false, "also report CPU time per call, which varies from run to run")
+	flags.StringVar(&f.importFile, "import", "", "start every node from the learned state in this `FILE`")
+	flags.StringVar(&f.exportFile, "export", "", "write what the busiest node learned to this `FILE`")
+	f.inputs.addFlags(flags)
+	f.output = report.AddFlags(flags)
+	return cmd
+}
+
+func (f *simFlags) run(cmd *cobra.Command, paths []string) error {
+	experiment, err := f.experiment(cmd, paths)
+	if err != nil {
+		return err
+	}
+	if err := f.output.Check(append(paths, f.importFile)...); err != nil {
+		return err
+	}
+	line := progress.New(cmd.ErrOrStderr(), "simulating")
+	experiment.Progress = line.Update
+	results, policy, err := experiment.Run(cmd.Context())
+	line.Done()
+	if err != nil {
+		return err
+	}
+	if err := f.output.Write(cmd.OutOrStdout(), results); err != nil || f.exportFile == "" {
+		return err
+	}
+	state, err := learner.Export(policy)
+	if err != nil {
+		return fmt.Errorf("--export: %w", err)
+	}
+	return renameio.WriteFile(f.exportFile, state, 0o644)
+}
+
+func (f *simFlags) experiment(cmd *cobra.Command, paths []string) (e *sim.Experiment, err error) {
+	if f.seeds < 1 || f.seeds > 1000 {
+		return nil, fmt.Errorf("--seeds is %d; it must be from 1 to 1000", f.seeds)
+	}
+	e = &sim.Experiment{MeasureCPU: f.cpu}
+	for i := range uint64(f.seeds) {
+		e.Seeds = append(e.Seeds, f.seed+i)
+	}
+	if e.Entrants, err = f.entrants(); err != nil {
+		return nil, err
+	}
+	if (f.importFile != "" || f.exportFile != "") && len(e.Entrants) > 1 {
+		return nil, errors.New("--import and --export need a single --policy")
+	}
+	if f.importFile != "" {
+		if e.State, err = os.ReadFile(f.importFile); err != nil {
+			return nil, fmt.Errorf("--import: %w", err)
+		}
+	}
+	e.Cases, err = f.inputs.load(cmd.Flags(), paths)
+	return e, err
+}
+
+func (f *simFlags) entrants() (entrants []sim.Entrant, err error) {
+	names := f.policies
+	if i := slices.Index(names, "all"); i >= 0 {
+		names = slices.Concat(names[:i], sim.Names(), names[i+1:])
+	}
+	for i, name := range names {
+		setting, err := sim.ParseSetting(name)
+		if err != nil {
+			return nil, fmt.Errorf("--policy: %w", err)
+		}
+		if !slices.Contains(names[:i], name) {
+			entrants = append(entrants, sim.Entrant{Setting: setting})
+		}
+	}
+	if len(entrants) == 0 {
+		return nil, errors.New("--policy names no policy")
+	}
+	return entrants, nil
+}

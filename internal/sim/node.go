@@ -1,0 +1,165 @@
+package sim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/dunlin-faas/dunlin/internal/report"
+	"github.com/dunlin-faas/dunlin/internal/workload"
+	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// node is one life of a machine. Adding a killed machine again makes a new one.
+type node struct {
+	id          string
+	index, site int
+	slots       int
+	speed       float64
+	alive       bool
+	entered     int
+
+	sched     *scheduler.Scheduler
+	policy    scheduler.Policy
+	plugin    Plugin
+	functions []*scheduler.Function
+	peers     []*scheduler.Peer // by index; nil for a node that it does not know
+	held      []*call           // running or queued here
+}
+
+func (w *world) build() {
+	for i, spec := range w.Workload.Nodes {
+		n := &node{id: fmt.Sprintf("sim-%d", i), index: i, site: spec.Site, slots: spec.Slots, speed: spec.Speed}
+		w.nodes = append(w.nodes, n)
+		if !spec.Absent {
+			w.fail(w.boot(n))
+		}
+	}
+	for _, n := range w.nodes {
+		w.meetAll(n)
+	}
+}
+
+func (w *world) boot(n *node) (err error) {
+	if n.policy, err = w.Setting.policy(); err != nil {
+		return err
+	}
+	if w.State != nil {
+		if err = learner.Import(n.policy, w.State); err != nil {
+			return err
+		}
+	}
+	types := make([]scheduler.TaskType, len(w.Workload.Types))
+	for i, t := range w.Workload.Types {
+		types[i] = scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.RejectLate}
+	}
+	n.sched, err = scheduler.New(scheduler.Config{
+		ID: n.id, Slots: n.slots, Queue: w.Setting.Queue, MaxTries: w.Setting.MaxTries,
+		Types: types, Policy: n.policy, Rand: rand.New(rand.NewPCG(w.rng.Uint64(), w.rng.Uint64())),
+	})
+	if err != nil {
+		return err
+	}
+	for _, name := range w.Workload.Functions {
+		f := n.sched.NewFunction(name)
+		f.SetServed(true)
+		n.functions = append(n.functions, f)
+	}
+	n.peers, n.alive = make([]*scheduler.Peer, len(w.Workload.Nodes)), true
+	if w.Plugin != nil {
+		n.plugin, err = w.Plugin(n.id)
+	}
+	return err
+}
+
+func (n *node) disconnect() error {
+	plugin := n.plugin
+	if plugin == nil {
+		return nil
+	}
+	n.plugin = nil
+	return plugin.Close()
+}
+
+func (w *world) meetAll(n *node) {
+	// Each node lists its peers from its own successor on. With one common order,
+	// policies that break ties by position would all pick the same peer.
+	for i := 1; n.alive && i < len(w.nodes); i++ {
+		if other := w.nodes[(n.index+i)%len(w.nodes)]; other.alive {
+			n.meet(other)
+		}
+	}
+}
+
+func (n *node) meet(other *node) {
+	if n.peers[other.index] != nil {
+		return
+	}
+	p := scheduler.NewPeer(other.id)
+	p.Owner, n.peers[other.index] = other.index, p
+	for _, f := range n.functions {
+		f.AddPeer(p)
+	}
+}
+
+func (n *node) forget(other *node) {
+	if p := n.peers[other.index]; p != nil {
+		for _, f := range n.functions {
+			f.RemovePeer(p)
+		}
+		n.peers[other.index] = nil
+	}
+}
+
+func (w *world) change(e workload.Event) {
+	n := w.nodes[e.Node]
+	switch e.Kind {
+	case workload.SetSpeed:
+		n.speed = e.Speed
+	case workload.Kill:
+		w.kill(n)
+		w.at(w.now+deathDelay, event{kind: gossipSpreads, node: n})
+	case workload.Add:
+		n = &node{id: n.id, index: n.index, site: n.site, slots: n.slots, speed: n.speed}
+		w.nodes[e.Node] = n
+		w.fail(w.boot(n))
+		w.meetAll(n)
+		w.at(w.now+joinDelay, event{kind: gossipSpreads, node: n})
+	}
+}
+
+// kill fails the calls that the node holds. Those that entered there and are
+// now elsewhere fail when their reply finds it gone.
+func (w *world) kill(n *node) {
+	n.alive = false
+	w.fail(n.disconnect())
+	for _, c := range n.held {
+		c.epoch++
+		if c.at = nil; c.entry == n {
+			w.end(c, report.Failed)
+		} else {
+			w.reply(n, c, scheduler.Broken)
+		}
+	}
+	n.held = nil
+}
+
+// spread tells every node whether the machine is up.
+func (w *world) spread(n *node) {
+	n = w.nodes[n.index]
+	for _, other := range w.nodes {
+		switch {
+		case !other.alive || other == n:
+		case n.alive:
+			other.meet(n)
+		default:
+			other.forget(n)
+		}
+	}
+}
+
+func (n *node) letGo(c *call) {
+	i := slices.Index(n.held, c)
+	n.held, c.at = slices.Delete(n.held, i, i+1), nil
+}

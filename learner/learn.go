@@ -1,0 +1,317 @@
+package learner
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// freeze switches learning off, to measure what it adds.
+type freeze string
+
+const (
+	freezeNothing freeze = "none"
+	// freezeModels keeps the initial models and no price, but uses run times.
+	freezeModels freeze = "models"
+	// freezeAll also ignores run times, which leaves refusal and retry.
+	freezeAll freeze = "all"
+)
+
+var (
+	// messageCost is the reward that one exchange with a peer must gain to be
+	// worth its CPU time.
+	messageCost = tune("mc", 0.001)
+	// lateReward is the worth of a late answer beside one on time.
+	lateReward = tune("lr", 0.02)
+	probeWidth = int(tune("pn", 4))
+	tolerance  = tune("tol", 0.02)
+)
+
+// learn scores each place by the reward that the call can expect from trying it:
+//
+//	Q = P(gets a slot) × (P(on time) − price × run time) + P(refused) × V(after)
+//
+// and takes the best. Every term is learned online, by models that are shared
+// by all peers. docs/routing.md explains the method.
+type learn struct {
+	learned learnState
+	freeze  freeze
+	price   price
+	scouted time.Duration
+
+	// Index 0 is this node, and i+1 is candidate i.
+	prospects [1 + scheduler.MaxCandidates]prospect
+	slotOdds  [1 + scheduler.MaxCandidates]float64
+	scores    [1 + scheduler.MaxCandidates]float64
+	probes    []int
+	blind     scheduler.Observation
+}
+
+func newLearn(f freeze) *learn {
+	return &learn{learned: initialState(), freeze: f, scouted: -time.Hour}
+}
+
+func place(o *scheduler.Observation, i int) *scheduler.Place {
+	if i == 0 {
+		return &o.Local
+	}
+	return &o.Candidates[i-1]
+}
+
+func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choice {
+	o = l.visible(o)
+	c := newCall(o, o.Weight*l.boost(o.Type))
+	places := 1 + min(len(o.Candidates), scheduler.MaxCandidates)
+	l.probes = l.probes[:0]
+	bestGain := l.assessAll(&c, places)
+
+	var choice scheduler.Choice
+	if o.Deadline == 0 {
+		choice = l.quickest(&c, places, rng)
+	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject {
+		choice = l.late(&c, places, rng)
+	}
+	if choice.Action != scheduler.Probe {
+		l.scout(&c, places, &choice, rng)
+	}
+	choice.Weight, choice.Scores, choice.Probes = c.weight, l.scores[:places], l.probes
+	return choice
+}
+
+// assessAll fills in the prospects and the chance of a slot at each place, and
+// returns the best gain among them.
+func (l *learn) assessAll(c *call, places int) (bestGain float64) {
+	accept := l.learned.Accept.weights(c.Type)
+	for i := range places {
+		p, pr := place(c.Observation, i), &l.prospects[i]
+		c.assess(p, pr)
+		l.scores[i] = math.NaN()
+		if i == 0 {
+			l.slotOdds[i] = l.localOdds(c, pr)
+		} else {
+			l.slotOdds[i] = accept.chance(&pr.x)
+		}
+		if l.slotOdds[i] > 0 {
+			bestGain = max(bestGain, pr.gain)
+		}
+	}
+	return bestGain
+}
+
+// localOdds is the chance that the call gets a slot if it stays.
+func (l *learn) localOdds(c *call, pr *prospect) float64 {
+	switch load := c.Local.Load; {
+	case !c.Local.Usable || load.Full:
+		return 0
+	case load.Free() > 0 || c.Deadline == 0:
+		return 1
+	case c.TriesLeft == 0 && c.Local.Refused:
+		return 0
+	}
+	w := l.learned.Wait.weights(c.Type)
+	return w.chance(&pr.x)
+}
+
+// likeliest makes the choice with the highest expected reward, or rejects if
+// none has any.
+func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand) scheduler.Choice {
+	rescue := l.learned.Rescue.weights(c.Type)
+	best, bestScore, bestFallback := -1, 0.0, 0.0
+	var bestAfter features
+	for i := range places {
+		pr, odds := &l.prospects[i], l.slotOdds[i]
+		if odds == 0 {
+			continue
+		}
+		// A wait that fails has used up the time until the slot was due, at least.
+		lost := pr.rtt + pr.wait/2
+		if i == 0 {
+			lost = max(pr.wait, c.patience(pr)/2)
+		}
+		after := c.after(lost)
+		fallback := 0.0
+		if after[xBias] != 0 && odds < 1 {
+			fallback = rescue.chance(&after) * bestGain
+		}
+		// Hoping to be refused is no plan: a place counts for its gain at most.
+		score := odds*pr.gain + (1-odds)*min(fallback, pr.gain)
+		if i > 0 {
+			// The jitter keeps nodes with the same news from all picking one peer.
+			score -= messageCost * (1 + rng.Float64()/2)
+		}
+		if l.scores[i] = score; score > bestScore {
+			best, bestScore, bestFallback, bestAfter = i, score, fallback, after
+		}
+	}
+	if best < 0 || bestGain < lateReward {
+		l.passOn(c, 0)
+		return scheduler.Choice{Action: scheduler.Reject}
+	}
+	if best > 0 {
+		l.passOn(c, bestScore/bestGain)
+	}
+	note := memo{value: bestScore, bestGain: bestGain, place: l.prospects[best].x, after: bestAfter}
+	if cell, ok := l.worthProbing(c, places, best, bestGain-bestScore, rng); ok {
+		note.kind, note.cell = memoProbe, cell
+		return scheduler.Choice{Action: scheduler.Probe, Memo: note.pack()}
+	}
+	pr := &l.prospects[best]
+	if best > 0 {
+		note.kind = memoForward
+		return scheduler.Choice{Action: scheduler.Forward, Peer: best - 1, Fallback: bestFallback * c.weight, Memo: note.pack()}
+	}
+	if note.kind = memoRun; c.Local.Load.Free() == 0 {
+		note.kind = memoWait
+	}
+	return scheduler.Choice{Action: scheduler.Local, Patience: c.patience(pr), Due: pr.due, Memo: note.pack()}
+}
+
+// after describes the call's position if this try fails and takes that long.
+// It is all zero when no further try could be on time.
+func (c *call) after(lost time.Duration) features {
+	slack := c.Left - lost - c.usual.Quantile(-1)
+	if slack <= c.nearRTT || c.TriesLeft <= 1 || len(c.Candidates) == 0 {
+		return features{}
+	}
+	tries := min(float64(slack)/float64(c.nearRTT), float64(c.TriesLeft-1))
+	return features{1, tries / (tries + 4), ratio(slack, c.usual.Mean/4), float64(c.Tries) / float64(c.Tries+3)}
+}
+
+// passOn tells the price that this node lacked a slot for the call, which has
+// the given chance elsewhere.
+func (l *learn) passOn(c *call, elsewhere float64) {
+	here := &c.Local
+	if l.freeze != freezeNothing || !here.Usable || here.Load.Free() > 0 || c.Deadline == 0 || c.Tries > 0 || c.Probed {
+		return
+	}
+	chance := here.Run.Within(c.Left) * (1 - here.Failing)
+	l.price.missed(c.Now, chance*(1-elsewhere), c.weight, here.Run.Mean, here.Load.Slots)
+}
+
+// late finds a free slot, cheap enough for a call that will miss its deadline.
+func (l *learn) late(c *call, places int, rng *rand.Rand) scheduler.Choice {
+	choice := scheduler.Choice{Action: scheduler.Reject, Late: true}
+	if c.RejectLate {
+		return choice
+	}
+	best := 0.0
+	for i := range places {
+		p, pr := place(c.Observation, i), &l.prospects[i]
+		odds := l.slotOdds[i]
+		if i == 0 && p.Load.Free() == 0 || p.Refused && i > 0 {
+			continue
+		}
+		score := odds * (lateReward*(1-0.9*p.Failing) - pr.cost)
+		if i > 0 {
+			score -= messageCost * (1 + rng.Float64()/2) * p.Load.Busy
+		}
+		if l.scores[i] = score; score > best {
+			best, choice.Action, choice.Peer = score, scheduler.Forward, i-1
+		}
+	}
+	if choice.Peer < 0 {
+		choice.Action, choice.Peer = scheduler.Local, 0
+	}
+	return choice
+}
+
+// quickest routes a call that has no deadline, for the lowest expected latency.
+func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
+	here := &l.prospects[0]
+	best, lowest := -1, math.Inf(1)
+	for i := range places {
+		p, pr, odds := place(c.Observation, i), &l.prospects[i], l.slotOdds[i]
+		if odds == 0 || i > 0 && p.Refused {
+			continue
+		}
+		latency := (pr.rtt + pr.wait + pr.run.Mean).Seconds()
+		if i > 0 {
+			// A refusal costs a round trip. The margin keeps noise in the run times
+			// from sending calls away from a free slot.
+			latency = latency*(1.1+0.05*rng.Float64()) + pr.rtt.Seconds()*(1-odds)/odds
+		}
+		// A failure is worse than any wait.
+		latency += p.Failing * 60
+		if l.scores[i] = 1 / (1 + 10*latency); latency < lowest {
+			best, lowest = i, latency
+		}
+	}
+	if best <= 0 {
+		return scheduler.Choice{Action: scheduler.Local, Due: here.due}
+	}
+	pr := &l.prospects[best]
+	note := memo{kind: memoForward, place: pr.x}
+	choice := scheduler.Choice{Action: scheduler.Forward, Peer: best - 1, Memo: note.pack()}
+	if l.slotOdds[0] > 0 && c.Local.Failing == 0 {
+		// The peer should keep the call only if it beats staying here.
+		choice.Patience = max(1, here.wait+here.run.Mean-pr.rtt-pr.run.Mean)
+	}
+	return choice
+}
+
+// Admit keeps a call from a peer if it can expect more here than it would after
+// a refusal.
+func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
+	o = l.visible(o)
+	c := newCall(o, max(o.Weight, 1e-9))
+	c.TriesLeft = 1
+	pr := &l.prospects[0]
+	c.assess(&o.Local, pr)
+	odds := l.localOdds(&c, pr)
+	choice := scheduler.Choice{Action: scheduler.Local, Due: pr.due, Patience: c.patience(pr), Late: o.Offer.Late}
+	fallback := o.Offer.Fallback / c.weight
+
+	var keep bool
+	switch patience := o.Offer.Patience; {
+	case o.Deadline == 0:
+		choice.Patience = 2 * patience
+		keep = patience == 0 || pr.wait <= patience && o.Local.Failing == 0
+	case o.Offer.Late:
+		keep = pr.cost < lateReward
+	case pr.gain < lateReward && o.Offer.Fallback == 0 && pr.cost < lateReward && o.Local.Load.Busy < lightLoad:
+		// The sender knows no better place, and the slot is not missed.
+		keep, choice.Late = true, true
+	default:
+		if patience > 0 {
+			choice.Patience = min(choice.Patience, patience)
+		}
+		// A wait that fails leaves the call a part of its chance elsewhere.
+		remains := fallback * waitRemains * (1 - min(1, float64(pr.wait)/float64(choice.Patience)))
+		keep = pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
+		if !keep {
+			l.passOn(&c, fallback)
+		}
+	}
+	if !keep {
+		choice.Action = scheduler.Reject
+	}
+	return choice
+}
+
+var waitRemains = tune("wr", 0.8)
+
+// Price implements [scheduler.Keeper].
+func (l *learn) Price(now time.Duration, busy float64) float64 { return l.price.value(now, busy) }
+
+// visible hides run times, and all that is forecast from them, when everything
+// is frozen.
+func (l *learn) visible(o *scheduler.Observation) *scheduler.Observation {
+	if l.freeze != freezeAll {
+		return o
+	}
+	candidates := append(l.blind.Candidates[:0], o.Candidates...)
+	l.blind = *o
+	l.blind.Candidates = candidates
+	for i := range 1 + len(candidates) {
+		p := place(&l.blind, i)
+		load := *p.Load
+		load.Backlog, load.Turnover = time.Hour, o.Deadline
+		for j := range load.Openings {
+			load.Openings[j] = scheduler.Opening{In: time.Hour * time.Duration(flag(j >= load.Free()))}
+		}
+		p.Run, p.Load = scheduler.RunTime{}, &load
+	}
+	return &l.blind
+}

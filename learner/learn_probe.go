@@ -1,0 +1,89 @@
+package learner
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// The value of a probe is tabulated by how unsure the best place is, and by how
+// many round trips the call can spare.
+const (
+	doubtLevels, spareLevels = 3, 3
+	probeCells               = doubtLevels * spareLevels
+)
+
+var (
+	// probeExploration is the share of decisions that probe although it does not
+	// seem to pay, in case that has changed.
+	probeExploration = tune("pe", 0.02)
+	// Peers not heard from for scoutAge are asked in the background, one in each
+	// scoutGap at most.
+	scoutAge, scoutGap = time.Duration(tune("sa", 1) * 1e9), time.Duration(tune("sg", 0.1) * 1e9)
+)
+
+// worthProbing decides whether fresh news would add more than it costs, when
+// the best place falls short of the best gain by atRisk. If so it lists whom to
+// ask.
+func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *rand.Rand) (cell int, ok bool) {
+	spare := float64(c.Left-c.usual.Quantile(slackZ)) / float64(c.nearRTT)
+	odds := l.slotOdds[best]
+	if c.Probed || places < 3 || spare < 2 || odds > 0.9 || probeWidth == 0 {
+		return 0, false
+	}
+	cell = level(odds, 0.3, 0.6)*spareLevels + level(spare, 5, 15)
+	cost := messageCost * float64(probeWidth)
+	if l.learned.probeGain(c.Type)[cell]*atRisk < cost && (l.freeze != freezeNothing || rng.Float64() >= probeExploration) {
+		return 0, false
+	}
+	// Ask the peers whose answer could most change the choice: those of high gain
+	// whose news is old. An answer must come within a quarter of the slack.
+	var worth [1 + scheduler.MaxCandidates]float64
+	for i := 1; i < places; i++ {
+		p, pr := place(c.Observation, i), &l.prospects[i]
+		if pr.rtt <= 2*c.nearRTT || float64(pr.rtt) < spare*float64(c.nearRTT)/4 {
+			stale := 1.0
+			if p.Load.Slots > 0 {
+				stale -= ratio(p.Load.Turnover/4, p.Age)
+			}
+			worth[i] = pr.gain * stale * (l.slotOdds[i] + 0.1*rng.Float64())
+		}
+	}
+	for range probeWidth {
+		next := 0
+		for i := range places {
+			if worth[i] > worth[next] {
+				next = i
+			}
+		}
+		if next == 0 {
+			break
+		}
+		l.probes, worth[next] = append(l.probes, next-1), 0
+	}
+	if len(l.probes) < 2 {
+		l.probes = l.probes[:0] // forwarding to one peer tells as much, sooner
+		return 0, false
+	}
+	return cell, true
+}
+
+func level(v, low, high float64) int { return int(flag(v >= low) + flag(v >= high)) }
+
+// scout asks one long-unheard peer in the background. That finds near, fast and
+// mended peers without risking a call on them.
+func (l *learn) scout(c *call, places int, choice *scheduler.Choice, rng *rand.Rand) {
+	if since := c.Now - l.scouted; places == 1 || since >= 0 && since < scoutGap {
+		return
+	}
+	first := rng.IntN(places - 1)
+	for n := range places - 1 {
+		i := (first + n) % (places - 1)
+		p := &c.Candidates[i]
+		if (p.RTT == 0 || p.Age > scoutAge) && (choice.Action != scheduler.Forward || choice.Peer != i) {
+			l.probes, l.scouted = append(l.probes, i), c.Now
+			return
+		}
+	}
+}

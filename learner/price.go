@@ -1,0 +1,54 @@
+package learner
+
+import (
+	"math"
+	"time"
+)
+
+// lightLoad is the busy share below which slots cost nothing, so that a lightly
+// loaded node turns no call away.
+const lightLoad = 0.5
+
+// price learns what a slot-second is worth to later calls, from the calls that
+// this node has lately had to pass on for want of a slot. Each counts for the
+// reward that it would have got here and is not expected to get elsewhere.
+type price struct {
+	at time.Duration
+	// reward and work decay with priceWindow. Work is in seconds for each slot.
+	reward, work, slots float64
+}
+
+var priceWindow = time.Duration(tune("pw", 3) * 1e9)
+var priceGain = tune("pg", 2)
+
+func (p *price) decay(now time.Duration) {
+	if dt := now - p.at; dt < 0 {
+		*p = price{at: now}
+	} else if dt > priceWindow/64 {
+		keep := math.Exp(-float64(dt) / float64(priceWindow))
+		p.at, p.reward, p.work = now, p.reward*keep, p.work*keep
+	}
+}
+
+// missed records a lost chance, of 0 to 1, for a call of this weight and run time.
+func (p *price) missed(now time.Duration, chance, weight float64, run time.Duration, slots int) {
+	if chance <= 0 || run <= 0 {
+		return
+	}
+	p.decay(now)
+	p.slots = float64(max(slots, 1))
+	p.reward += chance * weight
+	p.work += chance * run.Seconds()
+}
+
+// value is the reward per second of the lost calls, times the chance that a
+// freed slot would have gone to one of them. It never exceeds what they pay, so
+// the least valuable calls in the cluster are the ones at the margin.
+func (p *price) value(now time.Duration, busy float64) float64 {
+	p.decay(now)
+	if p.work < 1e-9 || busy <= lightLoad {
+		return 0
+	}
+	wanted := priceGain * p.work / (p.slots * priceWindow.Seconds())
+	return p.reward / p.work * wanted / (1 + wanted) * min(1, (busy-lightLoad)/0.2)
+}

@@ -1,0 +1,207 @@
+package learner
+
+import (
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+var (
+	// latencyCost prefers the quicker of two places that are equally safe. It is
+	// the share of its weight that a call gives up by using its whole deadline.
+	latencyCost = tune("lc", 0.01)
+	// slackZ is the run time, in deviations above the median, that a call plans for.
+	slackZ  = tune("sz", 0.5)
+	giveUpZ = tune("gz", 0)
+	dueK    = tune("dk", 1)
+	freeK   = tune("fk", 1)
+)
+
+// call is one decision's view of the call. Rewards are in units of its weight.
+type call struct {
+	*scheduler.Observation
+	weight float64
+	// usual and nearRTT stand in for what is not known of a place.
+	usual   scheduler.RunTime
+	nearRTT time.Duration
+}
+
+func newCall(o *scheduler.Observation, weight float64) call {
+	c := call{Observation: o, weight: weight, usual: o.Local.Run}
+	for i := range o.Candidates {
+		p := &o.Candidates[i]
+		if p.RTT > 0 && (c.nearRTT == 0 || p.RTT < c.nearRTT) {
+			c.nearRTT = p.RTT
+		}
+		if p.Run.Mean > 0 && (c.usual.Mean == 0 || p.Run.Mean < c.usual.Mean) {
+			c.usual = p.Run
+		}
+	}
+	if c.nearRTT == 0 {
+		c.nearRTT = time.Millisecond
+	}
+	return c
+}
+
+// prospect is what a call can expect of one place.
+type prospect struct {
+	rtt, wait time.Duration
+	run       scheduler.RunTime
+	// due is its position in the queue there; see [scheduler.Choice.Due].
+	due time.Duration
+	// chance is that of a timely answer if it starts after wait. Cost is the
+	// worth of the slot time to others, and gain the balance.
+	chance, cost, gain float64
+	// openings counts the slots that should come free for it in time.
+	openings int
+	// x are the features that predict whether it gets a slot there.
+	x features
+}
+
+// noDeadlineDue lets a call without a deadline queue as if it had a loose one.
+const noDeadlineDue = time.Second
+
+// assess works out the call's prospect at a place.
+func (c *call) assess(p *scheduler.Place, pr *prospect) {
+	*pr = prospect{rtt: p.RTT, run: p.Run}
+	local := p == &c.Local
+	if !local && pr.rtt == 0 {
+		pr.rtt = c.nearRTT
+	}
+	if pr.run.Mean == 0 && !local {
+		pr.run = c.usual
+	}
+	load := p.Load
+	budget := c.Left - pr.rtt
+	if c.Deadline == 0 {
+		budget = noDeadlineDue + pr.run.Mean
+	}
+	slack := budget - pr.run.Quantile(slackZ)
+	// A call is due when it must start, plus its run time per unit of reward:
+	// of two calls that must start soon, the cheaper goes first.
+	pr.due = max(1, budget-pr.run.Mean+time.Duration(dueK*float64(pr.run.Mean)/c.weight))
+
+	arrival := p.Age + pr.rtt/2
+	pr.findOpenings(load, p.Sent, arrival, slack)
+
+	planned := pr.wait
+	if pr.openings == 0 && !local {
+		planned = max(0, slack/2) // if it is taken, the news was wrong
+	}
+	pr.chance = pr.run.Within(budget - planned)
+	if pr.run.Stale && pr.wait == 0 {
+		pr.chance = max(pr.chance, scheduler.RunTime{}.Within(budget))
+	}
+	pr.chance *= 1 - p.Failing
+
+	// Prices fade with age, and the last free slot costs more than one of many.
+	price := load.Price * ratio(priceWindow, p.Age)
+	pr.cost = price * pr.run.Mean.Seconds() / c.weight / (1 + freeK*float64(max(0, load.Free()-p.Sent-1)))
+	pr.gain = pr.chance - pr.cost
+	if c.Deadline > 0 {
+		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
+	}
+	pr.describe(p, arrival, slack)
+}
+
+// findOpenings sets the wait for a call that reaches the place at arrival,
+// counted from when its load was measured, and the openings within its slack.
+func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack time.Duration) {
+	if load.Slots == 0 {
+		return
+	}
+	if free := load.Free() - sent; free >= len(load.Openings)-1 {
+		pr.openings = free
+		return
+	}
+	first := time.Duration(-1)
+	for _, opening := range &load.Openings {
+		if opening.Claimed && opening.Due <= arrival+pr.due {
+			continue
+		}
+		if sent > 0 {
+			sent--
+			continue
+		}
+		if first < 0 {
+			first = opening.In
+		}
+		if opening.In <= arrival+max(slack, 0) {
+			pr.openings++
+		}
+	}
+	if first < 0 {
+		last := max(load.Backlog, load.Openings[len(load.Openings)-1].In)
+		first = last + load.Turnover*time.Duration(sent)/time.Duration(load.Slots)
+		if first <= arrival+slack {
+			pr.openings = 1
+		}
+	}
+	pr.wait = max(0, first-arrival)
+}
+
+// The features of a place. Those about its openings are scaled by how fresh the
+// news is, so that old news leaves only the general ones.
+const (
+	xBias = iota
+	xBusy
+	xReach
+	xCost
+	xRefused
+	xNoOpening
+	xOneOpening
+	xTwoOpenings
+	xThreeOpenings
+	xMargin
+	xJustHeard
+	xFull
+)
+
+func (pr *prospect) describe(p *scheduler.Place, arrival, slack time.Duration) {
+	x, load := &pr.x, p.Load
+	x[xBias] = 1
+	x[xRefused] = flag(p.Refused)
+	if load.Slots == 0 {
+		x[xBusy] = min(1, float64(p.Sent)/4)
+		return
+	}
+	slack = max(slack, 0)
+	turnover := max(load.Turnover, pr.run.Mean/4, time.Millisecond)
+	fresh := ratio(turnover, arrival)
+	fresh *= fresh
+	x[xBusy] = (load.Busy - 0.75) * 4 * ratio(2*priceWindow, p.Age)
+	x[xReach] = ratio(slack, turnover/time.Duration(load.Slots))
+	x[xCost] = min(1, pr.cost)
+	x[xNoOpening] = fresh * flag(pr.openings == 0)
+	x[xOneOpening] = fresh * flag(pr.openings >= 1)
+	x[xTwoOpenings] = fresh * flag(pr.openings >= 2)
+	x[xThreeOpenings] = fresh * flag(pr.openings >= 3)
+	x[xMargin] = fresh * (2*ratio(slack+1, pr.wait) - 1)
+	x[xJustHeard] = ratio(turnover/16, arrival) * (2*flag(pr.openings > 0) - 1)
+	x[xFull] = fresh * flag(load.Full)
+}
+
+// ratio is a/(a+b): near 1 while b is small beside a, and falling to 0.
+func ratio(a, b time.Duration) float64 {
+	if a <= 0 {
+		return 0
+	}
+	return float64(a) / (float64(a) + float64(max(b, 0)))
+}
+
+func flag(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// patience is how long the call may wait at the place and still be worth a slot.
+func (c *call) patience(pr *prospect) time.Duration {
+	if c.Deadline == 0 {
+		return 0
+	}
+	return max(1, c.Left-pr.rtt-pr.run.Quantile(giveUpZ+tune2*min(1, pr.cost)))
+}
+
+var tune2 = tune("cz", 1)

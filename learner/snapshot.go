@@ -1,0 +1,69 @@
+package learner
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// ErrStateless is returned for a policy that has no learned state.
+var ErrStateless = errors.New("this policy learns nothing, so it has no state")
+
+// snapshotVersion numbers the stored format, the meaning of learn's features
+// included: change a feature and the weights need a new version and a migration.
+const snapshotVersion = 1
+
+type snapshot struct {
+	Version int             `json:"version"`
+	Policy  string          `json:"policy"`
+	State   json.RawMessage `json:"state"`
+}
+
+// stateful is a policy with something to save.
+type stateful interface {
+	name() string
+	state() any
+	// restore changes nothing unless the whole state is valid.
+	restore(json.RawMessage) error
+}
+
+// Export returns what the policy has learned, as versioned JSON.
+func Export(p scheduler.Policy) ([]byte, error) {
+	s, ok := p.(stateful)
+	if !ok {
+		return nil, ErrStateless
+	}
+	state, err := json.Marshal(s.state())
+	if err != nil {
+		return nil, fmt.Errorf("encode the state of %s: %w", s.name(), err)
+	}
+	return json.Marshal(snapshot{Version: snapshotVersion, Policy: s.name(), State: state})
+}
+
+// Import replaces what the policy has learned by the result of an Export. On
+// error the policy is unchanged.
+func Import(p scheduler.Policy, data []byte) error {
+	s, ok := p.(stateful)
+	if !ok {
+		return ErrStateless
+	}
+	var saved snapshot
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), &saved); err != nil {
+		return fmt.Errorf("not an exported policy state: %w", err)
+	}
+	switch {
+	case saved.Version < 1 || saved.State == nil:
+		return errors.New(`not an exported policy state: it lacks "version" or "state"`)
+	case saved.Version > snapshotVersion:
+		return fmt.Errorf("the state has format version %d, but this release reads up to %d; upgrade Dunlin", saved.Version, snapshotVersion)
+	case saved.Policy != s.name():
+		return fmt.Errorf("the state was learned by policy %q, not by %s", saved.Policy, s.name())
+	}
+	if err := s.restore(saved.State); err != nil {
+		return fmt.Errorf("bad state for %s: %w", s.name(), err)
+	}
+	return nil
+}
