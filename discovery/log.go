@@ -55,9 +55,9 @@ func (l libraryLog) Write(p []byte) (int, error) {
 	line := strings.TrimSpace(string(p))
 	l.c.log.Debug("memberlist", zap.String("detail", line))
 	_, sender, _ := strings.Cut(line, " from=")
-	from, err := netip.ParseAddrPort(sender)
+	from, _ := netip.ParseAddrPort(sender)
 	switch {
-	case err != nil:
+	case !from.IsValid():
 	case strings.Contains(line, undecryptable):
 		// Without the port, which differs for each connection.
 		l.c.warnings.warn("refused gossip from a node whose cluster key differs; "+keyFix, from.Addr().String())

@@ -8,7 +8,7 @@ import (
 func TestClosestFindsTheIntendedWord(t *testing.T) {
 	options := []string{"name", "data_dir", "slots", "ui", "policy", "policy_options", "cluster_key_file"}
 	for word, want := range map[string]string{
-		"slot": "slots", "nmae": "name", "dataDir": "data_dir", "DATA-DIR": "data_dir",
+		"slot": "slots", "iu": "ui", "dataDir": "data_dir", "DATA-DIR": "data_dir",
 		"polcy": "policy", "policy_option": "policy_options", "cluster": "cluster_key_file",
 		"": "", "x": "", "banana": "", strings.Repeat("name", 1000): "",
 	} {

@@ -92,6 +92,12 @@ func syntaxError(name, text string, err error) error {
 	lines := strings.Split(strings.TrimSuffix(text, "\n"), "\n")
 	line := min(max(load.Mark.Line, 1), len(lines))
 	source := lines[line-1]
+	// The parser takes such a line for text, and stumbles only on the next.
+	for i := max(line-2, 0); i < line; i++ {
+		if strings.Contains(lines[i], ":\u00a0") {
+			return fmt.Errorf("%s:%d: a no-break space follows the colon; use a plain space", name, i+1)
+		}
+	}
 	indent := source[:len(source)-len(strings.TrimLeft(source, " \t-\u00a0"))]
 	cause := "not valid YAML: " + load.Message
 	switch {
@@ -99,6 +105,8 @@ func syntaxError(name, text string, err error) error {
 		cause = "the line is indented with a tab, which YAML forbids; use spaces"
 	case strings.Contains(indent, "\u00a0"):
 		cause = "the line is indented with no-break spaces; use plain spaces"
+	case strings.HasPrefix(source, "```"):
+		cause = "the line is a Markdown code fence; remove it"
 	case load.ContextMsg != "" && load.ContextMark.Line > 0 && load.ContextMark.Line != line:
 		cause += fmt.Sprintf(" (%s from line %d); check the indentation, quotes and brackets", load.ContextMsg, load.ContextMark.Line)
 	default:

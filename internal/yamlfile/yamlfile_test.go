@@ -59,6 +59,8 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 		"on: no\ncuont: 1":        `f.yaml:2: unknown key "cuont"; did you mean "count"?`,
 		"count: 1\ncount: 2":      `f.yaml:2: key "count" is already set on line 1`,
 		"{count:1}":               "put a space after the colon",
+		"count:\u00a01\non: no":   "f.yaml:1: a no-break space",
+		"```yaml\non: no\n```":    "f.yaml:1: the line is a Markdown code fence",
 		"count=1":                 `f.yaml:1: expected "key: value" pairs`,
 		"\nwait: 30":              "f.yaml:2: wait: 30 has no unit; write 30s for seconds or 30ms for",
 		"wait: -1s":               "negative",
