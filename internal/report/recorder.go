@@ -153,11 +153,9 @@ type Run struct {
 	duration  time.Duration
 	timeline  [timeBuckets]statusCounts
 	actions   [len(actionNames)]int64
-	// curve[i] counts answers slower than curveMicros(i-1) and within curveMicros(i).
+	// curve[i] counts answers within 10^(i/curvePerDecade) µs that no earlier point counts.
 	curve [curvePoints]int64
 }
-
-func curveMicros(i int) float64 { return math.Pow(10, float64(i)/curvePerDecade) }
 
 // Run returns the result so far.
 func (r *Recorder) Run() Run {

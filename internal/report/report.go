@@ -67,7 +67,7 @@ type Result struct {
 	Seconds  float64  `json:"duration_s"`
 	Timeline []Figure `json:"on_time_over_time"`
 
-	// within[i] is the share of offered calls answered within curveMicros(i).
+	// within[i] is the share of offered calls answered by point i of the latency curve.
 	within [curvePoints]Figure
 }
 
