@@ -1,0 +1,125 @@
+package process
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+// roleVar makes the test binary play a function, or a node.
+const roleVar = "PROCESS_TEST_ROLE"
+
+const patience = 20 * time.Second
+
+func TestMain(m *testing.M) {
+	switch role := os.Getenv(roleVar); role {
+	case "":
+		goleak.VerifyTestMain(m)
+	case "node":
+		playNode()
+	default:
+		playServer(role == "stubborn")
+	}
+}
+
+func playServer(stubborn bool) {
+	if stubborn {
+		signal.Ignore(syscall.SIGTERM)
+	}
+	fmt.Println("listening")
+	checks := 0
+	panic(http.ListenAndServe("127.0.0.1:"+os.Getenv("PORT"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/ready":
+			if checks++; checks < 3 {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		case "/crash":
+			fmt.Fprint(os.Stderr, "last words")
+			os.Exit(3)
+		default:
+			fmt.Fprint(w, os.Getpid(), " after ", checks)
+		}
+	})))
+}
+
+// playNode prints the IDs of a function and its grandchild, and waits to be killed.
+func playNode() {
+	spec := shell(`(sleep 600 & echo $$ $!; wait) & wait`)
+	spec.StartTimeout = time.Hour
+	s := must(Supervise(spec, func(State) {}))
+	// Groups that come and go must not disturb the reaper's list.
+	for range 3 {
+		<-must(must(newProgram(shell("true"))).start(nil, false)).exited
+	}
+	for len(s.Logs()) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	fmt.Println(s.Logs()[0].Text)
+	time.Sleep(time.Minute)
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// shell and server name root because a root test's files are private.
+func shell(script string) Spec {
+	return Spec{Name: "test", Command: []string{"sh", "-c", script}, User: "root"}
+}
+
+func server(role string) Spec {
+	return Spec{Name: "test", Command: []string{must(os.Executable())}, Env: map[string]string{roleVar: role}, User: "root"}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("never happened: %s", what)
+		}
+	}
+}
+
+// awaitDeath counts a zombie as dead, since a container may have nobody to reap it.
+func awaitDeath(t *testing.T, ids string) {
+	t.Helper()
+	var pid int
+	if _, err := fmt.Sscan(ids, &pid); err != nil {
+		t.Fatalf("no process ID in %q", ids)
+	}
+	for id := range strings.FieldsSeq(ids) {
+		must(fmt.Sscan(id, &pid))
+		eventually(t, "the end of process "+id, func() bool {
+			if syscall.Kill(pid, 0) != nil {
+				return true
+			}
+			if stat, err := os.ReadFile("/proc/" + id + "/stat"); err == nil {
+				return strings.Contains(string(stat), ") Z")
+			}
+			state, _ := exec.CommandContext(context.Background(), "ps", "-o", "stat=", "-p", id).Output()
+			return strings.HasPrefix(string(state), "Z")
+		})
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("error %v lacks %q", err, part)
+		}
+	}
+}

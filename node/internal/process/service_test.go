@@ -1,0 +1,180 @@
+package process
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+)
+
+// supervise returns the service and a function that waits for its next state.
+func supervise(t *testing.T, spec Spec) (*Service, func() State) {
+	states := make(chan State, 64)
+	s := must(Supervise(spec, func(state State) { states <- state }))
+	t.Cleanup(s.Stop)
+	return s, func() State {
+		t.Helper()
+		select {
+		case state := <-states:
+			return state
+		case <-time.After(patience):
+			t.Fatal("the state never changed")
+			return State{}
+		}
+	}
+}
+
+func get(state State, path string) string {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://" + state.Address + path)
+	if err != nil {
+		return err.Error()
+	}
+	defer resp.Body.Close()
+	return string(must(io.ReadAll(resp.Body)))
+}
+
+func TestServiceIsRestartedAfterACrash(t *testing.T) {
+	core, logged := observer.New(zap.InfoLevel)
+	spec := server("server")
+	spec.ReadyPath, spec.Logger = "/ready", zap.New(core)
+	s, next := supervise(t, spec)
+	first := next()
+	if got := get(first, "/"); !first.Ready || !strings.HasSuffix(got, " after 3") {
+		t.Fatalf("%+v answered %q", first, got)
+	}
+	get(first, "/crash")
+	wantError(t, next().Err, "exit status 3", "last words")
+	pid, _, _ := strings.Cut(get(next(), "/"), " ")
+	s.Stop()
+	awaitDeath(t, pid)
+	if !slices.ContainsFunc(s.Logs(), func(l Line) bool { return l.Stream == "stdout" && l.Text == "listening" }) ||
+		logged.FilterField(zap.String("line", "last words")).Len() != 1 {
+		t.Errorf("kept %v and logged %v", s.Logs(), logged.All())
+	}
+}
+
+func TestStopKillsAProcessThatIgnoresSIGTERM(t *testing.T) {
+	spec := server("stubborn")
+	spec.StopTimeout = 20 * time.Millisecond
+	s, next := supervise(t, spec)
+	pid, _, _ := strings.Cut(get(next(), "/"), " ")
+	s.Stop()
+	awaitDeath(t, pid)
+}
+
+func TestStopAsksFirstAndReachesTheWholeGroup(t *testing.T) {
+	s, _ := supervise(t, shell(`trap 'echo goodbye; exit' TERM; (trap '' TERM; exec sleep 600) & echo $!; wait`))
+	eventually(t, "a first line", func() bool { return len(s.Logs()) > 0 })
+	s.Stop()
+	awaitDeath(t, s.Logs()[0].Text)
+	if lines := s.Logs(); len(lines) != 2 || lines[1].Text != "goodbye" {
+		t.Errorf("output: %v", lines)
+	}
+}
+
+func TestFailedStartsSayWhy(t *testing.T) {
+	slow := shell("sleep 600")
+	slow.StartTimeout = 20 * time.Millisecond
+	dir := t.TempDir()
+	for name, mode := range map[string]os.FileMode{"plain": 0o644, "text": 0o755} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("words"), mode); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for want, spec := range map[string]Spec{
+		"not ready on $PORT within 20ms": slow,
+		"stderr: one | two":              shell("echo one >&2; echo two >&2; exit 1"),
+		"is not in PATH":                 {Command: []string{"no-such-program"}},
+		"chmod +x":                       {Command: []string{"./plain"}, Dir: dir},
+		"needs a #! line":                {Command: []string{"./text"}, Dir: dir, User: "root"},
+		"working folder":                 {Command: []string{"sh"}, Dir: filepath.Join(dir, "absent")},
+	} {
+		s, next := supervise(t, spec)
+		wantError(t, next().Err, want)
+		s.Stop()
+	}
+}
+
+func TestBadSpecsAreRefused(t *testing.T) {
+	sh := []string{"sh"}
+	for want, spec := range map[string]Spec{
+		"command is empty": {},
+		"NUL":              {Command: []string{"sh", "\x00"}},
+		"must start with":  {Command: sh, ReadyPath: "ready"},
+		"negative":         {Command: sh, LogLines: -1},
+		`"A=B"`:            {Command: sh, Env: map[string]string{"A=B": ""}},
+	} {
+		wantError(t, Check(spec), want)
+	}
+	_, err := lookupAccount("no-such-user")
+	wantError(t, err, "no-such-user", "function_user")
+}
+
+func TestMissingRightsNameTheSetting(t *testing.T) {
+	private := t.TempDir()
+	if err := os.Chmod(private, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	stranger := must(lookupAccount("54321:54321"))
+	wantError(t, stranger.checkAccess(private, "/bin/sh"), "cannot enter the folder", "function_user")
+	wantError(t, stranger.checkAccess("", filepath.Join(private, "run")), "cannot execute the command", "function_user")
+	if err := stranger.checkAccess("/", "/bin/sh"); err != nil {
+		t.Error(err)
+	}
+	if os.Geteuid() == 0 {
+		_, next := supervise(t, Spec{Command: []string{"sh"}, Dir: private})
+		wantError(t, next().Err, `user "nobody" cannot enter the folder`, "function_user")
+	}
+}
+
+func TestOutputIsBounded(t *testing.T) {
+	out := output{logger: zap.NewNop(), lines: ring{limit: 3}}
+	out.capture(strings.NewReader("a\nb\n"+strings.Repeat("x", maxLine+1)+"\n\x1b[2J\xff\r\n"), "stdout", nil)
+	var got []string
+	for _, line := range out.lines.snapshot() {
+		got = append(got, line.Text)
+	}
+	if !slices.Equal(got, []string{strings.Repeat("x", maxLine), "x", " [2J\uFFFD"}) {
+		t.Errorf("kept %.20q", got)
+	}
+}
+
+func TestKilledNodeLeavesNoOrphans(t *testing.T) {
+	node := exec.Command(must(os.Executable()))
+	node.Env = append(os.Environ(), roleVar+"=node")
+	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	out := must(node.StdoutPipe())
+	if err := node.Start(); err != nil {
+		t.Fatal(err)
+	}
+	ids, _ := bufio.NewReader(out).ReadString('\n')
+	if err := syscall.Kill(-node.Process.Pid, syscall.SIGKILL); err != nil {
+		t.Error(err)
+	}
+	_ = node.Wait()
+	awaitDeath(t, ids)
+}
+
+func TestDeadReaperIsReplaced(t *testing.T) {
+	e := must(NewExec(shell("true")))
+	defer e.Close()
+	first := reaper.shell.Process
+	if err := first.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	eventually(t, "a new reaper", func() bool {
+		<-must(e.program.start(nil, false)).exited
+		return reaper.shell.Process != first
+	})
+}
