@@ -16,5 +16,7 @@
 //
 // The package sends a call again only when the upstream provably read none of
 // it, whatever the method. The ResponseWriter must be the server's own or have
-// an Unwrap method, and the server should use [ConnContext].
+// an Unwrap method, and the server should use [ConnContext]. An HTTP/2 server
+// also needs a WriteByteTimeout: a stream cannot be reset past a client that has
+// stopped reading its whole connection.
 package proxy

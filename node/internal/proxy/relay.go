@@ -141,8 +141,8 @@ func (r *Response) copyTrailers(h http.Header) {
 // breakReply keeps the server from ending a partial reply in good order.
 func (q *Request) breakReply(rc *http.ResponseController) {
 	// This resets an HTTP/2 stream, and fails every further HTTP/1 write.
-	deadlineErr := rc.SetWriteDeadline(longAgo)
-	if deadlineErr != nil && q.in.Context().Value(http.ServerContextKey) != nil {
+	err := rc.SetWriteDeadline(longAgo)
+	if errors.Is(err, http.ErrNotSupported) && q.in.Context().Value(http.ServerContextKey) != nil {
 		panic(http.ErrAbortHandler) // The server's writer is hidden, which leaves only this.
 	}
 	if q.in.ProtoAtLeast(1, 1) {

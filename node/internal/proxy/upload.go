@@ -150,7 +150,7 @@ func (u *upload) stop(q *Request) {
 		return
 	}
 	q.closeClientAfterReply()
-	if err := http.NewResponseController(q.w).SetReadDeadline(longAgo); err != nil {
+	if err := http.NewResponseController(q.w).SetReadDeadline(longAgo); errors.Is(err, http.ErrNotSupported) {
 		_ = q.in.Body.Close()
 	}
 	<-u.done
