@@ -137,7 +137,7 @@ func (g *gateway) call(w http.ResponseWriter, r *http.Request) error {
 		opts.Cutoff = time.Now().Add(g.timeout)
 	}
 	req, err := NewRequest(w, r, opts)
-	defer req.Close()
+	defer req.Close() //nolint:staticcheck // A Request is closed even after an error.
 	if err == nil && g.admit != nil {
 		g.admit(req)
 	}

@@ -339,7 +339,7 @@ func TestLeavingClientCancelsTheFunction(t *testing.T) {
 			body, upload := io.Pipe()
 			if stage == "uploading" {
 				req = f.request("POST", "", body)
-				go fmt.Fprint(upload, "start") //nolint:errcheck // The client may leave first.
+				go fmt.Fprint(upload, "start")
 			}
 			go f.do(req.WithContext(ctx))
 			receive(t, started)

@@ -79,7 +79,8 @@ func (u *upload) copy(q *Request, c *conn, chunked bool) error {
 			size := append(strconv.AppendInt(scratch[:0], int64(n), 16), "\r\n"...)
 			start := sizeLine - len(size)
 			copy(buf[start:], size)
-			out = append(buf[start:sizeLine+n], "\r\n"...)
+			out = buf[start : sizeLine+n]
+			out = append(out, "\r\n"...)
 		}
 		if chunked && last {
 			out = q.appendLastChunk(out)

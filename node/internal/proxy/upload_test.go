@@ -92,7 +92,7 @@ func TestBadClientBodies(t *testing.T) {
 			if got := readReply(in); got.status != c.status {
 				t.Errorf("%q gave %+v", c.text, got)
 			}
-			if _, err := in.ReadByte(); err != io.EOF { //nolint:errorlint // A reader's EOF is never wrapped.
+			if _, err := in.ReadByte(); err != io.EOF {
 				t.Errorf("%q left the connection with %v", c.text, err)
 			}
 		}
