@@ -33,6 +33,8 @@ func newRootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		newSimCommand(),
+		newBenchCommand(),
+		newLearnerCommand(),
 		newVersionCommand(),
 	)
 	return root
