@@ -43,6 +43,15 @@ type conn struct {
 	interrupt func()
 	peekFD    func(fd uintptr)
 	peeked    socketState
+	askFD     func(fd uintptr) (done bool)
+	asking    question
+}
+
+// question is the state of one ask.
+type question struct {
+	request []byte // nil once written
+	sent    int
+	err     error
 }
 
 // countingConn counts the bytes that TLS puts on the wire.
@@ -62,6 +71,7 @@ func newConn(p *Pool, socket net.Conn) *conn {
 	c.buf = c.small
 	c.interrupt = func() { _ = socket.Close() }
 	c.peekFD = func(fd uintptr) { c.peeked = peek(fd) }
+	c.askFD = c.askStep
 	if p.tls != nil {
 		c.wire = &countingConn{Conn: socket}
 		c.stream = tls.Client(c.wire, p.tls)
@@ -78,6 +88,38 @@ func (c *conn) write(p []byte) (int, error) {
 	_, err := c.stream.Write(p)
 	return int(c.wire.written.Load() - before), err
 }
+
+// ask is write for a whole request on a seasoned connection. It first checks that
+// the connection is quiet, and afterwards waits until there is something to read,
+// which spares the read that would only find that the reply has not come yet.
+// All three steps share one RawConn.Read, so that no readiness is missed between.
+func (c *conn) ask(request []byte) (int, error) {
+	c.asking = question{request: request}
+	err := c.raw.Read(c.askFD)
+	asked := c.asking
+	c.asking = question{}
+	if asked.request != nil {
+		return 0, err
+	}
+	return asked.sent, asked.err // A failed wait fails the next read too.
+}
+
+func (c *conn) askStep(fd uintptr) (done bool) {
+	q := &c.asking
+	if q.request == nil {
+		return true
+	}
+	if c.peekFD(fd); c.peeked == socketQuiet {
+		q.sent, q.err = c.write(q.request)
+	} else {
+		q.err = errClosedWhileIdle
+	}
+	q.request = nil
+	return q.err != nil
+}
+
+// seasoned reports whether c can ask: it is a socket, and past any TLS tickets.
+func (c *conn) seasoned() bool { return c.raw != nil && c.calls > 0 }
 
 func (c *conn) buffered() []byte { return c.buf[c.r:c.w] }
 

@@ -60,9 +60,10 @@ func KindOf(err error) Kind {
 }
 
 var (
-	errPoolClosed = errors.New("its connection pool was closed")
-	errSpent      = errors.New("the request body was already sent elsewhere")
-	errCutoff     = errors.New("the call's time limit passed")
-	errNoReply    = errors.New("connection closed without a reply")
-	errCutShort   = errors.New("connection closed in the middle of the reply")
+	errPoolClosed      = errors.New("its connection pool was closed")
+	errSpent           = errors.New("the request body was already sent elsewhere")
+	errCutoff          = errors.New("the call's time limit passed")
+	errClosedWhileIdle = errors.New("connection closed while idle")
+	errNoReply         = errors.New("connection closed without a reply")
+	errCutShort        = errors.New("connection closed in the middle of the reply")
 )

@@ -178,8 +178,8 @@ func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
 }
 
 // takeIdle returns a connection that is safe to reuse and how long it was idle,
-// or nil. oneShot says that the request could not be sent a second time.
-func (p *Pool) takeIdle(now time.Time, oneShot bool) (*conn, time.Duration) {
+// or nil. One that will ask, and so check itself, is not checked here.
+func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 	for {
 		p.mu.Lock()
 		last := len(p.idle) - 1
@@ -192,7 +192,7 @@ func (p *Pool) takeIdle(now time.Time, oneShot bool) (*conn, time.Duration) {
 		limit, proven := p.limit.at(now), p.limit.proven
 		p.mu.Unlock()
 
-		if oneShot {
+		if streamed && !p.cfg.Peer { // A peer gets the body only once it has answered.
 			limit = min(limit, maxIdleForStream)
 		}
 		idle := now.Sub(c.idleSince)
@@ -201,6 +201,9 @@ func (p *Pool) takeIdle(now time.Time, oneShot bool) (*conn, time.Duration) {
 				time.Sleep(probation - idle)
 			}
 			idle = probation
+		}
+		if idle <= limit && !streamed && c.seasoned() {
+			return c, idle
 		}
 		alive := c.alive()
 		if alive && idle <= limit {

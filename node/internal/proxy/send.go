@@ -26,7 +26,7 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 	if err := q.ended(now); err != nil {
 		return nil, err
 	}
-	if c, idle := p.takeIdle(now, q.streamed && !p.cfg.Peer); c != nil {
+	if c, idle := p.takeIdle(now, q.streamed); c != nil {
 		err := r.exchange(q, c)
 		if err == nil {
 			return r, nil
@@ -62,7 +62,11 @@ func (r *Response) exchange(q *Request, c *conn) error {
 	if len(q.held) > smallBuffer/2 {
 		c.grow()
 	}
-	sent, writeErr := c.write(append(q.appendHead(c.buf[:0], p), q.held...))
+	write := (*conn).write
+	if !q.streamed && c.seasoned() {
+		write = (*conn).ask
+	}
+	sent, writeErr := write(c, append(q.appendHead(c.buf[:0], p), q.held...))
 	if writeErr != nil && sent == 0 {
 		return r.fail(NotStarted, writeErr)
 	}
