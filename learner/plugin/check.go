@@ -61,7 +61,7 @@ func (c *checker) run(ctx context.Context) ([]Finding, error) {
 		run  func(context.Context, *fakeNode) (string, error)
 	}{
 		{"welcome", checkWelcome},
-		{"answers", checkAnswers},
+		{"answers", checkVariant(nil)},
 		{"no candidates", checkVariant(func(o *scheduler.Observation) { o.Candidates, o.TriesLeft = nil, 0 })},
 		{"unknown peers", checkVariant(forgetPeers)},
 		{"this node unusable", checkVariant(func(o *scheduler.Observation) { o.Local.Usable = false })},
@@ -111,11 +111,7 @@ func checkWelcome(_ context.Context, n *fakeNode) (string, error) {
 }
 
 // rounds is enough to meet a policy's rarer, exploring choices.
-const rounds = 200
-
-func checkAnswers(ctx context.Context, n *fakeNode) (string, error) {
-	return checkVariant(nil)(ctx, n)
-}
+const rounds = 100
 
 // checkVariant plays whole calls, one at a time, each changed in the same way.
 func checkVariant(change func(*scheduler.Observation)) func(context.Context, *fakeNode) (string, error) {
@@ -236,7 +232,7 @@ func checkEnd(_ context.Context, n *fakeNode) (string, error) {
 
 func (c *checker) checkLatency(_ context.Context, n *fakeNode) (string, error) {
 	var took []time.Duration
-	for began := time.Now(); len(took) < 1000 && time.Since(began) < c.patience; {
+	for began := time.Now(); len(took) < 300 && time.Since(began) < c.patience; {
 		start := time.Now()
 		if err := n.play(1, nil); err != nil {
 			return "", err

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"sync"
 	"syscall"
 	"time"
 
@@ -189,7 +190,8 @@ func (s *Server) Address() string {
 // saves all changed state, and returns any error from that.
 func (s *Server) Serve(ctx context.Context) error {
 	served := make(chan error, 1)
-	go func() { served <- s.grpc.Serve(s.listener) }()
+	var serving sync.WaitGroup
+	serving.Go(func() { served <- s.grpc.Serve(s.listener) })
 	ticker := time.NewTicker(s.nodes.config.SaveEvery)
 	defer ticker.Stop()
 	for {
@@ -203,7 +205,7 @@ func (s *Server) Serve(ctx context.Context) error {
 			return errors.Join(err, s.nodes.saveAll())
 		case <-ctx.Done():
 			s.grpc.Stop()
-			<-served
+			serving.Wait()
 			return s.nodes.saveAll()
 		}
 	}

@@ -921,7 +921,7 @@ type Load struct {
 	Queued  int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
 	// Set when neither a slot nor a place in the queue is free.
 	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
-	// The share of slot time in use over the last second or two, from 0 to 1.
+	// The share of slot time in use over about the last second, from 0 to 1.
 	Busy float64 `protobuf:"fixed64,5,opt,name=busy,proto3" json:"busy,omitempty"`
 	// The reward that later calls are expected to lose for each second that a
 	// slot is taken, in the view of that node's own policy; 0 if it has no view.
@@ -1039,7 +1039,9 @@ type Opening struct {
 	// comes first.
 	Claimed bool `protobuf:"varint,2,opt,name=claimed,proto3" json:"claimed,omitempty"`
 	// When that queued call is due; see Choice.due_ns. It may be negative.
-	DueNs         int64 `protobuf:"varint,3,opt,name=due_ns,json=dueNs,proto3" json:"due_ns,omitempty"`
+	DueNs int64 `protobuf:"varint,3,opt,name=due_ns,json=dueNs,proto3" json:"due_ns,omitempty"`
+	// The standard deviation of in_ns.
+	DoubtNs       int64 `protobuf:"varint,4,opt,name=doubt_ns,json=doubtNs,proto3" json:"doubt_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1091,6 +1093,13 @@ func (x *Opening) GetClaimed() bool {
 func (x *Opening) GetDueNs() int64 {
 	if x != nil {
 		return x.DueNs
+	}
+	return 0
+}
+
+func (x *Opening) GetDoubtNs() int64 {
+	if x != nil {
+		return x.DoubtNs
 	}
 	return 0
 }
@@ -1712,11 +1721,12 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\n" +
 	"backlog_ns\x18\b \x01(\x03R\tbacklogNs\x12\x1f\n" +
 	"\vturnover_ns\x18\t \x01(\x03R\n" +
-	"turnoverNs\"O\n" +
+	"turnoverNs\"j\n" +
 	"\aOpening\x12\x13\n" +
 	"\x05in_ns\x18\x01 \x01(\x03R\x04inNs\x12\x18\n" +
 	"\aclaimed\x18\x02 \x01(\bR\aclaimed\x12\x15\n" +
-	"\x06due_ns\x18\x03 \x01(\x03R\x05dueNs\"\xb9\x02\n" +
+	"\x06due_ns\x18\x03 \x01(\x03R\x05dueNs\x12\x19\n" +
+	"\bdoubt_ns\x18\x04 \x01(\x03R\adoubtNs\"\xb9\x02\n" +
 	"\x06Choice\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\x04R\n" +
 	"decisionId\x121\n" +
