@@ -43,12 +43,10 @@ const (
 func initialState() learnState {
 	return learnState{
 		Accept: model{Shared: features{
-			xBusy: -0.7, xReach: 1, xCost: -1, xRefused: -1, xNoOpening: -2,
-			xOneOpening: 1, xTwoOpenings: 1, xThreeOpenings: 1, xMargin: 1, xJustHeard: 1, xFull: -1,
+			xBusy: -0.7, xReach: 1, xCost: -1, xRefused: -0.5, xFresh: -2.5,
+			xIdle: 2, xMoreIdle: 1.5, xJustIdle: 3, xComing: 2, xMoreComing: 1, xJustComing: 3,
 		}},
-		Wait: model{Shared: features{
-			xCost: -1, xRefused: -1, xNoOpening: -1, xOneOpening: 1, xTwoOpenings: 1, xThreeOpenings: 1, xMargin: 2,
-		}},
+		Wait: model{Shared: features{xCost: -1, xRefused: -0.5, xFresh: -2.5, xComing: 2.5, xMoreComing: 2, xJustComing: 2.5}},
 		Rescue: model{Shared: features{-1, 3, 3, -1}},
 	}
 }

@@ -52,8 +52,10 @@ type prospect struct {
 	// chance is that of a timely answer if it starts after wait. Cost is the
 	// worth of the slot time to others, and gain the balance.
 	chance, cost, gain float64
-	// openings counts the slots that should come free for it in time.
-	openings int
+	// idle is how many slots should be free on arrival, and justIdle the chance
+	// of one that has only just come free. Coming is how many should open within
+	// the call's slack, and anyComing the chance of at least one.
+	idle, justIdle, coming, anyComing float64
 	// x are the features that predict whether it gets a slot there.
 	x features
 }
@@ -76,18 +78,17 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	if c.Deadline == 0 {
 		budget = noDeadlineDue + pr.run.Mean
 	}
-	slack := budget - pr.run.Quantile(slackZ)
+	slack := max(0, budget-pr.run.Quantile(slackZ))
 	// A call is due when it must start, plus its run time per unit of reward:
 	// of two calls that must start soon, the cheaper goes first.
 	pr.due = max(1, budget-pr.run.Mean+time.Duration(dueK*float64(pr.run.Mean)/c.weight))
 
-	arrival := p.Age + pr.rtt/2
-	pr.findOpenings(load, p.Sent, arrival, slack)
-
-	planned := pr.wait
-	if pr.openings == 0 && !local {
-		planned = max(0, slack/2) // if it is taken, the news was wrong
+	arrival, turnover := p.Age+pr.rtt/2, max(load.Turnover, pr.run.Mean/4, time.Millisecond)
+	if load.Slots > 0 {
+		pr.findOpenings(load, p.Sent, arrival, slack, turnover)
 	}
+	// A call that gets a slot at all gets it before its patience ends.
+	planned := min(pr.wait, time.Duration(planK*float64(slack)))
 	pr.chance = pr.run.Within(budget - planned)
 	if pr.run.Stale && pr.wait == 0 {
 		pr.chance = max(pr.chance, scheduler.RunTime{}.Within(budget))
@@ -101,84 +102,105 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	if c.Deadline > 0 {
 		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
 	}
-	pr.describe(p, arrival, slack)
+	pr.x[xBias], pr.x[xRefused] = 1, flag(p.Refused)
+	if load.Slots > 0 {
+		pr.describe(p, arrival, slack, turnover)
+	} else {
+		pr.x[xBusy] = min(1, float64(p.Sent)/4)
+	}
 }
 
-// findOpenings sets the wait for a call that reaches the place at arrival,
-// counted from when its load was measured, and the openings within its slack.
-func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack time.Duration) {
-	if load.Slots == 0 {
-		return
-	}
+// findOpenings works out what a call finds that reaches the place at arrival,
+// counted from when its load was measured.
+func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack, turnover time.Duration) {
 	if free := load.Free() - sent; free >= len(load.Openings)-1 {
-		pr.openings = free
+		pr.idle, pr.justIdle = float64(free)*ratio(turnover, arrival), ratio(turnover/8, arrival)
 		return
 	}
-	first := time.Duration(-1)
+	none, first := 1.0, time.Duration(-1)
 	for _, opening := range &load.Openings {
 		if opening.Claimed && opening.Due <= arrival+pr.due {
+			continue
+		}
+		before := opensBy(opening, arrival)
+		if opening.Claimed && before > 0.9 {
 			continue
 		}
 		if sent > 0 {
 			sent--
 			continue
 		}
-		if first < 0 {
+		if first < 0 || none == 1 && pr.idle < 0.1 {
 			first = opening.In
 		}
-		if opening.In <= arrival+max(slack, 0) {
-			pr.openings++
+		by := opensBy(opening, arrival+slack)
+		if by == 0 {
+			break
+		}
+		none *= 1 - (by - before)
+		pr.coming += by - before
+		if !opening.Claimed {
+			// The longer a slot has stood free, the likelier that another call took it.
+			pr.idle += before * ratio(turnover, arrival-opening.In)
+			pr.justIdle = max(pr.justIdle, before*ratio(turnover/8, arrival-opening.In))
 		}
 	}
 	if first < 0 {
 		last := max(load.Backlog, load.Openings[len(load.Openings)-1].In)
 		first = last + load.Turnover*time.Duration(sent)/time.Duration(load.Slots)
-		if first <= arrival+slack {
-			pr.openings = 1
-		}
+		pr.coming = opensBy(scheduler.Opening{In: first, Doubt: first / 3}, arrival+slack)
+		none = 1 - pr.coming
 	}
-	pr.wait = max(0, first-arrival)
+	pr.anyComing, pr.wait = 1-none, max(0, first-arrival)
 }
 
-// The features of a place. Those about its openings are scaled by how fresh the
-// news is, so that old news leaves only the general ones.
+// opensBy is the chance that the opening has come by the given time. A cubic
+// stands in for the normal distribution.
+func opensBy(opening scheduler.Opening, t time.Duration) float64 {
+	reach := 5 * opening.Doubt / 2
+	if t >= opening.In+reach {
+		return 1
+	}
+	if t <= opening.In-reach {
+		return 0
+	}
+	smooth := func(t time.Duration) float64 {
+		u := max(0, float64(t-opening.In+reach)/float64(2*reach))
+		return u * u * (3 - 2*u)
+	}
+	return (smooth(t) - smooth(0)) / (1 - smooth(0))
+}
+
+// The features of a place. Those about its openings fade with the age of the
+// news, which leaves the general ones.
 const (
 	xBias = iota
 	xBusy
 	xReach
 	xCost
 	xRefused
-	xNoOpening
-	xOneOpening
-	xTwoOpenings
-	xThreeOpenings
-	xMargin
-	xJustHeard
-	xFull
+	xFresh
+	xIdle
+	xMoreIdle
+	xJustIdle
+	xComing
+	xMoreComing
+	xJustComing
 )
 
-func (pr *prospect) describe(p *scheduler.Place, arrival, slack time.Duration) {
+func (pr *prospect) describe(p *scheduler.Place, arrival, slack, turnover time.Duration) {
 	x, load := &pr.x, p.Load
-	x[xBias] = 1
-	x[xRefused] = flag(p.Refused)
-	if load.Slots == 0 {
-		x[xBusy] = min(1, float64(p.Sent)/4)
-		return
-	}
-	slack = max(slack, 0)
-	turnover := max(load.Turnover, pr.run.Mean/4, time.Millisecond)
 	fresh := ratio(turnover, arrival)
-	fresh *= fresh
 	x[xBusy] = (load.Busy - 0.75) * 4 * ratio(2*priceWindow, p.Age)
 	x[xReach] = ratio(slack, turnover/time.Duration(load.Slots))
 	x[xCost] = min(1, pr.cost)
-	x[xNoOpening] = fresh * flag(pr.openings == 0)
-	x[xOneOpening] = fresh * flag(pr.openings >= 1)
-	x[xTwoOpenings] = fresh * flag(pr.openings >= 2)
-	x[xThreeOpenings] = fresh * flag(pr.openings >= 3)
-	x[xMargin] = fresh * (2*ratio(slack+1, pr.wait) - 1)
-	x[xJustHeard] = ratio(turnover/16, arrival) * (2*flag(pr.openings > 0) - 1)
-	x[xFull] = fresh * flag(load.Full)
+	x[xFresh] = fresh * fresh * (1 + flag(load.Full))
+	x[xIdle] = min(1, pr.idle)
+	x[xMoreIdle] = min(2, max(0, pr.idle-1))
+	x[xJustIdle] = pr.justIdle
+	x[xComing] = fresh * pr.anyComing
+	x[xMoreComing] = fresh * min(1, pr.coming-pr.anyComing)
+	x[xJustComing] = ratio(turnover/8, arrival) * pr.anyComing
 }
 
 // ratio is a/(a+b): near 1 while b is small beside a, and falling to 0.
@@ -205,3 +227,4 @@ func (c *call) patience(pr *prospect) time.Duration {
 }
 
 var tune2 = tune("cz", 1)
+var planK = tune("pk", 0.8)

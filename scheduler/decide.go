@@ -54,7 +54,14 @@ const maxProbeWait = 250 * time.Millisecond
 
 // Decide asks the policy what to do with the call next.
 func (s *Scheduler) Decide(now time.Duration, c *Call) Step {
-	choice := s.policy.Decide(s.Observe(now, c), s.rng)
+	s.Observe(now, c)
+	return s.Ask(now, c)
+}
+
+// Ask is the second half of Decide, for a driver that wants to see the
+// observation. It must come straight after the call's Observe.
+func (s *Scheduler) Ask(now time.Duration, c *Call) Step {
+	choice := s.policy.Decide(&s.observation, s.rng)
 	return s.apply(now, c, &choice, false)
 }
 

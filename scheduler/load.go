@@ -10,7 +10,7 @@ type Load struct {
 	Slots, Running, Queued int
 	// Full is set when neither a slot nor a place in the queue is free.
 	Full bool
-	// Busy is the share of slot time in use over the last second or two.
+	// Busy is the share of slot time in use over about the last second.
 	Busy float64
 	// Price is [Keeper.Price], or 0 without a keeper.
 	Price float64
@@ -24,7 +24,8 @@ type Load struct {
 
 // Opening is a moment at which a slot is expected to be free.
 type Opening struct {
-	In time.Duration
+	// In is how soon, give or take a standard deviation of Doubt.
+	In, Doubt time.Duration
 	// Claimed is set when a queued call will take the slot, unless a call that
 	// is due sooner than Due comes first.
 	Claimed bool
@@ -63,7 +64,7 @@ func (s *Scheduler) Load(now time.Duration) Load {
 }
 
 // busyWindow is the time constant of Load.Busy.
-const busyWindow = 1500 * time.Millisecond
+const busyWindow = 500 * time.Millisecond
 
 // account brings s.busy up to now. It must precede any change of s.running.
 func (s *Scheduler) account(now time.Duration) {
@@ -88,7 +89,7 @@ func (s *Scheduler) measure(now time.Duration, l *Load) {
 	}
 	ends := s.forecast(now)
 	for i := 0; i <= max(len(s.queue), len(l.Openings)-1); i++ {
-		opening, hold := Opening{In: ends[0]}, s.typicalRun()
+		opening, hold := Opening{In: ends[0].in, Doubt: ends[0].doubt}, s.typicalRun()
 		if i < len(s.queue) {
 			opening.Claimed, opening.Due, hold = true, s.queue[i].due-now, s.queue[i].run
 		} else if i == len(s.queue) {
@@ -109,13 +110,16 @@ func (s *Scheduler) typicalRun() time.Duration {
 	return time.Duration(s.turnover)
 }
 
-// timeline holds, in ascending order, how soon each slot is free.
-type timeline []time.Duration
+// slotEnd is how soon a slot is free, and the standard deviation of that.
+type slotEnd struct{ in, doubt time.Duration }
+
+// timeline holds the ends of all slots, earliest first.
+type timeline []slotEnd
 
 // take occupies the earliest slot for the given time.
 func (t timeline) take(hold time.Duration) {
-	end, i := t[0]+hold, 1
-	for ; i < len(t) && t[i] < end; i++ {
+	end, i := slotEnd{t[0].in + hold, t[0].doubt + hold/8}, 1
+	for ; i < len(t) && t[i].in < end.in; i++ {
 		t[i-1] = t[i]
 	}
 	t[i-1] = end
@@ -126,18 +130,15 @@ func (t timeline) take(hold time.Duration) {
 func (s *Scheduler) forecast(now time.Duration) timeline {
 	ends := s.ends[:0]
 	for range s.slots - len(s.running) {
-		ends = append(ends, 0)
+		ends = append(ends, slotEnd{})
 	}
 	idle := len(ends)
 	var randomness float64
 	for _, c := range s.running {
-		// A call near or past its mean still has about a deviation to go, and
-		// one that is far overdue is likely to stay so.
-		elapsed := now - c.started
-		left := max(c.run-elapsed, time.Duration(0.6*c.spread*float64(c.run)), (elapsed-c.run)/2)
+		end := c.end(now)
 		randomness += c.spread * c.spread
 		i := len(ends)
-		for ends = append(ends, left); i > idle && ends[i-1] > left; i-- {
+		for ends = append(ends, end); i > idle && ends[i-1].in > end.in; i-- {
 			ends[i], ends[i-1] = ends[i-1], ends[i]
 		}
 	}
@@ -145,9 +146,21 @@ func (s *Scheduler) forecast(now time.Duration) timeline {
 	// mean. Steady run times need no such correction.
 	n := float64(len(s.running))
 	for i := idle; i < len(ends); i++ {
-		early := math.Min(1, randomness/n) * (1 - float64(i-idle+1)/n)
-		ends[i] = time.Duration(float64(ends[i]) * (1 - early))
+		keep := 1 - min(1, randomness/n)*(1-float64(i-idle+1)/n)
+		ends[i] = slotEnd{time.Duration(float64(ends[i].in) * keep), time.Duration(float64(ends[i].doubt) * keep)}
 	}
 	s.ends = ends
 	return ends
+}
+
+// end forecasts when a running call ends, given that it has not yet.
+func (c *Call) end(now time.Duration) slotEnd {
+	ahead, deviation := float64(c.run-(now-c.started)), min(c.spread, 1)*float64(c.run)
+	// This is close to the mean of a normal distribution's remaining tail. A call
+	// that is far overdue is no such sample, and likely to stay overdue.
+	left := (ahead + math.Sqrt(ahead*ahead+2.5*deviation*deviation)) / 2
+	if overdue := -ahead - 2*deviation; overdue > 0 {
+		return slotEnd{time.Duration(left + overdue), time.Duration(left + overdue)}
+	}
+	return slotEnd{time.Duration(left), time.Duration(min(deviation, 0.8*left))}
 }

@@ -91,8 +91,8 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 func (p *Peer) Lost(now time.Duration) {
 	if now >= p.downUntil {
 		p.backoff = min(max(2*p.backoff, minBackoff), maxBackoff)
-		p.downUntil = now + p.backoff
 	}
+	p.downUntil = now + p.backoff
 }
 
 func (p *Peer) host(f *Function) *host {

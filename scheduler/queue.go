@@ -57,7 +57,7 @@ func (s *Scheduler) displace(now time.Duration, newcomer int) {
 	ends := s.forecast(now)
 	for i := 0; i < len(s.queue); {
 		c := s.queue[i]
-		if i > newcomer && c.yields && now+ends[0] > c.startBy {
+		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2 > c.startBy {
 			s.turnOut(i)
 			s.woken = append(s.woken, c)
 			continue

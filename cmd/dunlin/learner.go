@@ -89,13 +89,9 @@ func (f *learnerFlags) serve(cmd *cobra.Command) (err error) {
 	if f.server.Log, err = newLogger(f.logLevel, f.logFormat); err != nil {
 		return err
 	}
-	options := map[string]string{}
-	for _, option := range f.options {
-		key, value, ok := strings.Cut(option, "=")
-		if !ok {
-			return fmt.Errorf("--policy-option %.80q: write it as key=value", option)
-		}
-		options[key] = value
+	options, err := parseOptions(f.options)
+	if err != nil {
+		return fmt.Errorf("--policy-option %w", err)
 	}
 	f.server.New = func() (scheduler.Policy, error) { return learner.New(f.server.Name, options) }
 	sample, err := f.server.New()

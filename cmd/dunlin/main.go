@@ -32,9 +32,17 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		newNodeCommand(),
+		newLearnerCommand(),
+		newKeygenCommand(),
+		newTokenCommand(),
+		newSampleCommand(),
+		newInvokeCommand(),
+		newPeersCommand(),
+		newExplainCommand(),
+		newPolicyCommand(),
 		newSimCommand(),
 		newBenchCommand(),
-		newLearnerCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -13,7 +13,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/progress"
 	"github.com/dunlin-faas/dunlin/internal/report"
 	"github.com/dunlin-faas/dunlin/internal/sim"
-	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/learner/plugin"
 )
 
 func newSimCommand() *cobra.Command {
@@ -29,6 +29,7 @@ type simFlags struct {
 	seeds                  int
 	cpu                    bool
 	importFile, exportFile string
+	plugin                 plugin.ClientConfig
 	output                 *report.Output
 }
 
@@ -54,6 +55,9 @@ A baseline named without options runs at the best of a small grid of settings.`,
 	flags.BoolVar(&f.cpu, "cpu", false, "also report CPU time per call, which varies from run to run")
 	flags.StringVar(&f.importFile, "import", "", "start every node from the learned state in this `FILE`")
 	flags.StringVar(&f.exportFile, "export", "", "write what the busiest node learned to this `FILE`")
+	flags.StringVar(&f.plugin.Address, "learner", "", "also run, and so train, the plug-in at this `ADDRESS`")
+	flags.StringVar(&f.plugin.TokenFile, "learner-token-file", "", "file with the plug-in's token")
+	flags.StringVar(&f.plugin.CAFile, "learner-ca-file", "", "PEM certificates to trust for the plug-in")
 	f.inputs.addFlags(flags)
 	f.output = report.AddFlags(flags)
 	return cmd
@@ -69,17 +73,13 @@ func (f *simFlags) run(cmd *cobra.Command, paths []string) error {
 	}
 	line := progress.New(cmd.ErrOrStderr(), "simulating")
 	experiment.Progress = line.Update
-	results, policy, err := experiment.Run(cmd.Context())
+	results, state, err := experiment.Run(cmd.Context())
 	line.Done()
 	if err != nil {
 		return err
 	}
 	if err := f.output.Write(cmd.OutOrStdout(), results); err != nil || f.exportFile == "" {
 		return err
-	}
-	state, err := learner.Export(policy)
-	if err != nil {
-		return fmt.Errorf("--export: %w", err)
 	}
 	return renameio.WriteFile(f.exportFile, state, 0o644)
 }
@@ -95,9 +95,20 @@ func (f *simFlags) experiment(cmd *cobra.Command, paths []string) (e *sim.Experi
 	if e.Entrants, err = f.entrants(); err != nil {
 		return nil, err
 	}
-	if (f.importFile != "" || f.exportFile != "") && len(e.Entrants) > 1 {
-		return nil, errors.New("--import and --export need a single --policy")
+	if f.plugin.Address != "" {
+		if !cmd.Flags().Changed("policy") {
+			e.Entrants = nil
+		}
+		entrant, err := sim.PluginEntrant(cmd.Context(), f.plugin)
+		if err != nil {
+			return nil, err
+		}
+		e.Entrants = append(e.Entrants, entrant)
 	}
+	if (f.importFile != "" || f.exportFile != "") && len(e.Entrants) > 1 {
+		return nil, errors.New("--import and --export need a single --policy, or --learner alone")
+	}
+	e.Export = f.exportFile != ""
 	if f.importFile != "" {
 		if e.State, err = os.ReadFile(f.importFile); err != nil {
 			return nil, fmt.Errorf("--import: %w", err)

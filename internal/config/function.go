@@ -178,8 +178,11 @@ func processText(v yamlfile.Value) (string, error) {
 	return text, err
 }
 
+// ValidFunctionName reports whether the name is safe in a path, header or label.
+func ValidFunctionName(name string) bool { return functionNameForm.MatchString(name) }
+
 func parseFunctionName(text string) (string, error) {
-	if !functionNameForm.MatchString(text) {
+	if !ValidFunctionName(text) {
 		return "", fmt.Errorf(`%.80q is not a usable name; use 1 to %d letters, digits, "-" and "_"`, text, maxName)
 	}
 	return text, nil

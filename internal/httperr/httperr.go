@@ -4,6 +4,7 @@ package httperr
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -84,4 +85,13 @@ func Read(resp *http.Response) *Error {
 	}
 	e.Status, e.Slug = resp.StatusCode, slug
 	return &e
+}
+
+// WriteError answers with err if it is an [Error], and otherwise with a 500.
+func WriteError(w http.ResponseWriter, err error) {
+	fault, ok := errors.AsType[*Error](err)
+	if !ok {
+		fault = &Error{Status: http.StatusInternalServerError, Slug: Internal, Message: err.Error()}
+	}
+	Write(w, fault.Status, fault.Slug, fault.Message)
 }

@@ -90,7 +90,7 @@ func (w *world) ask(c *call) scheduler.Step {
 	}
 	o := n.sched.Observe(w.now, &c.home)
 	decisions := c.home.Decisions()
-	choice, err := n.plugin.Decide(decisions[len(decisions)-1].ID, o)
+	choice, err := n.plugin.Prepare(decisions[len(decisions)-1].ID, o).Wait()
 	if err != nil {
 		w.fail(fmt.Errorf("the plug-in gave no usable answer at %s: %w", w.now.Round(time.Millisecond), err))
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/report"
 	"github.com/dunlin-faas/dunlin/internal/workload"
-	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Case is a workload, and the one on which baselines are tuned for it.
@@ -25,7 +24,7 @@ type Case struct {
 // setting supplies the rest of each node.
 type Entrant struct {
 	Setting
-	Plugin func(nodeID string) (Plugin, error)
+	Plugin Connector
 }
 
 // Experiment runs every entrant on every case with every seed.
@@ -33,8 +32,9 @@ type Experiment struct {
 	Cases    []Case
 	Entrants []Entrant
 	Seeds    []uint64
-	// State and MeasureCPU are as in Config.
+	// State, Export and MeasureCPU are as in Config.
 	State      []byte
+	Export     bool
 	MeasureCPU bool
 	// Progress, if set, is told the fraction done, from any goroutine.
 	Progress func(fraction float64)
@@ -42,8 +42,8 @@ type Experiment struct {
 	played, total atomic.Int64
 }
 
-// Run returns the report, and the policy that the last run ended with.
-func (e *Experiment) Run(ctx context.Context) (*report.Report, scheduler.Policy, error) {
+// Run returns the report, and with Export the last run's learned state.
+func (e *Experiment) Run(ctx context.Context) (*report.Report, []byte, error) {
 	type pairing struct {
 		Case
 		Entrant
@@ -82,7 +82,7 @@ func (e *Experiment) Run(ctx context.Context) (*report.Report, scheduler.Policy,
 		for _, seed := range e.Seeds {
 			runs = append(runs, Config{
 				Workload: p.Workload, Setting: p.Setting, Seed: seed,
-				State: e.State, Plugin: p.Plugin, MeasureCPU: e.MeasureCPU,
+				State: e.State, Export: e.Export, Plugin: p.Plugin, MeasureCPU: e.MeasureCPU,
 			})
 		}
 	}
@@ -90,10 +90,10 @@ func (e *Experiment) Run(ctx context.Context) (*report.Report, scheduler.Policy,
 	if err != nil {
 		return nil, nil, err
 	}
-	var last scheduler.Policy
+	var last []byte
 	for i, run := range runs {
 		out.Add(run.Workload.Name, run.Setting.Label, run.Seed, results[i].Run)
-		last = results[i].Policy
+		last = results[i].State
 	}
 	return &out, last, nil
 }

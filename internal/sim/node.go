@@ -7,7 +7,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/report"
 	"github.com/dunlin-faas/dunlin/internal/workload"
-	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -22,7 +22,7 @@ type node struct {
 
 	sched     *scheduler.Scheduler
 	policy    scheduler.Policy
-	plugin    Plugin
+	plugin    *plugin.Client
 	functions []*scheduler.Function
 	peers     []*scheduler.Peer // by index; nil for a node that it does not know
 	held      []*call           // running or queued here
@@ -32,7 +32,7 @@ func (w *world) build() {
 	for i, spec := range w.Workload.Nodes {
 		n := &node{id: fmt.Sprintf("sim-%d", i), index: i, site: spec.Site, slots: spec.Slots, speed: spec.Speed}
 		w.nodes = append(w.nodes, n)
-		if !spec.Absent {
+		if !spec.Absent && w.err == nil {
 			w.fail(w.boot(n))
 		}
 	}
@@ -44,11 +44,6 @@ func (w *world) build() {
 func (w *world) boot(n *node) (err error) {
 	if n.policy, err = w.Setting.policy(); err != nil {
 		return err
-	}
-	if w.State != nil {
-		if err = learner.Import(n.policy, w.State); err != nil {
-			return err
-		}
 	}
 	types := make([]scheduler.TaskType, len(w.Workload.Types))
 	for i, t := range w.Workload.Types {
@@ -68,18 +63,11 @@ func (w *world) boot(n *node) (err error) {
 	}
 	n.peers, n.alive = make([]*scheduler.Peer, len(w.Workload.Nodes)), true
 	if w.Plugin != nil {
-		n.plugin, err = w.Plugin(n.id)
+		if n.plugin, err = w.Plugin(n.id, types); err != nil {
+			return err
+		}
 	}
-	return err
-}
-
-func (n *node) disconnect() error {
-	plugin := n.plugin
-	if plugin == nil {
-		return nil
-	}
-	n.plugin = nil
-	return plugin.Close()
+	return w.restore(n)
 }
 
 func (w *world) meetAll(n *node) {

@@ -117,5 +117,5 @@ func (r *reference) chance(w *world, c *call, n *node) float64 {
 	if c.Deadline == 0 {
 		return -float64(delay+run.Mean) / float64(time.Millisecond)
 	}
-	return run.Within(c.Deadline-delay)
+	return run.Within(c.Deadline - delay)
 }

@@ -23,26 +23,21 @@ type Config struct {
 	Seed     uint64
 	// State, if set, is an exported policy state that every node starts from.
 	State []byte
+	// Export asks for Result.State.
+	Export bool
 	// Plugin, if set, connects a node to the plug-in that makes its decisions.
-	Plugin func(nodeID string) (Plugin, error)
+	Plugin Connector
 	// Progress, if set, is told now and then how much more time has been played.
 	Progress func(played time.Duration)
 	// MeasureCPU adds the CPU time of the run, without its set-up, to the cost.
 	MeasureCPU bool
 }
 
-// Plugin is one node's link to an outside policy. It takes no simulated time.
-type Plugin interface {
-	Decide(id uint64, o *scheduler.Observation) (scheduler.Choice, error)
-	Report(o *scheduler.Outcome)
-	Close() error
-}
-
 // Result is what a run measured.
 type Result struct {
 	report.Run
-	// Policy is that of the node which took the most calls, as it ended up.
-	Policy scheduler.Policy
+	// State is what the node that took the most calls has learned.
+	State []byte
 }
 
 // Gossip takes this long to spread a join, and to confirm a death.
@@ -50,6 +45,7 @@ const joinDelay, deathDelay = 500 * time.Millisecond, 10 * time.Second
 
 type world struct {
 	Config
+	ctx       context.Context
 	now       time.Duration
 	agenda    agenda
 	nodes     []*node
@@ -71,7 +67,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		names[i] = t.Name
 	}
 	w := &world{
-		Config: cfg, rng: rand.New(rand.NewPCG(cfg.Seed, 0x64756e6c696e)),
+		Config: cfg, ctx: ctx, rng: rand.New(rand.NewPCG(cfg.Seed, 0x64756e6c696e)),
 		recorder: report.NewRecorder(names, cfg.Workload.Duration), reference: newReference(cfg),
 	}
 	w.build()
@@ -79,17 +75,17 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	if cfg.MeasureCPU {
 		stop = measureCPU()
 	}
-	w.play(ctx)
+	w.play()
 	cost := &report.Cost{Messages: w.messages, Decisions: map[string]int64{}}
 	if stop != nil {
 		cost.CPU = stop()
 	}
-	busiest := w.nodes[0]
+	var state []byte
+	if cfg.Export && w.err == nil {
+		state, w.err = w.export()
+	}
 	for _, n := range w.nodes {
 		w.fail(n.disconnect())
-		if n.entered > busiest.entered {
-			busiest = n
-		}
 	}
 	if w.err != nil {
 		return Result{}, w.err
@@ -99,7 +95,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	}
 	run := w.recorder.Run()
 	run.Cost = cost
-	return Result{Run: run, Policy: busiest.policy}, nil
+	return Result{Run: run, State: state}, nil
 }
 
 func (w *world) fail(err error) {
@@ -108,7 +104,7 @@ func (w *world) fail(err error) {
 	}
 }
 
-func (w *world) play(ctx context.Context) {
+func (w *world) play() {
 	arrivals, changes := w.Workload.Arrivals(w.Seed), w.Workload.Events
 	arrival, more := arrivals.Next()
 	var reported time.Duration
@@ -131,7 +127,7 @@ func (w *world) play(ctx context.Context) {
 			w.handle(w.agenda.pop())
 		}
 		if count%(1<<14) == 0 {
-			w.fail(ctx.Err())
+			w.fail(w.ctx.Err())
 			reported = w.progress(reported, min(w.now, w.Workload.Duration))
 		}
 	}

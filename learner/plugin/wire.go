@@ -97,7 +97,7 @@ func (b batch) load(field protowire.Number, l *scheduler.Load) batch {
 	}
 	for _, o := range l.Openings[:n] {
 		inner, opening := b.open(7)
-		b = inner.span(1, o.In).flag(2, o.Claimed).span(3, o.Due).shut(opening)
+		b = inner.span(1, o.In).flag(2, o.Claimed).span(3, o.Due).span(4, o.Doubt).shut(opening)
 	}
 	return b.span(8, l.Backlog).span(9, l.Turnover).shut(start)
 }
@@ -225,7 +225,10 @@ func readPlace(m *pb.Place, p *scheduler.Place, load *scheduler.Load) error {
 		Backlog: time.Duration(l.GetBacklogNs()), Turnover: time.Duration(l.GetTurnoverNs()),
 	}
 	for i, o := range l.GetOpenings() {
-		load.Openings[i] = scheduler.Opening{In: time.Duration(o.GetInNs()), Claimed: o.GetClaimed(), Due: time.Duration(o.GetDueNs())}
+		load.Openings[i] = scheduler.Opening{
+			In: time.Duration(o.GetInNs()), Doubt: time.Duration(o.GetDoubtNs()),
+			Claimed: o.GetClaimed(), Due: time.Duration(o.GetDueNs()),
+		}
 	}
 	*p = scheduler.Place{
 		// A node reads its clock before it takes its lock, so news can seem to

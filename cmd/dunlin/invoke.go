@@ -1,0 +1,138 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/loadgen"
+)
+
+type invokeFlags struct {
+	target
+	method, data, taskType string
+	headers                []string
+	deadline               time.Duration
+	verbose                bool
+}
+
+func newInvokeCommand() *cobra.Command {
+	var f invokeFlags
+	cmd := &cobra.Command{
+		Use:   "invoke NAME[/PATH][?QUERY]",
+		Short: "Call a function and print its reply",
+		Long:  "Call a function and print its reply. The body is --data, or else standard input if that is a file or a pipe.\nThe exit status is 1 unless the reply's status is below 400.",
+		Example: `  dunlin invoke thumb --deadline 200ms < photo.jpg > small.jpg
+  dunlin invoke 'echo/some/path?x=1' --data hello -v`,
+		Args: cobra.ExactArgs(1),
+		RunE: f.run,
+	}
+	f.addFlags(cmd)
+	flags := cmd.Flags()
+	flags.StringVarP(&f.method, "method", "X", http.MethodPost, "HTTP method")
+	flags.StringVarP(&f.data, "data", "d", "", "the body, or @FILE")
+	flags.StringArrayVarP(&f.headers, "header", "H", nil, "a request header, as 'Name: value'; may be repeated")
+	flags.StringVar(&f.taskType, "type", "", "task type, by name or number")
+	flags.DurationVar(&f.deadline, "deadline", 0, "the time within which the answer is wanted")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say on standard error where the call ran")
+	return cmd
+}
+
+func (f *invokeFlags) run(cmd *cobra.Command, args []string) error {
+	request, err := f.request(cmd, args[0])
+	if err != nil {
+		return err
+	}
+	client, err := f.client()
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	reply, err := client.Do(request)
+	if err != nil {
+		return withHint(err)
+	}
+	defer reply.Body.Close()
+	if h := reply.Header; f.verbose {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("status=%d node=%s action=%s time=%s call=%s", reply.StatusCode,
+			h.Get("X-Dunlin-Node"), h.Get("X-Dunlin-Action"), time.Since(start).Round(10*time.Microsecond), h.Get("X-Call-Id"))))
+	}
+	if fault := httperr.Read(reply); fault != nil {
+		return fault
+	}
+	if _, err := io.Copy(cmd.OutOrStdout(), reply.Body); err != nil {
+		return fmt.Errorf("the reply is incomplete: %w", err)
+	}
+	if reply.StatusCode >= http.StatusBadRequest {
+		return fmt.Errorf("the function answered with status %d", reply.StatusCode)
+	}
+	return nil
+}
+
+func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Request, error) {
+	base, err := f.url()
+	if err != nil {
+		return nil, err
+	}
+	header, err := loadgen.ParseHeaders(f.headers)
+	if err != nil {
+		return nil, err
+	}
+	body, err := f.body(cmd)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(cmd.Context(), strings.ToUpper(f.method), base+"/function/"+function, body)
+	if err != nil {
+		return nil, err
+	}
+	if file, ok := body.(*os.File); ok {
+		request.ContentLength = remaining(file)
+	}
+	for name, values := range header {
+		request.Header[name] = values
+	}
+	if f.taskType != "" {
+		request.Header.Set("X-Dunlin-Task-Type", f.taskType)
+	}
+	if cmd.Flags().Changed("deadline") {
+		request.Header.Set("X-Dunlin-Deadline", strings.ReplaceAll(f.deadline.String(), "µ", "u"))
+	}
+	return request, nil
+}
+
+func (f *invokeFlags) body(cmd *cobra.Command) (io.Reader, error) {
+	if path, isFile := strings.CutPrefix(f.data, "@"); isFile {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, errors.Join(errors.New("--data starts with @, so it names a file"), err)
+		}
+		return file, nil
+	}
+	info, err := os.Stdin.Stat()
+	if cmd.Flags().Changed("data") || err != nil || info.Mode()&os.ModeCharDevice != 0 {
+		return strings.NewReader(f.data), nil
+	}
+	return os.Stdin, nil
+}
+
+// remaining is the unread length of a regular file, and otherwise 0 for unknown.
+// Some functions cannot read a body of unknown length.
+func remaining(file *os.File) int64 {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	at, err := file.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return 0
+	}
+	return max(0, info.Size()-at)
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/node"
+)
+
+// gcPercent trades a few megabytes for fewer collections. A node's live heap is
+// so small that the default would collect many times a second under load.
+const gcPercent = 300
+
+func newNodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Run a node",
+		Long: "Run a node until SIGTERM or Ctrl-C, which drains it.\n" +
+			"Each flag is also a key of the --config file and a variable: data_dir and DUNLIN_DATA_DIR for --data-dir.",
+		Example: "  dunlin node --config node.yaml\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(cmd.Flags(), os.Environ(), func(policy string, options map[string]string) error {
+				_, err := learner.New(policy, options)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			log, err := newLogger(cfg.LogLevel, cfg.LogFormat)
+			if err != nil {
+				return err
+			}
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
+			return node.Run(cmd.Context(), cfg, log)
+		},
+	}
+	config.AddFlags(cmd.Flags())
+	return cmd
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+)
+
+// table prints aligned columns. Cells may hold text from elsewhere.
+type table struct{ *tabwriter.Writer }
+
+func newTable(w io.Writer, headings ...any) table {
+	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
+	if len(headings) > 0 {
+		t.row(headings...)
+	}
+	return t
+}
+
+func (t table) row(cells ...any) {
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
+			texts[i] = "-"
+		}
+	}
+	fmt.Fprintln(t, strings.Join(texts, "\t"))
+}
+
+// printable keeps text from steering the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, text)
+}
+
+// millis shows milliseconds, and nothing for 0, which stands for unknown.
+func millis(ms float64) string {
+	switch {
+	case ms == 0:
+		return ""
+	case ms < 10 && ms > -10:
+		return fmt.Sprintf("%.2fms", ms)
+	}
+	return fmt.Sprintf("%.0fms", ms)
+}
+
+// listed joins up to five names, and counts the rest.
+func listed(names []string) string {
+	const most = 5
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ","), len(names)-most)
+	}
+	return strings.Join(names, ",")
+}
+
+// loadOf shows running and queued calls, and nothing if the slots are unknown.
+func loadOf(slots, running, queued int) (inSlots, inQueue string) {
+	if slots == 0 {
+		return "", ""
+	}
+	return fmt.Sprintf("%d/%d", running, slots), fmt.Sprint(queued)
+}

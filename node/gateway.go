@@ -1,0 +1,131 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+)
+
+const (
+	headerTimeout = 10 * time.Second
+	idleTimeout   = 2 * time.Minute
+	// lastCall is the time that a connection accepted just before the listener
+	// closed gets to send its request.
+	lastCall = 50 * time.Millisecond
+)
+
+// gateway is the node's front door: calls, health, metrics and the admin routes.
+type gateway struct {
+	dispatcher     *dispatch.Dispatcher
+	metrics, admin http.Handler
+	server         *http.Server
+	listener       net.Listener
+	draining       atomic.Bool
+	active         atomic.Int64
+	failed         chan error
+}
+
+func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handler, log *zap.Logger) (*gateway, error) {
+	// The server logs what any stranger can provoke, such as a failed handshake.
+	errorLog, err := zap.NewStdLogAt(log, zap.DebugLevel)
+	if err != nil {
+		return nil, err
+	}
+	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
+	g.server = &http.Server{
+		Handler: g, ConnContext: proxy.ConnContext, Protocols: new(http.Protocols), ErrorLog: errorLog,
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: cfg.MaxHeader,
+		HTTP2: &http.HTTP2Config{WriteByteTimeout: idleTimeout},
+	}
+	g.server.Protocols.SetHTTP1(true)
+	g.server.Protocols.SetHTTP2(true)
+	g.server.Protocols.SetUnencryptedHTTP2(true)
+	if cfg.TLSCertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(cfg.TLSCertFile, cfg.TLSKeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("tls_cert_file and tls_key_file: %w", err)
+		}
+		g.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
+	return g, nil
+}
+
+func (g *gateway) serve(listener net.Listener, admin http.Handler) {
+	g.listener, g.admin = listener, admin
+	go func() {
+		var err error
+		if g.server.TLSConfig != nil {
+			err = g.server.ServeTLS(listener, "", "")
+		} else {
+			err = g.server.Serve(listener)
+		}
+		if !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
+			g.failed <- fmt.Errorf("the gateway failed: %w", err)
+		}
+	}()
+}
+
+// ServeHTTP does without a ServeMux, which would clean a call's path and
+// redirect.
+func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	g.active.Add(1)
+	defer g.active.Add(-1)
+	if g.draining.Load() && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close")
+	}
+	switch path := r.URL.Path; {
+	case strings.HasPrefix(path, dispatch.Prefix):
+		g.dispatcher.ServeHTTP(w, r)
+	case strings.HasPrefix(path, admin.Prefix):
+		g.admin.ServeHTTP(w, r)
+	case path == "/healthz":
+		fmt.Fprintln(w, "ok")
+	case path == "/readyz":
+		g.ready(w)
+	case path == "/metrics":
+		g.metrics.ServeHTTP(w, r)
+	default:
+		httperr.Write(w, http.StatusNotFound, httperr.NotFound, "there is nothing at this path; functions are under /function/NAME")
+	}
+}
+
+// ready does not count a function that has failed: its calls can go to peers,
+// and the others still work.
+func (g *gateway) ready(w http.ResponseWriter) {
+	switch starting := g.dispatcher.Starting(); {
+	case g.draining.Load():
+		http.Error(w, "draining", http.StatusServiceUnavailable)
+	case len(starting) > 0:
+		http.Error(w, "starting: "+strings.Join(starting, ", "), http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+// close takes no more connections, and breaks off what is still open when ctx
+// ends. Server.Shutdown alone would drop a request that had just been read.
+func (g *gateway) close(ctx context.Context) {
+	g.listener.Close()
+	time.Sleep(lastCall)
+	await(ctx, func() bool { return g.active.Load() == 0 })
+	// All that is left is to flush replies. Shutdown would wait five seconds for a
+	// client that has connected but sent nothing.
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if g.server.Shutdown(ctx) != nil {
+		g.server.Close()
+	}
+}

@@ -1,0 +1,69 @@
+package dispatch
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// ServeForwarded runs a call that a peer offers, or refuses it unstarted. It
+// never forwards it again: the entry node decides.
+func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peerID string) {
+	c := calls.Get().(*call)
+	defer recycle(c)
+	c.w, c.arrived, c.fromPeer = w, d.now(), true
+	c.reply.Refused, c.reply.InstanceFailed = false, false
+	name, rest := splitTarget(proxy.RawTarget(r))
+	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name) != nil {
+		d.refuse(c)
+		return
+	}
+	c.cutoff = c.arrived + min(c.terms.Timeout, c.offer.TimeoutLeft)
+	c.terms.Timeout = min(c.terms.Timeout, c.offer.Timeout)
+
+	var err error
+	c.request, err = proxy.NewRequest(w, r, proxy.Options{
+		Target: rest, Cutoff: d.epoch.Add(c.cutoff), MaxBody: d.config.MaxBody, FromPeer: true,
+	})
+	defer c.request.Close()
+	if err == nil {
+		err = d.admit(c, peerID)
+	}
+	if errors.Is(err, errAgain) {
+		d.refuse(c)
+		return
+	}
+	d.metrics.Accepted.Inc()
+	if err != nil {
+		d.fail(c, err)
+	}
+	d.carry(c.tunnel, w)
+}
+
+func (d *Dispatcher) admit(c *call, peerID string) error {
+	d.mu.Lock()
+	now := d.now()
+	if p := d.peers[peerID]; p != nil {
+		d.hear(now, p, c.function, &c.offer.News, 0)
+	}
+	c.offer.Left -= now - c.arrived
+	step := d.sched.Admit(now, &c.state, c.offer.Offer)
+	d.wake()
+	d.mu.Unlock()
+	if step.Kind == scheduler.StepReject {
+		return errAgain
+	}
+	return d.runHere(c, &step)
+}
+
+func (d *Dispatcher) refuse(c *call) {
+	d.metrics.Refused.Inc()
+	c.reply.Refused, c.reply.InstanceFailed = true, c.breakage != nil
+	d.sign(c)
+	c.w.Header().Set(httperr.Header, httperr.Rejected)
+	c.w.WriteHeader(http.StatusServiceUnavailable)
+}

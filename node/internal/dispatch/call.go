@@ -1,0 +1,230 @@
+package dispatch
+
+import (
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/learner/plugin"
+	"github.com/dunlin-faas/dunlin/node/internal/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// call is one call at this node, from a client or from a peer. Values are
+// reused, so nothing may keep one past its handler, except the history.
+type call struct {
+	state scheduler.Call
+	// woken gets a value when a wait in the queue ends.
+	woken chan struct{}
+	offer peerlink.Offer
+	reply peerlink.Reply
+	trip
+}
+
+// trip is the part of a call that starts afresh with each use.
+type trip struct {
+	w        http.ResponseWriter
+	request  *proxy.Request
+	function *function
+	terms    peerlink.Function
+	id       string
+	fromPeer bool
+	// These are on the scheduler's clock.
+	arrived, cutoff time.Duration
+
+	answers chan *peer
+	trial   *trial
+	// breakage is why an instance could not take the call, if one could not.
+	breakage error
+
+	// How it ended.
+	ending  scheduler.Ending
+	outcome metrics.Outcome
+	status  int
+	ranOn   string
+	latency time.Duration
+	reward  float64
+	// tunnel is the reply that upgraded the connection, if one did.
+	tunnel *proxy.Response
+}
+
+var calls = sync.Pool{New: func() any {
+	c := &call{woken: make(chan struct{}, 1)}
+	c.state.Owner = c
+	return c
+}}
+
+func recycle(c *call) {
+	if c != nil {
+		c.trip, c.state.Function = trip{}, nil
+		calls.Put(c)
+	}
+}
+
+// errAgain means that a try came to nothing, and the call can be decided again.
+var errAgain = errors.New("the call was not started")
+
+// ServeHTTP handles a client's call on /function/NAME.
+func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := calls.Get().(*call)
+	c.w, c.arrived, c.id = w, d.now(), callID(r.Header)
+	w.Header()[callIDHeader] = []string{c.id}
+	target := proxy.RawTarget(r)
+	name, rest := splitTarget(target)
+	err := d.find(c, name)
+	if err == nil {
+		err = d.classify(c, r.Header)
+	}
+	if err != nil {
+		d.fail(c, err)
+		recycle(c)
+		return
+	}
+
+	c.cutoff = c.arrived + c.terms.Timeout
+	c.request, err = proxy.NewRequest(w, r, proxy.Options{
+		Target: rest, PeerTarget: target, Cutoff: d.epoch.Add(c.cutoff), MaxBody: d.config.MaxBody,
+	})
+	request := c.request
+	defer request.Close()
+	request.SetHeader(callIDHeader, c.id)
+	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
+	if err == nil {
+		err = d.route(c)
+	}
+	if err != nil {
+		d.fail(c, err)
+	}
+	tunnel := c.tunnel
+	d.finish(c)
+	d.carry(tunnel, w)
+}
+
+// find looks up the call's function.
+func (d *Dispatcher) find(c *call, name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if c.function = d.functions[name]; c.function == nil {
+		return d.unknownFunction(name)
+	}
+	c.terms, c.state.Function = c.function.terms, c.function.state
+	return nil
+}
+
+// route takes steps until the client has its answer, or there is an error to
+// give it.
+func (d *Dispatcher) route(c *call) error {
+	for {
+		step := d.decide(c)
+		err := errAgain
+		switch step.Kind {
+		case scheduler.StepRun, scheduler.StepWait:
+			err = d.runHere(c, &step)
+		case scheduler.StepForward:
+			err = d.forward(c, &step)
+		case scheduler.StepProbe:
+			if err = d.awaitProbes(c, &step); err == nil {
+				continue
+			}
+		case scheduler.StepReject:
+			if step.Reason != scheduler.NoInstance || !d.awaitInstance(c) {
+				return d.rejected(c, step.Reason)
+			}
+		}
+		if !errors.Is(err, errAgain) {
+			return err
+		}
+	}
+}
+
+// decide gets the next step from the plug-in or, failing that, the policy.
+func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.now()
+	observation := d.sched.Observe(now, &c.state)
+	decisions := c.state.Decisions()
+	decision := &decisions[len(decisions)-1]
+	if shadow := d.routing.shadow; shadow != nil && len(decisions) == 1 {
+		c.trial = shadow.ask(decision.ID, observation)
+	}
+
+	if learner := d.routing.learner; learner == nil {
+		step = d.sched.Ask(now, &c.state)
+	} else {
+		query := learner.Prepare(decision.ID, observation)
+		d.mu.Unlock()
+		choice, err := query.Wait()
+		d.mu.Lock()
+		if now = d.now(); err == nil {
+			step = d.sched.Apply(now, &c.state, choice)
+		} else {
+			d.metrics.Fallbacks.WithLabelValues(fallbackReason(err)).Inc()
+			step = d.sched.Decide(now, &c.state)
+		}
+	}
+
+	d.metrics.Decided(decision)
+	d.wake()
+	c.answers = d.sendProbes(c, &step)
+	if step.Kind == scheduler.StepForward {
+		step.Peer.Owner.(*peer).calls++
+		d.news(now, c.function, &c.offer.News)
+	}
+	return step
+}
+
+func fallbackReason(err error) string {
+	switch {
+	case errors.Is(err, plugin.ErrLate):
+		return "late"
+	case errors.Is(err, plugin.ErrInvalid):
+		return "invalid"
+	}
+	return "down"
+}
+
+// finish reports the call's reward to whoever learns, and files it. The call
+// must not be used afterwards.
+func (d *Dispatcher) finish(c *call) {
+	d.mu.Lock()
+	outcome := d.sched.End(d.now(), &c.state, c.ending)
+	switch {
+	case outcome.OnTime:
+		c.outcome = metrics.OnTime
+	case c.ending == scheduler.Succeeded:
+		c.outcome = metrics.Late
+	case c.ending == scheduler.Abandoned:
+		c.outcome = metrics.Abandoned
+	case c.outcome != metrics.Rejected:
+		c.outcome = metrics.Failed
+	}
+	c.latency, c.reward, d.unsaved = outcome.Latency, outcome.Reward, true
+	if c.ending != scheduler.Abandoned && len(outcome.Decisions) > 0 {
+		if learner := d.routing.learner; learner != nil {
+			learner.Report(outcome)
+		}
+		if c.trial != nil {
+			c.trial.ended(outcome)
+		}
+	}
+	if series := d.series(c); series != nil {
+		series.Ended(c.outcome, c.latency.Seconds())
+	}
+	c.w, c.request, c.tunnel, c.trial, c.answers = nil, nil, nil, nil, nil
+	oldest := d.history.add(c)
+	d.mu.Unlock()
+	recycle(oldest)
+}
+
+// series returns the call's metrics, or nil if its function is gone. Locked.
+func (d *Dispatcher) series(c *call) *metrics.Calls {
+	series := &c.function.series[c.state.Type]
+	if *series == nil && d.functions[c.terms.Name] == c.function {
+		*series = d.metrics.Calls(c.terms.Name, d.types[c.state.Type].Name)
+	}
+	return *series
+}

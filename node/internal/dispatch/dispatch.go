@@ -1,0 +1,183 @@
+// Package dispatch carries a call from the gateway to an instance, here or on a
+// peer. It is the live driver of package scheduler, and owns the one lock around
+// it.
+//
+// A call stays on its request's goroutine, and takes the lock for a moment at
+// each step. Read call.go first: local.go, forward.go and probe.go are its
+// steps, and accept.go is the other end of a forward.
+//
+// Methods that say "locked" must be called with Dispatcher.mu held.
+package dispatch
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/metrics"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// Dispatcher routes one node's calls. It is safe for concurrent use.
+type Dispatcher struct {
+	config  config.Node
+	id      string
+	key     clusterkey.Key
+	dir     *datadir.Dir
+	metrics *metrics.Set
+	log     *zap.Logger
+	types   []scheduler.TaskType
+	// epoch is the scheduler's time zero.
+	epoch time.Time
+	// nodeName is the value of X-Dunlin-Node, shared by all replies.
+	nodeName []string
+
+	// life ends at Close, and with it the background work and any tunnel.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+	tunnels    atomic.Int64
+
+	// changing serialises changes of the routing and of its stored state, which
+	// do I/O. It is taken before mu.
+	changing sync.Mutex
+
+	mu        sync.Mutex
+	sched     *scheduler.Scheduler
+	rng       *rand.Rand
+	routing   routing
+	functions map[string]*function
+	peers     map[string]*peer
+	history   history
+	// unsaved is set when something may have been learned since the last save.
+	unsaved bool
+}
+
+// New returns a dispatcher for the configured functions, none of which has an
+// instance yet. It restores what the node had learned.
+func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
+	d := &Dispatcher{
+		config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
+		epoch: time.Now(), nodeName: []string{cfg.Name},
+		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
+	}
+	for _, t := range cfg.TaskTypes {
+		d.types = append(d.types, scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.Late == config.LateReject})
+	}
+	var err error
+	d.sched, err = scheduler.New(scheduler.Config{
+		ID: d.id, Slots: cfg.Slots, Queue: cfg.Queue, MaxTries: cfg.MaxTries, Types: d.types,
+		Policy: scheduler.LocalPolicy{}, Rand: d.rng, Explain: cfg.ExplainCalls > 0,
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range cfg.Functions {
+		d.declare(f)
+	}
+	if err := d.restoreRunTimes(); err != nil {
+		return nil, err
+	}
+	err = d.ChangeRouting(adminapi.RoutingChange{Policy: &cfg.Policy, Options: cfg.PolicyOptions, Learner: &cfg.Learner, Shadow: &cfg.Shadow})
+	if err != nil {
+		return nil, err
+	}
+	d.addGauges()
+	d.life, d.end = context.WithCancel(context.Background())
+	d.every(watchInterval, d.watchPeers)
+	d.every(saveInterval, d.save)
+	return d, nil
+}
+
+func (d *Dispatcher) now() time.Duration { return time.Since(d.epoch) }
+
+func (d *Dispatcher) every(interval time.Duration, work func()) {
+	d.background.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				work()
+			case <-d.life.Done():
+				return
+			}
+		}
+	})
+}
+
+// spawn runs work in the background, unless the dispatcher is closing. Locked.
+func (d *Dispatcher) spawn(work func()) bool {
+	if d.life.Err() != nil {
+		return false
+	}
+	d.background.Go(work)
+	return true
+}
+
+func (d *Dispatcher) load() scheduler.Load {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.sched.Load(d.now())
+}
+
+func (d *Dispatcher) addGauges() {
+	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.config.Slots) })
+	d.metrics.Gauge("running_calls", "Calls that hold a slot.", func() float64 { return float64(d.load().Running) })
+	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.load().Queued) })
+	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.load().Price })
+	d.metrics.Gauge("upgraded_connections", "Open WebSockets and other upgrades.", func() float64 { return float64(d.tunnels.Load()) })
+	d.metrics.Gauge("peers", "Other live nodes.", func() float64 {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return float64(len(d.peers))
+	})
+	d.metrics.Gauge("learner_up", "1 while the plug-in is connected and answers in time.", func() float64 {
+		if link := d.Routing().LearnerLink; link != nil && link.Connected && !link.Slow {
+			return 1
+		}
+		return 0
+	})
+}
+
+// Drain sends new calls to peers from now on, and refuses theirs.
+func (d *Dispatcher) Drain() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sched.Drain()
+}
+
+// Busy counts the calls that run or wait here, and the upgraded connections.
+func (d *Dispatcher) Busy() int {
+	load := d.load()
+	return load.Running + load.Queued + int(d.tunnels.Load())
+}
+
+// Close ends tunnels and the links to peers and plug-ins, and saves what was
+// learned.
+func (d *Dispatcher) Close() {
+	d.mu.Lock()
+	d.end()
+	d.mu.Unlock()
+	d.background.Wait()
+	d.save()
+
+	d.mu.Lock()
+	peers, routing := d.peers, d.routing
+	d.peers = map[string]*peer{}
+	d.mu.Unlock()
+	for _, p := range peers {
+		p.link.Close()
+		p.link.Calls.Abort()
+	}
+	routing.closeExcept(nil)
+}

@@ -1,0 +1,94 @@
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+const (
+	// A call does not wait this long, but a late answer is still news, and none
+	// at all marks the peer unreachable.
+	probeTimeout = time.Second
+	// maxProbes bounds those in flight to one peer.
+	maxProbes = 64
+)
+
+// sendProbe asks p for news of f, which may be nil. If done is set it gets one
+// value, without blocking: p if it answered, and otherwise nil. Locked.
+func (d *Dispatcher) sendProbe(p *peer, f *function, done chan<- *peer) {
+	name := ""
+	if f != nil {
+		name = f.terms.Name
+	}
+	report := func(answered *peer) {
+		if done != nil {
+			done <- answered
+		}
+	}
+	ask := func() {
+		ctx, cancel := context.WithTimeout(d.life, probeTimeout)
+		defer cancel()
+		var news scheduler.News
+		rtt, err := p.link.Probe(ctx, name, &news)
+
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if p.probes--; err != nil {
+			d.metrics.Probes.WithLabelValues("failed").Inc()
+			d.lost(d.now(), p, err)
+			report(nil)
+			return
+		}
+		d.metrics.Probes.WithLabelValues("answered").Inc()
+		d.hear(d.now(), p, f, &news, rtt)
+		report(p)
+	}
+	if p.probes < maxProbes && d.spawn(ask) {
+		p.probes++
+	} else {
+		report(nil)
+	}
+}
+
+// sendProbes starts a step's probes, and returns the channel of their answers
+// if the call is to wait for them. Locked.
+func (d *Dispatcher) sendProbes(c *call, step *scheduler.Step) chan *peer {
+	var answers chan *peer
+	if step.Kind == scheduler.StepProbe {
+		answers = make(chan *peer, len(step.Probes))
+	}
+	for _, p := range step.Probes {
+		d.sendProbe(p.Owner.(*peer), c.function, answers)
+	}
+	return answers
+}
+
+// awaitProbes ends when all have answered or the step's time is up.
+func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
+	timer := time.NewTimer(min(step.Until, c.cutoff) - d.now())
+	defer timer.Stop()
+	for open := cap(c.answers); ; {
+		select {
+		case p := <-c.answers:
+			if p != nil {
+				d.mu.Lock()
+				d.sched.Probed(&c.state, p.state)
+				d.mu.Unlock()
+			}
+			if open--; open > 0 {
+				continue
+			}
+			hold := min(step.HoldUntil, c.cutoff) - d.now()
+			if hold <= 0 {
+				return nil
+			}
+			timer.Reset(hold)
+		case <-timer.C:
+			return d.interrupted(c)
+		case <-c.request.Context().Done():
+			return d.interrupted(c)
+		}
+	}
+}

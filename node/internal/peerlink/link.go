@@ -1,0 +1,97 @@
+package peerlink
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+const (
+	dialTimeout = time.Second
+	// The dialling side drops an idle connection well before the other would, so
+	// that a call never meets one being closed.
+	clientIdle, serverIdle = time.Minute, 3 * time.Minute
+	// gRPC's default buffers are 32 KiB each, which adds up over hundreds of peers.
+	grpcBuffer = 4 << 10
+	// A fixed window spares the ping that gRPC otherwise sends after each message.
+	grpcWindow = 1 << 20
+)
+
+// Link is this node's connections to one peer. It connects on demand, and
+// talks to no node but the one with the peer's ID.
+type Link struct {
+	// Calls carries forwarded calls.
+	Calls *proxy.Pool
+
+	conn    *grpc.ClientConn
+	control peerv1.PeerServiceClient
+}
+
+// Dial returns a link from node selfID to node peerID at the address.
+func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
+	settings, err := key.ClientTLS(selfID, peerID)
+	if err != nil {
+		return nil, err
+	}
+	calls, err := proxy.NewPool(proxy.Config{
+		URL: "https://" + address, TLS: settings, Peer: true, DialTimeout: dialTimeout, IdleTimeout: clientIdle,
+	})
+	if err != nil {
+		return nil, err
+	}
+	conn, err := grpc.NewClient("passthrough:///"+address,
+		grpc.WithTransportCredentials(credentials.NewTLS(settings)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 3 * dialTimeout,
+		}),
+		grpc.WithIdleTimeout(clientIdle), grpc.WithNoProxy(), grpc.WithDisableRetry(),
+		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
+		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
+	)
+	if err != nil {
+		calls.Close()
+		return nil, fmt.Errorf("peer at %s: %w", address, err)
+	}
+	return &Link{Calls: calls, conn: conn, control: peerv1.NewPeerServiceClient(conn)}, nil
+}
+
+// Probe asks for the peer's news. The round trip is 0 if it had to connect first.
+func (l *Link) Probe(ctx context.Context, function string, news *scheduler.News) (rtt time.Duration, err error) {
+	connected, start := l.conn.GetState() == connectivity.Ready, time.Now()
+	answer, err := l.control.Probe(ctx, &peerv1.ProbeRequest{Function: function})
+	if err != nil {
+		return 0, err
+	}
+	if connected {
+		rtt = time.Since(start)
+	}
+	var c checker
+	c.news(answer.GetNews(), news)
+	return rtt, c.err
+}
+
+// Functions asks what the peer serves.
+func (l *Link) Functions(ctx context.Context) ([]Function, error) {
+	answer, err := l.control.ListFunctions(ctx, &peerv1.ListFunctionsRequest{})
+	if err != nil {
+		return nil, err
+	}
+	return functionsFromWire(answer.GetFunctions())
+}
+
+// Close lets the calls in flight end, and takes no more.
+func (l *Link) Close() {
+	l.Calls.Close()
+	_ = l.conn.Close() // It fails only when closed already.
+}

@@ -1,0 +1,192 @@
+package peerlink
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc"
+
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+const (
+	handshakeTimeout = 5 * time.Second
+	// maxHandshakes bounds what strangers can make the node hold.
+	maxHandshakes = 1024
+	// headerRoom is for what the entry node adds to a client's headers.
+	headerRoom = 8 << 10
+)
+
+// Host is the node that a Server speaks for.
+type Host interface {
+	// ServeForwarded handles a call from the peer with that ID.
+	ServeForwarded(w http.ResponseWriter, r *http.Request, peerID string)
+	// News describes the node, and the function if it has it.
+	News(function string, news *scheduler.News)
+	Functions() []Function
+}
+
+// Server serves the rpc port. Only a peer that proves the cluster key gets past
+// the handshake.
+type Server struct {
+	listener       net.Listener
+	tls            *tls.Config
+	log            *zap.Logger
+	calls          *http.Server
+	control        *grpc.Server
+	toCalls, toRPC *handover
+	stop           context.CancelFunc
+	group          sync.WaitGroup
+}
+
+type peerIDKey struct{}
+
+// Serve serves on the listener until Close. maxHeader is the gateway's limit.
+func Serve(listener net.Listener, key clusterkey.Key, nodeID string, maxHeader int, host Host, log *zap.Logger) (*Server, error) {
+	settings, err := key.ServerTLS(nodeID)
+	if err != nil {
+		return nil, err
+	}
+	settings.NextProtos = []string{"h2", "http/1.1"}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Server{
+		listener: listener, tls: settings, stop: stop,
+		toCalls: newHandover(listener.Addr()), toRPC: newHandover(listener.Addr()),
+		// A node with the wrong key keeps trying; once in a while is enough to hear of it.
+		log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+			return zapcore.NewSamplerWithOptions(core, 30*time.Second, 1, 0)
+		})),
+		control: grpc.NewServer(
+			grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer), grpc.NumStreamWorkers(2),
+			grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
+		),
+	}
+	peerv1.RegisterPeerServiceServer(s.control, controlService{host: host})
+	s.calls = &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			host.ServeForwarded(w, r, r.Context().Value(peerIDKey{}).(string))
+		}),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			id := clusterkey.PeerID(c.(*tls.Conn).ConnectionState())
+			return context.WithValue(proxy.ConnContext(ctx, c), peerIDKey{}, id)
+		},
+		IdleTimeout: serverIdle, MaxHeaderBytes: maxHeader + headerRoom, ErrorLog: zap.NewStdLog(s.log),
+	}
+	// Both end only when their handover is closed.
+	s.group.Go(func() { _ = s.calls.Serve(s.toCalls) })
+	s.group.Go(func() { _ = s.control.Serve(s.toRPC) })
+	s.group.Go(func() { s.accept(ctx) })
+	return s, nil
+}
+
+func (s *Server) accept(ctx context.Context) {
+	handshakes := make(chan struct{}, maxHandshakes)
+	for {
+		socket, err := s.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			s.log.Warn("cannot accept a connection on the rpc port", zap.Error(err))
+			time.Sleep(50 * time.Millisecond)
+			continue
+		}
+		handshakes <- struct{}{}
+		s.group.Go(func() {
+			s.greet(ctx, tls.Server(socket, s.tls))
+			<-handshakes
+		})
+	}
+}
+
+func (s *Server) greet(ctx context.Context, conn *tls.Conn) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	from := zap.Stringer("from", conn.RemoteAddr())
+	switch err := conn.HandshakeContext(ctx); {
+	case errors.Is(err, clusterkey.ErrWrongKey):
+		s.log.Warn("refused a peer that has a different cluster key", from, zap.Error(err))
+		conn.Close()
+	case err != nil:
+		s.log.Debug("a handshake on the rpc port failed", from, zap.Error(err))
+		conn.Close()
+	case conn.ConnectionState().NegotiatedProtocol == "h2":
+		s.toRPC.give(conn)
+	default:
+		s.toCalls.give(conn)
+	}
+}
+
+// Close lets forwarded calls end until ctx does, and then breaks them off.
+func (s *Server) Close(ctx context.Context) {
+	s.listener.Close()
+	s.stop()
+	if s.calls.Shutdown(ctx) != nil {
+		s.calls.Close()
+	}
+	s.control.Stop()
+	s.toCalls.Close()
+	s.toRPC.Close()
+	s.group.Wait()
+}
+
+// handover is a listener for connections that were accepted elsewhere.
+type handover struct {
+	addr   net.Addr
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newHandover(addr net.Addr) *handover {
+	return &handover{addr: addr, conns: make(chan net.Conn), closed: make(chan struct{})}
+}
+
+func (h *handover) give(conn net.Conn) {
+	select {
+	case h.conns <- conn:
+	case <-h.closed:
+		conn.Close()
+	}
+}
+
+func (h *handover) Accept() (net.Conn, error) {
+	select {
+	case conn := <-h.conns:
+		return conn, nil
+	case <-h.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (h *handover) Close() error {
+	h.once.Do(func() { close(h.closed) })
+	return nil
+}
+
+func (h *handover) Addr() net.Addr { return h.addr }
+
+type controlService struct {
+	peerv1.UnimplementedPeerServiceServer
+	host Host
+}
+
+func (c controlService) Probe(_ context.Context, r *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
+	var news scheduler.News
+	c.host.News(r.GetFunction(), &news)
+	return &peerv1.ProbeResponse{News: newsToWire(&news)}, nil
+}
+
+func (c controlService) ListFunctions(context.Context, *peerv1.ListFunctionsRequest) (*peerv1.ListFunctionsResponse, error) {
+	return &peerv1.ListFunctionsResponse{Functions: functionsToWire(c.host.Functions())}, nil
+}

@@ -1,0 +1,186 @@
+// Package node runs one Dunlin peer: its gateway, its functions, its gossip and
+// its links to other peers. It owns their order of starting and stopping.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+)
+
+// Config is a node's settings; docs/configuration.md describes them.
+type Config = config.Node
+
+// DefaultConfig returns the settings of a node that is given none.
+func DefaultConfig() Config { return config.Default() }
+
+// The gossip addresses to rejoin after a restart.
+const peersFile, peersVersion = "peers.json", 1
+
+type node struct {
+	config Config
+	log    *zap.Logger
+
+	key        clusterkey.Key
+	dir        *datadir.Dir
+	dispatcher *dispatch.Dispatcher
+	cluster    *discovery.Cluster
+	gateway    *gateway
+	rpc        *peerlink.Server
+	// cleanups undo the start, and run last to first.
+	cleanups []func()
+}
+
+// Run serves until ctx ends, then drains and returns nil. An error means that
+// the node could not start, or that its gateway failed.
+func Run(ctx context.Context, cfg Config, log *zap.Logger) error {
+	n := &node{config: cfg, log: log}
+	defer func() {
+		for _, cleanup := range slices.Backward(n.cleanups) {
+			cleanup()
+		}
+	}()
+	if err := n.start(); err != nil {
+		return err
+	}
+	var err error
+	select {
+	case <-ctx.Done():
+	case err = <-n.gateway.failed:
+	}
+	n.drain()
+	return err
+}
+
+func (n *node) onStop(cleanup func()) { n.cleanups = append(n.cleanups, cleanup) }
+
+func (n *node) start() (err error) {
+	if n.key, err = loadKey(n.config.ClusterKeyFile); err != nil {
+		return err
+	}
+	if n.dir, err = datadir.Open(n.config.DataDir); err != nil {
+		return err
+	}
+	n.onStop(func() { n.dir.Close() })
+	front, err := n.listen("listen", n.config.Listen)
+	if err != nil {
+		return err
+	}
+	back, err := n.listen("rpc", n.config.RPC)
+	if err != nil {
+		return err
+	}
+	set := metrics.New()
+	if n.dispatcher, err = dispatch.New(n.config, n.key, n.dir, set, n.log); err != nil {
+		return err
+	}
+	n.onStop(n.dispatcher.Close)
+	if n.gateway, err = newGateway(n.config, n.dispatcher, set.Handler(), n.log); err != nil {
+		return err
+	}
+	if err = n.startFunctions(); err != nil {
+		return err
+	}
+	if n.rpc, err = peerlink.Serve(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
+		return err
+	}
+	n.onStop(func() {
+		ctx, cancel := context.WithCancel(context.Background())
+		cancel()
+		n.rpc.Close(ctx)
+	})
+	if err = n.join(front.Addr(), back.Addr()); err != nil {
+		return err
+	}
+	n.gateway.serve(front, admin.Handler(cmp.Or(n.config.AdminToken, n.key.AdminToken()), n.dispatcher, n.cluster))
+
+	self := n.cluster.Self()
+	n.log.Info("the node is up",
+		zap.String("name", self.Name), zap.String("id", self.ID), zap.Stringer("listen", front.Addr()),
+		zap.String("gossip", self.GossipAddr), zap.String("rpc", self.RPCAddr), zap.String("key", n.key.Fingerprint()),
+		zap.String("policy", n.config.Policy), zap.Int("slots", n.config.Slots), zap.Int("functions", len(n.config.Functions)))
+	return nil
+}
+
+func loadKey(path string) (clusterkey.Key, error) {
+	if path == "" {
+		return clusterkey.LoadDefault()
+	}
+	return clusterkey.Load(path)
+}
+
+func (n *node) listen(setting, address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("%s: %s is in use; stop what uses it, or choose another address with --%s or --bind", setting, address, setting)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	}
+	n.onStop(func() { listener.Close() })
+	return listener, nil
+}
+
+func (n *node) startFunctions() error {
+	var stops []func()
+	n.onStop(func() {
+		// Each may take its time over SIGTERM, so they take it together.
+		var group sync.WaitGroup
+		for _, stop := range stops {
+			group.Go(stop)
+		}
+		group.Wait()
+	})
+	for _, f := range n.config.Functions {
+		stop, err := instance.Start(f, n.config.FunctionUser, n.log, func(pool *proxy.Pool) { n.dispatcher.SetInstance(f.Name, pool) })
+		if err != nil {
+			return err
+		}
+		stops = append(stops, stop)
+	}
+	return nil
+}
+
+func (n *node) join(gateway, rpc net.Addr) error {
+	var remembered []string
+	_, err := n.dir.Read(peersFile, peersVersion, &remembered)
+	if errors.Is(err, datadir.ErrDamaged) {
+		n.log.Warn("cannot read the remembered peers; only those in join are tried", zap.Error(err))
+	} else if err != nil {
+		return err
+	}
+	n.cluster, err = discovery.Start(discovery.Config{
+		ID: n.dir.NodeID(), Name: n.config.Name, Bind: n.config.Gossip, Advertise: n.config.Advertise,
+		RPCAddr: rpc.String(), GatewayAddr: gateway.String(), Digest: peerlink.Digest(n.dispatcher.Functions()),
+		Key: n.key.GossipKey(), Join: n.config.Join, Remembered: remembered,
+		Remember: func(addresses []string) {
+			if err := n.dir.Write(peersFile, peersVersion, addresses); err != nil {
+				n.log.Warn("cannot remember the peers", zap.Error(err))
+			}
+		},
+		OnChange: n.dispatcher.PeerChanged, OnLeave: n.dispatcher.PeerLeft, Logger: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onStop(n.cluster.Close)
+	return nil
+}
