@@ -1,0 +1,133 @@
+package placement
+
+import "time"
+
+// Node is a live node as it reported itself.
+type Node struct {
+	ID string
+	// Name stands for the node in reasons. It defaults to ID.
+	Name   string
+	Arch   string
+	Labels map[string]string
+	Docker bool
+	// Cordoned nodes take nothing new and are emptied.
+	Cordoned bool
+	// Free is net of all instances, and negative on an overdrawn node.
+	Free int64
+	// LowWater is the free memory below which instances are moved away.
+	LowWater int64
+	// Instances are those of every app.
+	Instances []Instance
+}
+
+// State is what an instance is doing.
+type State string
+
+// The states of an instance.
+const (
+	StateStarting  State = "starting"
+	StateReady     State = "ready"
+	StateFailed    State = "failed" // its node keeps restarting it
+	StateCold      State = "cold"   // no process; its node starts it on the first call
+	StatePaused    State = "paused"
+	StateMigrating State = "migrating"
+	StateStopping  State = "stopping" // takes no calls, but still holds its memory
+)
+
+// Instance is one copy of a function on a node.
+type Instance struct {
+	ID       string
+	App      string
+	Function string
+	Revision string
+	State    State
+	// Memory is what the node's ledger charges for it.
+	Memory   int64
+	InFlight int
+	// Age must carry over a migration: of two copies of a stateful function,
+	// the older one survives.
+	Age time.Duration
+}
+
+// App is the goal for one app.
+type App struct {
+	Name string
+	// Status defaults to Running.
+	Status    Status
+	Functions []Function
+}
+
+// Function is the goal for one function.
+type Function struct {
+	Name string
+	// Revision is compared for equality only.
+	Revision string
+	Memory   int64
+	// Replicas is how many instances are wanted. Zero without Cold means none.
+	Replicas int
+	// Cold asks for one placeholder in place of Replicas. A stateful function
+	// would lose its state that way, so it keeps one running instance.
+	Cold bool
+	// Archs lists the architectures it runs on; empty means all.
+	Archs []string
+	// Labels must all be on the node, with these values.
+	Labels   map[string]string
+	Docker   bool
+	Stateful bool
+}
+
+func (f *Function) wanted() int {
+	if f.Cold {
+		return 1
+	}
+	return f.Replicas
+}
+
+// Kind is what an action does.
+type Kind string
+
+// The kinds of action, in the order in which a round applies them.
+const (
+	Kill    Kind = "kill"
+	Sleep   Kind = "sleep" // stop the process, and keep the instance as a cold placeholder
+	Pause   Kind = "pause"
+	Resume  Kind = "resume"
+	Migrate Kind = "migrate"
+	Wake    Kind = "wake" // start a placeholder's process
+	Run     Kind = "run"
+)
+
+// Action is one thing to ask of a node.
+type Action struct {
+	Kind     Kind
+	Function string
+	// Instance is empty when Plan asks for a run: the caller makes a globally
+	// unique ID.
+	Instance string
+	// Node is where the instance is, or for a run where it is to be.
+	Node string
+	// To is a migration's target. In an update it may equal Node.
+	To string
+	// Revision is the one to start for a run or a migration, and otherwise the
+	// instance's own.
+	Revision string
+	// Cold makes a run create a placeholder and no process.
+	Cold   bool
+	Reason string
+}
+
+// Pending reports instances that cannot be started or moved now.
+type Pending struct {
+	Function string
+	Count    int
+	Reason   string
+	// Transient says that the obstacle is an instance that is stopping, so a
+	// later round gets further without anyone's help.
+	Transient bool
+}
+
+// Result is what to do, in order, and what cannot be done.
+type Result struct {
+	Actions []Action
+	Pending []Pending
+}
