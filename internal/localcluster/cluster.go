@@ -161,6 +161,12 @@ func formed(ctx context.Context, nodes []*Node) error {
 
 // Close stops every process and removes the folder.
 func (c *Cluster) Close() error {
+	c.Stop()
+	return os.RemoveAll(c.Dir)
+}
+
+// Stop ends every process, and leaves the folder with their logs.
+func (c *Cluster) Stop() {
 	c.mu.Lock()
 	processes := c.processes
 	c.processes = nil
@@ -170,7 +176,6 @@ func (c *Cluster) Close() error {
 		group.Go(func() { p.Stop(5 * time.Second) })
 	}
 	group.Wait()
-	return os.RemoveAll(c.Dir)
 }
 
 // handedOut holds the ports that this process has chosen.

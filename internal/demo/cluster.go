@@ -1,0 +1,55 @@
+package demo
+
+import (
+	"context"
+	"maps"
+
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/workload"
+)
+
+// start fills the cluster with the workload's nodes, and waits until they are
+// ready for the first call.
+func start(ctx context.Context, cluster *localcluster.Cluster, w *workload.Workload, e entrant) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	var types, functions []localcluster.Settings
+	for _, t := range w.Types {
+		types = append(types, localcluster.Settings{"name": t.Name, "deadline": t.Deadline.String()})
+	}
+	for _, name := range []string{"thumbnail", "echo"} {
+		functions = append(functions, localcluster.Settings{"name": name, "command": []string{cluster.Binary, "sample", name}})
+	}
+	settings := localcluster.Settings{"task_types": types, "functions": functions, "drain_timeout": "1s"}
+	maps.Copy(settings, e.settings)
+	if e.overGRPC {
+		address, err := localcluster.FreeAddress()
+		if err != nil {
+			return err
+		}
+		if _, err := cluster.SpawnLearner(address); err != nil {
+			return err
+		}
+		settings["learner"] = address
+	}
+	for i, spec := range w.Nodes {
+		settings["slots"] = spec.Slots
+		n, err := cluster.Add(settings)
+		if err == nil && i == 0 {
+			// The others join this one, and would otherwise wait for a retry.
+			err = cluster.Await(ctx, n)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := cluster.Await(ctx); err != nil || !e.overGRPC {
+		return err
+	}
+	for _, n := range cluster.Nodes {
+		if err := n.AwaitLearner(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package demo
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/loadgen"
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/report"
+	"github.com/dunlin-faas/dunlin/internal/workload"
+)
+
+const (
+	// Below this share of decisions, a row no longer shows what the plug-in does.
+	leastByPlugin = 0.9
+	// A sender that is this late shows that the machine, not the policy, is the limit.
+	starvedLag = 25 * time.Millisecond
+)
+
+// row is what became of an entrant's calls.
+type row struct {
+	entrant
+	*loadgen.Result
+	decisions, byPlugin float64
+}
+
+func introduce(out io.Writer, w *workload.Workload, seed uint64) error {
+	calls := make([]float64, len(w.Nodes))
+	var work time.Duration
+	for arrivals := w.Arrivals(seed); ; {
+		a, ok := arrivals.Next()
+		if !ok {
+			break
+		}
+		calls[a.Node]++
+		work += a.Work
+	}
+	var deadlines []string
+	for _, t := range w.Types {
+		deadlines = append(deadlines, fmt.Sprintf("%v (%s)", t.Deadline, t.Name))
+	}
+	seconds, slots := w.Duration.Seconds(), w.Nodes[0].Slots
+	_, err := fmt.Fprintf(out, `%d node processes with %d slots each make thumbnails, due within %s.
+Each call shrinks a real JPEG and is padded to its type's run time, so that one machine can play them all.
+The load fills %.0f%% of the slots and is skewed: one node gets %.0f calls a second, another %.0f.
+Each policy runs for %v.
+
+`, len(w.Nodes), slots, strings.Join(deadlines, " or "), 100*work.Seconds()/seconds/float64(slots*len(w.Nodes)),
+		slices.Max(calls)/seconds, slices.Min(calls)/seconds, w.Duration)
+	return err
+}
+
+func percent(share report.Figure) string { return figure("%.1f%%", 100*share) }
+
+func figure(format string, f report.Figure) string {
+	if math.IsNaN(float64(f)) {
+		return "-"
+	}
+	return fmt.Sprintf(format, float64(f))
+}
+
+func printTable(out io.Writer, rows []row) error {
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+	fmt.Fprintln(table, "POLICY\tCALLS\tON TIME\tLATE\tREJECTED\tFAILED\tP50\tP99")
+	for _, r := range rows {
+		run := r.Run
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.label, run.Offered, percent(run.OnTime), percent(run.Late),
+			percent(run.Rejected), percent(run.Failed), figure("%.0f ms", run.P50), figure("%.0f ms", run.P99))
+	}
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	fmt.Fprintf(&text, "\nShares are of all calls; latencies are of those answered.\n%s\n", settingsNote)
+	for _, r := range rows {
+		for _, note := range r.notes() {
+			fmt.Fprintf(&text, "%s: %s.\n", r.label, note)
+		}
+	}
+	_, err := fmt.Fprint(out, "\n", text.String())
+	return err
+}
+
+// notes say what a reader must know before trusting the row.
+func (r row) notes() (notes []string) {
+	if r.overGRPC && r.decisions > 0 {
+		share := r.byPlugin / r.decisions
+		note := fmt.Sprintf("a separate `dunlin learner` made %s of %.0f decisions", percent(report.Figure(share)), r.decisions)
+		if share < leastByPlugin {
+			note += "; it was too slow for the rest, so this row partly shows the nodes' own policy"
+		}
+		notes = append(notes, note)
+	}
+	if r.LagP99 > starvedLag {
+		notes = append(notes, fmt.Sprintf("the machine was short of CPU (calls were sent up to %v late), which lowers this row",
+			r.LagMax.Round(time.Millisecond)))
+	}
+	for _, cause := range r.Causes {
+		if !strings.HasPrefix(cause.Text, "HTTP 503") {
+			notes = append(notes, fmt.Sprintf("%d calls failed with %s", cause.Calls, cause.Text))
+		}
+	}
+	return notes
+}
+
+func printInvitation(out io.Writer, cluster *localcluster.Cluster) error {
+	url, binary := cluster.Nodes[0].URL, shellWord(cluster.Binary)
+	flags := "--node " + url + " --cluster-key-file " + shellWord(cluster.KeyFile)
+	_, err := fmt.Fprintf(out, `
+The last cluster stays up until Ctrl-C. Try, in another terminal:
+
+  curl -i -H 'X-Call-Id: hello' -d 'some text' %[1]s/function/echo
+  curl -o thumbnail.jpg %[1]s/function/thumbnail
+  %[2]s peers %[3]s
+  %[2]s explain hello %[3]s
+
+Add --data-binary @photo.jpg to shrink a picture of your own. The nodes' settings and logs are in %[4]s.
+`, url, binary, flags, cluster.Dir)
+	return err
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@+-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
