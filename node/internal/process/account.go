@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -67,6 +68,19 @@ func lookupAccount(name string) (*account, error) {
 		return &account{name: name, uid: nobodyID, gid: nobodyID}, nil
 	}
 	return nil, fmt.Errorf("there is no user %q: set function_user to an existing user, or to UID:GID", name)
+}
+
+// Owner returns the IDs that a function given this user runs with, or -1 for both,
+// as chown takes it, if they are the node's own.
+func Owner(user string) (uid, gid int, err error) {
+	if os.Geteuid() != 0 {
+		return -1, -1, nil
+	}
+	a, err := lookupAccount(cmp.Or(user, "nobody"))
+	if err != nil {
+		return -1, -1, err
+	}
+	return int(a.uid), int(a.gid), nil
 }
 
 // checkAccess says what keeps the user from running file in dir, if anything.

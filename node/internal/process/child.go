@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -16,8 +15,8 @@ import (
 )
 
 const (
-	// tailLines is how much of stderr explains a failure.
-	tailLines = 10
+	// A shell exits with these when it cannot run a program, or saw it killed.
+	exitCannotRun, exitNotFound, exitKilled = 126, 127, 128 + 9
 	// drainWait is how long a pipe may stay open after its process has exited,
 	// which happens when a descendant has left the group.
 	drainWait = time.Second
@@ -25,12 +24,14 @@ const (
 
 // child is one running process with its group.
 type child struct {
+	program *program
 	// stdin and stdout are the caller's to close. They are nil unless piped.
 	stdin, stdout *os.File
 
 	exited chan struct{} // closed once the group is killed and its output captured
 	err    error         // how it exited; valid after exited
-	stderr ring
+	oom    bool          // it was killed for lack of memory; valid after exited
+	output *Output
 
 	mu    sync.Mutex
 	group int // zero once the ID may belong to someone else
@@ -56,25 +57,29 @@ func (p *program) start(env []string, piped bool) (*child, error) {
 	}
 	defer closeAll(theirs[:])
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
-	c := &child{exited: make(chan struct{}), stderr: ring{limit: tailLines}}
+	c := &child{program: p, exited: make(chan struct{}), output: NewOutput(p.Log, p.Logger)}
+	oomKills := p.Group.OOMKills()
 	started := make(chan error)
 	go func() {
 		// The parent-death signal is sent when the starting thread ends.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		if err := cmd.Start(); err != nil {
+		if err := p.Group.Start(cmd); err != nil {
 			started <- err
 			return
 		}
 		c.group = cmd.Process.Pid
+		p.mu.Lock()
+		p.live[c.group] = c
+		p.mu.Unlock()
 		if err := reaper.set(c.group, true); err != nil {
 			p.Logger.Warn("the function's children could outlive the node", zap.Error(err))
 		}
 		started <- nil
 		if piped {
-			c.attend(cmd, p.output, nil, ours[2])
+			c.attend(cmd, oomKills, nil, ours[2])
 		} else {
-			c.attend(cmd, p.output, ours[1], ours[2])
+			c.attend(cmd, oomKills, ours[1], ours[2])
 		}
 	}()
 	if err := <-started; err != nil {
@@ -130,11 +135,13 @@ func (p *program) explainStart(file string, err error) error {
 }
 
 // attend captures output until the process exits, then clears up after it.
-func (c *child) attend(cmd *exec.Cmd, out *output, stdout, stderr *os.File) {
+// oomKills is the cgroup's count at the start. Only a server's stdout is given.
+func (c *child) attend(cmd *exec.Cmd, oomKills int64, stdout, stderr *os.File) {
+	p, server := c.program, stdout != nil
 	var readers sync.WaitGroup
-	readers.Go(func() { out.capture(stderr, "stderr", &c.stderr) })
-	if stdout != nil {
-		readers.Go(func() { out.capture(stdout, "stdout", nil) })
+	readers.Go(func() { c.output.Capture(stderr, "stderr") })
+	if server {
+		readers.Go(func() { c.output.Capture(stdout, "stdout") })
 	}
 	c.err = cmd.Wait()
 	c.signal(syscall.SIGKILL)
@@ -142,6 +149,19 @@ func (c *child) attend(cmd *exec.Cmd, out *output, stdout, stderr *os.File) {
 	c.group = 0
 	c.mu.Unlock()
 	_ = reaper.set(cmd.Process.Pid, false) // The next start reports a reaper that stays down.
+	p.mu.Lock()
+	delete(p.live, cmd.Process.Pid)
+	if state := cmd.ProcessState; state != nil {
+		p.spent += state.UserTime() + state.SystemTime()
+	}
+	p.mu.Unlock()
+	// Calls share their cgroup, so a kill in it may have been another's.
+	c.oom = (server || c.wasKilled()) && p.Group.OOMKills() > oomKills
+	if server {
+		if err := p.Group.Kill(); err != nil {
+			p.Logger.Warn("cannot end all of the function's processes", zap.Error(err))
+		}
+	}
 
 	closePipes := func() { closeAll([]*os.File{stdout, stderr}) }
 	giveUp := time.AfterFunc(drainWait, closePipes)
@@ -162,7 +182,10 @@ func (c *child) signal(sig syscall.Signal) {
 // stop asks the group to end, kills it after grace, and waits.
 func (c *child) stop(grace time.Duration) {
 	c.signal(syscall.SIGTERM)
-	defer time.AfterFunc(grace, func() { c.signal(syscall.SIGKILL) }).Stop()
+	defer time.AfterFunc(grace, func() {
+		c.signal(syscall.SIGKILL)
+		_ = c.program.setFrozen(false) // Nothing more can be done for one that stays frozen.
+	}).Stop()
 	<-c.exited
 }
 
@@ -171,17 +194,32 @@ func (c *child) exitStatus() string {
 	if c.err == nil {
 		return "exit status 0"
 	}
+	var exit *exec.ExitError
+	if errors.As(c.err, &exit) {
+		switch exit.ExitCode() {
+		case exitCannotRun:
+			return c.err.Error() + ", as when a program is not executable or is built for another machine"
+		case exitNotFound:
+			return c.err.Error() + ", as when a program, its interpreter or its loader is missing"
+		}
+	}
 	return c.err.Error()
 }
 
-// withStderr adds the process's last words to a reason.
-func (c *child) withStderr(reason error) error {
-	var texts []string
-	for _, line := range c.stderr.snapshot() {
-		texts = append(texts, line.Text)
+func (c *child) wasKilled() bool {
+	var exit *exec.ExitError
+	if !errors.As(c.err, &exit) {
+		return false
 	}
-	if len(texts) == 0 {
-		return reason
+	status, _ := exit.Sys().(syscall.WaitStatus)
+	return status.Signal() == syscall.SIGKILL || exit.ExitCode() == exitKilled
+}
+
+// failure adds what is known of the process's end to a cause. It is valid after exited.
+func (c *child) failure(cause error) *Failure {
+	f := &Failure{Cause: cause, Stderr: c.output.Stderr()}
+	if c.oom {
+		f.BlameMemory(c.program.Group.MemoryLimit())
 	}
-	return fmt.Errorf("%w; stderr: %s", reason, strings.Join(texts, " | "))
+	return f
 }

@@ -31,6 +31,7 @@ const (
 const ExecURL = "http://exec"
 
 var (
+	errPaused   = errors.New("the function is paused")
 	longAgo     = time.Unix(1, 0)
 	holdBuffers = sync.Pool{New: func() any { return new([holdBytes]byte) }}
 )
@@ -48,6 +49,9 @@ type Exec struct {
 	mu      sync.Mutex // orders the start of a call against Close
 	running sync.WaitGroup
 	closing sync.Once
+
+	pausing sync.RWMutex // orders the start of a process against a pause
+	paused  bool
 }
 
 // NewExec prepares the command and starts the private server behind Dial.
@@ -75,7 +79,33 @@ func NewExec(spec Spec) (*Exec, error) {
 func (e *Exec) Dial(ctx context.Context) (net.Conn, error) { return e.listener.dial(ctx) }
 
 // Logs returns the latest lines of stderr, oldest first.
-func (e *Exec) Logs() []Line { return e.program.output.lines.snapshot() }
+func (e *Exec) Logs() []Line { return e.program.Log.After(0) }
+
+// Usage measures all calls together.
+func (e *Exec) Usage(context.Context) (Usage, error) { return e.program.usage() }
+
+// SetPaused freezes or thaws the calls in flight. While paused, new ones get a 503.
+func (e *Exec) SetPaused(paused bool) error {
+	e.pausing.Lock()
+	defer e.pausing.Unlock()
+	if e.open.Err() != nil {
+		return ErrStopped
+	}
+	if err := e.program.setFrozen(paused); err != nil {
+		return err
+	}
+	e.paused = paused
+	return nil
+}
+
+func (e *Exec) startUnlessPaused(r *http.Request) (*child, error) {
+	e.pausing.RLock()
+	defer e.pausing.RUnlock()
+	if e.paused {
+		return nil, errPaused
+	}
+	return e.program.start(callEnv(r), true)
+}
 
 // Close kills the calls still running and waits for them.
 func (e *Exec) Close() {
@@ -83,6 +113,9 @@ func (e *Exec) Close() {
 		e.mu.Lock()
 		e.cancel()
 		e.mu.Unlock()
+		e.pausing.Lock()
+		_ = e.program.setFrozen(false) // Nothing more can be done for calls that stay frozen.
+		e.pausing.Unlock()
 		_ = e.listener.Close()
 		_ = e.server.Close()
 		e.running.Wait()
@@ -109,8 +142,11 @@ func (e *Exec) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer e.running.Done()
 	p := e.program
-	c, err := p.start(callEnv(r), true)
-	if err != nil {
+	c, err := e.startUnlessPaused(r)
+	if errors.Is(err, errPaused) {
+		httperr.Write(w, http.StatusServiceUnavailable, httperr.Rejected, err.Error())
+		return
+	} else if err != nil {
 		p.Logger.Warn("function could not start", zap.Error(err))
 		httperr.Write(w, http.StatusBadGateway, httperr.FunctionFailed, fmt.Sprintf("function %q could not start: %v", p.Name, err))
 		return
@@ -134,7 +170,7 @@ func (e *Exec) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		e.logFailure(r, c)
 		// Stderr is for the operator: it may hold secrets.
 		httperr.Write(w, http.StatusBadGateway, httperr.FunctionFailed,
-			fmt.Sprintf("function %q failed (%s); its stderr is in the node's log", p.Name, c.exitStatus()))
+			fmt.Sprintf("function %q failed (%v); its stderr is in the node's log", p.Name, callFailure(c).Cause))
 		return
 	}
 	w.Header().Set("Content-Type", p.ContentType)
@@ -157,9 +193,13 @@ func (e *Exec) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (e *Exec) logFailure(r *http.Request, c *child) {
 	if r.Context().Err() == nil {
-		e.program.Logger.Warn("function failed", zap.Error(c.withStderr(c.err)))
+		failure := callFailure(c)
+		e.program.Logger.Warn("function failed", zap.Error(failure))
+		e.program.Log.note("a call failed: " + failure.Cause.Error())
 	}
 }
+
+func callFailure(c *child) *Failure { return c.failure(errors.New(c.exitStatus())) }
 
 // callEnv describes a request in variables. Path and query stay as written.
 func callEnv(r *http.Request) []string {

@@ -3,8 +3,8 @@ package process
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"io"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,50 +13,113 @@ import (
 	"go.uber.org/zap"
 )
 
-// maxLine is the length at which a line of output is split.
-const maxLine = 4 << 10
+const (
+	// maxLine is the length at which a line of output is split.
+	maxLine      = 4 << 10
+	defaultLines = 500
+	// tailLines is how much of stderr explains a failure.
+	tailLines = 10
+)
 
 // Line is one line of a function's output, with control characters blanked.
 type Line struct {
+	// Seq counts a Log's lines from 1. A jump shows that lines were dropped.
+	Seq    uint64
 	Time   time.Time
-	Stream string // "stdout" or "stderr"
+	Stream string // "stdout", "stderr", or "dunlin" for the node's word on a failure
 	Text   string
 }
 
-// ring keeps the latest lines. It is safe for concurrent use.
-type ring struct {
+// Log keeps the latest lines. It is safe for concurrent use.
+type Log struct {
 	limit int
 
 	mu     sync.Mutex
 	lines  []Line
 	oldest int
+	last   uint64
+	grown  chan struct{} // nil unless someone waits
 }
 
-func (r *ring) add(line Line) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if len(r.lines) < r.limit {
-		r.lines = append(r.lines, line)
-		return
+// NewLog returns a log of at most limit lines, or of 500 if limit is not positive.
+func NewLog(limit int) *Log {
+	if limit <= 0 {
+		limit = defaultLines
 	}
-	r.lines[r.oldest] = line
-	r.oldest = (r.oldest + 1) % r.limit
+	return &Log{limit: limit}
 }
 
-func (r *ring) snapshot() []Line {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Concat(r.lines[r.oldest:], r.lines[:r.oldest])
+func (l *Log) add(line Line) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.last++
+	line.Seq = l.last
+	if len(l.lines) < l.limit {
+		l.lines = append(l.lines, line)
+	} else {
+		l.lines[l.oldest] = line
+		l.oldest = (l.oldest + 1) % l.limit
+	}
+	if l.grown != nil {
+		close(l.grown)
+		l.grown = nil
+	}
 }
 
-// output collects what all of a function's processes print.
-type output struct {
-	logger *zap.Logger
-	lines  ring
+// After returns the kept lines that follow seq, oldest first; 0 gives them all.
+func (l *Log) After(seq uint64) []Line {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if seq >= l.last {
+		return nil
+	}
+	lines := make([]Line, min(l.last-seq, uint64(len(l.lines))))
+	first := l.oldest + len(l.lines) - len(lines)
+	for i := range lines {
+		lines[i] = l.lines[(first+i)%len(l.lines)]
+	}
+	return lines
 }
 
-// capture reads src to its end. Each line also goes to tail, if there is one.
-func (o *output) capture(src io.Reader, stream string, tail *ring) {
+// Wait is After, but waits for at least one line or the end of ctx.
+func (l *Log) Wait(ctx context.Context, seq uint64) ([]Line, error) {
+	for {
+		l.mu.Lock()
+		if l.last > seq {
+			l.mu.Unlock()
+			return l.After(seq), nil
+		}
+		if l.grown == nil {
+			l.grown = make(chan struct{})
+		}
+		grown := l.grown
+		l.mu.Unlock()
+		select {
+		case <-grown:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (l *Log) note(text string) {
+	l.add(Line{Time: time.Now(), Stream: "dunlin", Text: printable([]byte(text[:min(len(text), maxLine)]))})
+}
+
+// Output takes what one process or container prints to the function's log and the
+// node's, and remembers the end of its stderr.
+type Output struct {
+	logger    *zap.Logger
+	log, tail *Log
+}
+
+// NewOutput returns the Output for one run.
+func NewOutput(log *Log, logger *zap.Logger) *Output {
+	return &Output{logger: logger, log: log, tail: NewLog(tailLines)}
+}
+
+// Capture reads src, which is the stream "stdout" or "stderr", to its end.
+func (o *Output) Capture(src io.Reader, stream string) {
 	reader := bufio.NewReaderSize(src, maxLine)
 	for {
 		data, _, err := reader.ReadLine()
@@ -67,12 +130,21 @@ func (o *output) capture(src io.Reader, stream string, tail *ring) {
 			continue
 		}
 		line := Line{Time: time.Now(), Stream: stream, Text: printable(data)}
-		o.lines.add(line)
-		if tail != nil {
-			tail.add(line)
+		o.log.add(line)
+		if stream == "stderr" {
+			o.tail.add(line)
 		}
 		o.logger.Info("function output", zap.String("stream", stream), zap.String("line", line.Text))
 	}
+}
+
+// Stderr returns the last lines of that stream.
+func (o *Output) Stderr() []string {
+	var texts []string
+	for _, line := range o.tail.After(0) {
+		texts = append(texts, line.Text)
+	}
+	return texts
 }
 
 func printable(data []byte) string {

@@ -1,11 +1,11 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -14,177 +14,237 @@ import (
 const (
 	minBackoff = 100 * time.Millisecond
 	maxBackoff = 10 * time.Second
-	// steady is how long a process must have served for the backoff to start over.
+	// steady is how long a server must have served for the backoff to start over.
 	steady = 10 * time.Second
 
-	minPoll = 2 * time.Millisecond
+	minPoll = time.Millisecond
 	maxPoll = 250 * time.Millisecond
 	// probeTimeout keeps one hung readiness check from using up the start timeout.
-	probeTimeout = 5 * time.Second
+	probeTimeout        = 5 * time.Second
+	defaultStartTimeout = 30 * time.Second
 )
+
+// ErrStopped is the answer of an instance that has been stopped.
+var ErrStopped = errors.New("the instance has been stopped")
 
 // State is a Service's condition after a change.
 type State struct {
-	// Ready says that the process serves HTTP at Address (host:port), which
+	// Ready says that the server answers HTTP at Address (host:port), which
 	// differs from one start to the next.
 	Ready   bool
 	Address string
-	// Err says why it is not ready, with its last lines of stderr.
-	Err error
+	// Err says why it is not ready.
+	Err *Failure
 }
 
-// Service keeps one process serving HTTP on $PORT.
+// Run is one life of a server: a process, or a container.
+type Run interface {
+	// Address is where it will serve, as host:port.
+	Address() string
+	// Probe checks once whether it is ready.
+	Probe(ctx context.Context) error
+	// Allowance is added to the start timeout, for waiting that is not its fault.
+	Allowance() time.Duration
+	// Ended is closed when it has ended by itself, or is beyond use.
+	Ended() <-chan struct{}
+	// SetFrozen stops or resumes its execution. It is not called during or after Close.
+	SetFrozen(frozen bool) error
+	// Usage may be called at any time.
+	Usage(ctx context.Context) (Usage, error)
+	// Close ends it, frozen or not, and waits. The result explains cause, or its
+	// own end if cause is nil.
+	Close(cause error) *Failure
+}
+
+// Plan tells [Keep] what to keep alive.
+type Plan struct {
+	// Launch starts a server and does not wait for it to be ready.
+	Launch func(ctx context.Context) (Run, error)
+	// StartTimeout is the time from launch to readiness, less any pause; 30 s by default.
+	StartTimeout time.Duration
+	// Logger and Log both hear of each failure.
+	Logger *zap.Logger
+	Log    *Log
+}
+
+// Service keeps one server alive.
 type Service struct {
-	program  *program
+	plan     Plan
 	onChange func(State)
+	open     context.Context // ends at Stop
 	cancel   context.CancelFunc
 	done     chan struct{}
+	release  func() // runs once the last server is gone
+
+	mu      sync.Mutex
+	run     Run           // nil between lives
+	resumed chan struct{} // nil unless paused
 }
 
-// Supervise starts the command in the background and restarts it, with backoff,
-// until Stop. onChange hears of each readiness and each failure, one call at a
-// time and possibly before Supervise returns; it must not call Stop.
-func Supervise(spec Spec, onChange func(State)) (*Service, error) {
-	p, err := newProgram(spec)
-	if err != nil {
-		return nil, err
-	}
-	if err := reaper.acquire(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	s := &Service{program: p, onChange: onChange, cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(s.done)
-		defer reaper.release()
-		s.supervise(ctx)
-	}()
-	return s, nil
+// Keep launches a server in the background and relaunches it, with backoff, until
+// Stop. onChange hears of each readiness and each failure, one call at a time and
+// possibly before Keep returns; it must not call Stop.
+func Keep(plan Plan, onChange func(State)) *Service { return keep(plan, onChange, func() {}) }
+
+func keep(plan Plan, onChange func(State), release func()) *Service {
+	s := &Service{plan: plan, onChange: onChange, release: release, done: make(chan struct{})}
+	s.open, s.cancel = context.WithCancel(context.Background())
+	go s.supervise()
+	return s
 }
 
-// Stop ends the process, with SIGTERM and then SIGKILL to its group, and waits.
-// It is not reported to onChange.
+// Stop ends the server, with SIGTERM and then SIGKILL, and waits. It is not
+// reported to onChange.
 func (s *Service) Stop() {
 	s.cancel()
 	<-s.done
 }
 
 // Logs returns the latest lines of output, oldest first.
-func (s *Service) Logs() []Line { return s.program.output.lines.snapshot() }
+func (s *Service) Logs() []Line { return s.plan.Log.After(0) }
 
-func (s *Service) supervise(ctx context.Context) {
+// SetPaused freezes or thaws the server. While it is paused none is launched, and
+// the start timeout stands still.
+func (s *Service) SetPaused(paused bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open.Err() != nil {
+		return ErrStopped
+	}
+	if paused == (s.resumed != nil) {
+		return nil
+	}
+	if s.run != nil {
+		if err := s.run.SetFrozen(paused); err != nil {
+			return err
+		}
+	}
+	if paused {
+		s.resumed = make(chan struct{})
+	} else {
+		close(s.resumed)
+		s.resumed = nil
+	}
+	return nil
+}
+
+// Usage measures the server. It is zero while there is none.
+func (s *Service) Usage(ctx context.Context) (Usage, error) {
+	s.mu.Lock()
+	run := s.run
+	s.mu.Unlock()
+	if run == nil {
+		return Usage{}, nil
+	}
+	return run.Usage(ctx)
+}
+
+// sitOutPause reports whether there was a pause to wait for.
+func (s *Service) sitOutPause() bool {
+	s.mu.Lock()
+	resumed := s.resumed
+	s.mu.Unlock()
+	if resumed == nil {
+		return false
+	}
+	select {
+	case <-resumed:
+	case <-s.open.Done():
+	}
+	return true
+}
+
+func (s *Service) supervise() {
+	defer close(s.done)
+	defer s.release()
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		served, err := s.runOnce(ctx)
-		if ctx.Err() != nil {
+		if s.sitOutPause(); s.open.Err() != nil {
+			return
+		}
+		served, failure := s.runOnce()
+		if s.open.Err() != nil {
 			return
 		}
 		if served >= steady {
 			backoff = minBackoff
 		}
-		s.program.Logger.Warn("function is down", zap.Error(err), zap.Duration("restart_in", backoff))
-		s.onChange(State{Err: err})
+		s.plan.Logger.Warn("function is down", zap.Error(failure), zap.Duration("restart_in", backoff))
+		s.plan.Log.note(failure.Cause.Error())
+		s.onChange(State{Err: failure})
 		select {
-		case <-ctx.Done():
+		case <-s.open.Done():
 			return
 		case <-time.After(backoff):
 		}
 	}
 }
 
-// runOnce returns when the process is gone, with how long it served and why it ended.
-func (s *Service) runOnce(ctx context.Context) (time.Duration, error) {
-	p := s.program
-	address, err := freeAddress()
+// runOnce returns when the server is gone, with how long it served and why it ended.
+func (s *Service) runOnce() (served time.Duration, _ *Failure) {
+	run, err := s.plan.Launch(s.open)
 	if err != nil {
-		return 0, err
+		return 0, &Failure{Cause: err}
 	}
-	_, port, _ := net.SplitHostPort(address)
-	c, err := p.start([]string{"PORT=" + port}, false)
-	if err != nil {
-		return 0, err
+	ready := false
+	if err = s.setRun(run); err == nil {
+		ready, err = s.awaitReady(run)
 	}
-	if err := s.awaitReady(ctx, c, address); err != nil {
-		c.stop(p.StopTimeout)
-		// A script that its user cannot read starts, and only then fails.
-		if file, missing := p.locate(); missing == nil {
-			if barred := p.account.checkAccess(p.Dir, file); barred != nil {
-				err = barred
-			}
-		}
-		return 0, c.withStderr(err)
-	}
-	readyAt := time.Now()
-	s.onChange(State{Ready: true, Address: address})
-	select {
-	case <-c.exited:
-	case <-ctx.Done():
-		c.stop(p.StopTimeout)
-	}
-	return time.Since(readyAt), c.withStderr(fmt.Errorf("the process ended (%s)", c.exitStatus()))
-}
-
-// freeAddress finds a loopback port. If another program takes it first, the
-// process fails to bind and is restarted on another.
-func freeAddress() (string, error) {
-	var errs []error
-	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
-		listener, err := net.Listen("tcp", address)
-		if err == nil {
-			return listener.Addr().String(), listener.Close()
-		}
-		errs = append(errs, err)
-	}
-	return "", fmt.Errorf("finding a free loopback port: %w", errors.Join(errs...))
-}
-
-func (s *Service) awaitReady(ctx context.Context, c *child, address string) error {
-	timeout := s.program.StartTimeout
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	began := time.Now()
-	var last error
-	for {
-		err := s.probe(ctx, address)
-		if err == nil {
-			return nil
-		}
-		if last == nil || time.Since(began) < timeout {
-			last = err
-		}
-		// Polling at a tenth of the time so far adds at most a tenth to a start.
+	if ready {
+		readyAt := time.Now()
+		s.onChange(State{Ready: true, Address: run.Address()})
 		select {
-		case <-c.exited:
-			return fmt.Errorf("the process ended (%s) before it was ready on $PORT", c.exitStatus())
-		case <-ctx.Done():
-			return fmt.Errorf("the process was not ready on $PORT within %v: %w", timeout, last)
-		case <-time.After(min(max(time.Since(began)/10, minPoll), maxPoll)):
+		case <-run.Ended():
+		case <-s.open.Done():
 		}
+		served = time.Since(readyAt)
 	}
+	_ = s.setRun(nil) // There is nothing to freeze.
+	failure := run.Close(err)
+	if !ready && err == nil {
+		failure.Cause = fmt.Errorf("%w before it was ready on $PORT", failure.Cause)
+	}
+	return served, failure
 }
 
-func (s *Service) probe(ctx context.Context, address string) error {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	path := s.program.ReadyPath
-	if path == "" {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
-	if err != nil {
-		return err
-	}
-	transport := &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode/100 != 2 {
-		return fmt.Errorf("GET %s answered %d", path, resp.StatusCode)
+// setRun also applies a pause that came during the launch.
+func (s *Service) setRun(run Run) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.run = run; run != nil && s.resumed != nil {
+		return run.SetFrozen(true)
 	}
 	return nil
+}
+
+// awaitReady returns false and no error if the server ended, or Stop was called.
+func (s *Service) awaitReady(run Run) (bool, error) {
+	timeout := cmp.Or(s.plan.StartTimeout, defaultStartTimeout) + run.Allowance()
+	var spent time.Duration
+	var last error
+	for {
+		began := time.Now()
+		ctx, cancel := context.WithTimeout(s.open, min(probeTimeout, timeout-spent))
+		err := run.Probe(ctx)
+		cutShort := ctx.Err() != nil
+		if cancel(); err == nil {
+			return true, nil
+		}
+		if last == nil || !cutShort {
+			last = err
+		}
+		// Polling at a fiftieth of the time so far adds at most that to a start.
+		select {
+		case <-run.Ended():
+			return false, nil
+		case <-s.open.Done():
+			return false, nil
+		case <-time.After(min(max(spent/50, minPoll), maxPoll)):
+		}
+		if !s.sitOutPause() {
+			spent += time.Since(began)
+		}
+		if spent >= timeout {
+			return false, fmt.Errorf("it was not ready on $PORT within %v: %w", timeout, last)
+		}
+	}
 }

@@ -112,7 +112,7 @@ func TestBadSpecsAreRefused(t *testing.T) {
 		"command is empty": {},
 		"NUL":              {Command: []string{"sh", "\x00"}},
 		"must start with":  {Command: sh, ReadyPath: "ready"},
-		"negative":         {Command: sh, LogLines: -1},
+		"negative":         {Command: sh, StopTimeout: -1},
 		`"A=B"`:            {Command: sh, Env: map[string]string{"A=B": ""}},
 	} {
 		wantError(t, Check(spec), want)
@@ -139,10 +139,10 @@ func TestMissingRightsNameTheSetting(t *testing.T) {
 }
 
 func TestOutputIsBounded(t *testing.T) {
-	out := output{logger: zap.NewNop(), lines: ring{limit: 3}}
-	out.capture(strings.NewReader("a\nb\n"+strings.Repeat("x", maxLine+1)+"\n\x1b[2J\xff\r\n"), "stdout", nil)
+	out := NewOutput(NewLog(3), zap.NewNop())
+	out.Capture(strings.NewReader("a\nb\n"+strings.Repeat("x", maxLine+1)+"\n\x1b[2J\xff\r\n"), "stdout")
 	var got []string
-	for _, line := range out.lines.snapshot() {
+	for _, line := range out.log.After(0) {
 		got = append(got, line.Text)
 	}
 	if !slices.Equal(got, []string{strings.Repeat("x", maxLine), "x", " [2J\uFFFD"}) {

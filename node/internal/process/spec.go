@@ -3,8 +3,10 @@
 //
 // Each process gets a clean environment, a process group of its own and, when
 // the node is root, an unprivileged user. The group is killed when its first
-// process exits, and when the node dies by any means. Only a process that leaves
-// its group, as setsid does, escapes that.
+// process exits, and when the node dies by any means. A process that leaves its
+// group, as setsid does, escapes that unless the function has a cgroup.
+//
+// [Keep] lends the Service's readiness, restarts and pausing to other kinds of server.
 package process
 
 import (
@@ -16,9 +18,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 )
 
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
@@ -38,8 +43,10 @@ type Spec struct {
 	User string
 	// Logger gets each line of output. It may be nil.
 	Logger *zap.Logger
-	// LogLines is how many recent lines are kept; 500 by default.
-	LogLines int
+	// Log keeps the recent lines; a new one by default.
+	Log *Log
+	// Group holds every process. It may be nil, and is the caller's to remove.
+	Group *cgroup.Group
 
 	// ReadyPath must answer GET with 2xx before a Service is ready. Without it,
 	// accepting a connection is enough.
@@ -59,7 +66,10 @@ type program struct {
 	account *account // nil to run as the node does
 	path    string   // the value of PATH
 	env     []string
-	output  *output
+
+	mu    sync.Mutex
+	live  map[int]*child // by process group
+	spent time.Duration  // the CPU time of those that have ended
 }
 
 func newProgram(spec Spec) (*program, error) {
@@ -70,16 +80,17 @@ func newProgram(spec Spec) (*program, error) {
 		return nil, errors.New("command contains a NUL character")
 	case spec.ReadyPath != "" && spec.ReadyPath[0] != '/':
 		return nil, fmt.Errorf("ready path %q must start with /", spec.ReadyPath)
-	case spec.StartTimeout < 0, spec.StopTimeout < 0, spec.LogLines < 0:
-		return nil, errors.New("timeouts and the number of log lines must not be negative")
+	case spec.StartTimeout < 0, spec.StopTimeout < 0:
+		return nil, errors.New("timeouts must not be negative")
 	}
 	spec.Command = slices.Clone(spec.Command)
-	spec.StartTimeout = cmp.Or(spec.StartTimeout, 30*time.Second)
+	spec.Log = cmp.Or(spec.Log, NewLog(0))
+	spec.Group = cmp.Or(spec.Group, new(cgroup.Group))
 	spec.StopTimeout = cmp.Or(spec.StopTimeout, 5*time.Second)
 	spec.ContentType = cmp.Or(spec.ContentType, "application/octet-stream")
 	spec.Logger = cmp.Or(spec.Logger, zap.NewNop()).With(zap.String("function", spec.Name))
 
-	p := &program{Spec: spec, output: &output{logger: spec.Logger, lines: ring{limit: cmp.Or(spec.LogLines, 500)}}}
+	p := &program{Spec: spec, live: map[int]*child{}}
 	p.path = cmp.Or(spec.Env["PATH"], os.Getenv("PATH"), defaultPath)
 	home := os.Getenv("HOME")
 	if os.Geteuid() == 0 {

@@ -1,0 +1,154 @@
+// Package docker runs the functions that are given as an image, through the
+// Engine API of a Docker on the same machine.
+//
+// Each container is labelled with its node and instance, and publishes its port on
+// loopback only. Containers outlive a node that dies: the next one adopts those
+// that it still wants and sweeps away the rest. A container without this node's
+// label is never touched.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+)
+
+const (
+	labelNode     = "dunlin.node"
+	labelInstance = "dunlin.instance"
+	labelFunction = "dunlin.function"
+	labelSpec     = "dunlin.spec"
+	labelNote     = "dunlin.note"
+
+	// callTimeout bounds any request but a pull or a stream.
+	callTimeout = time.Minute
+	pullTimeout = 30 * time.Minute
+)
+
+// Engine is one node's view of Docker. It is safe for concurrent use.
+type Engine struct {
+	api  *client.Client
+	node string
+}
+
+// New prepares a client without contacting Docker. An empty address means
+// $DOCKER_HOST, or else the usual socket.
+func New(address, nodeID string) (*Engine, error) {
+	address = cmp.Or(address, os.Getenv(client.EnvOverrideHost), client.DefaultDockerHost)
+	if address[0] == '/' {
+		address = "unix://" + address
+	}
+	if !isLocal(address) {
+		return nil, fmt.Errorf("the Docker address %q is not on this machine: use unix:///PATH or tcp://127.0.0.1:PORT", address)
+	}
+	api, err := client.New(client.WithHost(address))
+	if err != nil {
+		return nil, fmt.Errorf("the Docker address %q: %w", address, err)
+	}
+	return &Engine{api: api, node: nodeID}, nil
+}
+
+// isLocal matters because ports and secrets reach containers only on this machine.
+func isLocal(address string) bool {
+	u, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(u.Hostname()) // The zero address is not loopback.
+	return u.Scheme == "unix" && u.Path != "" || u.Scheme == "tcp" && (ip.IsLoopback() || u.Hostname() == "localhost")
+}
+
+// Close drops the connections to Docker, and leaves containers as they are.
+func (e *Engine) Close() { _ = e.api.Close() } // It has no way to fail.
+
+// Ping says why Docker cannot be used now, if it cannot.
+func (e *Engine) Ping(ctx context.Context) error {
+	_, err := e.api.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
+	return err
+}
+
+// LimitsMemory reports whether Docker can enforce a memory limit.
+func (e *Engine) LimitsMemory(ctx context.Context) (bool, error) {
+	result, err := e.api.Info(ctx, client.InfoOptions{})
+	return result.Info.MemoryLimit, err
+}
+
+// Survivor is a running container of this node's.
+type Survivor struct{ ID, Name, Note string }
+
+func (e *Engine) list(ctx context.Context, stoppedToo bool) ([]container.Summary, error) {
+	own := client.Filters{}.Add("label", labelNode+"="+e.node)
+	result, err := e.api.ContainerList(ctx, client.ContainerListOptions{All: stoppedToo, Filters: own})
+	if err != nil {
+		return nil, fmt.Errorf("listing containers: %w", err)
+	}
+	return result.Items, nil
+}
+
+// Survivors lists this node's containers that are running or paused.
+func (e *Engine) Survivors(ctx context.Context) ([]Survivor, error) {
+	containers, err := e.list(ctx, false)
+	var found []Survivor
+	for _, c := range containers {
+		found = append(found, Survivor{c.Labels[labelInstance], c.Labels[labelFunction], c.Labels[labelNote]})
+	}
+	return found, err
+}
+
+// Sweep removes this node's containers, except those of wanted instances.
+func (e *Engine) Sweep(ctx context.Context, wanted func(instanceID string) bool) error {
+	containers, err := e.list(ctx, true)
+	for _, c := range containers {
+		if !wanted(c.Labels[labelInstance]) {
+			err = errors.Join(err, e.remove(ctx, c.ID))
+		}
+	}
+	return err
+}
+
+func (e *Engine) remove(ctx context.Context, id string) error {
+	_, err := e.api.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	if err != nil && !errdefs.IsNotFound(err) {
+		return fmt.Errorf("removing the container %.12s: %w", id, err)
+	}
+	return nil
+}
+
+func (e *Engine) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
+	result, err := e.api.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+	c := result.Container
+	if err == nil && (c.State == nil || c.Config == nil || c.NetworkSettings == nil) {
+		err = errors.New("the engine's description of the container is incomplete")
+	}
+	return c, err
+}
+
+// ensureImage pulls the image if it is missing.
+func (e *Engine) ensureImage(ctx context.Context, name string) (client.ImageInspectResult, error) {
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	image, err := e.api.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) {
+		var progress client.ImagePullResponse
+		if progress, err = e.api.ImagePull(ctx, name, client.ImagePullOptions{}); err == nil {
+			err = progress.Wait(ctx)
+		}
+		if err != nil {
+			return image, fmt.Errorf("cannot pull the image %q (check its name and tag; if it is private, run docker pull on this node): %w", name, err)
+		}
+		image, err = e.api.ImageInspect(ctx, name)
+	}
+	if err != nil {
+		return image, fmt.Errorf("looking for the image %q: %w", name, err)
+	}
+	return image, nil
+}

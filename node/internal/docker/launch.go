@@ -1,0 +1,219 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/api/types/network"
+	"github.com/moby/moby/client"
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/node/internal/process"
+)
+
+const defaultPort = 8080
+
+// SecretsDir is where a container finds its secrets. They are also at
+// /var/openfaas/secrets, where functions written for OpenFaaS look.
+const SecretsDir = "/run/secrets"
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// Spec describes an instance's container.
+type Spec struct {
+	// ID is the instance's, and Name the function's.
+	ID, Name string
+	Image    string
+	// Command, if given, replaces the image's CMD.
+	Command []string
+	// Port is the one that it serves on, and is given as $PORT. By default it is the
+	// image's only exposed TCP port, or else 8080.
+	Port int
+	Env  map[string]string
+	// Memory is the limit in bytes, or 0 for none.
+	Memory int64
+	// Secrets is a folder on this machine to mount read-only, or empty.
+	Secrets string
+	// Note comes back in a Survivor.
+	Note string
+	// ReadyPath must answer GET with 2xx. Without it, any HTTP reply is enough.
+	ReadyPath    string
+	StartTimeout time.Duration
+	Logger       *zap.Logger
+	Log          *process.Log
+}
+
+func (s Spec) validate() error {
+	// An image's ID passes too.
+	if _, err := reference.ParseAnyReference(s.Image); err != nil {
+		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image, err)
+	}
+	switch {
+	case s.Port < 0 || s.Port > 65535:
+		return fmt.Errorf("port %d is not from 1 to 65535", s.Port)
+	case s.ReadyPath != "" && s.ReadyPath[0] != '/':
+		return fmt.Errorf("ready path %q must start with /", s.ReadyPath)
+	}
+	for name, value := range s.Env {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
+			return fmt.Errorf("environment variable %q needs a name without = and no NUL character", name)
+		}
+	}
+	return nil
+}
+
+// fingerprint covers all that shapes the container. Maps print in order of key.
+func (s Spec) fingerprint() string {
+	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.Secrets)
+	return fmt.Sprintf("v1:%x", sha256.Sum256([]byte(text)))
+}
+
+// Service keeps one container alive.
+type Service struct {
+	*process.Service
+	engine *Engine
+	spec   Spec
+	leave  atomic.Bool
+}
+
+// Supervise runs the image as [process.Keep] describes. It adopts, and thaws, a
+// running container of the same instance and spec, and replaces any other of that
+// instance. Pulling does not count towards the start timeout.
+func (e *Engine) Supervise(spec Spec, onChange func(process.State)) (*Service, error) {
+	if err := spec.validate(); err != nil {
+		return nil, err
+	}
+	spec.Command, spec.Env = slices.Clone(spec.Command), maps.Clone(spec.Env)
+	spec.Logger = cmp.Or(spec.Logger, zap.NewNop()).With(zap.String("function", spec.Name))
+	spec.Log = cmp.Or(spec.Log, process.NewLog(0))
+	s := &Service{engine: e, spec: spec}
+	s.Service = process.Keep(process.Plan{Launch: s.launch, StartTimeout: spec.StartTimeout, Logger: spec.Logger, Log: spec.Log}, onChange)
+	return s, nil
+}
+
+// Detach is Stop, but leaves the container running for a later node to adopt.
+func (s *Service) Detach() {
+	s.leave.Store(true)
+	s.Stop()
+}
+
+// name is the same at each launch, so Docker itself rules out a second container.
+func (s *Service) name() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", s.engine.node, s.spec.ID))
+	return fmt.Sprintf("dunlin-%x", sum[:10])
+}
+
+func (s *Service) launch(open context.Context) (process.Run, error) {
+	if r, err := s.adopt(open); err != nil {
+		return nil, err
+	} else if r != nil {
+		return r, nil
+	}
+	image, err := s.engine.ensureImage(open, s.spec.Image)
+	if err != nil {
+		return nil, err
+	}
+	// Breaking off now would leave a container that nobody knows of.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(open), callTimeout)
+	defer cancel()
+	created, err := s.engine.api.ContainerCreate(ctx, s.configure(image))
+	if err != nil {
+		return nil, fmt.Errorf("creating the container: %w", err)
+	}
+	for _, warning := range created.Warnings {
+		s.spec.Logger.Warn("Docker has a warning about the container", zap.String("warning", warning))
+	}
+	var c container.InspectResponse
+	if _, err = s.engine.api.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err == nil {
+		c, err = s.engine.inspect(ctx, created.ID)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("starting the container: %w", err), s.engine.remove(ctx, created.ID))
+	}
+	return s.watch(c, "all"), nil
+}
+
+// adopt returns nil if there is nothing to adopt, and the name is then free.
+func (s *Service) adopt(ctx context.Context) (*run, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	c, err := s.engine.inspect(ctx, s.name())
+	switch {
+	case errdefs.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("asking Docker: %w", err)
+	case c.Config.Labels[labelNode] != s.engine.node:
+		return nil, fmt.Errorf("the container %s is not this node's: remove or rename it", s.name())
+	case !c.State.Running || c.Config.Labels[labelSpec] != s.spec.fingerprint():
+		return nil, s.engine.remove(ctx, c.ID)
+	}
+	if c.State.Paused {
+		if _, err := s.engine.api.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{}); err != nil {
+			return nil, fmt.Errorf("resuming the container: %w", err)
+		}
+	}
+	s.spec.Logger.Info("adopted a running container", zap.String("container", s.name()))
+	return s.watch(c, "100"), nil
+}
+
+func (s *Service) port(image client.ImageInspectResult) network.Port {
+	var exposed []network.Port
+	if image.Config != nil {
+		for text := range image.Config.ExposedPorts {
+			if port, err := network.ParsePort(text); err == nil && port.Proto() == network.TCP {
+				exposed = append(exposed, port)
+			}
+		}
+	}
+	if s.spec.Port == 0 && len(exposed) == 1 {
+		return exposed[0]
+	}
+	port, _ := network.PortFrom(uint16(cmp.Or(s.spec.Port, defaultPort)), network.TCP) // Only an empty protocol fails.
+	return port
+}
+
+func (s *Service) configure(image client.ImageInspectResult) client.ContainerCreateOptions {
+	spec, port := s.spec, s.port(image)
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
+		if name != "PORT" {
+			env = append(env, name+"="+spec.Env[name])
+		}
+	}
+	host := &container.HostConfig{
+		PortBindings: network.PortMap{port: {{HostIP: loopback}}},
+		SecurityOpt:  []string{"no-new-privileges"},
+		// The second figure is memory and swap together.
+		Resources: container.Resources{Memory: spec.Memory, MemorySwap: spec.Memory},
+		// Docker's default keeps output without bound, or where it cannot be read back.
+		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "4m", "max-file": "2"}},
+	}
+	if spec.Secrets != "" {
+		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {
+			host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.Secrets, Target: target, ReadOnly: true})
+		}
+	}
+	return client.ContainerCreateOptions{Name: s.name(), HostConfig: host, Config: &container.Config{
+		Image: spec.Image, Cmd: spec.Command, Env: append(env, "PORT="+strconv.Itoa(int(port.Num()))),
+		ExposedPorts: network.PortSet{port: {}},
+		Labels: map[string]string{
+			labelNode: s.engine.node, labelInstance: spec.ID, labelFunction: spec.Name,
+			labelSpec: spec.fingerprint(), labelNote: spec.Note,
+		},
+	}}
+}

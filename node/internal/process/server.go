@@ -1,0 +1,106 @@
+package process
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+)
+
+// Supervise keeps the command serving HTTP on $PORT, as [Keep] describes.
+func Supervise(spec Spec, onChange func(State)) (*Service, error) {
+	p, err := newProgram(spec)
+	if err != nil {
+		return nil, err
+	}
+	if err := reaper.acquire(); err != nil {
+		return nil, err
+	}
+	return keep(Plan{Launch: p.serve, StartTimeout: p.StartTimeout, Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
+}
+
+// serverRun is the Run of a command.
+type serverRun struct {
+	*child
+	address string
+}
+
+func (p *program) serve(context.Context) (Run, error) {
+	address, err := freeAddress()
+	if err != nil {
+		return nil, err
+	}
+	_, port, _ := net.SplitHostPort(address)
+	c, err := p.start([]string{"PORT=" + port}, false)
+	if err != nil {
+		return nil, err
+	}
+	return serverRun{c, address}, nil
+}
+
+func (r serverRun) Address() string                      { return r.address }
+func (r serverRun) Allowance() time.Duration             { return 0 }
+func (r serverRun) Ended() <-chan struct{}               { return r.exited }
+func (r serverRun) SetFrozen(frozen bool) error          { return r.program.setFrozen(frozen) }
+func (r serverRun) Usage(context.Context) (Usage, error) { return r.program.usage() }
+
+func (r serverRun) Probe(ctx context.Context) error {
+	if path := r.program.ReadyPath; path != "" {
+		return ProbePath(ctx, r.address, path)
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.address)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
+}
+
+func (r serverRun) Close(cause error) *Failure {
+	p := r.program
+	_ = p.setFrozen(false) // The kill that follows SIGTERM tries again.
+	r.stop(p.StopTimeout)
+	if cause == nil {
+		cause = fmt.Errorf("the process ended (%s)", r.exitStatus())
+	}
+	// A script that its user cannot read starts, and only then fails.
+	if file, missing := p.locate(); missing == nil {
+		if barred := p.account.checkAccess(p.Dir, file); barred != nil {
+			cause = fmt.Errorf("%w; %w", barred, cause)
+		}
+	}
+	return r.failure(cause)
+}
+
+// freeAddress finds a loopback port. If another program takes it first, the
+// process fails to bind and is restarted on another.
+func freeAddress() (string, error) {
+	var errs []error
+	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
+		listener, err := net.Listen("tcp", address)
+		if err == nil {
+			return listener.Addr().String(), listener.Close()
+		}
+		errs = append(errs, err)
+	}
+	return "", fmt.Errorf("finding a free loopback port: %w", errors.Join(errs...))
+}
+
+// ProbePath checks that the server at address answers GET path with 2xx.
+func ProbePath(ctx context.Context, address, path string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 != 2 {
+		return fmt.Errorf("GET %s answered %d", path, resp.StatusCode)
+	}
+	return nil
+}
