@@ -1,7 +1,8 @@
 // Package clusterkey owns the one secret that a cluster's nodes share, and
-// everything derived from it: the gossip key, the default admin token and the
-// TLS identities of peers. Each use has its own HKDF label, so that knowing one
-// derived value tells nothing about the key or the others.
+// everything derived from it: the gossip key, the default admin token, the key
+// that wraps secrets and the TLS identities of peers. Each use has its own HKDF
+// label, so that knowing one derived value tells nothing about the key or the
+// others.
 package clusterkey
 
 import (
@@ -60,6 +61,9 @@ func (k Key) GossipKey() []byte { return k.derive("gossip", 32) }
 
 // AdminToken returns the admin token of nodes that configure none.
 func (k Key) AdminToken() string { return hex.EncodeToString(k.derive("admin token", 24)) }
+
+// WrappingKey returns the AES-256 key that wraps the data keys of secrets.
+func (k Key) WrappingKey() []byte { return k.derive("secret wrapping", 32) }
 
 // Fingerprint returns a short public name for the key, for telling whether two
 // nodes hold the same one.

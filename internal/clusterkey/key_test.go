@@ -23,6 +23,9 @@ func TestDerivedValuesAreFixed(t *testing.T) {
 	if want := "e030f017b9b2 f9ab7b69434c73f2084265695fb3b6760524244ec547c529 4c20cb5abb693ec5460d7b90820b20db728f5a419eb50753879639912baa38ac"; got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
+	if got, want := hex.EncodeToString(key.WrappingKey()), "faa5b68b91c94187cc3f687ae97f8f955aa4555ea4905af25cbd050f89686e38"; got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
 }
 
 func TestKeyNeverPrintsItself(t *testing.T) {

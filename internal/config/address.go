@@ -142,7 +142,7 @@ func parseService(text, dir string) (string, error) {
 	if !ok {
 		return optional(parseDialAddress)(text)
 	}
-	socket, err := parsePath(strings.TrimPrefix(socket, "//"), dir)
+	socket, err := ParsePath(strings.TrimPrefix(socket, "//"), dir)
 	switch {
 	case err != nil:
 		return "", err

@@ -15,6 +15,12 @@ import (
 	"time"
 )
 
+// The values of Node.Cgroups, and of Node.Docker where it is not an address.
+const (
+	Auto = "auto"
+	Off  = "off"
+)
+
 // Node is the configuration of one node. docs/configuration.md describes each
 // setting.
 type Node struct {
@@ -62,6 +68,22 @@ type Node struct {
 	DrainTimeout time.Duration
 	MaxBody      int64 // bytes
 	MaxHeader    int   // bytes
+
+	// Memory is the budget for deployed instances, in bytes. Zero leaves the node
+	// to work it out.
+	Memory int64
+	// MemoryReserve is the low-water mark of free memory, in bytes.
+	MemoryReserve int64
+	Labels        map[string]string
+	// Docker is Auto, Off, unix:///PATH or tcp://HOST:PORT.
+	Docker            string
+	Cgroups           string // Auto or Off
+	PlacementInterval time.Duration
+	// SamplesFile is empty when no samples are to be written.
+	SamplesFile     string
+	SamplesInterval time.Duration
+	MaxFiles        int64 // bytes
+	MaxSnapshot     int64 // bytes
 
 	LogLevel  string // debug, info, warn or error
 	LogFormat string // auto, console or json

@@ -3,8 +3,10 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -18,10 +20,10 @@ const (
 	ModeExec = "exec" // one process a call
 )
 
-const (
-	maxFunctions        = 4096
-	defaultStartTimeout = 30 * time.Second
-)
+// DefaultStartTimeout is the StartTimeout of a function that sets none.
+const DefaultStartTimeout = 30 * time.Second
+
+const maxFunctions = 4096
 
 // Function is a function that this node serves. Exactly one of URL and Command
 // is set.
@@ -48,17 +50,24 @@ type Function struct {
 var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
 func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
+	decoders := f.SharedDecoders()
+	decoders["dir"] = yamlfile.Scalar(&f.Dir, func(text string) (string, error) { return ParsePath(text, dir) })
+	return decoders
+}
+
+// SharedDecoders returns the decoders for the keys that a function has both in
+// a node's file and in an app's manifest.
+func (f *Function) SharedDecoders() map[string]yamlfile.Decoder {
 	return map[string]yamlfile.Decoder{
-		"name":          yamlfile.Scalar(&f.Name, parseFunctionName),
+		"name":          yamlfile.Scalar(&f.Name, ParseName),
 		"url":           yamlfile.Scalar(&f.URL, parseFunctionURL),
 		"command":       f.decodeCommand,
 		"mode":          yamlfile.Scalar(&f.Mode, yamlfile.OneOf(ModeHTTP, ModeExec)),
 		"env":           f.decodeEnv,
-		"dir":           yamlfile.Scalar(&f.Dir, func(text string) (string, error) { return parsePath(text, dir) }),
 		"ready_path":    yamlfile.Scalar(&f.ReadyPath, optional(parseReadyPath)),
-		"start_timeout": yamlfile.Scalar(&f.StartTimeout, parsePositiveDuration),
+		"start_timeout": yamlfile.Scalar(&f.StartTimeout, yamlfile.ParsePositiveDuration),
 		"sla":           yamlfile.Scalar(&f.SLA, yamlfile.ParseDuration),
-		"timeout":       yamlfile.Scalar(&f.Timeout, parsePositiveDuration),
+		"timeout":       yamlfile.Scalar(&f.Timeout, yamlfile.ParsePositiveDuration),
 		"idempotent":    yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
 	}
 }
@@ -88,7 +97,7 @@ func decodeFunctions(list yamlfile.Value, dir string) ([]Function, error) {
 }
 
 func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
-	f := Function{Mode: ModeHTTP, StartTimeout: defaultStartTimeout}
+	f := Function{Mode: ModeHTTP, StartTimeout: DefaultStartTimeout}
 	set, err := item.Fields(f.decoders(dir))
 	switch {
 	case err != nil:
@@ -99,10 +108,9 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 		return f, item.Errorf(`%q needs a "url" to call or a "command" to run`, f.Name)
 	case f.URL != "" && f.Command != nil:
 		return f, set["command"].Errorf(`%q has both "url" and "command"; keep one`, f.Name)
-	case f.URL != "" && f.Mode == ModeExec:
-		return f, set["mode"].Errorf(`exec needs a "command" in place of the "url"`)
-	case f.Mode == ModeExec && f.ReadyPath != "":
-		return f, set["ready_path"].Errorf("has no effect in exec mode; remove it")
+	}
+	if key, err := f.Check(); err != nil {
+		return f, item.Blame(set, key, err)
 	}
 	if f.URL != "" {
 		for _, key := range []string{"env", "dir", "ready_path", "start_timeout"} {
@@ -112,18 +120,64 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 		}
 		return f, nil
 	}
-	if _, ok := f.Env["PORT"]; ok && f.Mode == ModeHTTP {
-		return f, set["env"].Errorf("the node sets PORT to a free port; remove it, and have the function listen on $PORT")
-	}
 	if f.Dir == "" {
 		f.Dir = dir
 	}
 	if strings.Contains(f.Command[0], "/") {
-		if f.Command[0], err = parsePath(f.Command[0], f.Dir); err != nil {
+		if f.Command[0], err = ParsePath(f.Command[0], f.Dir); err != nil {
 			return f, set["command"].Errorf("%w", err)
 		}
 	}
 	return f, nil
+}
+
+// Check applies the rules for the keys of SharedDecoders to a function from any
+// source. With an error, it returns the key to change.
+func (f *Function) Check() (key string, err error) {
+	if _, err := ParseName(f.Name); err != nil {
+		return "name", err
+	}
+	if clean, err := optional(parseFunctionURL)(f.URL); err != nil {
+		return "url", err
+	} else if clean != f.URL {
+		return "url", fmt.Errorf("write it as %.200q", clean)
+	}
+	if _, err := optional(parseReadyPath)(f.ReadyPath); err != nil {
+		return "ready_path", err
+	}
+	for _, name := range slices.Sorted(maps.Keys(f.Env)) {
+		switch {
+		case !validVariable(name):
+			return "env", fmt.Errorf("%.80q is not a usable variable name", name)
+		case strings.ContainsRune(f.Env[name], 0):
+			return "env", errNUL
+		case name == "PORT" && f.Mode == ModeHTTP:
+			return "env", errors.New("the node sets PORT; remove it, and have the function listen on $PORT")
+		}
+	}
+	switch {
+	case f.Mode != ModeHTTP && f.Mode != ModeExec:
+		return "mode", fmt.Errorf("unknown value %.80q; choose from %s, %s", f.Mode, ModeHTTP, ModeExec)
+	case f.URL != "" && f.Mode == ModeExec:
+		return "mode", errors.New(`exec needs a "command" in place of the "url"`)
+	case f.Mode == ModeExec && f.ReadyPath != "":
+		return "ready_path", errors.New("has no effect in exec mode; remove it")
+	case len(f.Command) > 0 && strings.TrimSpace(f.Command[0]) == "":
+		return "command", errNoProgram
+	case strings.ContainsRune(strings.Join(f.Command, ""), 0):
+		return "command", errNUL
+	}
+	return "", nil
+}
+
+var (
+	errNUL       = errors.New("a process cannot be given a NUL character; remove it")
+	errNoProgram = errors.New("name the program to run, as in [python3, app.py]")
+)
+
+func validVariable(name string) bool {
+	_, err := parseWord(name)
+	return err == nil && !strings.ContainsAny(name, "=:")
 }
 
 func (f *Function) decodeCommand(v yamlfile.Value) error {
@@ -142,7 +196,7 @@ func (f *Function) decodeCommand(v yamlfile.Value) error {
 		f.Command = append(f.Command, arg)
 	}
 	if len(f.Command) == 0 || strings.TrimSpace(f.Command[0]) == "" {
-		return v.Errorf("name the program to run, as in [python3, app.py]")
+		return v.Errorf("%w", errNoProgram)
 	}
 	return nil
 }
@@ -154,7 +208,7 @@ func (f *Function) decodeEnv(v yamlfile.Value) error {
 	}
 	f.Env = make(map[string]string, len(entries))
 	for _, entry := range entries {
-		if _, err := parseWord(entry.Key); err != nil || strings.ContainsAny(entry.Key, "=:") {
+		if !validVariable(entry.Key) {
 			return entry.Value.Errorf(`not a usable variable name; write "NAME: value"`)
 		}
 		text, err := processText(entry.Value)
@@ -173,7 +227,7 @@ func (f *Function) decodeEnv(v yamlfile.Value) error {
 func processText(v yamlfile.Value) (string, error) {
 	text, err := v.Text()
 	if strings.ContainsRune(text, 0) {
-		return "", v.Errorf("a process cannot be given a NUL character; remove it")
+		return "", v.Errorf("%w", errNUL)
 	}
 	return text, err
 }
@@ -181,7 +235,8 @@ func processText(v yamlfile.Value) (string, error) {
 // ValidFunctionName reports whether the name is safe in a path, header or label.
 func ValidFunctionName(name string) bool { return functionNameForm.MatchString(name) }
 
-func parseFunctionName(text string) (string, error) {
+// ParseName accepts the name of a function or an app.
+func ParseName(text string) (string, error) {
 	if !ValidFunctionName(text) {
 		return "", fmt.Errorf(`%.80q is not a usable name; use 1 to %d letters, digits, "-" and "_"`, text, maxName)
 	}

@@ -105,7 +105,7 @@ func (l *loader) readFile(file, from string) error {
 	if file == "" {
 		return nil
 	}
-	full, err := parsePath(file, "")
+	full, err := ParsePath(file, "")
 	if err != nil {
 		return fmt.Errorf("%s: %w", from, err)
 	}
@@ -125,6 +125,10 @@ func (l *loader) readFile(file, from string) error {
 func (l *loader) decoders(dir string) map[string]yamlfile.Decoder {
 	decoders := map[string]yamlfile.Decoder{
 		"policy_options": l.decodeOptions,
+		"labels": func(v yamlfile.Value) (err error) {
+			l.node.Labels, err = DecodeLabels(v, MaxNodeLabel)
+			return err
+		},
 		"task_types": func(v yamlfile.Value) error {
 			types, err := decodeTaskTypes(v)
 			if len(types) > 0 {
@@ -230,6 +234,11 @@ func (l *loader) readFlags(flags *pflag.FlagSet) error {
 			return fmt.Errorf("--%s: %.80q is not key=value", optionFlag, text)
 		}
 		l.setOption(key, value, origin{fromFlag, fmt.Sprintf("--%s %.80q", optionFlag, text)})
+	}
+	for _, text := range flagTexts(flags, labelFlag) {
+		if err := l.setLabel(text); err != nil {
+			return fmt.Errorf("--%s: %w", labelFlag, err)
+		}
 	}
 	return nil
 }

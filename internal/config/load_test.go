@@ -76,6 +76,18 @@ func TestFlagsWinThenVariablesThenTheFile(t *testing.T) {
 	expect(t, n.PolicyOptions, map[string]string{"x": "1.10", "y": "a=b"})
 }
 
+func TestSettingsForDeployedFunctions(t *testing.T) {
+	n := mustLoad(t, "memory: 2Gi\nlabels: {rack: 007, gpu: yes, zone: a, spare: }\ncgroups: false", "--label=zone=b=c", "DUNLIN_MAX_FILES=5M")
+	expect(t, n.Labels, map[string]string{"rack": "007", "gpu": "yes", "zone": "b=c", "spare": ""})
+	expect(t, []int64{n.Memory, n.MemoryReserve, n.MaxFiles, n.MaxSnapshot}, []int64{2 << 30, 0, 5e6, 256 << 20})
+	expect(t, []string{n.Cgroups, n.Docker}, []string{Off, Auto})
+	for text, want := range map[string]string{
+		"OFF": Off, "/run/e.sock": "unix:///run/e.sock", "unix:///run/e.sock": "unix:///run/e.sock", "tcp://127.0.0.1:1/": "tcp://127.0.0.1:1",
+	} {
+		expect(t, mustLoad(t, "docker: "+text).Docker, want)
+	}
+}
+
 func TestJoinForms(t *testing.T) {
 	for _, text := range []string{"join: a, b:1", "join: [a, 'b:1', a]", "join:\n- a:7946\n-\n- b:1"} {
 		expect(t, mustLoad(t, text).Join, []string{"a:7946", "b:1"})
@@ -157,6 +169,10 @@ func TestErrorsSayWhereAndWhy(t *testing.T) {
 		{"bind: no-such-device", "", "nor a network interface"},
 		{`name: "a\nb"`, "", "not a usable name"},
 		{"max_header: 64", "", "out of range"},
+		{"memory: 512", "", "out of range"},
+		{"docker: 'unix://'", "", "not auto, off or an Engine's address"},
+		{"labels:\n  a b: c", "", ":2: labels.a b: \"a b\" is not a usable label name"},
+		{"", "--label=gpu", `--label: "gpu" is not key=value`},
 		{"tls_cert_file: a", "", "also set tls_key_file"},
 		{"admin_token: a\nadmin_token_file: token", "", ":2: admin_token_file: admin_token is set too"},
 		{"admin_token_file: gone", "", ":1: admin_token_file: open "},

@@ -84,9 +84,28 @@ var settings = []setting{
 	{"drain_timeout", "30s", "wait for running calls when the node stops",
 		plain("duration", yamlfile.ParseDuration, func(n *Node) *time.Duration { return &n.DrainTimeout })},
 	{"max_body", "4GiB", "largest request body",
-		plain("size", sizeBetween[int64](1, 1<<60), func(n *Node) *int64 { return &n.MaxBody })},
+		size(1, func(n *Node) *int64 { return &n.MaxBody })},
 	{"max_header", "64KiB", "largest set of request headers",
-		plain("size", sizeBetween[int](1<<10, 16<<20), func(n *Node) *int { return &n.MaxHeader })},
+		plain("size", yamlfile.SizeBetween[int](1<<10, 16<<20), func(n *Node) *int { return &n.MaxHeader })},
+
+	{"memory", "0", "memory that deployed instances may take in all; 0 has the node work it out",
+		plain("size", parseBudget, func(n *Node) *int64 { return &n.Memory })},
+	{"memory_reserve", "0", "free memory below which the node counts as short of it",
+		size(0, func(n *Node) *int64 { return &n.MemoryReserve })},
+	{"docker", Auto, "Docker Engine that runs images: auto, off, unix:///PATH or tcp://HOST:PORT",
+		located("engine", parseEngine, func(n *Node) *string { return &n.Docker })},
+	{"cgroups", Auto, "auto to give each process instance a cgroup where possible, or off",
+		plain("mode", parseAutoOrOff, func(n *Node) *string { return &n.Cgroups })},
+	{"placement_interval", "10s", "time between reviews of where instances run, besides those that a change prompts",
+		period(func(n *Node) *time.Duration { return &n.PlacementInterval })},
+	{"samples_file", "", "CSV file for samples of CPU and memory use (default: none)",
+		path(func(n *Node) *string { return &n.SamplesFile })},
+	{"samples_interval", "1s", "time between samples of CPU and memory use",
+		period(func(n *Node) *time.Duration { return &n.SamplesInterval })},
+	{"max_files", "1GiB", "largest archive of a function's files, packed or unpacked",
+		size(4<<10, func(n *Node) *int64 { return &n.MaxFiles })},
+	{"max_snapshot", "256MiB", "largest state that a stateful function can hand over",
+		size(1<<10, func(n *Node) *int64 { return &n.MaxSnapshot })},
 
 	{"log_level", "info", "debug, info, warn or error",
 		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
@@ -110,23 +129,28 @@ func plain[T any](kind string, parse func(string) (T, error), target func(*Node)
 	return located(kind, func(text, _ string) (T, error) { return parse(text) }, target)
 }
 
-func path(target func(*Node) *string) field { return located("path", parsePath, target) }
+func path(target func(*Node) *string) field { return located("path", ParsePath, target) }
 
 func count(low, high int, target func(*Node) *int) field {
 	return plain("int", yamlfile.IntBetween(low, high), target)
 }
 
+func size(low uint64, target func(*Node) *int64) field {
+	return plain("size", yamlfile.SizeBetween[int64](low, maxSize), target)
+}
+
 func period(target func(*Node) *time.Duration) field {
-	return plain("duration", parsePositiveDuration, target)
+	return plain("duration", yamlfile.ParsePositiveDuration, target)
 }
 
 const (
 	configFlag     = "config"
 	configVariable = "DUNLIN_CONFIG"
 	optionFlag     = "policy-option"
+	labelFlag      = "label"
 )
 
-// AddFlags defines --config, --policy-option and a flag for each setting.
+// AddFlags defines --config, --policy-option, --label and a flag for each setting.
 func AddFlags(flags *pflag.FlagSet) {
 	flags.Var(&flagValue{kind: "path"}, configFlag, "YAML file of settings, task types and functions")
 	for _, s := range settings {
@@ -136,6 +160,7 @@ func AddFlags(flags *pflag.FlagSet) {
 		}
 	}
 	flags.Var(&flagValue{kind: "key=value"}, optionFlag, "parameter of the policy; may be repeated")
+	flags.Var(&flagValue{kind: "key=value"}, labelFlag, "label of this node, for the constraints of functions; may be repeated")
 }
 
 // flagValue only collects text. Load parses it, by the same rules as the file.

@@ -1,16 +1,12 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/dunlin-faas/dunlin/internal/textfile"
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
@@ -19,6 +15,7 @@ import (
 const (
 	maxName  = 63
 	maxToken = 4096
+	maxSize  = 1 << 60
 )
 
 // ReadToken returns the token in the file at path, without the white space or
@@ -71,7 +68,9 @@ func parseWord(text string) (string, error) {
 	return text, nil
 }
 
-func parsePath(text, dir string) (string, error) {
+// ParsePath returns an absolute path, or "" for none. A relative one starts at
+// dir, or at the working directory if dir is empty.
+func ParsePath(text, dir string) (string, error) {
 	switch {
 	case text == "":
 		return "", nil
@@ -89,23 +88,36 @@ func parsePath(text, dir string) (string, error) {
 	return filepath.Abs(filepath.Join(dir, text))
 }
 
-func parsePositiveDuration(text string) (time.Duration, error) {
-	d, err := yamlfile.ParseDuration(text)
-	if err == nil && d == 0 {
-		return 0, errors.New("must be above zero; leave it out for the default")
+// parseBudget returns 0 for a budget that the node is to work out.
+func parseBudget(text string) (int64, error) {
+	if text == "0" || strings.EqualFold(text, Auto) {
+		return 0, nil
 	}
-	return d, err
+	return yamlfile.SizeBetween[int64](1<<20, maxSize)(text)
 }
 
-func sizeBetween[T int | int64](low, high uint64) func(string) (T, error) {
-	return func(text string) (T, error) {
-		n, err := yamlfile.ParseSize(text)
-		if err != nil {
-			return 0, err
-		}
-		if uint64(n) < low || uint64(n) > high {
-			return 0, fmt.Errorf("%.80q is out of range; give a size from %s to %s", text, humanize.IBytes(low), humanize.IBytes(high))
-		}
-		return T(n), nil
+// parseEngine returns Auto, Off or an address in the form of DOCKER_HOST.
+func parseEngine(text, dir string) (string, error) {
+	if address, ok := strings.CutPrefix(text, "tcp://"); ok {
+		address, err := parseDialAddress(strings.TrimSuffix(address, "/"))
+		return "tcp://" + address, err
 	}
+	if socket := strings.TrimPrefix(text, "unix:"); socket != text || filepath.IsAbs(text) {
+		if strings.Trim(socket, "/") != "" {
+			address, err := parseService("unix:"+socket, dir)
+			return strings.Replace(address, "unix:", "unix://", 1), err
+		}
+	}
+	if choice, err := parseAutoOrOff(text); err == nil {
+		return choice, nil
+	}
+	return "", fmt.Errorf("%.80q is not auto, off or an Engine's address; write one like unix:///var/run/docker.sock or tcp://127.0.0.1:2375", text)
+}
+
+// parseAutoOrOff also takes false, which YAML tools write in place of off.
+func parseAutoOrOff(text string) (string, error) {
+	if on, err := yamlfile.ParseBool(text); err == nil && !on {
+		return Off, nil
+	}
+	return yamlfile.OneOf(Auto, Off)(text)
 }

@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -54,6 +55,29 @@ func ParseSize(text string) (int64, error) {
 		return 0, fmt.Errorf("%.80q is not a size; write it like 64KiB, 128MiB or 1.5GiB", text)
 	}
 	return int64(n), nil
+}
+
+// ParsePositiveDuration is ParseDuration for a setting that cannot be zero.
+func ParsePositiveDuration(text string) (time.Duration, error) {
+	d, err := ParseDuration(text)
+	if err == nil && d == 0 {
+		return 0, errors.New("must be above zero; leave it out for the default")
+	}
+	return d, err
+}
+
+// SizeBetween returns a parser for sizes from low to high bytes.
+func SizeBetween[T int | int64](low, high uint64) func(string) (T, error) {
+	return func(text string) (T, error) {
+		n, err := ParseSize(text)
+		if err != nil {
+			return 0, err
+		}
+		if uint64(n) < low || uint64(n) > high {
+			return 0, fmt.Errorf("%.80q is out of range; give a size from %s to %s", text, humanize.IBytes(low), humanize.IBytes(high))
+		}
+		return T(n), nil
+	}
 }
 
 // IntBetween returns a parser for decimal whole numbers from low to high.

@@ -48,6 +48,15 @@ func (v Value) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", v.Where(), fmt.Errorf(format, args...))
 }
 
+// Blame gives err the position of key among the values that Fields returned
+// for v, or that of v if the key was left out.
+func (v Value) Blame(set map[string]Value, key string, err error) error {
+	if value, ok := set[key]; ok {
+		v = value
+	}
+	return v.Errorf("%w", err)
+}
+
 // IsNull reports whether the value is left out, or written as null or ~.
 func (v Value) IsNull() bool {
 	return v.node == nil || v.node.IsZero() || v.IsScalar() && v.node.ShortTag() == "!!null"
@@ -55,6 +64,9 @@ func (v Value) IsNull() bool {
 
 // IsScalar reports whether the value is neither a list nor a mapping.
 func (v Value) IsScalar() bool { return v.node != nil && v.node.Kind == yaml.ScalarNode }
+
+// IsList reports whether the value is a list.
+func (v Value) IsList() bool { return v.node != nil && v.node.Kind == yaml.SequenceNode }
 
 func (v Value) kind() string {
 	switch v.node.Kind {
