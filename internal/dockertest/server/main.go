@@ -1,0 +1,67 @@
+// Command server is the function in the test images. It is the counter sample, with
+// the routes that package dockertest lists.
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"runtime"
+	"strconv"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/samples"
+)
+
+const sickFile = "/dev/shm/sick"
+
+func main() {
+	if len(os.Args) > 1 && os.Args[1] == "health" {
+		if _, err := os.Stat(sickFile); err == nil {
+			log.Fatal("feeling sick")
+		}
+		return
+	}
+	if words := os.Getenv("FAIL"); words != "" {
+		log.Fatal(words)
+	}
+	counter, err := samples.Handler("counter")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("starting")
+	delay, _ := time.ParseDuration(os.Getenv("DELAY")) // Unset means none.
+	time.Sleep(delay)
+
+	http.Handle("/", counter)
+	http.HandleFunc("/env", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, os.Getenv(r.FormValue("name"))) })
+	http.HandleFunc("/file", func(w http.ResponseWriter, r *http.Request) {
+		data, err := os.ReadFile(os.ExpandEnv(r.FormValue("path")))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusNotFound)
+		}
+		_, _ = w.Write(data)
+	})
+	http.HandleFunc("/log", func(_ http.ResponseWriter, r *http.Request) { fmt.Println(r.FormValue("text")) })
+	http.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) {
+		fmt.Fprintln(os.Stderr, "last words")
+		os.Exit(3)
+	})
+	http.HandleFunc("/allocate", func(_ http.ResponseWriter, r *http.Request) {
+		n, _ := strconv.Atoi(r.FormValue("bytes")) // Unset means none.
+		runtime.KeepAlive(bytes.Repeat([]byte{1}, max(n, 0)))
+	})
+	http.HandleFunc("/sicken", func(w http.ResponseWriter, _ *http.Request) {
+		if err := os.WriteFile(sickFile, nil, 0o600); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	// Only a container, whose first process this is, must listen beyond loopback.
+	host := "127.0.0.1"
+	if os.Getpid() == 1 {
+		host = ""
+	}
+	log.Fatal(http.ListenAndServe(host+":"+os.Getenv("PORT"), nil))
+}
