@@ -121,12 +121,18 @@ func describeLink(client *plugin.Client) *adminapi.Link {
 // ExportState returns what has been learned by whatever decides: the plug-in if
 // there is one, and otherwise the policy.
 func (d *Dispatcher) ExportState(ctx context.Context) ([]byte, error) {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	if d.routing.learner != nil {
-		return d.routing.learner.Export(ctx)
+	if client := d.plugin(); client != nil {
+		return client.Export(ctx)
 	}
 	return d.exportPolicy()
+}
+
+// plugin returns the plug-in, if any, for use under no lock: one that hangs must
+// hold up neither saving nor the change that switches it off.
+func (d *Dispatcher) plugin() *plugin.Client {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.routing.learner
 }
 
 func (d *Dispatcher) exportPolicy() ([]byte, error) {
@@ -137,11 +143,11 @@ func (d *Dispatcher) exportPolicy() ([]byte, error) {
 
 // ImportState replaces that by the result of an export.
 func (d *Dispatcher) ImportState(ctx context.Context, state []byte) error {
+	if client := d.plugin(); client != nil {
+		return client.Import(ctx, state)
+	}
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	if d.routing.learner != nil {
-		return d.routing.learner.Import(ctx, state)
-	}
 	d.mu.Lock()
 	err := learner.Import(d.routing.policy, state)
 	d.mu.Unlock()
