@@ -125,10 +125,16 @@ func (t *target) show(cmd *cobra.Command, path string, value any, plain func() e
 	return plain()
 }
 
-// withHint says what to do about the two commonest failures of a request.
+// withHint says what to do about the commonest failures of a request.
 func withHint(err error) error {
 	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized {
 		return fmt.Errorf("the node refused the admin token; %s", tokenHint)
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return fmt.Errorf("%w; name the certificate to trust with --ca-file or DUNLIN_CA_FILE", err)
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%w; check the host in --node, and the certificate in --ca-file", err)
 	}
 	if _, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("%w; is a node running there? Choose one with --node or DUNLIN_NODE", err)

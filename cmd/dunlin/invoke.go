@@ -116,11 +116,10 @@ func (f *invokeFlags) body(cmd *cobra.Command) (io.Reader, error) {
 		}
 		return file, nil
 	}
-	info, err := os.Stdin.Stat()
-	if cmd.Flags().Changed("data") || err != nil || info.Mode()&os.ModeCharDevice != 0 {
-		return strings.NewReader(f.data), nil
+	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 && !cmd.Flags().Changed("data") {
+		return os.Stdin, nil
 	}
-	return os.Stdin, nil
+	return strings.NewReader(f.data), nil
 }
 
 // remaining is the unread length of a regular file, and otherwise 0 for unknown.
