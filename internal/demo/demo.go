@@ -128,7 +128,7 @@ func play(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workl
 		return row{}, err
 	}
 	load := loadgen.Config{
-		Function: "thumbnail", SendWork: true, Seed: c.Seed, Progress: line.Update, Timeout: 10 * time.Second,
+		Function: "thumbnail", SendWork: true, Seed: c.Seed, Progress: line.Update,
 		Payloads: []loadgen.Payload{{ContentType: "image/jpeg", Body: samples.JPEG()}},
 	}
 	for _, n := range cluster.Nodes {
