@@ -1,0 +1,261 @@
+package catalogue
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// Pushes and syncs have separate limits, so that a burst of joins does not
+	// delay a deploy.
+	maxPushes, maxSyncs = 32, 8
+
+	defaultInterval = 30 * time.Second
+	// firstInterval applies until one sync has succeeded.
+	firstInterval = time.Second
+)
+
+// Peer is another node that is believed to be alive.
+type Peer struct {
+	ID   string
+	Conn grpc.ClientConnInterface
+}
+
+// ReplicatorConfig is what Replicate needs.
+type ReplicatorConfig struct {
+	// Peers returns the other nodes. It is called with no lock held, and only from
+	// the replicator's own goroutine.
+	Peers func() []Peer
+	// Interval is the time between syncs with a random peer; 30 s by default.
+	Interval time.Duration
+	// Logger may be nil.
+	Logger *zap.Logger
+}
+
+// Replicator keeps a catalogue in step with those of its peers. It pushes each
+// local write once to every peer, and leaves what that misses to syncs.
+type Replicator struct {
+	catalogue *Catalogue
+	config    ReplicatorConfig
+
+	ctx                  context.Context
+	cancel               context.CancelFunc
+	workers              sync.WaitGroup
+	pushSlots, syncSlots chan struct{}
+	synced               chan struct{}
+	markSynced           func()
+
+	mu sync.Mutex
+	// offered is the serial of the last write that was handed to the outboxes.
+	offered  uint64
+	outboxes map[string]*outbox
+	// progress is closed and replaced whenever an outbox changes.
+	progress chan struct{}
+	// syncs has a key for each peer with a sync under way. A value other than nil
+	// asks for another.
+	syncs map[string]*Peer
+}
+
+// outbox tracks which local writes a peer has had, by their serials.
+type outbox struct {
+	peer Peer
+	busy bool
+	// tried is the last write that needs no further push.
+	tried uint64
+	// The peer has confirmed the writes above from, up to and including through.
+	from, through uint64
+}
+
+// Replicate starts a Replicator. Close it before the catalogue.
+func (c *Catalogue) Replicate(config ReplicatorConfig) *Replicator {
+	if config.Interval <= 0 {
+		config.Interval = defaultInterval
+	}
+	config.Logger = cmp.Or(config.Logger, zap.NewNop())
+	r := &Replicator{
+		catalogue: c, config: config,
+		pushSlots: make(chan struct{}, maxPushes), syncSlots: make(chan struct{}, maxSyncs), synced: make(chan struct{}),
+		outboxes: make(map[string]*outbox), progress: make(chan struct{}), syncs: make(map[string]*Peer),
+	}
+	r.markSynced = sync.OnceFunc(func() { close(r.synced) })
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.workers.Go(r.run)
+	return r
+}
+
+// Close abandons the exchanges under way, and waits for them to end.
+func (r *Replicator) Close() {
+	r.mu.Lock()
+	r.cancel()
+	r.mu.Unlock()
+	r.workers.Wait()
+}
+
+// Synced is closed once a sync with any peer has succeeded. Until then the
+// catalogue may be as old as the node's last stop. A node alone never syncs.
+func (r *Replicator) Synced() <-chan struct{} { return r.synced }
+
+// Sync starts an exchange in both directions and returns at once. Calls that
+// come while one with that peer is under way add up to a single further one.
+func (r *Replicator) Sync(peer Peer) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, running := r.syncs[peer.ID]
+	r.syncs[peer.ID] = &peer
+	if !running && r.ctx.Err() == nil {
+		r.workers.Go(func() { r.syncWhileAsked(peer.ID) })
+	}
+}
+
+// Wait takes an entry that Update, Put or Delete just returned. It returns how
+// many peers have that write, or one that beats it, on disk, and how many peers
+// there are. It waits until enough have it, every push has ended or ctx is done.
+// An enough of 0 stands for all.
+func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have, peers int) {
+	for {
+		r.mu.Lock()
+		pending, progress := r.offered < written.serial, r.progress
+		have, peers = 0, len(r.outboxes)
+		for _, o := range r.outboxes {
+			pending = pending || o.tried < written.serial
+			if o.from < written.serial && written.serial <= o.through {
+				have++
+			}
+		}
+		r.mu.Unlock()
+		if !pending || enough > 0 && have >= enough || ctx.Err() != nil || r.ctx.Err() != nil {
+			return have, peers
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		case <-r.ctx.Done():
+		}
+	}
+}
+
+func (r *Replicator) run() {
+	changed, stop := r.catalogue.Watch()
+	defer stop()
+	timer := time.NewTimer(r.pause())
+	defer timer.Stop()
+	for {
+		r.offer()
+		select {
+		case <-r.ctx.Done():
+			return
+		case <-changed:
+		case <-timer.C:
+			if peers := r.config.Peers(); len(peers) > 0 {
+				r.Sync(peers[rand.IntN(len(peers))])
+			}
+			timer.Reset(r.pause())
+		}
+	}
+}
+
+func (r *Replicator) pause() time.Duration {
+	select {
+	case <-r.synced:
+		return r.config.Interval
+	default:
+		return min(r.config.Interval, firstInterval)
+	}
+}
+
+// offer starts a push of any new local writes to each peer that has none under way.
+func (r *Replicator) offer() {
+	serial := r.catalogue.lastSerial()
+	if serial == r.offered { // only this goroutine changes it
+		return
+	}
+	peers := r.config.Peers()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	alive := make(map[string]bool, len(peers))
+	for _, peer := range peers {
+		alive[peer.ID] = true
+		o := r.outboxes[peer.ID]
+		if o == nil {
+			o = &outbox{tried: r.offered}
+			r.outboxes[peer.ID] = o
+		}
+		o.peer = peer
+		if !o.busy {
+			o.busy = true
+			r.workers.Go(func() { r.pushWhileBehind(o) })
+		}
+	}
+	maps.DeleteFunc(r.outboxes, func(id string, _ *outbox) bool { return !alive[id] })
+	r.offered = serial
+	r.announce()
+}
+
+func (r *Replicator) announce() {
+	close(r.progress)
+	r.progress = make(chan struct{})
+}
+
+func (r *Replicator) pushWhileBehind(o *outbox) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for o.tried < r.offered && r.outboxes[o.peer.ID] == o && r.ctx.Err() == nil {
+		peer, after := o.peer, o.tried
+		r.mu.Unlock()
+		entries, through := r.catalogue.writtenAfter(after)
+		ok := r.attempt(r.pushSlots, peer, func(ctx context.Context, x exchange) error { return x.push(ctx, entries) })
+		r.mu.Lock()
+		if ok {
+			if o.through != after {
+				o.from = after
+			}
+			o.through = through
+		}
+		o.tried = through
+		r.announce()
+	}
+	o.busy = false
+}
+
+func (r *Replicator) syncWhileAsked(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.syncs[id] != nil && r.ctx.Err() == nil {
+		peer := *r.syncs[id]
+		r.syncs[id] = nil
+		r.mu.Unlock()
+		if r.attempt(r.syncSlots, peer, func(ctx context.Context, x exchange) error { return x.sync(ctx) }) {
+			r.markSynced()
+		}
+		r.mu.Lock()
+	}
+	delete(r.syncs, id)
+}
+
+// attempt holds one of the slots for a conversation, and reports whether it succeeded.
+func (r *Replicator) attempt(slots chan struct{}, peer Peer, converse func(context.Context, exchange) error) bool {
+	select {
+	case slots <- struct{}{}:
+		defer func() { <-slots }()
+	case <-r.ctx.Done():
+		return false
+	}
+	err := r.catalogue.talk(r.ctx, peer, converse)
+	if err != nil && r.ctx.Err() == nil {
+		level := zap.WarnLevel
+		if code := status.Code(err); code == codes.Unavailable || code == codes.Canceled {
+			level = zap.DebugLevel // membership reports the peers that are gone
+		}
+		r.config.Logger.Log(level, "cannot exchange the catalogue with a peer", zap.String("peer", peer.ID), zap.Error(err))
+	}
+	return err == nil
+}

@@ -1,0 +1,115 @@
+package catalogue
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+)
+
+// MaxSecret is the largest secret, in bytes.
+const MaxSecret = 1 << 20
+
+// A sealed secret is its format, the fingerprint of the cluster key, a data key
+// of its own encrypted under that, and the secret encrypted under the data key.
+// Both layers are AES-256-GCM, and are bound to the format and the secret's name.
+const (
+	secretFormat    = 1
+	fingerprintSize = 12
+	dataKeySize     = 32
+	gcmOverhead     = 12 + 16 // nonce and tag
+
+	wrappedAt = 1 + fingerprintSize
+	bodyAt    = wrappedAt + dataKeySize + gcmOverhead
+)
+
+// ErrOtherKey means that a secret was sealed under a cluster key not among
+// those given.
+var ErrOtherKey = errors.New("sealed under another cluster key")
+
+// SealSecret returns the value to store for a secret.
+func SealSecret(name string, plaintext []byte, key clusterkey.Key) ([]byte, error) {
+	if len(plaintext) > MaxSecret {
+		return nil, fmt.Errorf("the secret %.80q has %d bytes; keep it within %d MiB", name, len(plaintext), MaxSecret>>20)
+	}
+	dataKey := make([]byte, dataKeySize)
+	rand.Read(dataKey)
+	defer clear(dataKey)
+	return gcm(dataKey).Seal(wrap(name, dataKey, key), nil, plaintext, binding(name)), nil
+}
+
+// OpenSecret returns the plaintext of a secret sealed under any of the keys.
+func OpenSecret(name string, sealed []byte, keys ...clusterkey.Key) ([]byte, error) {
+	dataKey, err := unwrap(name, sealed, keys)
+	if err != nil {
+		return nil, err
+	}
+	defer clear(dataKey)
+	plaintext, err := gcm(dataKey).Open(nil, nil, sealed[bodyAt:], binding(name))
+	if err != nil {
+		return nil, damagedSecret(name)
+	}
+	return plaintext, nil
+}
+
+// RewrapSecret moves a secret from one cluster key to another without
+// decrypting it. One that has moved already comes back unchanged, so a rotation
+// that was interrupted can be run again.
+func RewrapSecret(name string, sealed []byte, from, to clusterkey.Key) ([]byte, error) {
+	dataKey, err := unwrap(name, sealed, []clusterkey.Key{from, to})
+	if err != nil {
+		return nil, err
+	}
+	defer clear(dataKey)
+	if string(sealed[1:wrappedAt]) == to.Fingerprint() {
+		return sealed, nil
+	}
+	return append(wrap(name, dataKey, to), sealed[bodyAt:]...), nil
+}
+
+func wrap(name string, dataKey []byte, key clusterkey.Key) []byte {
+	head := append([]byte{secretFormat}, key.Fingerprint()...)
+	return gcm(key.WrappingKey()).Seal(head, nil, dataKey, binding(name))
+}
+
+func unwrap(name string, sealed []byte, keys []clusterkey.Key) ([]byte, error) {
+	if len(sealed) > 0 && sealed[0] > secretFormat {
+		return nil, fmt.Errorf("the secret %.80q is in format %d, and this release reads format %d; upgrade this node", name, sealed[0], secretFormat)
+	}
+	if len(sealed) < bodyAt+gcmOverhead || sealed[0] != secretFormat {
+		return nil, damagedSecret(name)
+	}
+	fingerprint := string(sealed[1:wrappedAt])
+	i := slices.IndexFunc(keys, func(key clusterkey.Key) bool { return key.Fingerprint() == fingerprint })
+	if i < 0 {
+		return nil, fmt.Errorf("the secret %.80q was %w, with the fingerprint %q; set it again, or go back to that key", name, ErrOtherKey, fingerprint)
+	}
+	dataKey, err := gcm(keys[i].WrappingKey()).Open(nil, nil, sealed[wrappedAt:bodyAt], binding(name))
+	if err != nil {
+		return nil, damagedSecret(name)
+	}
+	return dataKey, nil
+}
+
+func damagedSecret(name string) error {
+	return fmt.Errorf("the secret %.80q is damaged, or was sealed under another name; set it again", name)
+}
+
+func binding(name string) []byte { return append([]byte{secretFormat}, name...) }
+
+// gcm panics only for a key of the wrong size, which no input can bring about.
+func gcm(key []byte) cipher.AEAD {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		panic("catalogue: " + err.Error())
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	if err != nil {
+		panic("catalogue: " + err.Error())
+	}
+	return aead
+}
