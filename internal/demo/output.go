@@ -18,9 +18,9 @@ import (
 
 const (
 	// Below this share of decisions, a row no longer shows what the plug-in does.
-	leastByPlugin = 0.9
+	leastByPlugin = 0.95
 	// A sender that is this late shows that the machine, not the policy, is the limit.
-	starvedLag = 25 * time.Millisecond
+	starvedLag = 10 * time.Millisecond
 )
 
 // row is what became of an entrant's calls.
