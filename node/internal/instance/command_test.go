@@ -84,8 +84,9 @@ func TestServerIsPausedMeasuredAndStopped(t *testing.T) {
 }
 
 func TestPauseStopsTheStartTimeout(t *testing.T) {
+	t.Parallel()
 	spec := shell("sleep 600")
-	spec.StartTimeout = 200 * time.Millisecond
+	spec.StartTimeout = time.Second
 	i := start(t, newRuntime(t, Options{Cgroups: Off}), spec)
 	check(t, i.Pause())
 	select {

@@ -2,8 +2,12 @@ package instance
 
 import (
 	"crypto/rand"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -142,4 +146,36 @@ func TestNodeWorksWithoutDocker(t *testing.T) {
 	check(t, r.Sweep(t.Context()))
 	_ = start(t, r, Spec{ID: "1", Image: "127.0.0.1:1/none"}).failed("asking Docker")
 	start(t, r, role("server")).ready()
+}
+
+func TestDockerIsNoticedComingAndGoing(t *testing.T) {
+	usual := dockerRecheck
+	t.Cleanup(func() { dockerRecheck = usual })
+	dockerRecheck = 5 * time.Millisecond
+	var up, listed, usable atomic.Bool
+	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		switch {
+		case !up.Load():
+			http.Error(w, "starting", http.StatusServiceUnavailable)
+		case strings.HasSuffix(r.URL.Path, "/containers/json"):
+			listed.Store(true)
+			fmt.Fprint(w, "[]")
+		default:
+			fmt.Fprint(w, `{"MemoryLimit": false}`)
+		}
+	}))
+	t.Cleanup(engine.Close)
+	r := newRuntime(t, Options{
+		Cgroups: Off, Docker: "tcp://" + engine.Listener.Addr().String(),
+		OnCapabilities: func(c Capabilities) { usable.Store(c.Docker) },
+	})
+	check(t, r.Sweep(t.Context()))
+	up.Store(true)
+	eventually(t, "the news, and the sweep that was due", func() bool { return usable.Load() && listed.Load() })
+	if gaps := fmt.Sprint(r.Capabilities().Gaps); !strings.Contains(gaps, "limits of containers") {
+		t.Errorf("the gaps are %s", gaps)
+	}
+	up.Store(false)
+	eventually(t, "the news of its going", func() bool { return !usable.Load() })
 }

@@ -30,8 +30,10 @@ const (
 	Off  = "off"
 )
 
+// dockerRecheck is a variable so that a test need not wait for it.
+var dockerRecheck = 10 * time.Second
+
 const (
-	dockerRecheck = 10 * time.Second
 	dockerTimeout = 5 * time.Second
 	sweepTimeout  = time.Minute
 	// dockerMisses is how many checks in a row must fail for a Docker that worked to
