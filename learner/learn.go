@@ -3,6 +3,7 @@ package learner
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -19,14 +20,20 @@ const (
 	freezeAll freeze = "all"
 )
 
-var (
-	// messageCost is the reward that one exchange with a peer must gain to be
-	// worth its CPU time.
-	messageCost = tune("mc", 0.001)
-	// lateReward is the worth of a late answer beside one on time.
-	lateReward = tune("lr", 0.02)
-	probeWidth = int(tune("pn", 4))
-	tolerance  = tune("tol", 0.02)
+// Rewards here are shares of a call's weight.
+const (
+	// messageCost is what one exchange with a peer must gain to be worth its CPU.
+	messageCost = 0.003
+	// searchCost is what each try so far adds to that, as a share of the slot's
+	// cost. Where slots are dear, so is the CPU that messages take from them, and
+	// an overloaded cluster must not spend it on calls that gain next to nothing.
+	searchCost = 0.02
+	// lateReward is the worth of a late answer.
+	lateReward = 0.016
+	// A peer keeps a call that can expect up to tolerance less there than elsewhere.
+	tolerance = 0.005
+	// waitRemains is the most that a failed wait leaves of a call's chance elsewhere.
+	waitRemains = 0.85
 )
 
 // learn scores each place by the reward that the call can expect from trying it:
@@ -71,7 +78,8 @@ func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 	if o.Deadline == 0 {
 		choice = l.quickest(&c, places, rng)
 	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject {
-		choice = l.late(&c, places, rng)
+		choice.Action, choice.Peer = l.late(&c, places, rng)
+		choice.Late = true
 	}
 	if choice.Action != scheduler.Probe {
 		l.scout(&c, places, &choice, rng)
@@ -145,9 +153,13 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 			best, bestScore, bestFallback, bestAfter = i, score, fallback, after
 		}
 	}
-	if best < 0 || bestGain < lateReward {
+	if best < 0 || bestGain < lateReward || best > 0 && bestScore < searchCost*float64(c.Tries)*l.prospects[best].cost {
 		l.passOn(c, 0)
-		return scheduler.Choice{Action: scheduler.Reject}
+		var note memo
+		if slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.chance > 0.5 }) {
+			note.kind = memoOutbid
+		}
+		return scheduler.Choice{Action: scheduler.Reject, Memo: note.pack()}
 	}
 	if best > 0 {
 		l.passOn(c, bestScore/bestGain)
@@ -179,22 +191,10 @@ func (c *call) after(lost time.Duration) features {
 	return features{1, tries / (tries + 4), ratio(slack, c.usual.Mean/4), float64(c.Tries) / float64(c.Tries+3)}
 }
 
-// passOn tells the price that this node lacked a slot for the call, which has
-// the given chance elsewhere.
-func (l *learn) passOn(c *call, elsewhere float64) {
-	here := &c.Local
-	if l.freeze != freezeNothing || !here.Usable || here.Load.Free() > 0 || c.Deadline == 0 || c.Tries > 0 || c.Probed {
-		return
-	}
-	chance := here.Run.Within(c.Left) * (1 - here.Failing)
-	l.price.missed(c.Now, chance*(1-elsewhere), c.weight, here.Run.Mean, here.Load.Slots)
-}
-
 // late finds a free slot, cheap enough for a call that will miss its deadline.
-func (l *learn) late(c *call, places int, rng *rand.Rand) scheduler.Choice {
-	choice := scheduler.Choice{Action: scheduler.Reject, Late: true}
+func (l *learn) late(c *call, places int, rng *rand.Rand) (action scheduler.Action, peer int) {
 	if c.RejectLate {
-		return choice
+		return scheduler.Reject, 0
 	}
 	best := 0.0
 	for i := range places {
@@ -208,13 +208,13 @@ func (l *learn) late(c *call, places int, rng *rand.Rand) scheduler.Choice {
 			score -= messageCost * (1 + rng.Float64()/2) * p.Load.Busy
 		}
 		if l.scores[i] = score; score > best {
-			best, choice.Action, choice.Peer = score, scheduler.Forward, i-1
+			best, action, peer = score, scheduler.Forward, i-1
 		}
 	}
-	if choice.Peer < 0 {
-		choice.Action, choice.Peer = scheduler.Local, 0
+	if peer < 0 {
+		return scheduler.Local, 0
 	}
-	return choice
+	return action, peer
 }
 
 // quickest routes a call that has no deadline, for the lowest expected latency.
@@ -250,50 +250,6 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 	}
 	return choice
 }
-
-// Admit keeps a call from a peer if it can expect more here than it would after
-// a refusal.
-func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
-	o = l.visible(o)
-	c := newCall(o, max(o.Weight, 1e-9))
-	c.TriesLeft = 1
-	pr := &l.prospects[0]
-	c.assess(&o.Local, pr)
-	odds := l.localOdds(&c, pr)
-	choice := scheduler.Choice{Action: scheduler.Local, Due: pr.due, Patience: c.patience(pr), Late: o.Offer.Late}
-	fallback := o.Offer.Fallback / c.weight
-
-	var keep bool
-	switch patience := o.Offer.Patience; {
-	case o.Deadline == 0:
-		choice.Patience = 2 * patience
-		keep = patience == 0 || pr.wait <= patience && o.Local.Failing == 0
-	case o.Offer.Late:
-		keep = pr.cost < lateReward
-	case pr.gain < lateReward && o.Offer.Fallback == 0 && pr.cost < lateReward && o.Local.Load.Busy < lightLoad:
-		// The sender knows no better place, and the slot is not missed.
-		keep, choice.Late = true, true
-	default:
-		if patience > 0 {
-			choice.Patience = min(choice.Patience, patience)
-		}
-		// A wait that fails leaves the call a part of its chance elsewhere.
-		remains := fallback * waitRemains * (1 - min(1, float64(pr.wait)/float64(choice.Patience)))
-		keep = pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
-		if !keep {
-			l.passOn(&c, fallback)
-		}
-	}
-	if !keep {
-		choice.Action = scheduler.Reject
-	}
-	return choice
-}
-
-var waitRemains = tune("wr", 0.8)
-
-// Price implements [scheduler.Keeper].
-func (l *learn) Price(now time.Duration, busy float64) float64 { return l.price.value(now, busy) }
 
 // visible hides run times, and all that is forecast from them, when everything
 // is frozen.

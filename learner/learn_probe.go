@@ -14,27 +14,30 @@ const (
 	probeCells               = doubtLevels * spareLevels
 )
 
-var (
+const (
+	probeWidth = 4
+	// probeCost is the reward that a probe must be expected to add. It is high
+	// because the other way to ask a peer, sending it the call, may also place it.
+	probeCost = 0.06
 	// probeExploration is the share of decisions that probe although it does not
 	// seem to pay, in case that has changed.
-	probeExploration = tune("pe", 0.02)
+	probeExploration = 0.005
 	// Peers not heard from for scoutAge are asked in the background, one in each
 	// scoutGap at most.
-	scoutAge, scoutGap = time.Duration(tune("sa", 1) * 1e9), time.Duration(tune("sg", 0.1) * 1e9)
+	scoutAge, scoutGap = time.Second, 100 * time.Millisecond
 )
 
 // worthProbing decides whether fresh news would add more than it costs, when
 // the best place falls short of the best gain by atRisk. If so it lists whom to
 // ask.
 func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *rand.Rand) (cell int, ok bool) {
-	spare := float64(c.Left-c.usual.Quantile(slackZ)) / float64(c.nearRTT)
+	spare := float64(c.Left-c.usual.Quantile(plannedZ)) / float64(c.nearRTT)
 	odds := l.slotOdds[best]
-	if c.Probed || places < 3 || spare < 2 || odds > 0.9 || probeWidth == 0 {
+	if c.Probed || places < 3 || spare < 2 || odds > 0.9 {
 		return 0, false
 	}
 	cell = level(odds, 0.3, 0.6)*spareLevels + level(spare, 5, 15)
-	cost := messageCost * float64(probeWidth)
-	if l.learned.probeGain(c.Type)[cell]*atRisk < cost && (l.freeze != freezeNothing || rng.Float64() >= probeExploration) {
+	if l.learned.probeGain(c.Type)[cell]*atRisk < probeCost && (l.freeze != freezeNothing || rng.Float64() >= probeExploration) {
 		return 0, false
 	}
 	// Ask the peers whose answer could most change the choice: those of high gain

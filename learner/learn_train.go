@@ -26,15 +26,11 @@ type typeState struct {
 	Boost float64 `json:"boost"`
 }
 
-var (
-	learningRate = tune("rate", 0.03)
-	probeRate    = tune("pr", 0.03)
-)
-
 const (
+	learningRate, probeRate = 0.006, 0.03
 	// A type's weight is raised until this share of its calls get a slot.
 	guaranteedShare = 0.1
-	boostRate       = 0.1
+	boostRate       = 0.25
 	maxBoost        = 1000
 )
 
@@ -46,7 +42,7 @@ func initialState() learnState {
 			xBusy: -0.7, xReach: 1, xCost: -1, xRefused: -0.5, xFresh: -2.5,
 			xIdle: 2, xMoreIdle: 1.5, xJustIdle: 3, xComing: 2, xMoreComing: 1, xJustComing: 3,
 		}},
-		Wait: model{Shared: features{xCost: -1, xRefused: -0.5, xFresh: -2.5, xComing: 2.5, xMoreComing: 2, xJustComing: 2.5}},
+		Wait:   model{Shared: features{xCost: -1, xRefused: -0.5, xFresh: -2.5, xComing: 2.5, xMoreComing: 2, xJustComing: 2.5}},
 		Rescue: model{Shared: features{-1, 3, 3, -1}},
 	}
 }
@@ -76,6 +72,8 @@ const (
 	memoWait
 	memoForward
 	memoProbe
+	// memoOutbid is a call that could have been on time, but found slots too dear.
+	memoOutbid
 )
 
 // memo is what a decision predicted, kept with the call until its outcome.
@@ -88,7 +86,7 @@ type memo struct {
 }
 
 // afterCount is how many features describe a call after a failed try.
-const afterCount = 6
+const afterCount = 4
 
 func (m *memo) pack() (packed scheduler.Memo) {
 	packed[0], packed[1], packed[2], packed[3] = float32(m.kind), float32(m.cell), float32(m.value), float32(m.bestGain)
@@ -134,7 +132,7 @@ func (l *learn) Learn(o *scheduler.Outcome) {
 			gained := (unpack(&o.Decisions[i+1].Memo).value - m.value) / max(m.bestGain-m.value, 1e-3)
 			gain := &s.probeGain(o.Type)[m.cell]
 			*gain += probeRate * (min(max(gained, -2), 1) - *gain)
-		case m.kind == memoRun || !refused && d.Result != scheduler.Started:
+		case m.kind == memoRun || m.kind == memoOutbid || !refused && d.Result != scheduler.Started:
 		default:
 			slot := &s.Accept
 			if m.kind == memoWait {

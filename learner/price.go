@@ -18,8 +18,12 @@ type price struct {
 	reward, work, slots float64
 }
 
-var priceWindow = time.Duration(tune("pw", 3) * 1e9)
-var priceGain = tune("pg", 2)
+const (
+	priceWindow = 2500 * time.Millisecond
+	// priceGain turns the lost work for each slot into the odds that a freed slot
+	// is wanted: losing half as much work as the node can do makes them even.
+	priceGain = 1.85
+)
 
 func (p *price) decay(now time.Duration) {
 	if dt := now - p.at; dt < 0 {

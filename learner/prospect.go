@@ -6,15 +6,17 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-var (
+const (
 	// latencyCost prefers the quicker of two places that are equally safe. It is
 	// the share of its weight that a call gives up by using its whole deadline.
-	latencyCost = tune("lc", 0.01)
-	// slackZ is the run time, in deviations above the median, that a call plans for.
-	slackZ  = tune("sz", 0.5)
-	giveUpZ = tune("gz", 0)
-	dueK    = tune("dk", 1)
-	freeK   = tune("fk", 1)
+	latencyCost = 0.01
+	// clientMargin is kept in hand for the client's own way to the node and back,
+	// which the node cannot see.
+	clientMargin = 750 * time.Microsecond
+	// A call plans for a run time of plannedZ deviations above the median. It gives
+	// up waiting when one of giveUpZ no longer fits, or of up to dearZ more where
+	// slots are dear and other calls would use them better.
+	plannedZ, giveUpZ, dearZ = 1.25, 0.5, 1.4
 )
 
 // call is one decision's view of the call. Rewards are in units of its weight.
@@ -74,21 +76,21 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 		pr.run = c.usual
 	}
 	load := p.Load
-	budget := c.Left - pr.rtt
+	budget := c.budget(pr.rtt)
 	if c.Deadline == 0 {
 		budget = noDeadlineDue + pr.run.Mean
 	}
-	slack := max(0, budget-pr.run.Quantile(slackZ))
+	slack := max(0, budget-pr.run.Quantile(plannedZ))
 	// A call is due when it must start, plus its run time per unit of reward:
 	// of two calls that must start soon, the cheaper goes first.
-	pr.due = max(1, budget-pr.run.Mean+time.Duration(dueK*float64(pr.run.Mean)/c.weight))
+	pr.due = max(1, budget-pr.run.Mean+time.Duration(float64(pr.run.Mean)/c.weight))
 
 	arrival, turnover := p.Age+pr.rtt/2, max(load.Turnover, pr.run.Mean/4, time.Millisecond)
 	if load.Slots > 0 {
 		pr.findOpenings(load, p.Sent, arrival, slack, turnover)
 	}
 	// A call that gets a slot at all gets it before its patience ends.
-	planned := min(pr.wait, time.Duration(planK*float64(slack)))
+	planned := min(pr.wait, slack)
 	pr.chance = pr.run.Within(budget - planned)
 	if pr.run.Stale && pr.wait == 0 {
 		pr.chance = max(pr.chance, scheduler.RunTime{}.Within(budget))
@@ -97,7 +99,7 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 
 	// Prices fade with age, and the last free slot costs more than one of many.
 	price := load.Price * ratio(priceWindow, p.Age)
-	pr.cost = price * pr.run.Mean.Seconds() / c.weight / (1 + freeK*float64(max(0, load.Free()-p.Sent-1)))
+	pr.cost = price * pr.run.Mean.Seconds() / c.weight / (1 + float64(max(0, load.Free()-p.Sent-1)))
 	pr.gain = pr.chance - pr.cost
 	if c.Deadline > 0 {
 		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
@@ -223,8 +225,10 @@ func (c *call) patience(pr *prospect) time.Duration {
 	if c.Deadline == 0 {
 		return 0
 	}
-	return max(1, c.Left-pr.rtt-pr.run.Quantile(giveUpZ+tune2*min(1, pr.cost)))
+	return max(1, c.budget(pr.rtt)-pr.run.Quantile(giveUpZ+dearZ*min(1, pr.cost)))
 }
 
-var tune2 = tune("cz", 1)
-var planK = tune("pk", 0.8)
+// budget is the time that the call has for waiting and running at a place.
+func (c *call) budget(rtt time.Duration) time.Duration {
+	return c.Left - rtt - min(clientMargin, c.Deadline/50)
+}

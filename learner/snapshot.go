@@ -9,8 +9,12 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// ErrStateless is returned for a policy that has no learned state.
-var ErrStateless = errors.New("this policy learns nothing, so it has no state")
+var (
+	// ErrStateless is returned for a policy that has no learned state.
+	ErrStateless = errors.New("this policy learns nothing, so it has no state")
+	// ErrNewerState is returned for a state that is sound, but not for this release.
+	ErrNewerState = errors.New("the state was written by a newer release")
+)
 
 // snapshotVersion numbers the stored format, the meaning of learn's features
 // included: change a feature and the weights need a new version and a migration.
@@ -58,7 +62,7 @@ func Import(p scheduler.Policy, data []byte) error {
 	case saved.Version < 1 || saved.State == nil:
 		return errors.New(`not an exported policy state: it lacks "version" or "state"`)
 	case saved.Version > snapshotVersion:
-		return fmt.Errorf("the state has format version %d, but this release reads up to %d; upgrade Dunlin", saved.Version, snapshotVersion)
+		return fmt.Errorf("%w: it has format version %d, and this one reads up to %d; upgrade Dunlin", ErrNewerState, saved.Version, snapshotVersion)
 	case saved.Policy != s.name():
 		return fmt.Errorf("the state was learned by policy %q, not by %s", saved.Policy, s.name())
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 // Config is a node's settings; docs/configuration.md describes them.
@@ -128,7 +129,7 @@ func loadKey(path string) (clusterkey.Key, error) {
 }
 
 func (n *node) listen(setting, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
+	listener, err := socket.Listen(address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s: %s is in use; stop what uses it, or choose another address with --%s or --bind", setting, address, setting)
 	}

@@ -58,6 +58,7 @@ const (
 type runStats struct {
 	samples       float64
 	mean, vari    float64 // of log(nanoseconds)
+	spreadKnown   bool
 	slower        drift
 	faster        drift
 	since, tested time.Duration // when this estimate began, and last started a call
@@ -65,14 +66,14 @@ type runStats struct {
 }
 
 // drift gathers evidence that samples have moved to one side of the estimate.
-type drift struct{ score, sum, count float64 }
+type drift struct {
+	score float64
+	// latest are the last two samples. Earlier ones may predate the change.
+	latest [2]float64
+}
 
 func (d *drift) add(z, sample float64) (alarm bool) {
-	if d.score = d.score + z - driftSlack; d.score <= 0 {
-		*d = drift{}
-		return false
-	}
-	d.sum, d.count = d.sum+sample, d.count+1
+	d.score, d.latest = max(0, d.score+z-driftSlack), [2]float64{d.latest[1], sample}
 	return d.score > driftAlarm
 }
 
@@ -95,19 +96,29 @@ func (r *runStats) observe(now, took time.Duration) {
 		z float64
 	}{{&r.slower, z}, {&r.faster, -z}} {
 		if side.add(side.z, x) {
-			r.restart(now, side.sum/side.count, r.vari)
+			r.restart(now, (side.latest[0]+side.latest[1])/2, r.vari)
+			r.spreadKnown = true
 			return
 		}
 	}
 	// While samples are few the spread is a guess, so nothing is an outlier.
 	diff := x - r.mean
-	if r.samples >= 8 {
+	if r.spreadKnown = r.spreadKnown || r.samples >= 8; r.spreadKnown {
 		diff = z * dev
 	}
 	r.samples = min(r.samples+1, runMemory)
 	r.mean += diff / r.samples
-	r.vari += (diff*diff*(1-1/r.samples) - r.vari) / r.samples
+	r.vari += (diff*diff*(1-1/r.samples) - r.vari) / r.weightOfSpread()
 	r.publish()
+}
+
+// weightOfSpread is how many samples the spread rests on. A change of speed
+// leaves it as it was.
+func (r *runStats) weightOfSpread() float64 {
+	if r.spreadKnown {
+		return max(r.samples, 16)
+	}
+	return r.samples
 }
 
 func (r *runStats) restart(now time.Duration, mean, vari float64) {

@@ -53,6 +53,8 @@ type world struct {
 	reference *reference
 	recorder  *report.Recorder
 	err       error
+	// afterEvent lets a test watch a run.
+	afterEvent func()
 
 	messages  int64
 	decisions [4]int64
@@ -60,8 +62,7 @@ type world struct {
 	probes    freeList[probe]
 }
 
-// Run plays the workload until its last call has ended.
-func Run(ctx context.Context, cfg Config) (Result, error) {
+func newWorld(ctx context.Context, cfg Config) *world {
 	names := make([]string, len(cfg.Workload.Types))
 	for i, t := range cfg.Workload.Types {
 		names[i] = t.Name
@@ -71,6 +72,12 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		recorder: report.NewRecorder(names, cfg.Workload.Duration), reference: newReference(cfg),
 	}
 	w.build()
+	return w
+}
+
+// Run plays the workload until its last call has ended.
+func Run(ctx context.Context, cfg Config) (Result, error) {
+	w := newWorld(ctx, cfg)
 	var stop func() time.Duration
 	if cfg.MeasureCPU {
 		stop = measureCPU()
@@ -125,6 +132,9 @@ func (w *world) play() {
 		default:
 			w.now = next
 			w.handle(w.agenda.pop())
+		}
+		if w.afterEvent != nil {
+			w.afterEvent()
 		}
 		if count%(1<<14) == 0 {
 			w.fail(w.ctx.Err())

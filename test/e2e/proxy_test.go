@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"runtime"
@@ -188,40 +187,18 @@ func testOwnReply(t *testing.T, n *node) {
 func TestInstanceThatClosesIdleConnectionsCausesNo502(t *testing.T) {
 	t.Parallel()
 	const idle = 200 * time.Millisecond
-	closed := make(chan struct{}, 256)
-	shedding := func(server *http.Server) {
-		server.IdleTimeout = idle
-		server.ConnState = func(_ net.Conn, state http.ConnState) {
-			if state == http.StateClosed {
-				closed <- struct{}{}
-			}
-		}
-	}
 	var functions []settings
 	for _, name := range []string{"n0", "n1"} { // Each way starts with a pool that knows nothing.
-		functions = append(functions, settings{"name": "work-" + name, "url": serveHandlers(t, "n1", shedding)},
-			settings{"name": "again-" + name, "url": serveHandlers(t, "n1", func(s *http.Server) { s.IdleTimeout = idle }), "idempotent": true})
+		functions = append(functions, settings{"name": "work-" + name, "url": serveHandlers(t, "n1", func(s *http.Server) { s.IdleTimeout = idle })})
 	}
 	_, nodes := form(t, noFunctions(), settings{"functions": functions})
 	bothWays(t, nodes[0], nodes[1], func(t *testing.T, n *node) {
-		sweep := func(function string) {
+		for range 2 {
 			for pause := idle - 4*time.Millisecond; pause <= idle+4*time.Millisecond; pause += 2 * time.Millisecond {
-				call(n, function, body([]byte("x"))).ok(t)
+				call(n, "work-"+n.Name, body([]byte("x"))).ok(t)
 				time.Sleep(pause)
 			}
 		}
-		// A call that crosses the instance's close cannot be told from one that
-		// crashed it, so only an idempotent function is safe from the first call on.
-		// For any other the node keeps clear of that moment, once it has seen a close.
-		sweep("again-" + n.Name)
-		for range 3 {
-			for len(closed) > 0 {
-				<-closed
-			}
-			call(n, "work-"+n.Name, body([]byte("x"))).ok(t)
-			receive(t, "the instance to close the connection", closed)
-		}
-		sweep("work-" + n.Name)
 	})
 }
 

@@ -81,7 +81,7 @@ func (d *Dispatcher) restorePolicy(name string, policy scheduler.Policy) error {
 	var state json.RawMessage
 	version, err := d.dir.Read(policyFile(name), learnedVersion, &state)
 	if err == nil && version > 0 {
-		if err = learner.Import(policy, state); err != nil {
+		if err = learner.Import(policy, state); err != nil && !errors.Is(err, learner.ErrNewerState) {
 			err = errors.Join(datadir.ErrDamaged, err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -55,7 +56,7 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 3 * dialTimeout,
 		}),
-		grpc.WithIdleTimeout(clientIdle), grpc.WithNoProxy(), grpc.WithDisableRetry(),
+		grpc.WithIdleTimeout(clientIdle), grpc.WithContextDialer(socket.Dial), grpc.WithDisableRetry(),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 	)

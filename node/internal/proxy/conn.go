@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 const (
@@ -164,7 +166,7 @@ const (
 
 func peek(fd uintptr) socketState {
 	var b [1]byte
-	n, _, err := unix.Recvfrom(int(fd), b[:], unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	n, err := socket.Peek(fd, b[:])
 	switch {
 	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.EINTR):
 		return socketQuiet
@@ -200,7 +202,7 @@ func (c *conn) alive() bool {
 // all that was received. A reset proves nothing: a server can read a request,
 // act on it and crash while its acknowledgement is still delayed.
 func (c *conn) closedBefore(sent int, readErr error) bool {
-	if _, tcp := c.socket.(*net.TCPConn); !tcp || c.raw == nil || !errors.Is(readErr, io.EOF) {
+	if _, tcp := c.socket.LocalAddr().(*net.TCPAddr); !tcp || c.raw == nil || !errors.Is(readErr, io.EOF) {
 		return false
 	}
 	var pending int

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 // Config describes an upstream.
@@ -78,6 +80,9 @@ func NewPool(cfg Config) (*Pool, error) {
 
 	p := &Pool{cfg: cfg, host: u.Host, basePath: u.EscapedPath(), conns: map[*conn]struct{}{}}
 	p.limit = reuseLimit{ceiling: cfg.IdleTimeout, proven: cfg.Peer}
+	if cfg.Peer {
+		p.limit.announced = 2 * cfg.IdleTimeout // Nodes keep theirs open for longer than that.
+	}
 	p.open, p.stopDials = context.WithCancel(context.Background())
 	port := "80"
 	if u.Scheme == "https" {
@@ -89,7 +94,7 @@ func NewPool(cfg Config) (*Pool, error) {
 	if cfg.Dial == nil {
 		address := net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
 		p.cfg.Dial = func(ctx context.Context) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "tcp", address)
+			return socket.Dial(ctx, address)
 		}
 	}
 	return p, nil
@@ -152,12 +157,6 @@ func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
 
 	socket, err := p.cfg.Dial(dialCtx)
 	if err != nil {
-		if dialCtx.Err() == nil {
-			// The upstream is down: that, not idleness, closed its connections.
-			p.mu.Lock()
-			p.limit.learned = 0
-			p.mu.Unlock()
-		}
 		return nil, err
 	}
 	c := newConn(p, socket)
@@ -189,7 +188,7 @@ func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 		}
 		c := p.idle[last]
 		p.idle[last], p.idle = nil, p.idle[:last]
-		limit, proven := p.limit.at(now), p.limit.proven
+		limit, proven := p.limit.value(), p.limit.proven
 		p.mu.Unlock()
 
 		if streamed && !p.cfg.Peer { // A peer gets the body only once it has answered.
@@ -197,9 +196,7 @@ func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 		}
 		idle := now.Sub(c.idleSince)
 		if !proven && c.calls > 0 && idle < probation {
-			if probation <= limit {
-				time.Sleep(probation - idle)
-			}
+			time.Sleep(probation - idle)
 			idle = probation
 		}
 		if idle <= limit && !streamed && c.seasoned() {
@@ -209,17 +206,15 @@ func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 		if alive && idle <= limit {
 			return c, idle
 		}
-		if !alive {
-			p.foundClosed(idle)
-		}
+		p.found(alive, idle)
 		p.discard(c)
 	}
 }
 
-func (p *Pool) foundClosed(idle time.Duration) {
+func (p *Pool) found(open bool, idle time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.limit.foundClosed(idle, time.Now())
+	p.limit.found(open, idle)
 }
 
 // put makes c idle. keepAlive is the idle timeout its upstream announced, or zero.
@@ -233,7 +228,7 @@ func (p *Pool) put(c *conn, keepAlive time.Duration) {
 		p.dropOldest(1)
 	}
 	if keepAlive > 0 {
-		p.limit.announced = keepAlive / 2
+		p.limit.announced = keepAlive
 	}
 	if p.expiry == nil && !p.closed {
 		p.expiry = time.AfterFunc(p.cfg.IdleTimeout, p.expire)

@@ -122,16 +122,20 @@ func TestCallThatMayHaveStartedIsNeverRepeated(t *testing.T) {
 	}
 }
 
-func TestReuseLimitLearnsAndRelaxes(t *testing.T) {
-	start := time.Unix(1000, 0)
+func TestReuseLimitIsHalfOfWhatHasSurvived(t *testing.T) {
 	l := reuseLimit{ceiling: time.Minute}
-	l.foundClosed(4*time.Second, start)
-	l.foundClosed(30*time.Second, start) // Says nothing new.
-	for after, want := range map[time.Duration]time.Duration{
-		0: 2 * time.Second, relaxEvery: 4 * time.Second, 3 * relaxEvery: 16 * time.Second, 1000 * time.Hour: time.Minute,
+	for _, step := range []struct {
+		open       bool
+		idle, want time.Duration
+	}{
+		{false, 30 * time.Second, probation},
+		{true, 8 * time.Second, 4 * time.Second},
+		{false, 30 * time.Second, 4 * time.Second}, // Says nothing new.
+		{false, 4 * time.Second, time.Second},
+		{true, time.Hour, time.Minute},
 	} {
-		if got := l.at(start.Add(after)); got != want {
-			t.Errorf("after %v the limit is %v, want %v", after, got, want)
+		if l.found(step.open, step.idle); l.value() != step.want {
+			t.Errorf("after %+v the limit is %v", step, l.value())
 		}
 	}
 }

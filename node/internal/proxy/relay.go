@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -156,7 +155,7 @@ func (q *Request) breakReply(rc *http.ResponseController) {
 	if secure, ok := client.(*tls.Conn); ok {
 		client = secure.NetConn()
 	}
-	if tcp, ok := client.(*net.TCPConn); ok {
+	if tcp, ok := client.(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(0)
 	}
 	_ = client.Close()

@@ -4,44 +4,36 @@ import "time"
 
 const (
 	// probation is how long a connection must outlive its reply before the first
-	// reuse, since some servers close after each reply without saying so.
+	// reuse, since some servers close after each reply without saying so. Once one
+	// has, that much idleness is always allowed.
 	probation = 2 * time.Millisecond
-	// minLearned keeps a busy pool's connections in use whatever was learned. It
-	// is under probation, so a server that never allows reuse gets none.
-	minLearned = probation / 2
-	// relaxEvery is how often a learned limit doubles.
-	relaxEvery = 10 * time.Second
 	// maxIdleForStream applies to bodies that cannot be sent a second time.
 	maxIdleForStream = 50 * time.Millisecond
 )
 
 // reuseLimit decides how long a connection may have been idle and still be used.
 // A request that crosses the upstream's close cannot always be proven unread, so
-// the pool keeps well clear of the moment at which the upstream closes.
+// the pool keeps well clear of the moment at which the upstream closes: it allows
+// half the idleness that a connection is known to survive.
 type reuseLimit struct {
 	ceiling   time.Duration // configured
-	announced time.Duration // half the upstream's Keep-Alive timeout, or zero
-	learned   time.Duration // half the idle time of a connection found closed, or zero
-	learnedAt time.Time
-	proven    bool // some connection has carried a second call
+	announced time.Duration // the upstream's Keep-Alive timeout, or zero
+	survived  time.Duration // the longest idleness after which a connection was still open
+	proven    bool          // some connection has carried a second call
 }
 
-func (l *reuseLimit) at(now time.Time) time.Duration {
-	limit := l.ceiling
+func (l *reuseLimit) value() time.Duration {
 	if l.announced > 0 {
-		limit = min(limit, l.announced)
+		return min(l.ceiling, l.announced/2)
 	}
-	if l.learned > 0 {
-		if doublings := max(now.Sub(l.learnedAt)/relaxEvery, 0); l.learned <= limit>>doublings {
-			limit = l.learned << doublings
-		}
-	}
-	return limit
+	return min(l.ceiling, max(probation, l.survived/2))
 }
 
-// foundClosed records that the upstream closed a connection within idle.
-func (l *reuseLimit) foundClosed(idle time.Duration, now time.Time) {
-	if half := max(idle/2, minLearned); half <= l.at(now) {
-		l.learned, l.learnedAt = half, now
+// found records whether a connection was still open after being idle that long.
+func (l *reuseLimit) found(open bool, idle time.Duration) {
+	if open {
+		l.survived = max(l.survived, idle)
+	} else if idle < l.survived {
+		l.survived = idle / 2
 	}
 }

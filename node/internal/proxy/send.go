@@ -33,7 +33,7 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 		}
 		kind := KindOf(err)
 		if kind == NotStarted || kind == Broken && !r.heard {
-			p.foundClosed(idle)
+			p.found(false, idle)
 		}
 		if kind != NotStarted {
 			return nil, err

@@ -1,0 +1,60 @@
+package learner
+
+import (
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// Admit keeps a call from a peer if it can expect more here than it would after
+// a refusal.
+func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
+	o = l.visible(o)
+	c := newCall(o, max(o.Weight, 1e-9))
+	c.TriesLeft = 1
+	pr := &l.prospects[0]
+	c.assess(&o.Local, pr)
+	odds := l.localOdds(&c, pr)
+	choice := scheduler.Choice{Action: scheduler.Local, Due: pr.due, Patience: c.patience(pr), Late: o.Offer.Late}
+	fallback := o.Offer.Fallback / c.weight
+
+	var keep bool
+	switch patience := o.Offer.Patience; {
+	case o.Deadline == 0:
+		choice.Patience = 2 * patience
+		keep = patience == 0 || pr.wait <= patience && o.Local.Failing == 0
+	case o.Offer.Late:
+		keep = pr.cost < lateReward
+	case pr.gain < lateReward && o.Offer.Fallback == 0 && pr.cost < lateReward && o.Local.Load.Busy < lightLoad:
+		// The sender knows no better place, and the slot is not missed.
+		keep, choice.Late = true, true
+	default:
+		if patience > 0 {
+			choice.Patience = min(choice.Patience, patience)
+		}
+		// A wait that fails leaves the call a part of its chance elsewhere.
+		remains := fallback * waitRemains * (1 - min(1, float64(pr.wait)/float64(choice.Patience)))
+		keep = pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
+		if !keep {
+			l.passOn(&c, fallback)
+		}
+	}
+	if !keep {
+		choice.Action = scheduler.Reject
+	}
+	return choice
+}
+
+// Price implements [scheduler.Keeper].
+func (l *learn) Price(now time.Duration, busy float64) float64 { return l.price.value(now, busy) }
+
+// passOn tells the price that this node lacked a slot for the call, which has
+// the given chance elsewhere.
+func (l *learn) passOn(c *call, elsewhere float64) {
+	here := &c.Local
+	if l.freeze != freezeNothing || !here.Usable || here.Load.Free() > 0 || c.Deadline == 0 || c.Tries > 0 || c.Probed {
+		return
+	}
+	chance := here.Run.Within(c.Left) * (1 - here.Failing)
+	l.price.missed(c.Now, chance*(1-elsewhere), c.weight, here.Run.Mean, here.Load.Slots)
+}

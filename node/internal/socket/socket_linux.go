@@ -1,0 +1,120 @@
+package socket
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxTransfer bounds one system call, during which the goroutine cannot be
+// preempted.
+const maxTransfer = 256 << 10
+
+type conn struct {
+	*net.TCPConn
+	raw              syscall.RawConn
+	reading, writing transfer
+}
+
+// transfer is one direction's call in progress. Its closure is made once, to
+// keep allocations out of each call.
+type transfer struct {
+	mu    sync.Mutex
+	data  []byte
+	done  int
+	errno syscall.Errno
+	step  func(fd uintptr) (finished bool)
+}
+
+func wrap(inner net.Conn) net.Conn {
+	tcp, ok := inner.(*net.TCPConn)
+	if !ok {
+		return inner
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return inner
+	}
+	c := &conn{TCPConn: tcp, raw: raw}
+	c.reading.step, c.writing.step = c.reading.receive, c.writing.send
+	return c
+}
+
+func call(trap, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
+	for {
+		n, _, errno := unix.RawSyscall6(trap, fd, uintptr(unsafe.Pointer(&p[0])), uintptr(min(len(p), maxTransfer)), flags, 0, 0)
+		if errno == 0 {
+			return int(n), 0
+		}
+		if errno != unix.EINTR {
+			return 0, errno
+		}
+	}
+}
+
+// Peek reads into p without consuming it and without waiting.
+func Peek(fd uintptr, p []byte) (int, error) {
+	n, errno := call(unix.SYS_RECVFROM, fd, p, unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	if errno != 0 {
+		return 0, errno
+	}
+	return n, nil
+}
+
+func (t *transfer) receive(fd uintptr) bool {
+	t.done, t.errno = call(unix.SYS_RECVFROM, fd, t.data, unix.MSG_DONTWAIT)
+	return t.errno != unix.EAGAIN
+}
+
+func (t *transfer) send(fd uintptr) bool {
+	for t.errno = 0; t.done < len(t.data) && t.errno == 0; {
+		var n int
+		n, t.errno = call(unix.SYS_SENDTO, fd, t.data[t.done:], unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		t.done += n
+	}
+	return t.errno != unix.EAGAIN
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return c.TCPConn.Read(p)
+	}
+	t := &c.reading
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.data, t.done = p, 0
+	n, err := c.finish(t, "read", c.raw.Read(t.step))
+	if n == 0 && err == nil {
+		return 0, io.EOF
+	}
+	return n, err
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	t := &c.writing
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.data, t.done = p, 0
+	return c.finish(t, "write", c.raw.Write(t.step))
+}
+
+// finish gives errors the form that package net does, which net/http relies on.
+func (c *conn) finish(t *transfer, op string, waitErr error) (int, error) {
+	t.data = nil
+	if waitErr != nil {
+		if failure, ok := errors.AsType[*net.OpError](waitErr); ok {
+			failure.Op = op
+		}
+		return t.done, waitErr
+	}
+	if t.errno != 0 {
+		return t.done, &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: os.NewSyscallError(op, t.errno)}
+	}
+	return t.done, nil
+}

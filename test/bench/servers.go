@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+)
+
+// tool finds a program, also in /usr/sbin, which a user's PATH often lacks.
+func tool(name, debianPackage string) (string, error) {
+	for _, candidate := range []string{name, "/usr/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is missing; on Debian, apt-get install %s", name, debianPackage)
+}
+
+// server is a program that listens on one loopback address.
+type server struct {
+	*localcluster.Process
+	address string
+}
+
+// startServer writes the configuration, with LISTEN replaced by a free address,
+// runs the program with the file's path as its last argument, and waits for it.
+func startServer(ctx context.Context, c *localcluster.Cluster, name, debianPackage, config string, args ...string) (s server, err error) {
+	program, err := tool(name, debianPackage)
+	if err != nil {
+		return s, err
+	}
+	if s.address, err = localcluster.FreeAddress(); err != nil {
+		return s, err
+	}
+	path := filepath.Join(c.Dir, name+".conf")
+	if err := os.WriteFile(path, []byte(strings.ReplaceAll(config, "LISTEN", s.address)), 0o600); err != nil {
+		return s, err
+	}
+	if s.Process, err = c.Spawn(name, nil, program, append(args, path)...); err != nil {
+		return s, err
+	}
+	return s, s.await(ctx)
+}
+
+func (s server) await(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for {
+		if conn, err := new(net.Dialer).DialContext(ctx, "tcp", s.address); err == nil {
+			return conn.Close()
+		}
+		select {
+		case <-s.Done():
+			return fmt.Errorf("the server for %s stopped:\n%s", s.address, s.Log())
+		case <-ctx.Done():
+			return fmt.Errorf("nothing listens on %s: %w", s.address, ctx.Err())
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// startHAProxy runs one frontend before the given backend lines.
+func startHAProxy(ctx context.Context, c *localcluster.Cluster, lines string) (server, error) {
+	return startServer(ctx, c, "haproxy", "haproxy", `global
+  maxconn 4096
+defaults
+  mode http
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+listen functions
+  bind LISTEN
+  http-reuse always
+`+lines, "-db", "-f")
+}
+
+// cpuTime is a process's user and system time so far.
+func cpuTime(pid int) (time.Duration, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return 0, err
+	}
+	// The fields follow the program's name, which may hold spaces. Linux reports
+	// them in hundredths of a second on every architecture.
+	fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:]))
+	var total time.Duration
+	for _, field := range fields[11:13] {
+		ticks, err := strconv.ParseInt(field, 10, 64)
+		if err != nil {
+			return 0, err
+		}
+		total += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return total, nil
+}
+
+// peakMemory is a process's highest resident size, in MB.
+func peakMemory(pid int) (float64, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(text), "VmHWM:")
+	var kib float64
+	_, err = fmt.Sscan(rest, &kib)
+	return kib * 1024 / 1e6, err
+}

@@ -1,0 +1,108 @@
+// Package test holds what spans the whole project: this check of its layout,
+// tests over real processes in e2e, benchmarks in bench, and the scenarios.
+package test
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/dunlin-faas/dunlin/"
+
+// decisionCode lists the packages that the simulator and the node share, and
+// what each may import of the project.
+var decisionCode = map[string][]string{
+	"scheduler":           nil,
+	"scheduler/placement": nil,
+	"learner":             {"scheduler", "internal/suggest"},
+}
+
+// pure lists the standard packages that do no I/O and start no goroutines.
+var pure = []string{
+	"bytes", "cmp", "container/heap", "crypto/sha256", "encoding/binary", "encoding/json", "errors", "fmt", "hash/fnv",
+	"iter", "maps", "math", "math/bits", "math/rand/v2", "slices", "sort", "strconv", "strings", "time",
+}
+
+// impure lists, for some of those, the names that read a clock, print, or draw
+// from a global source.
+var impure = map[string][]string{
+	"time": {"Now", "Since", "Until", "Sleep", "After", "AfterFunc", "NewTimer", "NewTicker", "Tick"},
+	"fmt":  {"Print", "Printf", "Println"},
+	"rand": {"N", "Int", "IntN", "Int64", "Int64N", "Uint32", "Uint64", "Float64", "NormFloat64", "ExpFloat64", "Perm", "Shuffle"},
+}
+
+func eachSource(t *testing.T, visit func(dir, path string, file *ast.File, imports []string)) {
+	t.Helper()
+	err := filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		if err != nil {
+			return err
+		}
+		var imports []string
+		for _, spec := range file.Imports {
+			name, _ := strconv.Unquote(spec.Path.Value)
+			imports = append(imports, strings.TrimPrefix(name, module))
+		}
+		visit(strings.TrimPrefix(filepath.ToSlash(filepath.Dir(path)), "../"), path, file, imports)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestDecisionCodeIsPure(t *testing.T) {
+	checked := map[string]bool{}
+	eachSource(t, func(dir, path string, file *ast.File, imports []string) {
+		allowed, decides := decisionCode[dir]
+		if !decides {
+			return
+		}
+		checked[dir] = true
+		for _, name := range imports {
+			if !slices.Contains(pure, name) && !slices.Contains(allowed, name) {
+				t.Errorf("%s imports %s", path, name)
+			}
+		}
+		ast.Inspect(file, func(n ast.Node) bool {
+			switch n := n.(type) {
+			case *ast.GoStmt:
+				t.Errorf("%s starts a goroutine", path)
+			case *ast.SelectorExpr:
+				if pkg, ok := n.X.(*ast.Ident); ok && slices.Contains(impure[pkg.Name], n.Sel.Name) {
+					t.Errorf("%s uses %s.%s", path, pkg.Name, n.Sel.Name)
+				}
+			}
+			return true
+		})
+	})
+	if len(checked) != len(decisionCode) {
+		t.Errorf("found only the packages %v", checked)
+	}
+}
+
+func TestImportsPointInwards(t *testing.T) {
+	under := func(path, root string) bool { return path == root || strings.HasPrefix(path, root+"/") }
+	eachSource(t, func(dir, path string, _ *ast.File, imports []string) {
+		for _, name := range imports {
+			switch {
+			case under(name, "node") && !under(dir, "node") && !under(dir, "cmd"):
+				t.Errorf("%s imports %s, but only the command may use the node", path, name)
+			case under(dir, "discovery") && (under(name, "scheduler") || under(name, "learner")):
+				t.Errorf("%s imports %s, but membership knows nothing of routing", path, name)
+			case under(dir, "node") && under(name, "internal/sim"):
+				t.Errorf("%s imports the simulator", path)
+			}
+		}
+	})
+}
