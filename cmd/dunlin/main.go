@@ -31,20 +31,19 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	root.AddCommand(
-		newDemoCommand(),
-		newNodeCommand(),
-		newLearnerCommand(),
-		newKeygenCommand(),
-		newTokenCommand(),
-		newSampleCommand(),
-		newInvokeCommand(),
-		newPeersCommand(),
-		newExplainCommand(),
-		newPolicyCommand(),
-		newSimCommand(),
-		newBenchCommand(),
-		newVersionCommand(),
-	)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+		}
+		root.AddCommand(commands...)
+	}
+	group("Run things", newDemoCommand(), newNodeCommand(), newLearnerCommand(), newSampleCommand(), newKeygenCommand(), newTokenCommand())
+	group("Apps",
+		newDeployCommand(), newAppsCommand(), newLogsCommand(), newEventsCommand(), newScaleCommand(), newRollbackCommand(),
+		newPauseCommand(), newResumeCommand(), newKillCommand(), newSecretCommand(), newNodesCommand(), newMigrateCommand(), newDrainCommand())
+	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
+	group("Measure", newBenchCommand(), newSimCommand())
+	root.AddCommand(newVersionCommand())
 	return root
 }

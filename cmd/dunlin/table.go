@@ -6,6 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
 )
 
 // table prints aligned columns. Cells may hold text from elsewhere.
@@ -27,6 +29,31 @@ func (t table) row(cells ...any) {
 		}
 	}
 	fmt.Fprintln(t, strings.Join(texts, "\t"))
+}
+
+// flushWith ends the table, and prints notes below it on w.
+func (t table) flushWith(w io.Writer, notes []string) error {
+	err := t.Flush()
+	for i, note := range notes {
+		if i == 0 {
+			fmt.Fprintln(w)
+		}
+		fmt.Fprintln(w, printableOutput(note))
+	}
+	return err
+}
+
+// printableOutput is printable for a program's output, which may indent with tabs.
+func printableOutput(text string) string {
+	return printable(strings.ReplaceAll(text, "\t", "    "))
+}
+
+// size shows bytes. An overdrawn node has fewer than none.
+func size(bytes int64) string {
+	if bytes < 0 {
+		return "-" + humanize.IBytes(uint64(-bytes))
+	}
+	return humanize.IBytes(uint64(bytes))
 }
 
 // printable keeps text from steering the terminal.

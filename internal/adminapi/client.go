@@ -2,11 +2,14 @@ package adminapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
@@ -24,6 +27,8 @@ type Client struct {
 	Token string
 	// HTTP may be nil.
 	HTTP *http.Client
+	// Timeout bounds one Do. Zero means 30 s.
+	Timeout time.Duration
 }
 
 // Do sends in as JSON unless it is nil, and decodes the reply into out unless
@@ -37,28 +42,17 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 			return err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, requestTimeout))
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Authorization", "Bearer "+c.Token)
-	client := c.HTTP
-	if client == nil {
-		client = http.DefaultClient
-	}
-	reply, err := client.Do(request)
+	reply, err := c.send(request)
 	if err != nil {
-		return fmt.Errorf("cannot reach the node: %w", err)
+		return err
 	}
 	defer reply.Body.Close()
-	if fault := httperr.Read(reply); fault != nil {
-		return fault
-	}
-	if reply.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s answered with status %d; is it a Dunlin node?", c.URL, reply.StatusCode)
-	}
 	if out == nil {
 		return nil
 	}
@@ -73,4 +67,29 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 		return fmt.Errorf("cannot read the answer of %s: %w", c.URL, err)
 	}
 	return nil
+}
+
+// send returns only a reply with status 200.
+func (c Client) send(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", "Bearer "+c.Token)
+	reply, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reach the node: %w", err)
+	}
+	if fault := httperr.Read(reply); fault != nil {
+		err = fault
+	} else if reply.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s answered with status %d; is it a Dunlin node?", c.URL, reply.StatusCode)
+	}
+	if err != nil {
+		reply.Body.Close()
+		return nil, err
+	}
+	return reply, nil
+}
+
+// Named returns the path of one item under a route. Any name stays one segment,
+// even "..".
+func Named(route, name string) string {
+	return route + "/" + strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
 }
