@@ -17,8 +17,13 @@ func (n *node) drain() {
 	n.log.Info("draining: new calls go to peers", zap.Int("calls", n.dispatcher.Busy()), zap.Duration("limit", n.config.DrainTimeout))
 	ctx, cancel := context.WithTimeout(context.Background(), n.config.DrainTimeout)
 	defer cancel()
-	n.dispatcher.Drain()
 	n.gateway.draining.Store(true)
+	// Deployed instances move first, and serve until they have. That may take half
+	// of the time, which leaves the rest for the last calls.
+	moving, moved := context.WithTimeout(ctx, n.config.DrainTimeout/2)
+	n.apps.Evacuate(moving)
+	moved()
+	n.dispatcher.Drain()
 	n.cluster.SetDraining(true)
 
 	open := time.Now()

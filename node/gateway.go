@@ -36,6 +36,9 @@ type gateway struct {
 	draining       atomic.Bool
 	active         atomic.Int64
 	failed         chan error
+	// closing ends when the gateway takes no more connections.
+	closing context.Context
+	stop    context.CancelFunc
 }
 
 func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handler, log *zap.Logger) (*gateway, error) {
@@ -45,6 +48,7 @@ func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handle
 		return nil, err
 	}
 	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
+	g.closing, g.stop = context.WithCancel(context.Background())
 	g.server = &http.Server{
 		Handler: g, ConnContext: proxy.ConnContext, Protocols: new(http.Protocols), ErrorLog: errorLog,
 		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: cfg.MaxHeader,
@@ -90,7 +94,11 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.HasPrefix(path, dispatch.Prefix):
 		g.dispatcher.ServeHTTP(w, r)
 	case strings.HasPrefix(path, admin.Prefix):
-		g.admin.ServeHTTP(w, r)
+		// A request that follows logs never ends by itself, and must not hold up a drain.
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		defer context.AfterFunc(g.closing, cancel)()
+		g.admin.ServeHTTP(w, r.WithContext(ctx))
 	case path == "/healthz":
 		fmt.Fprintln(w, "ok")
 	case path == "/readyz":
@@ -120,6 +128,7 @@ func (g *gateway) ready(w http.ResponseWriter) {
 func (g *gateway) close(ctx context.Context) {
 	g.listener.Close()
 	time.Sleep(lastCall)
+	g.stop()
 	await(ctx, func() bool { return g.active.Load() == 0 })
 	// All that is left is to flush replies. Shutdown would wait five seconds for a
 	// client that has connected but sent nothing.

@@ -19,11 +19,10 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
@@ -44,6 +43,7 @@ type node struct {
 	dir        *datadir.Dir
 	dispatcher *dispatch.Dispatcher
 	cluster    *discovery.Cluster
+	apps       *apps.Service
 	gateway    *gateway
 	rpc        *peerlink.Server
 	// cleanups undo the start, and run last to first.
@@ -97,12 +97,13 @@ func (n *node) start() (err error) {
 	if n.gateway, err = newGateway(n.config, n.dispatcher, set.Handler(), n.log); err != nil {
 		return err
 	}
-	if err = n.startFunctions(); err != nil {
+	if n.rpc, err = peerlink.NewServer(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
 		return err
 	}
-	if n.rpc, err = peerlink.Serve(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
+	if err = n.openApps(back.Addr()); err != nil {
 		return err
 	}
+	n.rpc.Start()
 	n.onStop(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
@@ -111,7 +112,7 @@ func (n *node) start() (err error) {
 	if err = n.join(front.Addr(), back.Addr()); err != nil {
 		return err
 	}
-	n.gateway.serve(front, admin.Handler(cmp.Or(n.config.AdminToken, n.key.AdminToken()), n.dispatcher, n.cluster))
+	n.gateway.serve(front, admin.Handler(cmp.Or(n.config.AdminToken, n.key.AdminToken()), n.dispatcher, n.cluster, n.apps))
 
 	self := n.cluster.Self()
 	n.log.Info("the node is up",
@@ -140,24 +141,28 @@ func (n *node) listen(setting, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-func (n *node) startFunctions() error {
-	var stops []func()
-	n.onStop(func() {
-		// Each may take its time over SIGTERM, so they take it together.
-		var group sync.WaitGroup
-		for _, stop := range stops {
-			group.Go(stop)
-		}
-		group.Wait()
-	})
-	for _, f := range n.config.Functions {
-		stop, err := instance.Start(f, n.config.FunctionUser, n.log, func(pool *proxy.Pool) { n.dispatcher.SetInstance(f.Name, pool) })
-		if err != nil {
-			return err
-		}
-		stops = append(stops, stop)
+// openApps starts the configured functions, and prepares for deployed ones.
+func (n *node) openApps(rpc net.Addr) error {
+	// Dialling an unspecified address reaches this machine.
+	id := n.dir.NodeID()
+	self, err := peerlink.Dial(n.key, id, id, rpc.String())
+	if err != nil {
+		return err
 	}
+	n.onStop(self.Close)
+	n.apps, err = apps.Open(apps.Options{
+		Config: n.config, NodeID: id, Key: n.key, Dispatcher: n.dispatcher, Self: self.Conn(), Log: n.log,
+	}, n.rpc.Registrar())
+	if err != nil {
+		return err
+	}
+	n.onStop(n.apps.Close)
 	return nil
+}
+
+// digest stands for what is too large to gossip.
+func (n *node) digest() uint64 {
+	return peerlink.Gossip(peerlink.Digest(n.dispatcher.Functions()), n.apps.Digest())
 }
 
 func (n *node) join(gateway, rpc net.Addr) error {
@@ -170,18 +175,34 @@ func (n *node) join(gateway, rpc net.Addr) error {
 	}
 	n.cluster, err = discovery.Start(discovery.Config{
 		ID: n.dir.NodeID(), Name: n.config.Name, Bind: n.config.Gossip, Advertise: n.config.Advertise,
-		RPCAddr: rpc.String(), GatewayAddr: gateway.String(), Digest: peerlink.Digest(n.dispatcher.Functions()),
+		RPCAddr: rpc.String(), GatewayAddr: gateway.String(), Digest: n.digest(),
 		Key: n.key.GossipKey(), Join: n.config.Join, Remembered: remembered,
 		Remember: func(addresses []string) {
 			if err := n.dir.Write(peersFile, peersVersion, addresses); err != nil {
 				n.log.Warn("cannot remember the peers", zap.Error(err))
 			}
 		},
-		OnChange: n.dispatcher.PeerChanged, OnLeave: n.dispatcher.PeerLeft, Logger: n.log,
+		OnChange: func(m discovery.Member) {
+			n.dispatcher.PeerChanged(m)
+			n.apps.PeerChanged(m)
+		},
+		OnLeave: func(m discovery.Member, _ discovery.Departure) {
+			n.dispatcher.PeerLeft(m)
+			n.apps.PeerLeft(m)
+		},
+		Logger: n.log,
 	})
 	if err != nil {
 		return err
 	}
 	n.onStop(n.cluster.Close)
+	var gossiping sync.Mutex // An older digest must not overtake a newer one.
+	gossip := func() {
+		gossiping.Lock()
+		defer gossiping.Unlock()
+		n.cluster.SetDigest(n.digest())
+	}
+	n.dispatcher.StartAnnouncing(gossip)
+	n.apps.Start(n.cluster, len(remembered)+len(n.config.Join) > 0, gossip)
 	return nil
 }

@@ -76,6 +76,12 @@ func (s *Scheduler) Begin(arrived time.Duration, c *Call) {
 	c.answered, c.refusers = c.answered[:0], c.refusers[:0]
 }
 
+// Renew gives a call that was rejected all its tries again, for a driver that
+// has held it until an instance became ready. The deadline runs on.
+func (s *Scheduler) Renew(c *Call) {
+	c.progress, c.refusers = progress{arrived: c.arrived}, c.refusers[:0]
+}
+
 // settle records what came of the call's latest decision.
 func (c *Call) settle(r Result) {
 	if n := len(c.decisions); n > 0 {

@@ -30,12 +30,14 @@ func (f *Function) SetServed(served bool) { f.served = served }
 // Peers is the number of peers that have the function.
 func (f *Function) Peers() int { return len(f.hosts) }
 
-// AddPeer records that the peer has the function.
+// AddPeer records that the peer takes calls for the function.
 func (f *Function) AddPeer(p *Peer) {
-	if p.host(f) == nil {
-		h := &host{peer: p, function: f}
+	h := p.host(f)
+	if h == nil {
+		h = &host{peer: p, function: f}
 		f.hosts, p.hosts = append(f.hosts, h), append(p.hosts, h)
 	}
+	h.closedUntil = 0
 }
 
 // RemovePeer records that the peer lacks the function, or is gone.
@@ -47,16 +49,10 @@ func (f *Function) RemovePeer(p *Peer) {
 	p.hosts = slices.DeleteFunc(p.hosts, same)
 }
 
-// RunTimes returns what has been learned of the local run times, by task type.
-func (f *Function) RunTimes() []RunTime {
-	runs := make([]RunTime, len(f.runs))
-	for i := range runs {
-		runs[i] = f.runs[i].current
-	}
-	return runs
-}
+// RunTime returns what has been learned of the local run time of one task type.
+func (f *Function) RunTime(taskType int) RunTime { return f.runs[taskType].current }
 
-// RestoreRunTimes takes back the result of RunTimes, after a restart.
+// RestoreRunTimes takes back the run times of each task type, after a restart.
 func (f *Function) RestoreRunTimes(now time.Duration, runs []RunTime) {
 	for i, run := range runs[:min(len(runs), len(f.runs))] {
 		if run.Mean > 0 && run.Spread >= 0 {

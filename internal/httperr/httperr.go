@@ -30,6 +30,8 @@ const (
 	Internal         = "internal"           // 500
 	FunctionFailed   = "function_failed"    // 502
 	Rejected         = "rejected"           // 503
+	Paused           = "paused"             // 503
+	Conflict         = "conflict"           // 409
 	Timeout          = "timeout"            // 504
 )
 

@@ -11,12 +11,12 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 )
 
@@ -26,22 +26,27 @@ const Prefix = "/system/"
 type api struct {
 	dispatcher *dispatch.Dispatcher
 	cluster    *discovery.Cluster
+	apps       *apps.Service
 }
 
-// route answers with a value for JSON, raw bytes, or an error.
+// route answers with a value for JSON, raw bytes, a stream, or an error.
 type route func(*http.Request) (any, error)
+
+// stream writes lines of JSON for as long as it likes.
+type stream func(w io.Writer, flush func() error) error
 
 // methods serves one path.
 type methods map[string]route
 
 // Handler returns the admin routes behind the token.
-func Handler(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster) http.Handler {
-	a := api{dispatcher, cluster}
+func Handler(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) http.Handler {
+	a := api{dispatcher, cluster, service}
 	mux := http.NewServeMux()
+	a.addAppRoutes(mux)
 	mux.Handle(adminapi.PeersPath, methods{http.MethodGet: a.peers})
 	mux.Handle(adminapi.CallsPath, methods{http.MethodGet: a.calls})
 	mux.Handle(adminapi.CallsPath+"/{id}", methods{http.MethodGet: a.explain})
-	mux.Handle(adminapi.PolicyPath, methods{http.MethodGet: a.routing, http.MethodPatch: a.changeRouting})
+	mux.Handle(adminapi.PolicyPath, methods{http.MethodGet: a.routing, http.MethodPatch: withBody(a.changeRouting)})
 	mux.Handle(adminapi.StatePath, methods{http.MethodGet: a.exportState, http.MethodPut: a.importState})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, fmt.Sprintf("there is no admin route %.80q", r.URL.Path))
@@ -64,7 +69,6 @@ func guard(token string, next http.Handler) http.Handler {
 			httperr.Write(w, http.StatusUnauthorized, httperr.Unauthorized, "the admin token is missing or wrong; send it as a bearer token, or as the password of user admin")
 			return
 		}
-		r.Body = http.MaxBytesReader(w, r.Body, adminapi.MaxBody)
 		next.ServeHTTP(w, r)
 	})
 }
@@ -95,17 +99,17 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	// An error from here on is the client's leaving.
-	if raw, ok := answer.([]byte); ok {
+	switch answer := answer.(type) {
+	case []byte:
 		w.Header().Set("Content-Type", "application/octet-stream")
-		_, _ = w.Write(raw)
-		return
+		_, _ = w.Write(answer)
+	case stream:
+		w.Header().Set("Content-Type", "application/x-ndjson")
+		_ = answer(w, http.NewResponseController(w).Flush)
+	default:
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(answer)
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(answer)
-}
-
-func badRequest(cause error) error {
-	return &httperr.Error{Status: http.StatusBadRequest, Slug: httperr.BadRequest, Message: cause.Error()}
 }
 
 func (a api) peers(*http.Request) (any, error) {
@@ -122,14 +126,11 @@ func (a api) peers(*http.Request) (any, error) {
 }
 
 func (a api) calls(r *http.Request) (any, error) {
-	query, limit := r.URL.Query(), 20
-	if text := query.Get("limit"); text != "" {
-		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 {
-			return nil, badRequest(fmt.Errorf("limit is %.40q; it must be a positive whole number", text))
-		}
+	limit, err := number(r, "limit", 20, 1)
+	if err != nil {
+		return nil, err
 	}
-	return a.dispatcher.Calls(limit, query.Get("missed") == "true"), nil
+	return a.dispatcher.Calls(limit, isSet(r, "missed")), nil
 }
 
 func (a api) explain(r *http.Request) (any, error) {
@@ -143,13 +144,7 @@ func (a api) explain(r *http.Request) (any, error) {
 
 func (a api) routing(*http.Request) (any, error) { return a.dispatcher.Routing(), nil }
 
-func (a api) changeRouting(r *http.Request) (any, error) {
-	var change adminapi.RoutingChange
-	decoder := json.NewDecoder(r.Body)
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&change); err != nil {
-		return nil, badRequest(fmt.Errorf("the body must be JSON with policy, options, learner or shadow: %w", err))
-	}
+func (a api) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
 	if err := a.dispatcher.ChangeRouting(change); err != nil {
 		return nil, badRequest(err)
 	}
@@ -165,11 +160,11 @@ func (a api) exportState(r *http.Request) (any, error) {
 }
 
 func (a api) importState(r *http.Request) (any, error) {
-	state, err := io.ReadAll(r.Body)
-	if err == nil {
-		err = a.dispatcher.ImportState(r.Context(), state)
-	}
+	state, err := readBody(r, adminapi.MaxBody)
 	if err != nil {
+		return nil, err
+	}
+	if err := a.dispatcher.ImportState(r.Context(), state); err != nil {
 		return nil, badRequest(err)
 	}
 	return a.dispatcher.Routing(), nil

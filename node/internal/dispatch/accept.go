@@ -18,7 +18,7 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	c.w, c.arrived, c.fromPeer = w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
 	name, rest := splitTarget(proxy.RawTarget(r))
-	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name) != nil {
+	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name, r.URL.Path) != nil {
 		d.refuse(c)
 		return
 	}
@@ -41,7 +41,7 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	if err != nil {
 		d.fail(c, err)
 	}
-	d.carry(c.tunnel, w)
+	d.carry(c.tunnel, c.upgraded, w)
 }
 
 func (d *Dispatcher) admit(c *call, peerID string) error {
@@ -52,7 +52,9 @@ func (d *Dispatcher) admit(c *call, peerID string) error {
 	}
 	c.offer.Left -= now - c.arrived
 	step := d.sched.Admit(now, &c.state, c.offer.Offer)
-	d.wake()
+	if d.wake(); step.Kind == scheduler.StepReject {
+		c.function.turnedAway(c)
+	}
 	d.mu.Unlock()
 	if step.Kind == scheduler.StepReject {
 		return errAgain

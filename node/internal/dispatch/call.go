@@ -39,6 +39,13 @@ type trip struct {
 	trial   *trial
 	// breakage is why an instance could not take the call, if one could not.
 	breakage error
+	// metClosed is set when a place turned out to have no instance. epoch is the
+	// function's when the call's routing began, and renewals counts its restarts.
+	metClosed       bool
+	epoch, renewals int
+	// backend is the local instance that has the call, and upgraded the one that
+	// has its tunnel.
+	backend, upgraded *Backend
 
 	// How it ended.
 	ending  scheduler.Ending
@@ -74,7 +81,7 @@ func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
-	err := d.find(c, name)
+	err := d.find(c, name, r.URL.Path)
 	if err == nil {
 		err = d.classify(c, r.Header)
 	}
@@ -98,20 +105,26 @@ func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		d.fail(c, err)
 	}
-	tunnel := c.tunnel
+	tunnel, backend := c.tunnel, c.upgraded
 	d.finish(c)
-	d.carry(tunnel, w)
+	d.carry(tunnel, backend, w)
 }
 
-// find looks up the call's function.
-func (d *Dispatcher) find(c *call, name string) error {
+// find looks up the call's function. The path is the whole one, decoded.
+func (d *Dispatcher) find(c *call, name, path string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if c.function = d.functions[name]; c.function == nil {
+	f := d.functions[name]
+	if f == nil {
 		return d.unknownFunction(name)
 	}
-	c.terms, c.state.Function = c.function.terms, c.function.state
-	return nil
+	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
+	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
+		if err := checkPath(path); err != nil {
+			return err
+		}
+	}
+	return f.checkPaused()
 }
 
 // route takes steps until the client has its answer, or there is an error to
@@ -130,9 +143,7 @@ func (d *Dispatcher) route(c *call) error {
 				continue
 			}
 		case scheduler.StepReject:
-			if step.Reason != scheduler.NoInstance || !d.awaitInstance(c) {
-				return d.rejected(c, step.Reason)
-			}
+			err = d.hold(c, step.Reason)
 		}
 		if !errors.Is(err, errAgain) {
 			return err
@@ -167,6 +178,9 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 		}
 	}
 
+	if step.Kind == scheduler.StepReject {
+		c.function.turnedAway(c)
+	}
 	d.metrics.Decided(decision)
 	d.wake()
 	c.answers = d.sendProbes(c, &step)
@@ -214,7 +228,7 @@ func (d *Dispatcher) finish(c *call) {
 	if series := d.series(c); series != nil {
 		series.Ended(c.outcome, c.latency.Seconds())
 	}
-	c.w, c.request, c.tunnel, c.trial, c.answers = nil, nil, nil, nil, nil
+	c.w, c.request, c.tunnel, c.trial, c.answers, c.upgraded = nil, nil, nil, nil, nil, nil
 	oldest := d.history.add(c)
 	d.mu.Unlock()
 	recycle(oldest)

@@ -4,7 +4,8 @@
 //
 // A call stays on its request's goroutine, and takes the lock for a moment at
 // each step. Read call.go first: local.go, forward.go and probe.go are its
-// steps, and accept.go is the other end of a forward.
+// steps, and accept.go is the other end of a forward. hold.go keeps a call
+// while its function has no instance that is ready.
 //
 // Methods that say "locked" must be called with Dispatcher.mu held.
 package dispatch
@@ -23,6 +24,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -50,13 +52,18 @@ type Dispatcher struct {
 	// do I/O. It is taken before mu.
 	changing sync.Mutex
 
-	mu        sync.Mutex
-	sched     *scheduler.Scheduler
-	rng       *rand.Rand
-	routing   routing
-	functions map[string]*function
-	peers     map[string]*peer
-	history   history
+	// listChanged is ready when what this node serves has changed.
+	listChanged chan struct{}
+
+	mu          sync.Mutex
+	sched       *scheduler.Scheduler
+	rng         *rand.Rand
+	routing     routing
+	functions   map[string]*function
+	peers       map[string]*peer
+	history     history
+	draining    bool
+	earlierRuns savedRunTimes
 	// unsaved is set when something may have been learned since the last save.
 	unsaved bool
 }
@@ -66,7 +73,7 @@ type Dispatcher struct {
 func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
 	d := &Dispatcher{
 		config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
-		epoch: time.Now(), nodeName: []string{cfg.Name},
+		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
 	}
@@ -81,11 +88,11 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range cfg.Functions {
-		d.declare(f)
-	}
 	if err := d.restoreRunTimes(); err != nil {
 		return nil, err
+	}
+	for _, f := range cfg.Functions {
+		d.Host(f.Name, Hosting{Terms: TermsOf(f), Standby: peerlink.Coming})
 	}
 	err = d.ChangeRouting(adminapi.RoutingChange{Policy: &cfg.Policy, Options: cfg.PolicyOptions, Learner: &cfg.Learner, Shadow: &cfg.Shadow})
 	if err != nil {
@@ -154,6 +161,7 @@ func (d *Dispatcher) Drain() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.sched.Drain()
+	d.draining = true
 }
 
 // Busy counts the calls that run or wait here, and the upgraded connections.

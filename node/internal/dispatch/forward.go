@@ -53,6 +53,7 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 
 	if c.reply.Refused {
 		response.Discard()
+		c.metClosed = c.metClosed || c.reply.News.Closed
 		if c.reply.InstanceFailed {
 			c.breakage = errPeerInstance
 		}

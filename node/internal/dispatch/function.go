@@ -1,34 +1,63 @@
 package dispatch
 
 import (
+	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// function is a name that this node or a live peer serves. All of it is guarded
-// by Dispatcher.mu.
+// function is a name that is deployed, or that this node or a live peer has. All
+// of it is guarded by Dispatcher.mu.
 type function struct {
 	state *scheduler.Function
-	// terms are this node's own if it serves the function, and otherwise those
-	// of the peers.
-	terms   peerlink.Function
-	local   bool
-	offered map[*peer]peerlink.Function
+	// terms come from the first of these three that has any.
+	terms    peerlink.Function
+	deployed *Deployed
+	local    bool // whether hosting is set
+	offered  map[*peer]peerlink.Function
+
+	hosting Hosting
+	demand  demand
 	series  []*metrics.Calls // by task type, made on first use
 
-	// instance is nil while there is none that is ready. Then failed says whether
-	// one has been tried, and changed is closed at the next change.
-	instance *proxy.Pool
-	failed   bool
-	changed  chan struct{}
-	awaiting int
+	// epoch counts the changes in where the function runs, and changed is closed
+	// at the next. held counts the calls that wait for that.
+	epoch   int
+	changed chan struct{}
+	held    int
+	roused  time.Duration // when a cold instance was last asked to start
+}
+
+// Hosting is how this node serves a function.
+type Hosting struct {
+	Terms    peerlink.Function
+	Stateful bool
+	// Backend takes the calls. While it is nil, Standby says why.
+	Backend *Backend
+	Standby peerlink.Standby
+	// Wake, if set, starts a cold instance. It is called under no lock, perhaps
+	// many times.
+	Wake func()
+}
+
+// Deployed is what the catalogue says of a function, wherever it runs.
+type Deployed struct {
+	Terms            peerlink.Function
+	App              string
+	Paused, Stateful bool
+}
+
+// TermsOf returns what routing needs of a function's settings.
+func TermsOf(f config.Function) peerlink.Function {
+	return peerlink.Function{Name: f.Name, Timeout: f.Timeout, SLA: f.SLA, Idempotent: f.Idempotent}
 }
 
 // function returns the named function, adding it if need be. Locked.
@@ -37,67 +66,113 @@ func (d *Dispatcher) function(name string) *function {
 	if f == nil {
 		f = &function{
 			state: d.sched.NewFunction(name), offered: map[*peer]peerlink.Function{},
-			series: make([]*metrics.Calls, len(d.types)), changed: make(chan struct{}),
+			series: make([]*metrics.Calls, len(d.types)), changed: make(chan struct{}), roused: -time.Hour,
 		}
+		d.recall(name, f)
 		d.functions[name] = f
 	}
 	return f
 }
 
-func (d *Dispatcher) declare(spec config.Function) {
-	f := d.function(spec.Name)
-	f.local, f.terms = true, peerlink.Function{Name: spec.Name, Timeout: spec.Timeout, SLA: spec.SLA, Idempotent: spec.Idempotent}
-}
-
-// settle follows a change in the peers that serve f. Where they disagree it
-// takes the safe side: the longest timeout and SLA, and idempotent only if all
-// say so. Locked.
+// settle follows any change in who has f, and wakes the calls that are held.
+// Where peers disagree on its terms it takes the safe side: the longest timeout
+// and SLA, and idempotent only if all say so. Locked.
 func (d *Dispatcher) settle(name string, f *function) {
 	switch {
+	case f.deployed != nil:
+		f.terms = f.deployed.Terms
 	case f.local:
-	case len(f.offered) == 0:
-		delete(d.functions, name)
-		d.metrics.Forget(name)
-	default:
+		f.terms = f.hosting.Terms
+	case len(f.offered) > 0:
 		f.terms = peerlink.Function{Name: name, Idempotent: true}
 		for _, terms := range f.offered {
 			f.terms.Timeout, f.terms.SLA = max(f.terms.Timeout, terms.Timeout), max(f.terms.SLA, terms.SLA)
 			f.terms.Idempotent = f.terms.Idempotent && terms.Idempotent
 		}
+	default:
+		delete(d.functions, name)
+		d.metrics.Forget(name)
 	}
-}
-
-// SetInstance says where a configured function's calls go. A nil pool means
-// that its instance has failed.
-func (d *Dispatcher) SetInstance(name string, pool *proxy.Pool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.functions[name]
-	f.instance, f.failed = pool, pool == nil
-	f.state.SetServed(pool != nil)
+	f.epoch++
 	close(f.changed)
 	f.changed = make(chan struct{})
 }
 
-// Starting lists the functions whose first instance is neither ready nor failed.
+func (f *function) checkPaused() error {
+	if f.deployed == nil || !f.deployed.Paused {
+		return nil
+	}
+	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Paused, Message: fmt.Sprintf(
+		"function %s is paused; an operator can resume it with: dunlin resume %s", f.terms.Name, f.deployed.App)}
+}
+
+// Host says how this node serves a function from now on. Calls that an earlier
+// backend has are not disturbed.
+func (d *Dispatcher) Host(name string, h Hosting) {
+	if h.Backend != nil {
+		h.Standby = peerlink.Ready
+	}
+	d.setHosting(name, h, true)
+}
+
+// Unhost says that this node no longer has the function.
+func (d *Dispatcher) Unhost(name string) { d.setHosting(name, Hosting{}, false) }
+
+func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f := d.function(name)
+	if f.local != local || f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
+		select {
+		case d.listChanged <- struct{}{}:
+		default:
+		}
+	}
+	f.local, f.hosting = local, h
+	f.state.SetServed(h.Backend != nil)
+	d.settle(name, f)
+}
+
+// SetDeployed replaces the catalogue's functions, by name.
+func (d *Dispatcher) SetDeployed(deployed map[string]Deployed) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, f := range d.functions {
+		if _, still := deployed[name]; !still && f.deployed != nil {
+			f.deployed = nil
+			d.settle(name, f)
+		}
+	}
+	for name, now := range deployed {
+		if f := d.function(name); f.deployed == nil || *f.deployed != now {
+			f.deployed = &now
+			d.settle(name, f)
+		}
+	}
+}
+
+// Starting lists the configured functions whose first instance is neither ready
+// nor failed.
 func (d *Dispatcher) Starting() (names []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, spec := range d.config.Functions {
-		if f := d.functions[spec.Name]; f.instance == nil && !f.failed {
+		if d.functions[spec.Name].hosting.Standby == peerlink.Coming {
 			names = append(names, spec.Name)
 		}
 	}
 	return names
 }
 
-// Functions lists what this node serves, by name.
+// Functions lists what this node has, by name.
 func (d *Dispatcher) Functions() (list []peerlink.Function) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(d.functions)) {
 		if f := d.functions[name]; f.local {
-			list = append(list, f.terms)
+			terms := f.hosting.Terms
+			terms.Standby = f.hosting.Standby
+			list = append(list, terms)
 		}
 	}
 	return list

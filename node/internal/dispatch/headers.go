@@ -46,6 +46,21 @@ func splitTarget(target string) (name, rest string) {
 	return name, ""
 }
 
+// SnapshotPath is where a stateful function gives and takes its state.
+const SnapshotPath = reservedPath + "/snapshot"
+
+const reservedPath = "/_dunlin"
+
+// checkPath keeps clients from a stateful function's snapshot. Servers differ in
+// how they tidy a path, so the name is refused wherever it stands.
+func checkPath(path string) error {
+	_, rest, _ := strings.Cut(strings.TrimPrefix(path, Prefix), "/")
+	if strings.Contains(strings.ToLower(rest), reservedPath[1:]) {
+		return &httperr.Error{Status: http.StatusForbidden, Slug: httperr.Forbidden, Message: "paths of a stateful function that hold _dunlin are for the node alone"}
+	}
+	return nil
+}
+
 func first(h http.Header, canonical string) string {
 	if values := h[canonical]; len(values) > 0 {
 		return values[0]

@@ -62,13 +62,15 @@ func (d *Dispatcher) saveRunTimes() {
 	saved := savedRunTimes{}
 	d.mu.Lock()
 	for name, f := range d.functions {
-		for i, run := range f.state.RunTimes() {
-			if run.Mean > 0 && saved[name] == nil {
+		for i, t := range d.types {
+			run := f.state.RunTime(i)
+			if run.Mean == 0 {
+				continue
+			}
+			if saved[name] == nil {
 				saved[name] = map[string]savedRunTime{}
 			}
-			if run.Mean > 0 {
-				saved[name][d.types[i].Name] = savedRunTime{run.Mean, run.Spread}
-			}
+			saved[name][t.Name] = savedRunTime{run.Mean, run.Spread}
 		}
 	}
 	d.mu.Unlock()
@@ -89,19 +91,19 @@ func (d *Dispatcher) restorePolicy(name string, policy scheduler.Policy) error {
 }
 
 func (d *Dispatcher) restoreRunTimes() error {
-	var saved savedRunTimes
-	if _, err := d.dir.Read(runTimesFile, learnedVersion, &saved); err != nil {
-		return d.setAsideIfDamaged(runTimesFile, err)
+	_, err := d.dir.Read(runTimesFile, learnedVersion, &d.earlierRuns)
+	return d.setAsideIfDamaged(runTimesFile, err)
+}
+
+// recall gives a new function the run times of the node's earlier life. Locked.
+func (d *Dispatcher) recall(name string, f *function) {
+	runs := make([]scheduler.RunTime, len(d.types))
+	for i, t := range d.types {
+		run := d.earlierRuns[name][t.Name]
+		runs[i] = scheduler.RunTime{Mean: run.MeanNS, Spread: run.Spread}
 	}
-	for name, f := range d.functions {
-		runs := make([]scheduler.RunTime, len(d.types))
-		for i, t := range d.types {
-			run := saved[name][t.Name]
-			runs[i] = scheduler.RunTime{Mean: run.MeanNS, Spread: run.Spread}
-		}
-		f.state.RestoreRunTimes(d.now(), runs)
-	}
-	return nil
+	f.state.RestoreRunTimes(d.now(), runs)
+	delete(d.earlierRuns, name)
 }
 
 // setAsideIfDamaged lets the node start cold, without overwriting the file. Any

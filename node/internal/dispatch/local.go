@@ -10,7 +10,9 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-var errNoInstance = errors.New("its process is not running; the node's log says why")
+// errWithdrawn means that the instance was taken away while the call waited for
+// its slot.
+var errWithdrawn = errors.New("its instance is gone")
 
 // runHere waits for a slot if it has to, and proxies the call to the instance.
 // It returns nil once the reply has been written.
@@ -22,12 +24,16 @@ func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 	}
 	started := d.now()
 	response, err := d.send(c)
-	if err != nil {
-		if c.mayRetry(err) {
-			c.breakage = err
-			d.release(c, scheduler.Unstarted)
-			return errAgain
-		}
+	switch {
+	case errors.Is(err, errWithdrawn):
+		c.metClosed = true
+		d.release(c, scheduler.Abandoned)
+		return errAgain
+	case err != nil && c.mayRetry(err):
+		c.breakage = err
+		d.release(c, scheduler.Unstarted)
+		return errAgain
+	case err != nil:
 		c.ranOn = d.config.Name
 		d.release(c, endingOf(err))
 		return err
@@ -49,20 +55,22 @@ func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 
 func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
 	d.mu.Lock()
-	instance := c.function.instance
-	d.mu.Unlock()
-	if instance == nil {
-		return nil, errNoInstance
+	if c.backend = c.function.hosting.Backend; c.backend != nil {
+		c.backend.calls.Add(1)
+		c.function.demand.begin(d.now(), c.arrived)
 	}
-	return instance.Send(c.request)
+	d.mu.Unlock()
+	if c.backend == nil {
+		return nil, errWithdrawn
+	}
+	return c.backend.pool.Send(c.request)
 }
 
 // mayRetry reports whether the call may go elsewhere after this error: it never
 // started, or its function does not mind.
 func (c *call) mayRetry(err error) bool {
 	kind := proxy.KindOf(err)
-	unstarted := kind == proxy.NotStarted || errors.Is(err, errNoInstance)
-	return (unstarted || kind == proxy.Broken && c.terms.Idempotent) && c.request.Replayable()
+	return (kind == proxy.NotStarted || kind == proxy.Broken && c.terms.Idempotent) && c.request.Replayable()
 }
 
 // take notes the head of the reply that the client is to get.
@@ -90,17 +98,31 @@ func (d *Dispatcher) relay(c *call, response *proxy.Response) {
 }
 
 // carry runs an upgraded connection, if there is one, once its call is over.
-func (d *Dispatcher) carry(tunnel *proxy.Response, w http.ResponseWriter) {
-	if tunnel != nil {
-		_ = tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
-		d.tunnels.Add(-1)
+// The backend is nil if it leads to a peer.
+func (d *Dispatcher) carry(tunnel *proxy.Response, backend *Backend, w http.ResponseWriter) {
+	if tunnel == nil {
+		return
+	}
+	_ = tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
+	if d.tunnels.Add(-1); backend != nil {
+		backend.tunnels.Add(-1)
 	}
 }
 
 func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.sched.Release(d.now(), &c.state, how)
+	now := d.now()
+	d.sched.Release(now, &c.state, how)
+	if c.backend != nil {
+		if c.tunnel != nil {
+			c.upgraded = c.backend
+			c.upgraded.tunnels.Add(1)
+		}
+		c.backend.calls.Add(-1)
+		c.function.demand.end(now)
+		c.backend = nil
+	}
 	d.unsaved = true
 	d.wake()
 }
@@ -137,41 +159,4 @@ func (d *Dispatcher) awaitSlot(c *call, until time.Duration) error {
 		return errAgain
 	}
 	return nil
-}
-
-// restartWait is how long a call waits for an instance that has failed before.
-const restartWait = 2 * time.Second
-
-// awaitInstance holds a call that only this node could serve while the
-// function's process starts, and reports whether it has.
-func (d *Dispatcher) awaitInstance(c *call) bool {
-	f := c.function
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if !f.local || f.instance != nil || c.breakage != nil {
-		return false
-	}
-	c.breakage = errNoInstance
-	if f.awaiting >= d.config.Slots+d.config.Queue {
-		return false
-	}
-	wait, changed := c.cutoff-d.now(), f.changed
-	if f.failed {
-		wait = min(wait, restartWait)
-	}
-	f.awaiting++
-	d.mu.Unlock()
-	timer := time.NewTimer(wait)
-	select {
-	case <-changed:
-	case <-timer.C:
-	case <-c.request.Context().Done():
-	}
-	timer.Stop()
-	d.mu.Lock()
-	if f.awaiting--; f.instance == nil {
-		return false
-	}
-	c.breakage = nil
-	return true
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
@@ -29,8 +30,10 @@ type peer struct {
 
 	member    discovery.Member
 	functions []string
-	// listed is whether functions matches member.Digest.
-	listed, listing bool
+	// digest is that of its functions as last listed. stale is set when they may
+	// have changed since.
+	digest         uint32
+	stale, listing bool
 	// calls and probes are those in flight.
 	calls, probes int
 	// unreachable is set from a failed probe or connection to the next news.
@@ -55,24 +58,37 @@ func (d *Dispatcher) PeerChanged(m discovery.Member) {
 			d.log.Warn("cannot use a peer", zap.String("peer", m.Name), zap.Error(err))
 			return
 		}
-		p = &peer{state: scheduler.NewPeer(m.ID), link: link}
+		p = &peer{state: scheduler.NewPeer(m.ID), link: link, stale: true}
 		p.state.Owner, d.peers[m.ID] = p, p
 	}
-	p.listed = p.listed && p.member.Digest == m.Digest
-	p.member = m
-	for _, name := range p.functions {
-		p.offer(d.functions[name])
+	gossiped := peerlink.GossipedFunctions(m.Digest)
+	p.stale = p.stale || gossiped != p.digest || p.listing
+	drainChanged := p.member.Draining != m.Draining
+	if p.member = m; drainChanged {
+		for _, name := range p.functions {
+			p.offer(d.functions[name])
+		}
 	}
 	d.list(p)
 }
 
 // PeerLeft takes a member that is gone.
-func (d *Dispatcher) PeerLeft(m discovery.Member, _ discovery.Departure) {
+func (d *Dispatcher) PeerLeft(m discovery.Member) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if p := d.peers[m.ID]; p != nil {
 		d.dropPeer(p)
 	}
+}
+
+// Conn returns the gRPC connection to a peer, or nil if there is no such peer.
+func (d *Dispatcher) Conn(peerID string) grpc.ClientConnInterface {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if p := d.peers[peerID]; p != nil {
+		return p.link.Conn()
+	}
+	return nil
 }
 
 // dropPeer stops routing to p. The calls that it holds may finish for as long as
@@ -108,69 +124,6 @@ func (d *Dispatcher) answers(p *peer) bool {
 	defer cancel()
 	_, err := p.link.Probe(ctx, "", new(scheduler.News))
 	return err == nil
-}
-
-// offer makes p a candidate for f, unless it drains. Locked.
-func (p *peer) offer(f *function) {
-	if p.member.Draining {
-		f.state.RemovePeer(p.state)
-	} else {
-		f.state.AddPeer(p.state)
-	}
-}
-
-// setFunctions replaces what p serves. Locked.
-func (d *Dispatcher) setFunctions(p *peer, list []peerlink.Function) {
-	gone := map[string]bool{}
-	for _, name := range p.functions {
-		gone[name] = true
-	}
-	p.functions = nil
-	for _, terms := range list {
-		f := d.function(terms.Name)
-		f.offered[p] = terms
-		p.offer(f)
-		d.settle(terms.Name, f)
-		p.functions = append(p.functions, terms.Name)
-		delete(gone, terms.Name)
-	}
-	for name := range gone {
-		f := d.functions[name]
-		delete(f.offered, p)
-		f.state.RemovePeer(p.state)
-		d.settle(name, f)
-	}
-}
-
-// list fetches p's functions if they are out of date. After a failure,
-// watchPeers asks again. Locked.
-func (d *Dispatcher) list(p *peer) {
-	if p.listed || p.listing {
-		return
-	}
-	digest := p.member.Digest
-	p.listing = d.spawn(func() {
-		ctx, cancel := context.WithTimeout(d.life, listTimeout)
-		defer cancel()
-		list, err := p.link.Functions(ctx)
-
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		p.listing = false
-		switch {
-		case d.peers[p.member.ID] != p:
-		case err != nil:
-			d.lost(d.now(), p, err)
-		default:
-			p.listed = p.member.Digest == digest
-			d.setFunctions(p, list)
-			// In a small cluster any peer may get the very next call.
-			if len(d.peers) <= scheduler.MaxCandidates && len(list) > 0 {
-				p.link.Calls.Warm()
-				d.sendProbe(p, nil, nil)
-			}
-		}
-	})
 }
 
 // lost records that p could not be reached. Locked.

@@ -301,3 +301,12 @@ func (i *Instance) Usage(ctx context.Context) (Usage, error) {
 
 // Log returns the instance's output.
 func (i *Instance) Log() *Log { return i.spec.Log }
+
+// Check says why a command in exec mode could not run. Start would not: such an
+// instance is ready at once, and starts no process until it is called.
+func (r *Runtime) Check(s Spec) error {
+	if s.Mode != config.ModeExec {
+		return nil
+	}
+	return process.Check(process.Spec{Name: s.Name, Command: s.Command, Dir: s.Dir, Env: s.Env, User: r.options.User})
+}

@@ -26,6 +26,7 @@ const (
 	grpcBuffer = 4 << 10
 	// A fixed window spares the ping that gRPC otherwise sends after each message.
 	grpcWindow = 1 << 20
+	maxMessage = 32 << 20
 )
 
 // Link is this node's connections to one peer. It connects on demand, and
@@ -57,6 +58,7 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 			MinConnectTimeout: 3 * dialTimeout,
 		}),
 		grpc.WithIdleTimeout(clientIdle), grpc.WithContextDialer(socket.Dial), grpc.WithDisableRetry(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 	)
@@ -90,6 +92,21 @@ func (l *Link) Functions(ctx context.Context) ([]Function, error) {
 	}
 	return functionsFromWire(answer.GetFunctions())
 }
+
+// Announce tells the peer that the functions of node selfID have changed.
+func (l *Link) Announce(ctx context.Context, selfID string) error {
+	_, err := l.control.Announce(ctx, &peerv1.AnnounceRequest{NodeId: selfID})
+	return err
+}
+
+// Wake asks the peer to start a function that is cold there.
+func (l *Link) Wake(ctx context.Context, function string) error {
+	_, err := l.control.Wake(ctx, &peerv1.WakeRequest{Function: function})
+	return err
+}
+
+// Conn carries any other gRPC service of the peer.
+func (l *Link) Conn() grpc.ClientConnInterface { return l.conn }
 
 // Close lets the calls in flight end, and takes no more.
 func (l *Link) Close() {

@@ -34,6 +34,10 @@ type Host interface {
 	// News describes the node, and the function if it has it.
 	News(function string, news *scheduler.News)
 	Functions() []Function
+	// Announced hears that the peer's functions have changed.
+	Announced(peerID string)
+	// Wake starts the function if it is cold here.
+	Wake(function string)
 }
 
 // Server serves the rpc port. Only a peer that proves the cluster key gets past
@@ -51,23 +55,22 @@ type Server struct {
 
 type peerIDKey struct{}
 
-// Serve serves on the listener until Close. maxHeader is the gateway's limit.
-func Serve(listener net.Listener, key clusterkey.Key, nodeID string, maxHeader int, host Host, log *zap.Logger) (*Server, error) {
+// NewServer prepares to serve on the listener. maxHeader is the gateway's limit.
+func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHeader int, host Host, log *zap.Logger) (*Server, error) {
 	settings, err := key.ServerTLS(nodeID)
 	if err != nil {
 		return nil, err
 	}
 	settings.NextProtos = []string{"h2", "http/1.1"}
-	ctx, stop := context.WithCancel(context.Background())
 	s := &Server{
-		listener: listener, tls: settings, stop: stop,
+		listener: listener, tls: settings, stop: func() {},
 		toCalls: newHandover(listener.Addr()), toRPC: newHandover(listener.Addr()),
 		// A node with the wrong key keeps trying; once in a while is enough to hear of it.
 		log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 			return zapcore.NewSamplerWithOptions(core, 30*time.Second, 1, 0)
 		})),
 		control: grpc.NewServer(
-			grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer), grpc.NumStreamWorkers(2),
+			grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer), grpc.NumStreamWorkers(2), grpc.MaxRecvMsgSize(maxMessage),
 			grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
 		),
 	}
@@ -82,11 +85,20 @@ func Serve(listener net.Listener, key clusterkey.Key, nodeID string, maxHeader i
 		},
 		IdleTimeout: serverIdle, MaxHeaderBytes: maxHeader + headerRoom, ErrorLog: zap.NewStdLog(s.log),
 	}
+	return s, nil
+}
+
+// Registrar takes further gRPC services, before Start.
+func (s *Server) Registrar() grpc.ServiceRegistrar { return s.control }
+
+// Start serves until Close.
+func (s *Server) Start() {
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
 	// Both end only when their handover is closed.
 	s.group.Go(func() { _ = s.calls.Serve(s.toCalls) })
 	s.group.Go(func() { _ = s.control.Serve(s.toRPC) })
 	s.group.Go(func() { s.accept(ctx) })
-	return s, nil
 }
 
 func (s *Server) accept(ctx context.Context) {
@@ -189,4 +201,14 @@ func (c controlService) Probe(_ context.Context, r *peerv1.ProbeRequest) (*peerv
 
 func (c controlService) ListFunctions(context.Context, *peerv1.ListFunctionsRequest) (*peerv1.ListFunctionsResponse, error) {
 	return &peerv1.ListFunctionsResponse{Functions: functionsToWire(c.host.Functions())}, nil
+}
+
+func (c controlService) Announce(_ context.Context, r *peerv1.AnnounceRequest) (*peerv1.AnnounceResponse, error) {
+	c.host.Announced(r.GetNodeId())
+	return &peerv1.AnnounceResponse{}, nil
+}
+
+func (c controlService) Wake(_ context.Context, r *peerv1.WakeRequest) (*peerv1.WakeResponse, error) {
+	c.host.Wake(r.GetFunction())
+	return &peerv1.WakeResponse{}, nil
 }

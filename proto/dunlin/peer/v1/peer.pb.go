@@ -33,6 +33,59 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Standby is why a node that has a function takes no calls for it.
+type Standby int32
+
+const (
+	// It takes them.
+	Standby_STANDBY_UNSPECIFIED Standby = 0
+	// The instance is cold, starting or migrating. Calls may wait for it.
+	Standby_STANDBY_COMING Standby = 1
+	// The instance has failed, and is restarted with backoff.
+	Standby_STANDBY_FAILED Standby = 2
+)
+
+// Enum value maps for Standby.
+var (
+	Standby_name = map[int32]string{
+		0: "STANDBY_UNSPECIFIED",
+		1: "STANDBY_COMING",
+		2: "STANDBY_FAILED",
+	}
+	Standby_value = map[string]int32{
+		"STANDBY_UNSPECIFIED": 0,
+		"STANDBY_COMING":      1,
+		"STANDBY_FAILED":      2,
+	}
+)
+
+func (x Standby) Enum() *Standby {
+	p := new(Standby)
+	*p = x
+	return p
+}
+
+func (x Standby) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Standby) Descriptor() protoreflect.EnumDescriptor {
+	return file_dunlin_peer_v1_peer_proto_enumTypes[0].Descriptor()
+}
+
+func (Standby) Type() protoreflect.EnumType {
+	return &file_dunlin_peer_v1_peer_proto_enumTypes[0]
+}
+
+func (x Standby) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Standby.Descriptor instead.
+func (Standby) EnumDescriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{0}
+}
+
 type ProbeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The function whose run times are wanted. It may be empty.
@@ -208,8 +261,9 @@ type Function struct {
 	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	TimeoutNs int64                  `protobuf:"varint,2,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
 	// The deadline of calls that have no other, or 0.
-	SlaNs         int64 `protobuf:"varint,3,opt,name=sla_ns,json=slaNs,proto3" json:"sla_ns,omitempty"`
-	Idempotent    bool  `protobuf:"varint,4,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	SlaNs         int64   `protobuf:"varint,3,opt,name=sla_ns,json=slaNs,proto3" json:"sla_ns,omitempty"`
+	Idempotent    bool    `protobuf:"varint,4,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	Standby       Standby `protobuf:"varint,5,opt,name=standby,proto3,enum=dunlin.peer.v1.Standby" json:"standby,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -272,6 +326,174 @@ func (x *Function) GetIdempotent() bool {
 	return false
 }
 
+func (x *Function) GetStandby() Standby {
+	if x != nil {
+		return x.Standby
+	}
+	return Standby_STANDBY_UNSPECIFIED
+}
+
+type AnnounceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The caller's.
+	NodeId        string `protobuf:"bytes,1,opt,name=node_id,json=nodeId,proto3" json:"node_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnnounceRequest) Reset() {
+	*x = AnnounceRequest{}
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnnounceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnnounceRequest) ProtoMessage() {}
+
+func (x *AnnounceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnnounceRequest.ProtoReflect.Descriptor instead.
+func (*AnnounceRequest) Descriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *AnnounceRequest) GetNodeId() string {
+	if x != nil {
+		return x.NodeId
+	}
+	return ""
+}
+
+type AnnounceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnnounceResponse) Reset() {
+	*x = AnnounceResponse{}
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnnounceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnnounceResponse) ProtoMessage() {}
+
+func (x *AnnounceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnnounceResponse.ProtoReflect.Descriptor instead.
+func (*AnnounceResponse) Descriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+}
+
+type WakeRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Function      string                 `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WakeRequest) Reset() {
+	*x = WakeRequest{}
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WakeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WakeRequest) ProtoMessage() {}
+
+func (x *WakeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WakeRequest.ProtoReflect.Descriptor instead.
+func (*WakeRequest) Descriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *WakeRequest) GetFunction() string {
+	if x != nil {
+		return x.Function
+	}
+	return ""
+}
+
+type WakeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WakeResponse) Reset() {
+	*x = WakeResponse{}
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WakeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WakeResponse) ProtoMessage() {}
+
+func (x *WakeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WakeResponse.ProtoReflect.Descriptor instead.
+func (*WakeResponse) Descriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+}
+
 // Offer is the terms on which a call is forwarded.
 type Offer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -301,7 +523,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -313,7 +535,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -326,7 +548,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Offer) GetType() uint32 {
@@ -423,7 +645,7 @@ type Reply struct {
 
 func (x *Reply) Reset() {
 	*x = Reply{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +657,7 @@ func (x *Reply) String() string {
 func (*Reply) ProtoMessage() {}
 
 func (x *Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +670,7 @@ func (x *Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reply.ProtoReflect.Descriptor instead.
 func (*Reply) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reply) GetRefused() bool {
@@ -510,7 +732,7 @@ type News struct {
 
 func (x *News) Reset() {
 	*x = News{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +744,7 @@ func (x *News) String() string {
 func (*News) ProtoMessage() {}
 
 func (x *News) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +757,7 @@ func (x *News) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use News.ProtoReflect.Descriptor instead.
 func (*News) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *News) GetSlots() uint32 {
@@ -636,7 +858,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -648,7 +870,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -661,7 +883,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Opening) GetInNs() int64 {
@@ -706,7 +928,7 @@ type RunTime struct {
 
 func (x *RunTime) Reset() {
 	*x = RunTime{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +940,7 @@ func (x *RunTime) String() string {
 func (*RunTime) ProtoMessage() {}
 
 func (x *RunTime) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +953,7 @@ func (x *RunTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTime.ProtoReflect.Descriptor instead.
 func (*RunTime) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RunTime) GetMeanNs() int64 {
@@ -766,7 +988,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x04news\x18\x01 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x16\n" +
 	"\x14ListFunctionsRequest\"O\n" +
 	"\x15ListFunctionsResponse\x126\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"t\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"\xa7\x01\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -774,7 +996,14 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x06sla_ns\x18\x03 \x01(\x03R\x05slaNs\x12\x1e\n" +
 	"\n" +
 	"idempotent\x18\x04 \x01(\bR\n" +
-	"idempotent\"\xd0\x02\n" +
+	"idempotent\x121\n" +
+	"\astandby\x18\x05 \x01(\x0e2\x17.dunlin.peer.v1.StandbyR\astandby\"*\n" +
+	"\x0fAnnounceRequest\x12\x17\n" +
+	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\x12\n" +
+	"\x10AnnounceResponse\")\n" +
+	"\vWakeRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x0e\n" +
+	"\fWakeResponse\"\xd0\x02\n" +
 	"\x05Offer\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\rR\x04type\x12\x1f\n" +
 	"\vdeadline_ns\x18\x02 \x01(\x03R\n" +
@@ -821,10 +1050,16 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\aRunTime\x12\x17\n" +
 	"\amean_ns\x18\x01 \x01(\x03R\x06meanNs\x12\x16\n" +
 	"\x06spread\x18\x02 \x01(\x02R\x06spread\x12\x14\n" +
-	"\x05stale\x18\x03 \x01(\bR\x05stale2\xb1\x01\n" +
+	"\x05stale\x18\x03 \x01(\bR\x05stale*J\n" +
+	"\aStandby\x12\x17\n" +
+	"\x13STANDBY_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eSTANDBY_COMING\x10\x01\x12\x12\n" +
+	"\x0eSTANDBY_FAILED\x10\x022\xc3\x02\n" +
 	"\vPeerService\x12D\n" +
 	"\x05Probe\x12\x1c.dunlin.peer.v1.ProbeRequest\x1a\x1d.dunlin.peer.v1.ProbeResponse\x12\\\n" +
-	"\rListFunctions\x12$.dunlin.peer.v1.ListFunctionsRequest\x1a%.dunlin.peer.v1.ListFunctionsResponseB;Z9github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1;peerv1b\x06proto3"
+	"\rListFunctions\x12$.dunlin.peer.v1.ListFunctionsRequest\x1a%.dunlin.peer.v1.ListFunctionsResponse\x12M\n" +
+	"\bAnnounce\x12\x1f.dunlin.peer.v1.AnnounceRequest\x1a .dunlin.peer.v1.AnnounceResponse\x12A\n" +
+	"\x04Wake\x12\x1b.dunlin.peer.v1.WakeRequest\x1a\x1c.dunlin.peer.v1.WakeResponseB;Z9github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1;peerv1b\x06proto3"
 
 var (
 	file_dunlin_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -838,35 +1073,46 @@ func file_dunlin_peer_v1_peer_proto_rawDescGZIP() []byte {
 	return file_dunlin_peer_v1_peer_proto_rawDescData
 }
 
-var file_dunlin_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_dunlin_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_dunlin_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_dunlin_peer_v1_peer_proto_goTypes = []any{
-	(*ProbeRequest)(nil),          // 0: dunlin.peer.v1.ProbeRequest
-	(*ProbeResponse)(nil),         // 1: dunlin.peer.v1.ProbeResponse
-	(*ListFunctionsRequest)(nil),  // 2: dunlin.peer.v1.ListFunctionsRequest
-	(*ListFunctionsResponse)(nil), // 3: dunlin.peer.v1.ListFunctionsResponse
-	(*Function)(nil),              // 4: dunlin.peer.v1.Function
-	(*Offer)(nil),                 // 5: dunlin.peer.v1.Offer
-	(*Reply)(nil),                 // 6: dunlin.peer.v1.Reply
-	(*News)(nil),                  // 7: dunlin.peer.v1.News
-	(*Opening)(nil),               // 8: dunlin.peer.v1.Opening
-	(*RunTime)(nil),               // 9: dunlin.peer.v1.RunTime
+	(Standby)(0),                  // 0: dunlin.peer.v1.Standby
+	(*ProbeRequest)(nil),          // 1: dunlin.peer.v1.ProbeRequest
+	(*ProbeResponse)(nil),         // 2: dunlin.peer.v1.ProbeResponse
+	(*ListFunctionsRequest)(nil),  // 3: dunlin.peer.v1.ListFunctionsRequest
+	(*ListFunctionsResponse)(nil), // 4: dunlin.peer.v1.ListFunctionsResponse
+	(*Function)(nil),              // 5: dunlin.peer.v1.Function
+	(*AnnounceRequest)(nil),       // 6: dunlin.peer.v1.AnnounceRequest
+	(*AnnounceResponse)(nil),      // 7: dunlin.peer.v1.AnnounceResponse
+	(*WakeRequest)(nil),           // 8: dunlin.peer.v1.WakeRequest
+	(*WakeResponse)(nil),          // 9: dunlin.peer.v1.WakeResponse
+	(*Offer)(nil),                 // 10: dunlin.peer.v1.Offer
+	(*Reply)(nil),                 // 11: dunlin.peer.v1.Reply
+	(*News)(nil),                  // 12: dunlin.peer.v1.News
+	(*Opening)(nil),               // 13: dunlin.peer.v1.Opening
+	(*RunTime)(nil),               // 14: dunlin.peer.v1.RunTime
 }
 var file_dunlin_peer_v1_peer_proto_depIdxs = []int32{
-	7, // 0: dunlin.peer.v1.ProbeResponse.news:type_name -> dunlin.peer.v1.News
-	4, // 1: dunlin.peer.v1.ListFunctionsResponse.functions:type_name -> dunlin.peer.v1.Function
-	7, // 2: dunlin.peer.v1.Offer.news:type_name -> dunlin.peer.v1.News
-	7, // 3: dunlin.peer.v1.Reply.news:type_name -> dunlin.peer.v1.News
-	8, // 4: dunlin.peer.v1.News.openings:type_name -> dunlin.peer.v1.Opening
-	9, // 5: dunlin.peer.v1.News.runs:type_name -> dunlin.peer.v1.RunTime
-	0, // 6: dunlin.peer.v1.PeerService.Probe:input_type -> dunlin.peer.v1.ProbeRequest
-	2, // 7: dunlin.peer.v1.PeerService.ListFunctions:input_type -> dunlin.peer.v1.ListFunctionsRequest
-	1, // 8: dunlin.peer.v1.PeerService.Probe:output_type -> dunlin.peer.v1.ProbeResponse
-	3, // 9: dunlin.peer.v1.PeerService.ListFunctions:output_type -> dunlin.peer.v1.ListFunctionsResponse
-	8, // [8:10] is the sub-list for method output_type
-	6, // [6:8] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	12, // 0: dunlin.peer.v1.ProbeResponse.news:type_name -> dunlin.peer.v1.News
+	5,  // 1: dunlin.peer.v1.ListFunctionsResponse.functions:type_name -> dunlin.peer.v1.Function
+	0,  // 2: dunlin.peer.v1.Function.standby:type_name -> dunlin.peer.v1.Standby
+	12, // 3: dunlin.peer.v1.Offer.news:type_name -> dunlin.peer.v1.News
+	12, // 4: dunlin.peer.v1.Reply.news:type_name -> dunlin.peer.v1.News
+	13, // 5: dunlin.peer.v1.News.openings:type_name -> dunlin.peer.v1.Opening
+	14, // 6: dunlin.peer.v1.News.runs:type_name -> dunlin.peer.v1.RunTime
+	1,  // 7: dunlin.peer.v1.PeerService.Probe:input_type -> dunlin.peer.v1.ProbeRequest
+	3,  // 8: dunlin.peer.v1.PeerService.ListFunctions:input_type -> dunlin.peer.v1.ListFunctionsRequest
+	6,  // 9: dunlin.peer.v1.PeerService.Announce:input_type -> dunlin.peer.v1.AnnounceRequest
+	8,  // 10: dunlin.peer.v1.PeerService.Wake:input_type -> dunlin.peer.v1.WakeRequest
+	2,  // 11: dunlin.peer.v1.PeerService.Probe:output_type -> dunlin.peer.v1.ProbeResponse
+	4,  // 12: dunlin.peer.v1.PeerService.ListFunctions:output_type -> dunlin.peer.v1.ListFunctionsResponse
+	7,  // 13: dunlin.peer.v1.PeerService.Announce:output_type -> dunlin.peer.v1.AnnounceResponse
+	9,  // 14: dunlin.peer.v1.PeerService.Wake:output_type -> dunlin.peer.v1.WakeResponse
+	11, // [11:15] is the sub-list for method output_type
+	7,  // [7:11] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_peer_v1_peer_proto_init() }
@@ -879,13 +1125,14 @@ func file_dunlin_peer_v1_peer_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_peer_v1_peer_proto_rawDesc), len(file_dunlin_peer_v1_peer_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   10,
+			NumEnums:      1,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_dunlin_peer_v1_peer_proto_goTypes,
 		DependencyIndexes: file_dunlin_peer_v1_peer_proto_depIdxs,
+		EnumInfos:         file_dunlin_peer_v1_peer_proto_enumTypes,
 		MessageInfos:      file_dunlin_peer_v1_peer_proto_msgTypes,
 	}.Build()
 	File_dunlin_peer_v1_peer_proto = out.File

@@ -33,6 +33,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	PeerService_Probe_FullMethodName         = "/dunlin.peer.v1.PeerService/Probe"
 	PeerService_ListFunctions_FullMethodName = "/dunlin.peer.v1.PeerService/ListFunctions"
+	PeerService_Announce_FullMethodName      = "/dunlin.peer.v1.PeerService/Announce"
+	PeerService_Wake_FullMethodName          = "/dunlin.peer.v1.PeerService/Wake"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -46,6 +48,11 @@ type PeerServiceClient interface {
 	// ListFunctions says what the node serves. Ask again when the digest that it
 	// gossips changes.
 	ListFunctions(ctx context.Context, in *ListFunctionsRequest, opts ...grpc.CallOption) (*ListFunctionsResponse, error)
+	// Announce says that the caller's functions have changed, sooner than gossip.
+	Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error)
+	// Wake starts a function that is scaled to zero there, without waiting for it.
+	// The node announces when it is ready.
+	Wake(ctx context.Context, in *WakeRequest, opts ...grpc.CallOption) (*WakeResponse, error)
 }
 
 type peerServiceClient struct {
@@ -76,6 +83,26 @@ func (c *peerServiceClient) ListFunctions(ctx context.Context, in *ListFunctions
 	return out, nil
 }
 
+func (c *peerServiceClient) Announce(ctx context.Context, in *AnnounceRequest, opts ...grpc.CallOption) (*AnnounceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnnounceResponse)
+	err := c.cc.Invoke(ctx, PeerService_Announce_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerServiceClient) Wake(ctx context.Context, in *WakeRequest, opts ...grpc.CallOption) (*WakeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WakeResponse)
+	err := c.cc.Invoke(ctx, PeerService_Wake_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
@@ -87,6 +114,11 @@ type PeerServiceServer interface {
 	// ListFunctions says what the node serves. Ask again when the digest that it
 	// gossips changes.
 	ListFunctions(context.Context, *ListFunctionsRequest) (*ListFunctionsResponse, error)
+	// Announce says that the caller's functions have changed, sooner than gossip.
+	Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error)
+	// Wake starts a function that is scaled to zero there, without waiting for it.
+	// The node announces when it is ready.
+	Wake(context.Context, *WakeRequest) (*WakeResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -102,6 +134,12 @@ func (UnimplementedPeerServiceServer) Probe(context.Context, *ProbeRequest) (*Pr
 }
 func (UnimplementedPeerServiceServer) ListFunctions(context.Context, *ListFunctionsRequest) (*ListFunctionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListFunctions not implemented")
+}
+func (UnimplementedPeerServiceServer) Announce(context.Context, *AnnounceRequest) (*AnnounceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Announce not implemented")
+}
+func (UnimplementedPeerServiceServer) Wake(context.Context, *WakeRequest) (*WakeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Wake not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -160,6 +198,42 @@ func _PeerService_ListFunctions_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_Announce_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnnounceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Announce(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Announce_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Announce(ctx, req.(*AnnounceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _PeerService_Wake_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WakeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).Wake(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_Wake_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).Wake(ctx, req.(*WakeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -174,6 +248,14 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListFunctions",
 			Handler:    _PeerService_ListFunctions_Handler,
+		},
+		{
+			MethodName: "Announce",
+			Handler:    _PeerService_Announce_Handler,
+		},
+		{
+			MethodName: "Wake",
+			Handler:    _PeerService_Wake_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -1,0 +1,126 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/archive"
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
+	"github.com/dunlin-faas/dunlin/scheduler/placement"
+)
+
+func (a api) addAppRoutes(mux *http.ServeMux) {
+	app := adminapi.AppsPath + "/{name}"
+	mux.Handle(adminapi.AppsPath, methods{http.MethodGet: func(r *http.Request) (any, error) {
+		return a.apps.Apps(r.Context(), isSet(r, "all")), nil
+	}})
+	mux.Handle(app, methods{http.MethodPut: a.deploy, http.MethodDelete: a.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
+		return a.apps.App(r.Context(), r.PathValue("name"))
+	}})
+	mux.Handle(app+"/pause", methods{http.MethodPost: a.transition(placement.Pause)})
+	mux.Handle(app+"/resume", methods{http.MethodPost: a.transition(placement.Resume)})
+	mux.Handle(app+"/rollback", methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
+		return a.apps.Rollback(r.Context(), r.PathValue("name"), to.Revision)
+	})})
+	mux.Handle(adminapi.ScalePath, methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
+		return a.apps.Scale(r.Context(), scale)
+	})})
+	mux.Handle(adminapi.MigratePath, methods{http.MethodPost: withBody(func(r *http.Request, m adminapi.Migration) (any, error) {
+		return a.apps.Migrate(r.Context(), m)
+	})})
+	mux.Handle(adminapi.FilesPath+"/{hash}", methods{http.MethodHead: a.hasFiles, http.MethodPut: a.putFiles})
+	mux.Handle(adminapi.NodesPath, methods{http.MethodGet: func(r *http.Request) (any, error) { return a.apps.Nodes(r.Context()), nil }})
+	mux.Handle(adminapi.NodesPath+"/{node}/drain", methods{http.MethodPost: a.drain, http.MethodDelete: a.drain})
+	mux.Handle(adminapi.SecretsPath, methods{http.MethodGet: func(*http.Request) (any, error) { return a.apps.Secrets(), nil }})
+	mux.Handle(adminapi.SecretsPath+"/{name}", methods{http.MethodPut: a.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
+		return a.apps.RemoveSecret(r.Context(), r.PathValue("name"))
+	}})
+	mux.Handle(adminapi.LogsPath+"/{name}", methods{http.MethodGet: a.logs})
+	mux.Handle(adminapi.EventsPath, methods{http.MethodGet: a.events})
+}
+
+func (a api) deploy(r *http.Request) (any, error) {
+	text, err := readBody(r, manifest.MaxJSON)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := manifest.ParseJSON(text)
+	switch {
+	case err != nil:
+		return nil, badRequest(err)
+	case spec.Name != r.PathValue("name"):
+		return nil, badRequest(fmt.Errorf("the path names app %.80q, but the body names %q", r.PathValue("name"), spec.Name))
+	case r.URL.Query().Has("dry_run") && r.URL.Query().Get("dry_run") != "false":
+		return a.apps.DryRun(r.Context(), spec)
+	}
+	return a.apps.Deploy(r.Context(), spec)
+}
+
+func (a api) transition(op placement.Kind) route {
+	return func(r *http.Request) (any, error) { return a.apps.Transition(r.Context(), r.PathValue("name"), op) }
+}
+
+func (a api) drain(r *http.Request) (any, error) {
+	return a.apps.SetDrained(r.Context(), r.PathValue("node"), r.Method == http.MethodPost)
+}
+
+func (a api) hasFiles(r *http.Request) (any, error) {
+	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.apps.HasFiles(hash) {
+		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: "this node has no such archive"}
+	}
+	return struct{}{}, nil
+}
+
+func (a api) putFiles(r *http.Request) (any, error) {
+	if err := a.apps.PutFiles(r.PathValue("hash"), r.Body); err != nil {
+		return nil, badRequest(err)
+	}
+	return struct{}{}, nil
+}
+
+func (a api) setSecret(r *http.Request) (any, error) {
+	if err := manifest.CheckSecretName(r.PathValue("name")); err != nil {
+		return nil, badRequest(err)
+	}
+	value, err := readBody(r, catalogue.MaxSecret)
+	if err != nil {
+		return nil, err
+	}
+	return a.apps.SetSecret(r.Context(), r.PathValue("name"), value)
+}
+
+func (a api) events(r *http.Request) (any, error) {
+	limit, err := number(r, "limit", 100, 1)
+	if err != nil {
+		return nil, err
+	}
+	return a.apps.Events(r.Context(), r.URL.Query().Get("app"), limit)
+}
+
+func (a api) logs(r *http.Request) (any, error) {
+	tail, err := number(r, "tail", -1, -1)
+	if err != nil {
+		return nil, err
+	}
+	functions, err := a.apps.LogSources(r.Context(), r.PathValue("name"))
+	if err != nil {
+		return nil, err
+	}
+	return stream(func(w io.Writer, flush func() error) error {
+		encoder := json.NewEncoder(w)
+		return a.apps.Logs(r.Context(), functions, min(tail, math.MaxInt32), isSet(r, "follow"), func(lines []adminapi.LogLine) error {
+			for _, line := range lines {
+				if err := encoder.Encode(line); err != nil {
+					return err
+				}
+			}
+			return flush()
+		})
+	}), nil
+}

@@ -1,0 +1,308 @@
+// Package apps owns what is deployed, and brings the cluster in line with it.
+//
+// Any node takes a change and writes it to the catalogue (deploy.go, secret.go).
+// Each app has one owner among the live nodes, which works in rounds: it asks
+// every node for its status (assess.go), plans a step with package placement,
+// and asks the nodes' hosts to take it (owner.go, apply.go). No plan is stored,
+// so any node can take over.
+package apps
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/suggest"
+	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/files"
+	"github.com/dunlin-faas/dunlin/node/internal/host"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
+)
+
+// Options are what Open needs.
+type Options struct {
+	Config     config.Node
+	NodeID     string
+	Key        clusterkey.Key
+	Dispatcher *dispatch.Dispatcher
+	// Self leads to this node's own rpc port, so that it asks itself as it would
+	// any peer.
+	Self grpc.ClientConnInterface
+	Log  *zap.Logger
+}
+
+// Service is one node's part in running apps. It is safe for concurrent use.
+type Service struct {
+	Options
+	catalogue  *catalogue.Catalogue
+	replicator *catalogue.Replicator
+	files      *files.Store
+	journal    *host.Journal
+	host       *host.Host
+	owner      *owner
+	cluster    *discovery.Cluster
+	cleanups   []func()
+
+	// goals is the catalogue, decoded. reading orders its refreshes.
+	goals   atomic.Pointer[goals]
+	reading sync.Mutex
+	// started is set once cluster and replicator are.
+	started atomic.Bool
+
+	alive      context.Context // ends at Close
+	end        context.CancelFunc
+	background sync.WaitGroup
+
+	// changedApps are those whose owners have yet to hear of a change here.
+	changedMu   sync.Mutex
+	changedApps map[string]bool
+	changed     signal
+	restock     signal
+}
+
+// signal wakes one goroutine. Many raises add up to one.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// Open loads the catalogue, starts the configured functions, and registers the
+// node's gRPC services. Start must follow once the node gossips.
+func Open(o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
+	s := &Service{Options: o, journal: host.NewJournal(o.Log), changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
+	s.alive, s.end = context.WithCancel(context.Background())
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	s.catalogue, err = catalogue.Open(catalogue.Config{
+		Path: filepath.Join(o.Config.DataDir, "catalogue.db"), NodeID: o.NodeID, OnConflict: s.conflict,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.cleanups = append(s.cleanups, func() { s.catalogue.Close() })
+	if err = s.openFiles(); err != nil {
+		return nil, err
+	}
+	s.read()
+	s.host, err = host.New(host.Options{
+		Config: o.Config, NodeID: o.NodeID, Key: o.Key, Dispatcher: o.Dispatcher,
+		Files: s.files, Journal: s.journal, Cluster: s, Log: o.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.cleanups = append(s.cleanups, s.host.Close)
+	s.host.Adopt(s.wanted)
+
+	s.owner = newOwner(s)
+	s.catalogue.Register(registrar)
+	s.files.Register(registrar)
+	hostv1.RegisterHostServiceServer(registrar, s.host)
+	hostv1.RegisterOwnerServiceServer(registrar, s.owner)
+	return s, nil
+}
+
+// Start begins to replicate and to place. gossip is called when Digest changes.
+// expectsPeers says that the node has been told of others, or remembers some.
+func (s *Service) Start(cluster *discovery.Cluster, expectsPeers bool, gossip func()) {
+	s.cluster = cluster
+	s.replicator = s.catalogue.Replicate(catalogue.ReplicatorConfig{Peers: s.peers, Logger: s.Log})
+	s.cleanups = append(s.cleanups, s.replicator.Close)
+	s.started.Store(true)
+	for _, m := range cluster.Peers() {
+		s.PeerChanged(m)
+	}
+	written, stop := s.catalogue.Watch()
+	s.cleanups = append(s.cleanups, stop)
+	s.whenever(written, 0, func() {
+		s.read()
+		gossip()
+		s.owner.nudged.raise()
+		s.restock.raise()
+	})
+	s.whenever(s.changed, 0, s.nudgeOwners)
+	s.whenever(s.restock, restockInterval, s.keepFiles)
+	s.background.Go(func() { s.owner.run(expectsPeers) })
+	s.read()
+	gossip()
+}
+
+// whenever does the work at each signal, and at least that often unless it is 0.
+func (s *Service) whenever(raised <-chan struct{}, interval time.Duration, work func()) {
+	s.background.Go(func() {
+		for {
+			var due <-chan time.Time
+			if interval > 0 {
+				due = time.After(interval)
+			}
+			select {
+			case <-raised:
+			case <-due:
+			case <-s.alive.Done():
+				return
+			}
+			work()
+		}
+	})
+}
+
+// Close stops placing, and then every instance.
+func (s *Service) Close() {
+	s.end()
+	s.background.Wait()
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+}
+
+// Digest stands for the catalogue in gossip.
+func (s *Service) Digest() uint64 { return s.catalogue.Digest() }
+
+// PeerChanged takes a member that has joined or changed, after the dispatcher has.
+func (s *Service) PeerChanged(m discovery.Member) {
+	if !s.started.Load() {
+		return
+	}
+	if !peerlink.GossipsCatalogue(m.Digest, s.catalogue.Digest()) {
+		s.sync(m.ID)
+	}
+	s.owner.memberChanged(m)
+}
+
+// PeerLeft takes a member that is gone.
+func (s *Service) PeerLeft(m discovery.Member) {
+	if s.started.Load() {
+		s.owner.memberLeft(m)
+		s.restock.raise()
+	}
+}
+
+func (s *Service) sync(peerID string) {
+	if conn := s.Dispatcher.Conn(peerID); conn != nil {
+		s.replicator.Sync(catalogue.Peer{ID: peerID, Conn: conn})
+	}
+}
+
+func (s *Service) peers() (peers []catalogue.Peer) {
+	for _, m := range s.members() {
+		if conn := s.Dispatcher.Conn(m.ID); conn != nil {
+			peers = append(peers, catalogue.Peer{ID: m.ID, Conn: conn})
+		}
+	}
+	return peers
+}
+
+// members lists the live nodes, this one first. It is empty before Start.
+func (s *Service) members() []discovery.Member {
+	if !s.started.Load() {
+		return nil
+	}
+	return append([]discovery.Member{s.cluster.Self()}, s.cluster.Peers()...)
+}
+
+// member finds a node by its ID or its name.
+func (s *Service) member(nameOrID string) (discovery.Member, error) {
+	var named []discovery.Member
+	var names []string
+	for _, m := range s.members() {
+		if m.ID == nameOrID {
+			return m, nil
+		}
+		if names = append(names, m.Name); m.Name == nameOrID {
+			named = append(named, m)
+		}
+	}
+	switch len(named) {
+	case 0:
+		return discovery.Member{}, notFound("node", nameOrID, names)
+	case 1:
+		return named[0], nil
+	}
+	return discovery.Member{}, refusal("%d nodes are named %q; give the ID that `dunlin peers` shows", len(named), nameOrID)
+}
+
+// nameOf returns a node's name, or its ID once it has left.
+func (s *Service) nameOf(id string) string {
+	if m, err := s.member(id); err == nil {
+		return m.Name
+	}
+	return id
+}
+
+// Conn implements host.Cluster.
+func (s *Service) Conn(nodeID string) grpc.ClientConnInterface {
+	if nodeID == s.NodeID {
+		return s.Self
+	}
+	return s.Dispatcher.Conn(nodeID)
+}
+
+var errUnknownNode = errors.New("the node has left")
+
+// ask calls a gRPC service of a node, within the timeout.
+func ask[Client, Answer any](
+	ctx context.Context, s *Service, nodeID string, timeout time.Duration,
+	connect func(grpc.ClientConnInterface) Client, call func(context.Context, Client) (Answer, error),
+) (answer Answer, err error) {
+	conn := s.Conn(nodeID)
+	if conn == nil {
+		return answer, errUnknownNode
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return call(ctx, connect(conn))
+}
+
+// maxAsking bounds the nodes that are asked something at once.
+const maxAsking = 64
+
+// each does the work for all items side by side, and waits.
+func each[T any](items []T, limit int, work func(i int, item T)) {
+	var group sync.WaitGroup
+	turns := make(chan struct{}, limit)
+	for i, item := range items {
+		turns <- struct{}{}
+		group.Go(func() {
+			work(i, item)
+			<-turns
+		})
+	}
+	group.Wait()
+}
+
+func notFound(what, name string, known []string) error {
+	message := fmt.Sprintf("there is no %s named %.80q", what, name)
+	if closest, ok := suggest.Closest(name[:min(len(name), 80)], known); ok {
+		message += fmt.Sprintf("; did you mean %q?", closest)
+	}
+	return &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: message}
+}
+
+// refusal is a request that is well formed, but cannot be granted as things are.
+func refusal(format string, args ...any) error {
+	return &httperr.Error{Status: http.StatusConflict, Slug: httperr.Conflict, Message: fmt.Sprintf(format, args...)}
+}

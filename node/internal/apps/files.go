@@ -1,0 +1,149 @@
+package apps
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/files"
+	"github.com/dunlin-faas/dunlin/node/internal/process"
+	"github.com/dunlin-faas/dunlin/scheduler/placement"
+)
+
+const (
+	// keepers is how many nodes fetch an archive whether they run it or not, so
+	// that it outlives the node that took the deploy.
+	keepers         = 3
+	restockInterval = 30 * time.Second
+	// An archive that no kept revision names is removed after this long.
+	unusedFor = time.Hour
+)
+
+func (s *Service) openFiles() error {
+	unpacked, err := s.unpackDir()
+	if err != nil {
+		return err
+	}
+	s.files, err = files.Open(files.Config{Dir: filepath.Join(s.Config.DataDir, "files"), UnpackDir: unpacked, MaxBytes: s.Config.MaxFiles})
+	return err
+}
+
+// unpackDir returns a folder that the functions' user can reach. That user may
+// pass through the data directory, but read nothing else in it. Where even that
+// fails, as under /root, the folder is a temporary one that a link remembers.
+func (s *Service) unpackDir() (string, error) {
+	dataDir := s.Config.DataDir
+	inside, link := filepath.Join(dataDir, "run"), filepath.Join(dataDir, "run-elsewhere")
+	if left, err := os.Readlink(link); err == nil {
+		if err := errors.Join(os.RemoveAll(left), os.Remove(link)); err != nil {
+			return "", err
+		}
+	}
+	uid, _, err := process.Owner(s.Config.FunctionUser)
+	if err != nil || uid < 0 {
+		return inside, nil //nolint:nilerr // An unknown user is reported when a function is to run as it.
+	}
+	info, err := os.Stat(dataDir)
+	if err == nil {
+		err = os.Chmod(dataDir, info.Mode().Perm()|0o011)
+	}
+	if err != nil || process.Check(process.Spec{Command: []string{"/bin/sh"}, Dir: dataDir, User: s.Config.FunctionUser}) == nil {
+		return inside, err
+	}
+	outside, err := os.MkdirTemp("/var/tmp", "dunlin-run-")
+	if err != nil {
+		return inside, nil //nolint:nilerr // Only deployed files need it, and their start then says why it fails.
+	}
+	s.cleanups = append(s.cleanups, func() { _ = errors.Join(os.RemoveAll(outside), os.Remove(link)) })
+	return outside, errors.Join(os.Chmod(outside, 0o711), os.Symlink(outside, link))
+}
+
+func hashesOf(spec manifest.App) map[string]bool {
+	hashes := map[string]bool{}
+	for _, f := range spec.Functions {
+		for _, hash := range f.Files {
+			hashes[hash] = true
+		}
+	}
+	return hashes
+}
+
+// HasFiles reports whether the archive is on this node.
+func (s *Service) HasFiles(hash string) bool { return s.files.Has(hash) }
+
+// PutFiles stores an archive, if it has that hash and can be unpacked.
+func (s *Service) PutFiles(hash string, r io.Reader) error {
+	err := s.files.Put(hash, r)
+	if err == nil {
+		_, err = s.files.Unpacked(hash)
+	}
+	return err
+}
+
+// keepersOf picks an archive's keepers by rendezvous hashing.
+func keepersOf(hash string, ids []string) (chosen []string) {
+	ids = slices.Clone(ids)
+	for len(chosen) < keepers && len(ids) > 0 {
+		next := placement.Owner(hash, ids)
+		chosen, ids = append(chosen, next), slices.DeleteFunc(ids, func(id string) bool { return id == next })
+	}
+	return chosen
+}
+
+func (s *Service) memberIDs() (ids []string) {
+	for _, m := range s.members() {
+		ids = append(ids, m.ID)
+	}
+	return ids
+}
+
+// FetchFiles implements host.Cluster.
+func (s *Service) FetchFiles(ctx context.Context, hash string, first []string) error {
+	if s.files.Has(hash) {
+		return nil
+	}
+	ids := s.memberIDs()
+	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	var sources []files.Source
+	asked := map[string]bool{}
+	for _, id := range slices.Concat(first, keepersOf(hash, ids), ids) {
+		if conn := s.Dispatcher.Conn(id); conn != nil && !asked[id] {
+			sources, asked[id] = append(sources, files.Source{ID: s.nameOf(id), Conn: conn}), true
+		}
+	}
+	return s.files.Ensure(ctx, hash, sources)
+}
+
+// keepFiles fetches the archives that this node is a keeper of, and removes
+// those that nothing uses.
+func (s *Service) keepFiles() {
+	g, ids, keep := s.goals.Load(), s.memberIDs(), s.host.FilesInUse()
+	for _, a := range g.apps {
+		hashes := hashesOf(a.Spec)
+		for _, earlier := range a.Earlier {
+			maps.Copy(hashes, hashesOf(earlier.Spec))
+		}
+		maps.Copy(keep, hashes)
+		for hash := range hashes {
+			if !slices.Contains(keepersOf(hash, ids), s.NodeID) {
+				continue
+			}
+			if err := s.FetchFiles(s.alive, hash, []string{a.stamp.Node}); err != nil && s.alive.Err() == nil {
+				s.Log.Warn("cannot get a spare copy of an app's files", zap.String("app", a.name), zap.Error(err))
+			}
+		}
+	}
+	if _, err := s.files.Collect(keep, unusedFor); err != nil {
+		s.Log.Warn("cannot remove unused files", zap.Error(err))
+	}
+	s.host.ForgetLogs(func(name string) bool { return g.functions[name].app != nil })
+}
