@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,8 +41,8 @@ func newLogsCommand() *cobra.Command {
 				return err
 			})
 			switch {
-			case follow && cmd.Context().Err() != nil:
-				return nil // Ctrl-C is the way to stop following.
+			case follow && errors.Is(cmd.Context().Err(), context.Canceled):
+				err = nil // Ctrl-C is the way to stop following.
 			case follow && err == nil:
 				return errors.New("the node ended the log; it may be stopping")
 			}

@@ -204,6 +204,7 @@ func TestWaitEndsWithWhatBecameOfTheChange(t *testing.T) {
 		"the old revision fails": {views{running(oldFailed, current("starting", 0)), settled}, nil},
 		"killed while failing":   {views{with(running(current("failed", 1)), func(a *adminapi.App) { a.Status = "exited" }), settled}, nil},
 		"does not fit":           {views{pending(running(), false)}, []string{"no room", "stays pending"}},
+		"an update is pending":   {views{pending(running(old), false)}, []string{"no room", "keeps serving", "dunlin rollback a"}},
 		"fits soon":              {views{pending(running(), true), pending(running(), true), settled}, nil},
 		"pending while starting": {views{pending(running(current("starting", 0)), false), pending(running(current("starting", 0)), false), settled}, nil},
 		"scaled meanwhile":       {views{starting, later(func(*adminapi.App) {})}, nil},

@@ -66,10 +66,7 @@ func (w *watch) see(app adminapi.App) (settled bool, err error) {
 		reasons = append(reasons, obstacles(f)...)
 	}
 	if w.stall.outlasts(w.patience, len(reasons) > 0 && !slices.ContainsFunc(app.Functions, underWay)) {
-		return false, &Unfinished{
-			Summary: fmt.Sprintf("%s cannot be placed in full", app.Name), Details: reasons,
-			Advice: fmt.Sprintf("The app stays pending, and is retried as the cluster changes; see 'dunlin apps %s' and 'dunlin nodes'.", app.Name),
-		}
+		return false, w.stuck(reasons)
 	}
 	return false, nil
 }
@@ -105,7 +102,7 @@ func (w *watch) track(first bool) (failed []adminapi.Instance) {
 			was := before[key]
 			w.instances[key] = in
 			if in.State != was.State && (in.Current || !first) {
-				w.notef("%s", describe(in, in.State))
+				w.notef("%s", w.describe(in, in.State))
 			}
 			if in.Current && (in.State == "failed" || in.State == "starting" && !first && in.Failures > was.Failures) {
 				failed = append(failed, in)
@@ -114,15 +111,15 @@ func (w *watch) track(first bool) (failed []adminapi.Instance) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(before)) {
 		if _, ok := w.instances[key]; !ok {
-			w.notef("%s", describe(before[key], "gone"))
+			w.notef("%s", w.describe(before[key], "gone"))
 		}
 	}
 	return failed
 }
 
-func describe(in adminapi.Instance, state string) string {
-	if !in.Current {
-		state += " (earlier revision)"
+func (w *watch) describe(in adminapi.Instance, state string) string {
+	if !in.Current && w.app.Status != "exited" {
+		state += " (outgoing)"
 	}
 	return fmt.Sprintf("%s on %s: %s", in.Function, in.Node, state)
 }
@@ -143,12 +140,33 @@ func (w *watch) failure(failed []adminapi.Instance) error {
 	if len(w.app.Earlier) > 0 {
 		u.Advice = fmt.Sprintf("It is started again with growing pauses. Deploy a fix, or undo it with 'dunlin rollback %s'.", name)
 	}
-	for _, in := range w.instances {
-		if !in.Current && (in.State == "ready" || in.State == "cold") {
-			u.Advice = fmt.Sprintf("The update has halted, and the earlier revision keeps serving. Deploy a fix, or undo it with 'dunlin rollback %s'.", name)
-		}
+	if w.earlierServes() {
+		u.Advice = fmt.Sprintf("The update has halted, and the earlier revision keeps serving. Deploy a fix, or undo it with 'dunlin rollback %s'.", name)
 	}
 	return u
+}
+
+// stuck also covers the failed update of a stateful function, which leaves no
+// failed instance behind, only a reason.
+func (w *watch) stuck(reasons []string) error {
+	name := w.app.Name
+	u := &Unfinished{
+		Summary: fmt.Sprintf("revision %d of %s cannot run in full", w.app.Revision, name), Details: reasons,
+		Advice: fmt.Sprintf("The app stays pending and is retried; see 'dunlin apps %s' and 'dunlin nodes'.", name),
+	}
+	if w.earlierServes() {
+		u.Advice = fmt.Sprintf("The app stays pending and is retried, and the earlier revision keeps serving. Deploy a fix, or undo it with 'dunlin rollback %s'.", name)
+	}
+	return u
+}
+
+func (w *watch) earlierServes() bool {
+	for _, in := range w.instances {
+		if !in.Current && (in.State == "ready" || in.State == "cold") {
+			return len(w.app.Earlier) > 0
+		}
+	}
+	return false
 }
 
 func (w *watch) late(how string) error {
@@ -162,7 +180,7 @@ func (w *watch) late(how string) error {
 	for _, f := range w.app.Functions {
 		for _, in := range f.Instances {
 			if in.State != "ready" || !in.Current {
-				u.Details = append(u.Details, describe(in, in.State))
+				u.Details = append(u.Details, w.describe(in, in.State))
 			}
 		}
 		for _, p := range f.Pending {
