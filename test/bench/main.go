@@ -17,6 +17,7 @@ import (
 
 // A benchmark defines its flags and returns the function that runs it.
 var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary string) error{
+	"apps":    appsBenchmark,
 	"proxy":   proxyBenchmark,
 	"routing": routingBenchmark,
 }
