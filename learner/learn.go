@@ -27,13 +27,18 @@ const (
 	// searchCost is what each try so far adds to that, as a share of the slot's
 	// cost. Where slots are dear, so is the CPU that messages take from them, and
 	// an overloaded cluster must not spend it on calls that gain next to nothing.
-	searchCost = 0.02
+	searchCost = 0.012
 	// lateReward is the worth of a late answer.
 	lateReward = 0.016
 	// A peer keeps a call that can expect up to tolerance less there than elsewhere.
 	tolerance = 0.005
 	// waitRemains is the most that a failed wait leaves of a call's chance elsewhere.
-	waitRemains = 0.85
+	waitRemains = 0.75
+	// A call that comes back to a peer claims this share of its chance elsewhere:
+	// had there been a better place, it would have gone there.
+	secondThoughts = 0.25
+	// A call that finds all slots too dear looks again this often within its slack.
+	looks = 8
 )
 
 // learn scores each place by the reward that the call can expect from trying it:
@@ -77,7 +82,7 @@ func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 	var choice scheduler.Choice
 	if o.Deadline == 0 {
 		choice = l.quickest(&c, places, rng)
-	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject {
+	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject && choice.Hold <= 0 {
 		choice.Action, choice.Peer = l.late(&c, places, rng)
 		choice.Late = true
 	}
@@ -145,9 +150,13 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 		}
 		// Hoping to be refused is no plan: a place counts for its gain at most.
 		score := odds*pr.gain + (1-odds)*min(fallback, pr.gain)
+		if i > 0 && place(c.Observation, i).Refused {
+			fallback *= secondThoughts
+		}
 		if i > 0 {
-			// The jitter keeps nodes with the same news from all picking one peer.
-			score -= messageCost * (1 + rng.Float64()/2)
+			// The jitter keeps nodes with the same news from all picking one peer,
+			// and one node from sticking to the peer that it heard from last.
+			score -= messageCost * (0.5 + 2*rng.Float64())
 		}
 		if l.scores[i] = score; score > bestScore {
 			best, bestScore, bestFallback, bestAfter = i, score, fallback, after
@@ -155,11 +164,7 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 	}
 	if best < 0 || bestGain < lateReward || best > 0 && bestScore < searchCost*float64(c.Tries)*l.prospects[best].cost {
 		l.passOn(c, 0)
-		var note memo
-		if slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.chance > 0.5 }) {
-			note.kind = memoOutbid
-		}
-		return scheduler.Choice{Action: scheduler.Reject, Memo: note.pack()}
+		return l.outbid(c, places)
 	}
 	if best > 0 {
 		l.passOn(c, bestScore/bestGain)
@@ -178,6 +183,21 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 		note.kind = memoWait
 	}
 	return scheduler.Choice{Action: scheduler.Local, Patience: c.patience(pr), Due: pr.due, Memo: note.pack()}
+}
+
+// outbid rejects a call that gains nothing anywhere. If that is only because of
+// the price, it first waits a little: news comes with other calls, for free.
+func (l *learn) outbid(c *call, places int) scheduler.Choice {
+	choice := scheduler.Choice{Action: scheduler.Reject}
+	if !slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.chance > 0.5 }) {
+		return choice
+	}
+	choice.Memo = (&memo{kind: memoOutbid}).pack()
+	pause := (c.Deadline - c.usual.Mean) / looks
+	if c.TriesLeft > 1 && c.budget(c.nearRTT)-pause > c.usual.Quantile(2) {
+		choice.Hold = pause
+	}
+	return choice
 }
 
 // after describes the call's position if this try fails and takes that long.

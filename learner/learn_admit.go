@@ -34,7 +34,8 @@ func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 		}
 		// A wait that fails leaves the call a part of its chance elsewhere.
 		remains := fallback * waitRemains * (1 - min(1, float64(pr.wait)/float64(choice.Patience)))
-		keep = pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
+		hopeless := o.Local.Load.Free() == 0 && pr.coming < 0.01
+		keep = !hopeless && pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
 		if !keep {
 			l.passOn(&c, fallback)
 		}

@@ -19,10 +19,10 @@ type price struct {
 }
 
 const (
-	priceWindow = 2500 * time.Millisecond
+	priceWindow = 1500 * time.Millisecond
 	// priceGain turns the lost work for each slot into the odds that a freed slot
-	// is wanted: losing half as much work as the node can do makes them even.
-	priceGain = 1.85
+	// is wanted: losing a third as much work as the node can do makes them even.
+	priceGain = 2.8
 )
 
 func (p *price) decay(now time.Duration) {

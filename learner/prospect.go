@@ -10,13 +10,17 @@ const (
 	// latencyCost prefers the quicker of two places that are equally safe. It is
 	// the share of its weight that a call gives up by using its whole deadline.
 	latencyCost = 0.01
+	// queueCost is what a call gives up to avoid a queue of one call for each slot.
+	queueCost = 0.15
 	// clientMargin is kept in hand for the client's own way to the node and back,
 	// which the node cannot see.
 	clientMargin = 750 * time.Microsecond
 	// A call plans for a run time of plannedZ deviations above the median. It gives
 	// up waiting when one of giveUpZ no longer fits, or of up to dearZ more where
 	// slots are dear and other calls would use them better.
-	plannedZ, giveUpZ, dearZ = 1.25, 0.5, 1.4
+	plannedZ, giveUpZ, dearZ = 1.4, 0.25, 1.2
+	// A free slot costs half once it has been idle for a call's run time over this.
+	idleDiscount = 10
 )
 
 // call is one decision's view of the call. Rewards are in units of its weight.
@@ -38,6 +42,11 @@ func newCall(o *scheduler.Observation, weight float64) call {
 		if p.Run.Mean > 0 && (c.usual.Mean == 0 || p.Run.Mean < c.usual.Mean) {
 			c.usual = p.Run
 		}
+	}
+	if c.usual.Mean == 0 {
+		// Until a call has ended, assume that the deadline leaves little room. A free
+		// slot elsewhere then beats a long wait here.
+		c.usual = scheduler.RunTime{Mean: o.Deadline / 4 * 3, Spread: 0.1}
 	}
 	if c.nearRTT == 0 {
 		c.nearRTT = time.Millisecond
@@ -68,14 +77,13 @@ const noDeadlineDue = time.Second
 // assess works out the call's prospect at a place.
 func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	*pr = prospect{rtt: p.RTT, run: p.Run}
-	local := p == &c.Local
+	local, load := p == &c.Local, p.Load
 	if !local && pr.rtt == 0 {
 		pr.rtt = c.nearRTT
 	}
-	if pr.run.Mean == 0 && !local {
+	if pr.run.Mean == 0 && (!local || load.Free() == 0) {
 		pr.run = c.usual
 	}
-	load := p.Load
 	budget := c.budget(pr.rtt)
 	if c.Deadline == 0 {
 		budget = noDeadlineDue + pr.run.Mean
@@ -99,8 +107,18 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 
 	// Prices fade with age, and the last free slot costs more than one of many.
 	price := load.Price * ratio(priceWindow, p.Age)
+	if load.Queued > 0 {
+		// A queue is demand that the price there may have yet to show, as at a node
+		// that has just joined a busy cluster.
+		price = max(price, c.Local.Load.Price)
+	}
 	pr.cost = price * pr.run.Mean.Seconds() / c.weight / (1 + float64(max(0, load.Free()-p.Sent-1)))
-	pr.gain = pr.chance - pr.cost
+	if load.Free() > p.Sent {
+		// A slot that stands free is evidently not wanted. This keeps a steady, small
+		// reserve for the calls that cannot wait, which a price alone does not.
+		pr.cost *= ratio(turnover/idleDiscount, load.IdleFor+arrival)
+	}
+	pr.gain = pr.chance - pr.cost - queueCost*min(2, float64(load.Queued)/float64(max(load.Slots, 1)))
 	if c.Deadline > 0 {
 		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
 	}

@@ -148,6 +148,10 @@ func (s *Scheduler) apply(now time.Duration, c *Call, choice *Choice, external b
 		d.Peer = target.peer.id
 		step = s.forward(now, c, choice, target.peer)
 	default:
+		if choice.Action == Reject && choice.Hold > 0 && c.tries < s.maxTries {
+			c.tries, d.Result, c.probes = c.tries+1, Deferred, c.probes[:0]
+			return Step{Kind: StepProbe, Until: now + choice.Hold, HoldUntil: now + choice.Hold}
+		}
 		step = Step{Kind: StepReject, Reason: s.whyRejected(now, c, choice)}
 	}
 	if step.Kind == StepReject {

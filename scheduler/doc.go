@@ -15,7 +15,8 @@
 //   - StepWait: wait until [Scheduler.Woken] names the call, or until Step.Until
 //     and then [Scheduler.Withdraw] it. If it is not [Call.Running], decide again.
 //   - StepProbe: ask Step.Probes for [News], give each answer to
-//     [Scheduler.Probed], and decide again.
+//     [Scheduler.Probed], and decide again. With nobody to ask, it is a pause
+//     until Step.Until.
 //   - StepForward: send the call with Step.Offer to Step.Peer, and report with
 //     [Scheduler.Forwarded]. If the peer never started it, decide again.
 //   - StepAgain: decide again.

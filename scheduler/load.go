@@ -20,6 +20,8 @@ type Load struct {
 	Backlog time.Duration
 	// Turnover is the mean time that a call holds a slot, or 0 if unknown.
 	Turnover time.Duration
+	// IdleFor is how long a slot has been free without a break.
+	IdleFor time.Duration
 }
 
 // Opening is a moment at which a slot is expected to be free.
@@ -73,6 +75,9 @@ func (s *Scheduler) account(now time.Duration) {
 		s.busy += (share - s.busy) * float64(dt) / float64(dt+busyWindow)
 		s.busyAt = now
 	}
+	if len(s.running) == s.slots {
+		s.lastFull = now
+	}
 }
 
 func (s *Scheduler) measure(now time.Duration, l *Load) {
@@ -80,6 +85,9 @@ func (s *Scheduler) measure(now time.Duration, l *Load) {
 	*l = Load{
 		Slots: s.slots, Running: len(s.running), Queued: len(s.queue),
 		Full: !s.hasRoom(), Busy: s.busy, Turnover: time.Duration(s.turnover),
+	}
+	if l.Free() > 0 {
+		l.IdleFor = now - s.lastFull
 	}
 	if s.keeper != nil {
 		l.Price = s.keeper.Price(now, s.busy)

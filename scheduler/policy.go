@@ -149,7 +149,8 @@ type Choice struct {
 	// their answers, and none means one at random. With any other action they
 	// are asked in the background, for the sake of later calls.
 	Probes []int
-	// Hold keeps a probe from ending sooner than this.
+	// Hold keeps a probe from ending sooner than this. With Reject it puts the
+	// rejection off: the call is decided again after that long, at the cost of a try.
 	Hold time.Duration
 	// Patience is the longest that the call should wait for a slot, here or at
 	// the peer. Zero leaves it to the deadline.
@@ -198,11 +199,12 @@ const (
 	Broken                    // the link failed after it was sent
 	Answered                  // the probe ended
 	Rejected                  // the call was turned away for good
+	Deferred                  // the rejection was put off
 )
 
 // String returns the result's name.
 func (r Result) String() string {
-	return nameOf(r, "open", "started", "refused", "unreachable", "broken", "answered", "rejected")
+	return nameOf(r, "open", "started", "refused", "unreachable", "broken", "answered", "rejected", "deferred")
 }
 
 // Decision records one step of a call.

@@ -20,6 +20,11 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 	run := c.Function.runs[c.Type].current
 	if c.run, c.spread = run.Mean, run.Spread; run.Mean == 0 {
 		c.run, c.spread = s.typicalRun(), 1
+		if s.turnover == 0 && c.Deadline > 0 {
+			// A node that has just joined knows nothing. Were it to guess low, its busy
+			// peers would all fill its queue.
+			c.run, c.spread = c.Deadline/2, 0.5
+		}
 	}
 	if len(s.running) < s.slots {
 		s.start(now, c)

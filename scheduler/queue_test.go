@@ -125,7 +125,7 @@ func TestAnyChoicesKeepTheBooksStraight(t *testing.T) {
 				step := r.Apply(now, c, Choice{
 					Action: Action(rapid.IntRange(0, 4).Draw(t, "action")), Peer: rapid.IntRange(-1, 15).Draw(t, "peer"),
 					Probes: rapid.SliceOfN(rapid.IntRange(-1, 15), 0, 3).Draw(t, "probes"),
-					Due:    span.Draw(t, "due"), Patience: span.Draw(t, "patience"),
+					Due:    span.Draw(t, "due"), Patience: span.Draw(t, "patience"), Hold: span.Draw(t, "hold"),
 				})
 				switch step.Kind {
 				case StepRun, StepWait:
@@ -136,7 +136,9 @@ func TestAnyChoicesKeepTheBooksStraight(t *testing.T) {
 				case StepForward:
 					r.Forwarded(now, c, step.Peer, rapid.SampledFrom([]Result{Refused, Unreachable}).Draw(t, "result"))
 				case StepProbe:
-					r.Probed(c, step.Probes[0])
+					for _, p := range step.Probes {
+						r.Probed(c, p)
+					}
 				}
 			}
 		}

@@ -53,6 +53,7 @@ type Scheduler struct {
 	state   []int // the state vector; element 0 is set for each call
 
 	busy      float64
+	lastFull  time.Duration
 	busyAt    time.Duration
 	turnover  float64 // nanoseconds
 	decisions uint64  // the latest decision ID

@@ -99,7 +99,7 @@ func (b batch) load(field protowire.Number, l *scheduler.Load) batch {
 		inner, opening := b.open(7)
 		b = inner.span(1, o.In).flag(2, o.Claimed).span(3, o.Due).span(4, o.Doubt).shut(opening)
 	}
-	return b.span(8, l.Backlog).span(9, l.Turnover).shut(start)
+	return b.span(8, l.Backlog).span(9, l.Turnover).span(10, l.IdleFor).shut(start)
 }
 
 func (b batch) outcome(o *scheduler.Outcome) batch {
@@ -216,13 +216,13 @@ func readPlace(m *pb.Place, p *scheduler.Place, load *scheduler.Load) error {
 	l := m.GetLoad()
 	if len(l.GetOpenings()) > len(load.Openings) || !counts(l.GetSlots(), l.GetRunning(), l.GetQueued(), m.GetSent()) ||
 		!amounts(l.GetBusy(), l.GetPrice(), m.GetRunSpread(), m.GetFailing()) ||
-		!spans(l.GetBacklogNs(), l.GetTurnoverNs(), m.GetRttNs(), m.GetRunMeanNs()) || !offsets(m.GetAgeNs()) {
+		!spans(l.GetBacklogNs(), l.GetTurnoverNs(), l.GetIdleForNs(), m.GetRttNs(), m.GetRunMeanNs()) || !offsets(m.GetAgeNs()) {
 		return errRange
 	}
 	*load = scheduler.Load{
 		Slots: int(l.GetSlots()), Running: int(l.GetRunning()), Queued: int(l.GetQueued()), Full: l.GetFull(),
 		Busy: l.GetBusy(), Price: l.GetPrice(),
-		Backlog: time.Duration(l.GetBacklogNs()), Turnover: time.Duration(l.GetTurnoverNs()),
+		Backlog: time.Duration(l.GetBacklogNs()), Turnover: time.Duration(l.GetTurnoverNs()), IdleFor: time.Duration(l.GetIdleForNs()),
 	}
 	for i, o := range l.GetOpenings() {
 		load.Openings[i] = scheduler.Opening{
@@ -256,7 +256,7 @@ func (r *reader) readOutcome(m *pb.Outcome) (*scheduler.Outcome, error) {
 	}
 	for _, d := range m.GetDecisions() {
 		action, known := readAction(d.GetAction())
-		if !known || d.GetResult() < pb.Result_RESULT_OPEN || d.GetResult() > pb.Result_RESULT_REJECTED || !offsets(d.GetAtNs()) {
+		if !known || d.GetResult() < pb.Result_RESULT_OPEN || d.GetResult() > pb.Result_RESULT_DEFERRED || !offsets(d.GetAtNs()) {
 			return nil, errors.New("a decision has an unknown action or result, or an impossible time")
 		}
 		o.Decisions = append(o.Decisions, scheduler.Decision{

@@ -100,7 +100,7 @@ func newsToWire(n *scheduler.News) *peerv1.News {
 	m := &peerv1.News{
 		Slots: uint32(n.Slots), Running: uint32(n.Running), Queued: uint32(n.Queued), Full: n.Full,
 		Busy: float32(n.Busy), Price: float32(n.Price), BacklogNs: int64(n.Backlog), TurnoverNs: int64(n.Turnover),
-		Closed: n.Closed, Failing: float32(n.Failing),
+		IdleForNs: int64(n.IdleFor), Closed: n.Closed, Failing: float32(n.Failing),
 	}
 	if n.Free() < len(n.Openings) {
 		for _, o := range &n.Openings {
@@ -169,7 +169,7 @@ func (c *checker) news(m *peerv1.News, n *scheduler.News) {
 	n.Load = scheduler.Load{
 		Slots: c.count(m.GetSlots()), Running: c.count(m.GetRunning()), Queued: c.count(m.GetQueued()), Full: m.GetFull(),
 		Busy: c.number(m.GetBusy(), 1), Price: c.number(m.GetPrice(), maxNumber),
-		Backlog: c.span(m.GetBacklogNs()), Turnover: c.span(m.GetTurnoverNs()),
+		Backlog: c.span(m.GetBacklogNs()), Turnover: c.span(m.GetTurnoverNs()), IdleFor: c.span(m.GetIdleForNs()),
 	}
 	for i, o := range m.GetOpenings()[:min(len(m.GetOpenings()), len(n.Openings))] {
 		n.Openings[i] = scheduler.Opening{

@@ -127,6 +127,8 @@ const (
 	Result_RESULT_ANSWERED Result = 6
 	// The call was turned away for good.
 	Result_RESULT_REJECTED Result = 7
+	// The rejection was put off; see hold_ns.
+	Result_RESULT_DEFERRED Result = 8
 )
 
 // Enum value maps for Result.
@@ -140,6 +142,7 @@ var (
 		5: "RESULT_BROKEN",
 		6: "RESULT_ANSWERED",
 		7: "RESULT_REJECTED",
+		8: "RESULT_DEFERRED",
 	}
 	Result_value = map[string]int32{
 		"RESULT_UNSPECIFIED": 0,
@@ -150,6 +153,7 @@ var (
 		"RESULT_BROKEN":      5,
 		"RESULT_ANSWERED":    6,
 		"RESULT_REJECTED":    7,
+		"RESULT_DEFERRED":    8,
 	}
 )
 
@@ -932,7 +936,9 @@ type Load struct {
 	// The expected wait for a call that joins the end of the queue.
 	BacklogNs int64 `protobuf:"varint,8,opt,name=backlog_ns,json=backlogNs,proto3" json:"backlog_ns,omitempty"`
 	// The mean time that a call holds a slot, or 0 if unknown.
-	TurnoverNs    int64 `protobuf:"varint,9,opt,name=turnover_ns,json=turnoverNs,proto3" json:"turnover_ns,omitempty"`
+	TurnoverNs int64 `protobuf:"varint,9,opt,name=turnover_ns,json=turnoverNs,proto3" json:"turnover_ns,omitempty"`
+	// How long a slot has been free without a break.
+	IdleForNs     int64 `protobuf:"varint,10,opt,name=idle_for_ns,json=idleForNs,proto3" json:"idle_for_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1030,6 +1036,13 @@ func (x *Load) GetTurnoverNs() int64 {
 	return 0
 }
 
+func (x *Load) GetIdleForNs() int64 {
+	if x != nil {
+		return x.IdleForNs
+	}
+	return 0
+}
+
 // Opening is a moment at which a slot is expected to be free.
 type Opening struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1120,6 +1133,8 @@ type Choice struct {
 	// they are asked in the background, for the sake of later calls.
 	Probes []string `protobuf:"bytes,4,rep,name=probes,proto3" json:"probes,omitempty"`
 	// Keeps a probe from ending sooner than this. From 0 to 10 s.
+	// With ACTION_REJECT it puts the rejection off: the call is decided again after
+	// that long, at the cost of a try.
 	HoldNs int64 `protobuf:"varint,5,opt,name=hold_ns,json=holdNs,proto3" json:"hold_ns,omitempty"`
 	// The longest that the call should wait for a slot, here or at the peer. From
 	// 0, which leaves it to the deadline, to 24 h.
@@ -1709,7 +1724,7 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\x06usable\x18\n" +
 	" \x01(\bR\x06usable\x12\x18\n" +
 	"\arefused\x18\v \x01(\bR\arefused\x12\x1a\n" +
-	"\banswered\x18\f \x01(\bR\banswered\"\x84\x02\n" +
+	"\banswered\x18\f \x01(\bR\banswered\"\xa4\x02\n" +
 	"\x04Load\x12\x14\n" +
 	"\x05slots\x18\x01 \x01(\x05R\x05slots\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\x05R\arunning\x12\x16\n" +
@@ -1721,7 +1736,9 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\n" +
 	"backlog_ns\x18\b \x01(\x03R\tbacklogNs\x12\x1f\n" +
 	"\vturnover_ns\x18\t \x01(\x03R\n" +
-	"turnoverNs\"j\n" +
+	"turnoverNs\x12\x1e\n" +
+	"\vidle_for_ns\x18\n" +
+	" \x01(\x03R\tidleForNs\"j\n" +
 	"\aOpening\x12\x13\n" +
 	"\x05in_ns\x18\x01 \x01(\x03R\x04inNs\x12\x18\n" +
 	"\aclaimed\x18\x02 \x01(\bR\aclaimed\x12\x15\n" +
@@ -1775,7 +1792,7 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\rACTION_REJECT\x10\x01\x12\x10\n" +
 	"\fACTION_LOCAL\x10\x02\x12\x10\n" +
 	"\fACTION_PROBE\x10\x03\x12\x12\n" +
-	"\x0eACTION_FORWARD\x10\x04*\xae\x01\n" +
+	"\x0eACTION_FORWARD\x10\x04*\xc3\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x12RESULT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vRESULT_OPEN\x10\x01\x12\x12\n" +
@@ -1784,7 +1801,8 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\x12RESULT_UNREACHABLE\x10\x04\x12\x11\n" +
 	"\rRESULT_BROKEN\x10\x05\x12\x13\n" +
 	"\x0fRESULT_ANSWERED\x10\x06\x12\x13\n" +
-	"\x0fRESULT_REJECTED\x10\a2\x83\x02\n" +
+	"\x0fRESULT_REJECTED\x10\a\x12\x13\n" +
+	"\x0fRESULT_DEFERRED\x10\b2\x83\x02\n" +
 	"\rPolicyService\x12T\n" +
 	"\aSession\x12!.dunlin.learner.v1.SessionRequest\x1a\".dunlin.learner.v1.SessionResponse(\x010\x01\x12M\n" +
 	"\x06Export\x12 .dunlin.learner.v1.ExportRequest\x1a!.dunlin.learner.v1.ExportResponse\x12M\n" +

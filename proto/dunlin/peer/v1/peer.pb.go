@@ -725,7 +725,9 @@ type News struct {
 	// The share of the function's recent calls that failed.
 	Failing float32 `protobuf:"fixed32,11,opt,name=failing,proto3" json:"failing,omitempty"`
 	// The function's run time for each task type.
-	Runs          []*RunTime `protobuf:"bytes,12,rep,name=runs,proto3" json:"runs,omitempty"`
+	Runs []*RunTime `protobuf:"bytes,12,rep,name=runs,proto3" json:"runs,omitempty"`
+	// How long a slot has been free without a break.
+	IdleForNs     int64 `protobuf:"varint,13,opt,name=idle_for_ns,json=idleForNs,proto3" json:"idle_for_ns,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -842,6 +844,13 @@ func (x *News) GetRuns() []*RunTime {
 		return x.Runs
 	}
 	return nil
+}
+
+func (x *News) GetIdleForNs() int64 {
+	if x != nil {
+		return x.IdleForNs
+	}
+	return 0
 }
 
 type Opening struct {
@@ -1025,7 +1034,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\arefused\x18\x01 \x01(\bR\arefused\x12'\n" +
 	"\x0finstance_failed\x18\x02 \x01(\bR\x0einstanceFailed\x12\x17\n" +
 	"\aheld_ns\x18\x03 \x01(\x03R\x06heldNs\x12(\n" +
-	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\xe0\x02\n" +
+	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x80\x03\n" +
 	"\x04News\x12\x14\n" +
 	"\x05slots\x18\x01 \x01(\rR\x05slots\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\rR\arunning\x12\x16\n" +
@@ -1041,7 +1050,8 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x06closed\x18\n" +
 	" \x01(\bR\x06closed\x12\x18\n" +
 	"\afailing\x18\v \x01(\x02R\afailing\x12+\n" +
-	"\x04runs\x18\f \x03(\v2\x17.dunlin.peer.v1.RunTimeR\x04runs\"j\n" +
+	"\x04runs\x18\f \x03(\v2\x17.dunlin.peer.v1.RunTimeR\x04runs\x12\x1e\n" +
+	"\vidle_for_ns\x18\r \x01(\x03R\tidleForNs\"j\n" +
 	"\aOpening\x12\x13\n" +
 	"\x05in_ns\x18\x01 \x01(\x03R\x04inNs\x12\x19\n" +
 	"\bdoubt_ns\x18\x02 \x01(\x03R\adoubtNs\x12\x18\n" +
