@@ -66,7 +66,8 @@ func New(binary string) (*Cluster, error) {
 }
 
 // Add starts node n0, n1 and so on, which joins the first. The settings replace
-// the defaults. Functions run as the current user, who can reach the binary.
+// the defaults, and a nil one leaves the choice to the node. Functions run as the
+// current user, who can reach the binary.
 func (c *Cluster) Add(settings Settings) (*Node, error) {
 	n := &Node{Name: fmt.Sprintf("n%d", len(c.Nodes)), cluster: c}
 	var listen string
@@ -84,6 +85,7 @@ func (c *Cluster) Add(settings Settings) (*Node, error) {
 		"join": []string{c.Nodes[0].Gossip}, "cluster_key_file": c.KeyFile, "function_user": strconv.Itoa(os.Getuid()),
 	}
 	maps.Copy(n.Settings, settings)
+	maps.DeleteFunc(n.Settings, func(_ string, value any) bool { return value == nil })
 	return n, n.Start()
 }
 

@@ -29,6 +29,7 @@ const (
 
 // setback is a function's latest failed action.
 type setback struct {
+	action placement.Action
 	reason string
 	// transient is set when the view was merely out of date.
 	transient bool
@@ -37,15 +38,23 @@ type setback struct {
 	until     time.Time
 }
 
-// due leaves out the actions of functions that must wait. A change to the app,
-// or there being nothing left to do, ends the wait. Locked.
-func (t *tended) due(actions []placement.Action, version int64) []placement.Action {
+// covers reports whether the action is another try at what failed. Anything else,
+// such as replacing the instance of a dead node, need not wait.
+func (s *setback) covers(a placement.Action) bool {
+	return a.Function == s.action.Function && a.Kind == s.action.Kind && a.Revision == s.action.Revision
+}
+
+// due leaves out the actions that must wait. A change to the app, or there being
+// nothing left to try, ends the wait. Locked.
+func (t *tended) due(actions []placement.Action, a *app, v *view) []placement.Action {
 	maps.DeleteFunc(t.setbacks, func(name string, s *setback) bool {
-		return s.version != version || !slices.ContainsFunc(actions, func(a placement.Action) bool { return a.Function == name })
+		// Nothing is planned while a failed migration is being cleared away.
+		clearing := slices.ContainsFunc(v.of(a.name, name), func(p placed) bool { return p.is(placement.StateStopping, placement.StateMigrating) })
+		return s.version != a.stamp.Time || !clearing && !slices.ContainsFunc(actions, s.covers)
 	})
-	return slices.DeleteFunc(slices.Clone(actions), func(a placement.Action) bool {
-		s := t.setbacks[a.Function]
-		return s != nil && time.Now().Before(s.until)
+	return slices.DeleteFunc(slices.Clone(actions), func(action placement.Action) bool {
+		s := t.setbacks[action.Function]
+		return s != nil && s.covers(action) && time.Now().Before(s.until)
 	})
 }
 
@@ -76,12 +85,12 @@ func (o *owner) release(t *tended) {
 func (o *owner) setBack(t *tended, a *app, action placement.Action, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	s := &setback{reason: o.failure(action, err), version: a.stamp.Time, delay: minSetback}
+	s := &setback{action: action, reason: o.failure(action, err), version: a.stamp.Time, delay: minSetback}
 	switch status.Code(err) {
 	case codes.NotFound, codes.AlreadyExists, codes.ResourceExhausted, codes.Unavailable, codes.Unknown:
 		s.transient = true
 	}
-	if last := t.setbacks[action.Function]; last != nil && !s.transient {
+	if last := t.setbacks[action.Function]; last != nil && last.covers(action) && !s.transient {
 		s.delay = min(2*last.delay, maxSetback)
 	}
 	s.until, t.setbacks[action.Function] = time.Now().Add(s.delay), s

@@ -130,14 +130,18 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
 // expectsPeers says that the node has been told of others, or remembers some.
 func (s *Service) Start(cluster *discovery.Cluster, expectsPeers bool, gossip func()) {
 	s.cluster = cluster
+	// The watch comes first, so that no peer's write goes unnoticed.
+	written, stop := s.catalogue.Watch()
+	s.cleanups = append(s.cleanups, stop)
+	if s.read(); expectsPeers {
+		s.owner.expectPeers()
+	}
 	s.replicator = s.catalogue.Replicate(catalogue.ReplicatorConfig{Peers: s.peers, Logger: s.Log})
 	s.cleanups = append(s.cleanups, s.replicator.Close)
 	s.started.Store(true)
 	for _, m := range cluster.Peers() {
 		s.PeerChanged(m)
 	}
-	written, stop := s.catalogue.Watch()
-	s.cleanups = append(s.cleanups, stop)
 	s.whenever(written, 0, func() {
 		s.read()
 		gossip()
@@ -146,8 +150,8 @@ func (s *Service) Start(cluster *discovery.Cluster, expectsPeers bool, gossip fu
 	})
 	s.whenever(s.changed, 0, s.nudgeOwners)
 	s.whenever(s.restock, restockInterval, s.keepFiles)
-	s.background.Go(func() { s.owner.run(expectsPeers) })
-	s.read()
+	s.background.Go(s.owner.run)
+	s.restock.raise()
 	gossip()
 }
 

@@ -59,6 +59,15 @@ func (s *Service) assessWithin(ctx context.Context, timeout time.Duration) *view
 
 func (v *view) of(app, function string) []placed { return v.instances[[2]string{app, function}] }
 
+func (v *view) hasInstancesOf(app string) bool {
+	for key := range v.instances {
+		if key[0] == app {
+			return true
+		}
+	}
+	return false
+}
+
 func (v *view) nameOf(id string) string {
 	if at := slices.IndexFunc(v.nodes, func(n nodeView) bool { return n.ID == id }); at >= 0 {
 		return v.nodes[at].Name

@@ -110,7 +110,7 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 			return adminapi.Accepted{}, refusal("the files %.12s have not been uploaded to this node", hash)
 		}
 	}
-	return s.change(ctx, spec.Name, "deploy", func(r *record) (string, error) {
+	accepted, err := s.change(ctx, spec.Name, "deploy", func(r *record) (string, error) {
 		switch {
 		case r.Status == "" || r.Status == placement.Exited:
 			r.Status = placement.Running
@@ -123,6 +123,10 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 		r.revision = revision{Number: r.Deploys, Deployed: time.Now().UTC(), Spec: spec}
 		return fmt.Sprintf("revision %d was deployed", r.Number), nil
 	})
+	if err == nil {
+		s.awaitSpares(ctx, spec)
+	}
+	return accepted, err
 }
 
 func sameSpec(a, b manifest.App) bool {

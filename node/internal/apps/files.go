@@ -3,12 +3,15 @@ package apps
 import (
 	"context"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -24,6 +27,8 @@ const (
 	// that it outlives the node that took the deploy.
 	keepers         = 3
 	restockInterval = 30 * time.Second
+	// spareWait is how long the answer to a deploy waits for the first such copy.
+	spareWait = 10 * time.Second
 	// An archive that no kept revision names is removed after this long.
 	unusedFor = time.Hour
 )
@@ -43,8 +48,17 @@ func (s *Service) openFiles() error {
 func (s *Service) unpackDir() (string, error) {
 	dataDir := s.Config.DataDir
 	inside, link := filepath.Join(dataDir, "run"), filepath.Join(dataDir, "run-elsewhere")
+	// A copy of a data directory has the link too, and must leave the folder alone.
+	whole, err := filepath.Abs(dataDir)
+	if err != nil {
+		return "", err
+	}
+	prefix := fmt.Sprintf("dunlin-run-%08x-", crc32.ChecksumIEEE([]byte(whole)))
 	if left, err := os.Readlink(link); err == nil {
-		if err := errors.Join(os.RemoveAll(left), os.Remove(link)); err != nil {
+		if strings.HasPrefix(filepath.Base(left), prefix) {
+			err = os.RemoveAll(left)
+		}
+		if err = errors.Join(err, os.Remove(link)); err != nil {
 			return "", err
 		}
 	}
@@ -59,7 +73,7 @@ func (s *Service) unpackDir() (string, error) {
 	if err != nil || process.Check(process.Spec{Command: []string{"/bin/sh"}, Dir: dataDir, User: s.Config.FunctionUser}) == nil {
 		return inside, err
 	}
-	outside, err := os.MkdirTemp("/var/tmp", "dunlin-run-")
+	outside, err := os.MkdirTemp("/var/tmp", prefix)
 	if err != nil {
 		return inside, nil //nolint:nilerr // Only deployed files need it, and their start then says why it fails.
 	}
@@ -82,9 +96,14 @@ func (s *Service) HasFiles(hash string) bool { return s.files.Has(hash) }
 
 // PutFiles stores an archive, if it has that hash and can be unpacked.
 func (s *Service) PutFiles(hash string, r io.Reader) error {
-	err := s.files.Put(hash, r)
-	if err == nil {
-		_, err = s.files.Unpacked(hash)
+	had := s.files.Has(hash)
+	if err := s.files.Put(hash, r); err != nil {
+		return err
+	}
+	_, err := s.files.Unpacked(hash)
+	if err != nil && !had {
+		// Kept, it would pass for uploaded, and a deploy could name it.
+		err = errors.Join(err, s.files.Remove(hash))
 	}
 	return err
 }
@@ -121,6 +140,42 @@ func (s *Service) FetchFiles(ctx context.Context, hash string, first []string) e
 		}
 	}
 	return s.files.Ensure(ctx, hash, sources)
+}
+
+// awaitSpares waits, for a while, until a keeper besides this node has each of the
+// manifest's archives. Until then the app would be lost with this node.
+func (s *Service) awaitSpares(ctx context.Context, spec manifest.App) {
+	ctx, cancel := context.WithTimeout(ctx, spareWait)
+	defer cancel()
+	ids := s.memberIDs()
+	each(slices.Collect(maps.Keys(hashesOf(spec))), maxActing, func(_ int, hash string) {
+		others := slices.DeleteFunc(keepersOf(hash, ids), func(id string) bool { return id == s.NodeID })
+		for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 10*pollInterval) {
+			awaited := false
+			for _, id := range others {
+				has, answered := s.askKeeper(ctx, id, hash)
+				if has {
+					return
+				}
+				awaited = awaited || answered
+			}
+			if !awaited {
+				return
+			}
+			time.Sleep(pause)
+		}
+	})
+}
+
+func (s *Service) askKeeper(ctx context.Context, id, hash string) (has, answered bool) {
+	conn := s.Dispatcher.Conn(id)
+	if conn == nil {
+		return false, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	has, err := files.Source{Conn: conn}.Has(ctx, hash)
+	return has, err == nil
 }
 
 // keepFiles fetches the archives that this node is a keeper of, and removes

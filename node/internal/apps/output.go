@@ -78,13 +78,15 @@ func (s *Service) Logs(ctx context.Context, functions []string, tail int, follow
 		case <-ctx.Done():
 		}
 	}
-	reading, latest := map[string]bool{}, map[string]time.Time{}
+	// A stream that is opened again starts with lines that have been shown: those up
+	// to shown. Within a stream, the lines of two functions may come out of order.
+	reading, latest, shown := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
 	listen := func(tail int) {
 		for _, m := range s.members() {
 			if reading[m.ID] {
 				continue
 			}
-			reading[m.ID] = true
+			reading[m.ID], shown[m.ID] = true, latest[m.ID]
 			readers.Go(func() {
 				request := &hostv1.LogsRequest{Functions: functions, Tail: int32(tail), Follow: follow}
 				s.readLogs(ctx, m, request, func(lines []adminapi.LogLine) { send(batch{node: m.ID, lines: lines}) })
@@ -96,9 +98,7 @@ func (s *Service) Logs(ctx context.Context, functions []string, tail int, follow
 		if b.ended {
 			delete(reading, b.node)
 		}
-		// A stream that is opened again starts with lines that have been shown.
-		since := latest[b.node]
-		lines := slices.DeleteFunc(b.lines, func(l adminapi.LogLine) bool { return !l.Time.After(since) })
+		lines := slices.DeleteFunc(b.lines, func(l adminapi.LogLine) bool { return !l.Time.After(shown[b.node]) })
 		for _, l := range lines {
 			if l.Time.After(latest[b.node]) {
 				latest[b.node] = l.Time

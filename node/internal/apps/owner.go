@@ -1,6 +1,7 @@
 package apps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -82,6 +83,13 @@ func (o *owner) memberChanged(m discovery.Member) {
 	if draining, known := o.roster[m.ID]; !known || draining != m.Draining {
 		o.roster[m.ID] = m.Draining
 		o.nudged.raise()
+		// A restart that is quicker than gossip shows in nobody's list of members, so
+		// the owners must be told that this node's instances are gone.
+		if !known && time.Now().Before(o.rejoined) {
+			for app := range o.inherited {
+				o.Changed(app)
+			}
+		}
 	}
 }
 
@@ -143,12 +151,14 @@ func (s *Service) nudgeOwners() {
 // from competing with the cold start that caused it.
 const settleTime = 15 * time.Millisecond
 
-func (o *owner) run(expectsPeers bool) {
-	if expectsPeers {
-		o.mu.Lock()
-		o.rejoined = time.Now().Add(rejoinGrace)
-		o.mu.Unlock()
-	}
+// expectPeers starts the grace after a restart.
+func (o *owner) expectPeers() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.rejoined = time.Now().Add(rejoinGrace)
+}
+
+func (o *owner) run() {
 	for {
 		start := time.Now()
 		next := o.Config.PlacementInterval
@@ -182,10 +192,9 @@ func (o *owner) round() (unfinished bool, nodes int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	maps.DeleteFunc(o.apps, func(name string, t *tended) bool { return !t.busy && !slices.Contains(names, name) })
-	if v.nodes == nil || o.alive.Err() != nil {
+	if o.listen(v); v.nodes == nil || o.alive.Err() != nil {
 		return len(names) > 0, len(members)
 	}
-	o.listen(v)
 	cluster, others := v.forPlacement(g), g.others()
 	for _, name := range names {
 		if a := g.apps[name]; a != nil {
@@ -195,14 +204,14 @@ func (o *owner) round() (unfinished bool, nodes int) {
 	return unfinished, len(members)
 }
 
-// listen notes who answered, and with which apps. Locked.
+// listen notes who answered, and with which apps. It forgets the nodes that were
+// not asked, since what they last said grows old. Locked.
 func (o *owner) listen(v *view) {
+	before := o.heard
+	o.heard = make(map[string]*lastHeard, len(v.nodes))
 	for _, n := range v.nodes {
-		h := o.heard[n.ID]
-		if h == nil {
-			h = new(lastHeard)
-			o.heard[n.ID] = h
-		}
+		h := cmp.Or(before[n.ID], new(lastHeard))
+		o.heard[n.ID] = h
 		if n.err == nil {
 			*h = lastHeard{apps: map[string]bool{}}
 			for _, i := range n.status.GetInstances() {
@@ -219,16 +228,16 @@ func (o *owner) waiting(a *app, v *view) string {
 	if time.Now().Before(o.rejoined) && o.inherited[a.name] == a.stamp.Time {
 		return "its owner has just started, and is looking for its peers"
 	}
+	// A state may have moved to a node since it last answered, and a second
+	// instance would fork it.
+	stateful := slices.ContainsFunc(a.Spec.Functions, func(f manifest.Function) bool { return f.Stateful })
 	for _, n := range v.nodes {
-		h := o.heard[n.ID]
-		if h == nil {
-			h = new(lastHeard)
-		}
+		h := cmp.Or(o.heard[n.ID], new(lastHeard))
 		switch {
 		case n.status.GetVersions()[a.name] > a.stamp.Time:
 			o.sync(n.ID)
 			return fmt.Sprintf("node %s has a newer version of the app", n.Name)
-		case n.err != nil && (h.silentSince.IsZero() || time.Since(h.silentSince) < silenceLimit) && (h.apps == nil || h.apps[a.name]):
+		case n.err != nil && (h.silentSince.IsZero() || time.Since(h.silentSince) < silenceLimit) && (stateful || h.apps == nil || h.apps[a.name]):
 			return fmt.Sprintf("node %s does not answer, and may have instances of it", n.Name)
 		}
 	}
@@ -260,11 +269,12 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 		return false
 	}
 	o.recordPending(a.name, t, append(stuck, result.Pending...))
-	if actions := t.due(result.Actions, a.stamp.Time); len(actions) > 0 {
+	if actions := t.due(result.Actions, a, v); len(actions) > 0 {
 		t.busy = true
 		o.background.Go(func() { o.apply(g, a, t, actions) })
 	}
-	return unfinished || len(result.Actions) > 0
+	// Room that another app gives up is announced only to that app's owner.
+	return unfinished || len(result.Actions) > 0 || len(result.Pending) > 0
 }
 
 // scale feeds the function's scaler, and returns the wanted replicas. Locked.

@@ -97,7 +97,10 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 			Name: name, Status: string(a.Status), Revision: a.Number, Version: a.stamp.Time, Deployed: a.Deployed,
 			Earlier: a.earlierNumbers(), Owner: v.nameOf(ownerAmong(members, name)), Waiting: o.waiting(a, v),
 		}
-		told.Settled = err == nil && len(pending) == 0 && told.Waiting == "" && placement.Settled(goal, cluster)
+		// An action under way may yet start what the view does not show, and a killed
+		// app has not exited until its last process has.
+		moving := t.busy || v.began.Before(t.idleSince) || a.Status == placement.Exited && v.hasInstancesOf(name)
+		told.Settled = err == nil && len(pending) == 0 && told.Waiting == "" && !moving && placement.Settled(goal, cluster)
 		pending = append(pending, result.Pending...)
 		for function, s := range t.setbacks {
 			if s.version == a.stamp.Time && !told.Settled {

@@ -201,6 +201,15 @@ func (s *Store) Collect(keep map[string]bool, grace time.Duration) (removed int,
 	return removed, err
 }
 
+// Remove deletes an archive at once, unless it is being fetched or unpacked.
+func (s *Store) Remove(hash string) error {
+	if err := archive.CheckHash(hash); err != nil {
+		return err
+	}
+	_, err := s.collect(hash, false, 0)
+	return err
+}
+
 func (s *Store) collect(hash string, keep bool, grace time.Duration) (bool, error) {
 	// Removing a large folder takes a while, so only a rename is done under the lock.
 	trash := filepath.Join(s.unpacked, partialPrefix+"removed-"+hash)

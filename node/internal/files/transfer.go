@@ -80,6 +80,23 @@ func (s *Store) fetch(ctx context.Context, hash string, source Source) error {
 	return nil
 }
 
+// Has asks the peer whether it has the archive.
+func (peer Source) Has(ctx context.Context, hash string) (bool, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := cataloguev1.NewFileServiceClient(peer.Conn).Fetch(ctx, &cataloguev1.FetchRequest{Hash: hash})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+		return true, nil
+	case status.Code(err) == codes.NotFound:
+		return false, nil
+	}
+	return false, err
+}
+
 type download struct {
 	stream     cataloguev1.FileService_FetchClient
 	silence    *time.Timer
