@@ -226,6 +226,11 @@ type traffic struct {
 }
 
 func startTraffic(t *testing.T, callers int, nodes ...*node) *traffic {
+	work, data := taking(10*time.Millisecond), body([]byte("payload"))
+	return startCalls(t, callers, nodes, func(n *node) reply { return call(n, "work", work, data) })
+}
+
+func startCalls(t *testing.T, callers int, nodes []*node, once func(*node) reply) *traffic {
 	var group sync.WaitGroup
 	var stopped atomic.Bool
 	flow := &traffic{t: t, stop: func() {
@@ -233,11 +238,10 @@ func startTraffic(t *testing.T, callers int, nodes ...*node) *traffic {
 		group.Wait()
 	}}
 	t.Cleanup(flow.stop)
-	work, data := taking(10*time.Millisecond), body([]byte("payload"))
 	for i := range callers {
 		group.Go(func() {
 			for n := nodes[i%len(nodes)]; !stopped.Load(); flow.calls.Add(1) {
-				if r := call(n, "work", work, data); !r.good() {
+				if r := once(n); !r.good() {
 					t.Errorf("a call to %s failed: %v", n.Name, r)
 					return
 				}

@@ -80,6 +80,8 @@ func (c *cluster) add(own settings) *node {
 		{"name": "brief", "url": url, "timeout": "1s"},
 		{"name": "prompt", "url": url, "sla": "70s"},
 	}}
+	// A node that is killed would leave its cgroups behind.
+	all["cgroups"], all["docker"] = "off", "off"
 	maps.Copy(all, own)
 	n, err := c.Add(all)
 	must(c.t, err)

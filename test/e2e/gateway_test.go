@@ -163,6 +163,9 @@ func testMetrics(t *testing.T, n *node) {
 func testAdminToken(t *testing.T, n *node, token string) {
 	for _, path := range []string{
 		adminapi.PeersPath, adminapi.CallsPath, adminapi.CallsPath + "/id", adminapi.PolicyPath, adminapi.StatePath, "/system/", "/system/unknown",
+		adminapi.AppsPath, adminapi.AppsPath + "/a", adminapi.AppsPath + "/a/pause", adminapi.AppsPath + "/a/resume", adminapi.AppsPath + "/a/rollback",
+		adminapi.ScalePath, adminapi.MigratePath, adminapi.FilesPath + "/hash", adminapi.NodesPath, adminapi.NodesPath + "/n0/drain",
+		adminapi.SecretsPath, adminapi.SecretsPath + "/s", adminapi.LogsPath + "/a", adminapi.EventsPath,
 	} {
 		for _, verb := range []string{"GET", "POST", "PUT", "PATCH", "DELETE"} {
 			get(n, path, method(verb)).fails(t, http.StatusUnauthorized, httperr.Unauthorized)
