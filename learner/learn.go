@@ -277,10 +277,9 @@ func (l *learn) visible(o *scheduler.Observation) *scheduler.Observation {
 	if l.freeze != freezeAll {
 		return o
 	}
-	candidates := append(l.blind.Candidates[:0], o.Candidates...)
 	l.blind = *o
-	l.blind.Candidates = candidates
-	for i := range 1 + len(candidates) {
+	l.blind.Candidates = slices.Clone(o.Candidates)
+	for i := range 1 + len(o.Candidates) {
 		p := place(&l.blind, i)
 		load := *p.Load
 		load.Backlog, load.Turnover = time.Hour, o.Deadline

@@ -24,9 +24,9 @@ type node struct {
 	peers  []*scheduler.Peer
 }
 
-func newNode(t testing.TB, name string, options map[string]string, slots, peers int) *node {
+func newNode(t testing.TB, name string, slots, peers int) *node {
 	t.Helper()
-	policy, err := New(name, options)
+	policy, err := New(name, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,7 +60,8 @@ func (n *node) practise(calls int) (toFirst int) {
 	for i := range calls {
 		now := time.Duration(i) * 10 * ms
 		c, step := n.call(now, 100*ms)
-		for ; step.Kind == scheduler.StepProbe; step = n.Decide(now, c) {
+		for step.Kind == scheduler.StepProbe {
+			step = n.Decide(now, c)
 		}
 		took := 200 * ms
 		if step.Peer == n.peers[0] {
@@ -77,7 +78,7 @@ func (n *node) practise(calls int) (toFirst int) {
 
 func TestBothLearnersFindTheOneGoodPeer(t *testing.T) {
 	for _, name := range []string{"learn", "sarsa"} {
-		n := newNode(t, name, nil, 1, 5)
+		n := newNode(t, name, 1, 5)
 		n.practise(1500)
 		if got := n.practise(200); got < 180 {
 			t.Errorf("%s sent %d of 200 calls to the peer that is on time", name, got)
@@ -112,7 +113,7 @@ func export(t *testing.T, p scheduler.Policy) []byte {
 
 func TestLearnedStateSurvivesExportAndImport(t *testing.T) {
 	for _, name := range []string{"learn", "sarsa"} {
-		trained, fresh := newNode(t, name, nil, 1, 3), newNode(t, name, nil, 1, 3)
+		trained, fresh := newNode(t, name, 1, 3), newNode(t, name, 1, 3)
 		trained.practise(300)
 		state := export(t, trained.policy)
 		if bytes.Equal(state, export(t, fresh.policy)) {
@@ -131,7 +132,7 @@ func TestStoredFormatsOpen(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		policy := newNode(t, name, nil, 1, 0).policy
+		policy := newNode(t, name, 1, 0).policy
 		if err := Import(policy, state); err != nil || !bytes.Equal(export(t, policy), bytes.TrimSpace(state)) {
 			t.Errorf("%s: the state did not open whole; error %v", name, err)
 		}
@@ -139,7 +140,7 @@ func TestStoredFormatsOpen(t *testing.T) {
 }
 
 func TestABadImportChangesNothing(t *testing.T) {
-	n := newNode(t, "learn", nil, 1, 3)
+	n := newNode(t, "learn", 1, 3)
 	n.practise(50)
 	before := export(t, n.policy)
 	for state, want := range map[string]string{
@@ -200,7 +201,7 @@ func TestSarsaIsBounded(t *testing.T) {
 
 func TestLearnWeighsWaitingAgainstForwarding(t *testing.T) {
 	for elapsed, want := range map[time.Duration]scheduler.StepKind{10 * ms: scheduler.StepForward, 98 * ms: scheduler.StepWait} {
-		n := newNode(t, "learn", nil, 1, 1)
+		n := newNode(t, "learn", 1, 1)
 		n.f.RestoreRunTimes(0, []scheduler.RunTime{{Mean: 100 * ms, Spread: 0.01}})
 		n.peers[0].Hear(0, n.f, idle(100*ms), 28*ms)
 		n.call(0, 130*ms)
@@ -211,7 +212,7 @@ func TestLearnWeighsWaitingAgainstForwarding(t *testing.T) {
 }
 
 func TestLearnRefusesWhatItWouldFinishLate(t *testing.T) {
-	n := newNode(t, "learn", nil, 4, 0)
+	n := newNode(t, "learn", 4, 0)
 	n.f.RestoreRunTimes(0, []scheduler.RunTime{{Mean: 300 * ms, Spread: 0.05}})
 	admit := func(offer scheduler.Offer) scheduler.StepKind {
 		offer.Deadline, offer.Weight = offer.Left, 1
@@ -230,9 +231,9 @@ func TestLearnRefusesWhatItWouldFinishLate(t *testing.T) {
 
 // Field case B3.
 func TestLearnAvoidsAPeerThatFailsFastUntilItIsMended(t *testing.T) {
-	entry := newNode(t, "learn", nil, 1, 3)
+	entry := newNode(t, "learn", 1, 3)
 	entry.f.SetServed(false)
-	workers := []*node{newNode(t, "learn", nil, 4, 0), newNode(t, "learn", nil, 4, 0), newNode(t, "learn", nil, 4, 0)}
+	workers := []*node{newNode(t, "learn", 4, 0), newNode(t, "learn", 4, 0), newNode(t, "learn", 4, 0)}
 	var now time.Duration
 	shareOfFirst := func(seconds int, broken bool) float64 {
 		var news scheduler.News
@@ -277,7 +278,7 @@ func TestLearnAvoidsAPeerThatFailsFastUntilItIsMended(t *testing.T) {
 func BenchmarkDecision(b *testing.B) {
 	for _, peers := range []int{12, 1000} {
 		b.Run(fmt.Sprint(peers, " peers"), func(b *testing.B) {
-			n := newNode(b, "learn", nil, 4, peers)
+			n := newNode(b, "learn", 4, peers)
 			for _, p := range n.peers {
 				p.Hear(0, n.f, idle(10*ms), ms)
 			}

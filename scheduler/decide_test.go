@@ -8,7 +8,7 @@ import (
 
 func TestAForwardCarriesWhatIsLeftOfTheDeadline(t *testing.T) {
 	r := newRig(t, 1, 0, 1, ForwardPolicy{})
-	r.hear(0, 0, 0)
+	r.hear(0, 0)
 	step := r.Decide(10*ms, r.begin(0, 1, 100*ms))
 	if want := (Offer{Type: 1, Deadline: 100 * ms, Left: 88 * ms, Weight: 3, RejectLate: true}); step.Peer != r.peers[0] || step.Offer != want {
 		t.Errorf("got %+v, want the offer %+v", step, want)
@@ -38,8 +38,8 @@ func TestANodeThatCannotRunTheCallRoutesToOneThatCan(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 1, 0, 3, LocalPolicy{})
 			disable(r)
-			r.hear(0, 0, 3)
-			r.hear(0, 1, 1)
+			r.hear(0, 3)
+			r.hear(1, 1)
 			c := r.begin(0, 0, 0)
 			if step := r.Decide(0, c); step.Peer != r.peers[1] || c.Decisions()[0].Obeyed {
 				t.Errorf("got %+v, want a forward to the least loaded peer, not counted as obeyed", step)
@@ -94,7 +94,7 @@ func TestCandidatesAreBoundedAndDistinct(t *testing.T) {
 		r := newRig(t, 1, 0, 40, policy)
 		seen := map[string]bool{}
 		for i := range 200 {
-			r.hear(0, i%40, 0)
+			r.hear(i%40, 0)
 			ids := candidateIDs(r, 0)
 			slices.Sort(ids)
 			if n := len(ids); n == 0 || n > MaxCandidates || len(slices.Compact(ids)) != n {
@@ -161,7 +161,7 @@ func TestAPolicyLearnsOnlyFromItsOwnCompletedCalls(t *testing.T) {
 
 func TestViewsKeepStateAndScores(t *testing.T) {
 	r := newRig(t, 1, 0, 1, LocalPolicy{})
-	r.hear(0, 0, 3)
+	r.hear(0, 3)
 	c, _ := r.place(5*ms, 1, 0, Choice{Action: Forward, Scores: []float64{0.25, 0.5}})
 	view := c.Views()[0]
 	if peer := view.Places[1]; view.State[0] != 1 || view.Places[0].Score != 0.25 || peer.Score != 0.5 || peer.Running != 3 || peer.Age != 6*ms {

@@ -23,8 +23,8 @@ func TestRoundRobinDealsEvenly(t *testing.T) {
 func TestLeastLoadedCountsWhatItHasSent(t *testing.T) {
 	r := newRig(t, 1, 0, 2, LeastLoadedPolicy{})
 	wantStep(t, r.Decide(0, r.begin(0, 0, 0)), StepRun)
-	r.hear(0, 0, 0)
-	r.hear(0, 1, 2)
+	r.hear(0, 0)
+	r.hear(1, 2)
 	counts := map[*Peer]int{}
 	for range 6 {
 		counts[r.Decide(0, r.begin(0, 0, 0)).Peer]++

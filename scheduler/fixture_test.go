@@ -59,8 +59,8 @@ func (r *rig) occupy(t *testing.T, now time.Duration) *Call {
 	return c
 }
 
-func (r *rig) hear(now time.Duration, peer, running int) {
-	r.peers[peer].Hear(now, r.f, &News{Load: Load{Slots: 4, Running: running, Turnover: 100 * ms}}, 2*ms)
+func (r *rig) hear(peer, running int) {
+	r.peers[peer].Hear(0, r.f, &News{Load: Load{Slots: 4, Running: running, Turnover: 100 * ms}}, 2*ms)
 }
 
 func wantStep(t *testing.T, step Step, kind StepKind) {

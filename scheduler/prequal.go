@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// PrequalPolicy follows Prequal (Wydrowski et al., NSDI 2024). Each call sends
+// PrequalPolicy is an asynchronous probe pool with a hot/cold rule. Each call sends
 // probes in the background, and is routed on the pool of answers to earlier
 // ones. Places whose calls in flight lie above a quantile of the pool are hot.
 // The call goes to the cold place with the lowest expected latency, or to the
 // least loaded if all are hot.
 //
-// It differs from the paper where a peer-to-peer cluster allows better: this
+// It uses what a peer-to-peer cluster offers beyond a client-side balancer: this
 // node is always in the pool, replies refresh the pool too, load is counted per
 // slot, and latency includes the round trip and the queue.
 type PrequalPolicy struct {
