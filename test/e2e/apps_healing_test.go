@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -59,6 +60,22 @@ func TestFilesAreSpreadBeforeADeployIsAcknowledged(t *testing.T) {
 	nodes[0].Kill()
 	awaitSettled(t, nodes[1], "bulky")
 	answers(t, "weigh", strconv.Itoa(32<<20), nodes[1])
+}
+
+func TestCallsWaitForAHostThatStalls(t *testing.T) {
+	t.Parallel()
+	c, nodes := form(t, host(settings{"memory": "1MiB"}), host())
+	entry, worker := nodes[0], nodes[1]
+	c.as(t, entry).deploy("slow", script("slow", "echo done"))
+	worker.Signal(syscall.SIGSTOP)
+	first := goCall(entry, "slow")
+	eventually(t, "the host is missed", func() bool { return sees(t, entry, worker).State != "alive" })
+	decisions := metric(t, entry, "decisions_total")
+	second := goCall(entry, "slow")
+	eventually(t, "the call has arrived", func() bool { return metric(t, entry, "decisions_total") > decisions })
+	worker.Signal(syscall.SIGCONT)
+	receive(t, "the call that was sent", first).ok(t)
+	receive(t, "the call that was held", second).ok(t)
 }
 
 func TestAppIsRestoredAfterARestartThatGossipMisses(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
@@ -16,7 +17,10 @@ func TestChangesUnderLoadFailNoCall(t *testing.T) {
 	t.Parallel()
 	c, nodes := form(t, host(settings{"memory": "1MiB"}), host(), host(), host())
 	u := c.as(t, nodes[0])
-	work := func(n *node) reply { return call(n, "nap?ms=20", body([]byte("payload"))) }
+	// The larger body is streamed, and so cannot be sent twice.
+	var turn atomic.Int64
+	payloads := [][]byte{[]byte("payload"), noise(512 << 10)}
+	work := func(n *node) reply { return call(n, "nap?ms=20", body(payloads[turn.Add(1)%2])) }
 	u.deploy("busy", sleeper("nap", settings{"replicas": 3}))
 	flow := startCalls(t, 8, nodes, work)
 	after := func(args ...string) adminapi.App {

@@ -13,6 +13,9 @@ const (
 	// briefHold is how long a call waits for an instance that nobody has promised:
 	// one that has failed, or that is being placed.
 	briefHold = 2 * time.Second
+	// silentHold is how long it waits for a deployed function's host that does not
+	// answer. By then that is back, or gossip has had it replaced.
+	silentHold = 15 * time.Second
 	// rouseInterval is how often a cold instance is asked to start.
 	rouseInterval = 250 * time.Millisecond
 	// maxHeld bounds the calls held for one function, unless the queue is longer.
@@ -29,7 +32,9 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 	if reason != scheduler.NoInstance && !c.metClosed || c.renewals >= maxRenewals {
 		return d.rejected(c, reason)
 	}
-	f, since := c.function, d.now()
+	f := c.function
+	began := d.now()
+	promised := began
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f.held++
@@ -38,7 +43,10 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 		if err := errors.Join(d.interrupted(c), f.checkPaused()); err != nil {
 			return err
 		}
-		ready, coming, failed := d.prospects(f)
+		ready, coming, failed, silent := d.prospects(f)
+		if coming = coming || silent && !ready && d.now()-began < silentHold; coming {
+			promised = d.now()
+		}
 		if ready && f.epoch != c.epoch {
 			c.epoch, c.renewals, c.metClosed, c.breakage = f.epoch, c.renewals+1, false, nil
 			d.sched.Renew(&c.state)
@@ -47,7 +55,7 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 		// A place that is listed as ready but was closed is about to say what became
 		// of its instance. One that could not be reached is not.
 		hopeful := ready && c.metClosed || !ready && (failed || f.deployed != nil)
-		if f.held > max(maxHeld, d.config.Queue) || !coming && (!hopeful || d.now()-since >= briefHold) {
+		if f.held > max(maxHeld, d.config.Queue) || !coming && (!hopeful || d.now()-promised >= briefHold) {
 			if failed && !ready {
 				c.breakage = errInstanceFailed
 			}
@@ -60,8 +68,9 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 	}
 }
 
-// prospects says in which states the function's instances are. Locked.
-func (d *Dispatcher) prospects(f *function) (ready, coming, failed bool) {
+// prospects says in which states the function's instances are. It is silent if it
+// is deployed on a node that does not answer. Locked.
+func (d *Dispatcher) prospects(f *function) (ready, coming, failed, silent bool) {
 	note := func(standby peerlink.Standby) {
 		ready, coming, failed = ready || standby == peerlink.Ready, coming || standby == peerlink.Coming, failed || standby == peerlink.Failed
 	}
@@ -69,11 +78,15 @@ func (d *Dispatcher) prospects(f *function) (ready, coming, failed bool) {
 		note(f.hosting.Standby)
 	}
 	for p, terms := range f.offered {
-		if !p.member.Draining && (terms.Standby == peerlink.Ready || !p.unreachable) {
+		switch {
+		case p.member.Draining:
+		case p.unreachable && f.deployed != nil:
+			silent = true
+		case terms.Standby == peerlink.Ready || !p.unreachable:
 			note(terms.Standby)
 		}
 	}
-	return ready, coming && !ready, failed
+	return ready, coming && !ready, failed, silent
 }
 
 // awaitChange lets go of the lock for a while. Locked.

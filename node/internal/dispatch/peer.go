@@ -145,6 +145,9 @@ func (d *Dispatcher) hear(now time.Duration, p *peer, f *function, news *schedul
 	p.state.Hear(now, state, news, rtt)
 	if p.unreachable {
 		p.unreachable = false
+		for _, name := range p.functions {
+			d.settle(name, d.functions[name])
+		}
 		d.log.Info("a peer answers again", zap.String("peer", p.member.Name))
 	}
 }
