@@ -285,7 +285,7 @@ func TestRootNodeRunsShippedFilesAsNobody(t *testing.T) {
 	}
 	// The first data directory is private itself, and the second lies in the
 	// cluster's folder, which is private too.
-	private, err := os.MkdirTemp("", "dunlin-private-")
+	private, err := os.MkdirTemp("", "dunlin-private-") //nolint:usetesting // That one lies in a folder that is private too.
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(private)) })
 	asDefault := settings{"function_user": nil, "cgroups": "auto"}
