@@ -37,7 +37,8 @@ const (
 	// A call that comes back to a peer claims this share of its chance elsewhere:
 	// had there been a better place, it would have gone there.
 	secondThoughts = 0.25
-	// A call that finds all slots too dear looks again this often within its slack.
+	// A call that finds all slots too dear looks again this often within its slack,
+	// or within its run time if that is shorter.
 	looks = 8
 )
 
@@ -84,7 +85,7 @@ func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 		choice = l.quickest(&c, places, rng)
 	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject && choice.Hold <= 0 {
 		choice.Action, choice.Peer = l.late(&c, places, rng)
-		choice.Late = true
+		choice.Late = !o.RejectLate || choice.Action == scheduler.Reject
 	}
 	if choice.Action != scheduler.Probe {
 		l.scout(&c, places, &choice, rng)
@@ -193,8 +194,9 @@ func (l *learn) outbid(c *call, places int) scheduler.Choice {
 		return choice
 	}
 	choice.Memo = (&memo{kind: memoOutbid}).pack()
-	pause := (c.Deadline - c.usual.Mean) / looks
-	if c.TriesLeft > 1 && c.budget(c.nearRTT)-pause > c.usual.Quantile(2) {
+	dear := slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.cost > lateReward })
+	pause := min(c.Deadline-c.usual.Mean, c.usual.Mean) / looks
+	if dear && c.TriesLeft > 1 && c.budget(c.nearRTT)-pause > c.usual.Quantile(2) {
 		choice.Hold = pause
 	}
 	return choice
@@ -211,16 +213,14 @@ func (c *call) after(lost time.Duration) features {
 	return features{1, tries / (tries + 4), ratio(slack, c.usual.Mean/4), float64(c.Tries) / float64(c.Tries+3)}
 }
 
-// late finds a free slot, cheap enough for a call that will miss its deadline.
+// late finds a free slot, cheap enough for a call that will miss its deadline,
+// or whose function has been failing everywhere.
 func (l *learn) late(c *call, places int, rng *rand.Rand) (action scheduler.Action, peer int) {
-	if c.RejectLate {
-		return scheduler.Reject, 0
-	}
 	best := 0.0
 	for i := range places {
 		p, pr := place(c.Observation, i), &l.prospects[i]
 		odds := l.slotOdds[i]
-		if i == 0 && p.Load.Free() == 0 || p.Refused && i > 0 {
+		if i == 0 && p.Load.Free() == 0 || p.Refused && i > 0 || c.RejectLate && !pr.fits {
 			continue
 		}
 		score := odds * (lateReward*(1-0.9*p.Failing) - pr.cost)
@@ -246,7 +246,11 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 		if odds == 0 || i > 0 && p.Refused {
 			continue
 		}
-		latency := (pr.rtt + pr.wait + pr.run.Mean).Seconds()
+		run := pr.run.Mean
+		if pr.run.Stale && pr.wait == 0 {
+			run = min(run, c.usual.Mean) // It may have become quicker; only a call can tell.
+		}
+		latency := (pr.rtt + pr.wait + run).Seconds()
 		if i > 0 {
 			// A refusal costs a round trip. The margin keeps noise in the run times
 			// from sending calls away from a free slot.

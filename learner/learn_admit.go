@@ -27,7 +27,7 @@ func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 		keep = pr.cost < lateReward
 	case pr.gain < lateReward && o.Offer.Fallback == 0 && pr.cost < lateReward && o.Local.Load.Busy < lightLoad:
 		// The sender knows no better place, and the slot is not missed.
-		keep, choice.Late = true, true
+		keep, choice.Late = true, !pr.fits || o.Local.Load.Free() == 0
 	default:
 		if patience > 0 {
 			choice.Patience = min(choice.Patience, patience)

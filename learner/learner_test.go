@@ -293,3 +293,33 @@ func BenchmarkDecision(b *testing.B) {
 		})
 	}
 }
+
+func TestLearnOnALoneNode(t *testing.T) {
+	t.Run("a call waits out its deadline while run times are unknown", func(t *testing.T) {
+		n := newNode(t, "learn", 1, 0)
+		n.call(0, time.Second)
+		if _, step := n.call(0, time.Second); step.Kind != scheduler.StepWait || step.Until < 990*ms {
+			t.Errorf("got %+v", step)
+		}
+	})
+	t.Run("a full node rejects at once, however long the deadline", func(t *testing.T) {
+		n := newNode(t, "learn", 1, 0)
+		n.f.RestoreRunTimes(0, []scheduler.RunTime{{Mean: 100 * ms, Spread: 0.05}})
+		for range 5 {
+			n.call(0, time.Hour)
+		}
+		if _, step := n.call(0, time.Hour); step.Kind != scheduler.StepReject {
+			t.Errorf("got %+v", step)
+		}
+	})
+	t.Run("failures do not make a call late", func(t *testing.T) {
+		n := newNode(t, "learn", 1, 0)
+		for range 30 {
+			c := &scheduler.Call{Function: n.f}
+			if step := n.Admit(0, c, scheduler.Offer{Deadline: time.Second, Left: time.Second, Weight: 1, RejectLate: true}); step.Kind != scheduler.StepRun {
+				t.Fatalf("got %+v", step)
+			}
+			n.Release(0, c, scheduler.Failed)
+		}
+	})
+}

@@ -10,7 +10,7 @@ const (
 	// latencyCost prefers the quicker of two places that are equally safe. It is
 	// the share of its weight that a call gives up by using its whole deadline.
 	latencyCost = 0.01
-	// queueCost is what a call gives up to avoid a queue of one call for each slot.
+	// queueCost is the share of its gain that a call gives up to avoid a queue of one call for each slot.
 	queueCost = 0.15
 	// clientMargin is kept in hand for the client's own way to the node and back,
 	// which the node cannot see.
@@ -43,9 +43,9 @@ func newCall(o *scheduler.Observation, weight float64) call {
 			c.usual = p.Run
 		}
 	}
-	if c.usual.Mean == 0 {
+	if elsewhere := len(o.Candidates) > 0 || o.Offer.Deadline > 0; c.usual.Mean == 0 && elsewhere && !o.Local.Refused {
 		// Until a call has ended, assume that the deadline leaves little room. A free
-		// slot elsewhere then beats a long wait here.
+		// slot elsewhere then beats a long wait here, unless none has been found.
 		c.usual = scheduler.RunTime{Mean: o.Deadline / 4 * 3, Spread: 0.1}
 	}
 	if c.nearRTT == 0 {
@@ -63,6 +63,8 @@ type prospect struct {
 	// chance is that of a timely answer if it starts after wait. Cost is the
 	// worth of the slot time to others, and gain the balance.
 	chance, cost, gain float64
+	// fits is set if it would probably be on time, failures aside.
+	fits bool
 	// idle is how many slots should be free on arrival, and justIdle the chance
 	// of one that has only just come free. Coming is how many should open within
 	// the call's slack, and anyComing the chance of at least one.
@@ -103,6 +105,7 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	if pr.run.Stale && pr.wait == 0 {
 		pr.chance = max(pr.chance, scheduler.RunTime{}.Within(budget))
 	}
+	pr.fits = pr.chance > 0.5
 	pr.chance *= 1 - p.Failing
 
 	// Prices fade with age, and the last free slot costs more than one of many.
@@ -118,7 +121,7 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 		// reserve for the calls that cannot wait, which a price alone does not.
 		pr.cost *= ratio(turnover/idleDiscount, load.IdleFor+arrival)
 	}
-	pr.gain = pr.chance - pr.cost - queueCost*min(2, float64(load.Queued)/float64(max(load.Slots, 1)))
+	pr.gain = (pr.chance - pr.cost) * (1 - queueCost*min(3, float64(load.Queued)/float64(max(load.Slots, 1))))
 	if c.Deadline > 0 {
 		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
 	}

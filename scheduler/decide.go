@@ -177,6 +177,12 @@ func (s *Scheduler) feasible(now time.Duration, c *Call, choice *Choice) (Action
 		if h != nil && (!here || h.pressure(now, c) < float64(len(s.running)+len(s.queue))/float64(s.slots)) {
 			return Forward, h
 		}
+		// A call without a deadline is not rejected while any queue may have room.
+		if c.Deadline == 0 && !s.hasRoom() {
+			if h := s.leastPressed(now, c, c.candidates); h != nil {
+				return Forward, h
+			}
+		}
 	case action == Probe && len(c.candidates) > 0:
 		return Probe, nil
 	}

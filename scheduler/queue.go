@@ -92,7 +92,7 @@ func (s *Scheduler) start(now time.Duration, c *Call) {
 	c.stage, c.slot, c.started = running, len(s.running), now
 	s.running = append(s.running, c)
 	s.state[1+c.Type]++
-	c.Function.runs[c.Type].tested = now
+	c.Function.runs[c.Type].start(now)
 	c.settle(Started)
 }
 

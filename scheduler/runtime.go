@@ -59,6 +59,7 @@ type runStats struct {
 	samples       float64
 	mean, vari    float64 // of log(nanoseconds)
 	spreadKnown   bool
+	onTrial       bool // a call has started while the estimate was stale
 	slower        drift
 	faster        drift
 	since, tested time.Duration // when this estimate began, and last started a call
@@ -83,6 +84,11 @@ func (r *runStats) estimate(now time.Duration) RunTime {
 	return e
 }
 
+// start notes that a call has got a slot.
+func (r *runStats) start(now time.Duration) {
+	r.onTrial, r.tested = r.onTrial || r.estimate(now).Stale, now
+}
+
 func (r *runStats) observe(now, took time.Duration) {
 	x := math.Log(float64(max(took, time.Microsecond)))
 	if r.samples == 0 {
@@ -91,6 +97,15 @@ func (r *runStats) observe(now, took time.Duration) {
 	}
 	dev := max(math.Sqrt(r.vari), minSpread)
 	z := min(max((x-r.mean)/dev, -outlier), outlier)
+	// A first run is often a cold start, and a stale estimate is tested too seldom
+	// to wait for more evidence. Neither stands against a much quicker run.
+	doubtful := r.onTrial || !r.spreadKnown && r.samples == 1 && x < r.mean-1
+	if r.onTrial = false; doubtful && z == -outlier {
+		known := r.spreadKnown
+		r.restart(now, x, r.vari)
+		r.spreadKnown = known
+		return
+	}
 	for _, side := range [...]struct {
 		*drift
 		z float64

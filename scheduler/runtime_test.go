@@ -64,3 +64,15 @@ func TestWithinInvertsQuantile(t *testing.T) {
 		}
 	}
 }
+
+func TestAColdStartOrAStaleEstimateYieldsToOneQuickRun(t *testing.T) {
+	var cold, stale runStats
+	cold.observe(0, 600*ms)
+	cold.observe(0, 10*ms)
+	wantMean(t, &cold, 10*ms, 0.05)
+
+	feed(&stale, rand.New(rand.NewPCG(3, 3)), 100, 250*ms, 0.05)
+	stale.start(time.Minute)
+	stale.observe(time.Minute, 50*ms)
+	wantMean(t, &stale, 50*ms, 0.05)
+}

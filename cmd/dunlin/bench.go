@@ -94,6 +94,9 @@ func (o *benchOptions) run(cmd *cobra.Command, urls []string) error {
 	r.Add(w.Name, o.label, c.Seed, result.Run)
 	r.Note(w.Notes...)
 	r.Note(result.Notes...)
+	if o.load.Scenario == "" && o.load.Deadline == 0 {
+		r.Note("no --deadline was given, so every success counts as on time, whatever the task type's own deadline")
+	}
 	if err := o.output.Write(cmd.OutOrStdout(), &r); err != nil {
 		return err
 	}

@@ -109,7 +109,11 @@ func (t *target) routing(cmd *cobra.Command, method, path string, in any) error 
 
 func printRouting(w io.Writer, status adminapi.RoutingStatus) error {
 	out := newTable(w)
-	out.row("policy", strings.TrimSpace(status.Policy+" "+pairs(status.Options)))
+	policy := strings.TrimSpace(status.Policy + " " + pairs(status.Options))
+	if status.Learner != "" {
+		policy += " (the plug-in decides while it answers; `dunlin policy learner off` ends that)"
+	}
+	out.row("policy", policy)
 	out.row("learner", status.Learner+linkState(status.LearnerLink))
 	out.row("shadow", status.Shadow+linkState(status.ShadowLink))
 	if score := status.ShadowScore; score != nil {

@@ -62,7 +62,7 @@ var settings = []setting{
 		count(1, 1<<16, func(n *Node) *int { return &n.Slots })},
 	{"queue", "64", "calls waiting for a slot",
 		count(0, 1<<20, func(n *Node) *int { return &n.Queue })},
-	{"max_tries", "12", "routing decisions for one call before it is rejected",
+	{"max_tries", "12", "forwards and waits of one call that may come to nothing",
 		count(1, 64, func(n *Node) *int { return &n.MaxTries })},
 	{"policy", "learn", "routing policy",
 		plain("name", parseWord, func(n *Node) *string { return &n.Policy })},

@@ -217,3 +217,16 @@ func TestBadSettingsSayWhatToChange(t *testing.T) {
 		}
 	}
 }
+
+func TestANodeThatWasSlowIsUsedAgain(t *testing.T) {
+	slowSpell := []object{{"at_s": 10, "node": 0, "speed": 0.1}, {"at_s": 20, "node": 0, "speed": 1}}
+	cluster := append(nodes(1, 4, 3), object{"slots": 4, "speed": 0.2, "rates": []float64{0}})
+	if got := play(t, invent(t, 200, []object{taskType("open", 1, 100, 0)}, cluster, slowSpell...), "learn").P50; got > 120 {
+		t.Errorf("without a deadline, the median latency is %g ms", got)
+	}
+	strict := taskType("strict", 1, 50, 150)
+	strict["late"] = "reject"
+	if got := play(t, invent(t, 100, []object{strict}, nodes(1, 4, 5), slowSpell...), "learn").OnTime; got < 0.8 {
+		t.Errorf("with late: reject, %g of calls were on time", got)
+	}
+}
