@@ -71,8 +71,10 @@ func testColdCalls(t *testing.T, c *cluster, nodes []*node) {
 	eventually(t, "the calls have arrived", func() bool { return decided() >= earlier+len(replies) })
 	equal(t, "starts while the calls wait", started()-before, 1)
 	must(t, os.WriteFile(gate, nil, 0o600))
-	for _, r := range replies {
-		receive(t, "a cold call", r).ok(t)
+	for i, done := range replies {
+		if r := receive(t, "a cold call", done); !r.good() {
+			t.Fatalf("%v\n%+v", r, explain(t, nodes[i%len(nodes)], r))
+		}
 	}
 	if n := started() - before; n > 2 {
 		t.Errorf("%d instances were started, with a max of 2", n)

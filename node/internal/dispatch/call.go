@@ -43,6 +43,10 @@ type trip struct {
 	// function's when the call's routing began, and renewals counts its restarts.
 	metClosed       bool
 	epoch, renewals int
+	// metSilent is set once it has met a host that did not answer. turn, if
+	// set, lets the next such call go.
+	metSilent bool
+	turn      func()
 	// backend is the local instance that has the call, and upgraded the one that
 	// has its tunnel.
 	backend, upgraded *Backend
@@ -101,6 +105,7 @@ func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
 	if err == nil {
 		err = d.route(c)
+		c.endTurn()
 	}
 	if err != nil {
 		d.fail(c, err)

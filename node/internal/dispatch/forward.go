@@ -93,6 +93,10 @@ func (d *Dispatcher) forwardFailed(c *call, p *peer, err error) error {
 	now := d.now()
 	d.sched.Forwarded(now, &c.state, p.state, result)
 	d.lost(now, p, err)
+	if result == scheduler.Unreachable && c.function.deployed != nil {
+		// Tries that are spent this way do not show that the hosts are full.
+		c.metClosed, c.metSilent = true, true
+	}
 	if result == scheduler.Broken {
 		c.breakage = fmt.Errorf("the link to peer %s broke after the call was sent: %w", p.member.Name, err)
 	}

@@ -33,6 +33,7 @@ type function struct {
 	epoch   int
 	changed chan struct{}
 	held    int
+	turns   chan struct{} // of calls that go to a host that was silent
 	roused  time.Duration // when a cold instance was last asked to start
 }
 
@@ -67,6 +68,7 @@ func (d *Dispatcher) function(name string) *function {
 		f = &function{
 			state: d.sched.NewFunction(name), offered: map[*peer]peerlink.Function{},
 			series: make([]*metrics.Calls, len(d.types)), changed: make(chan struct{}), roused: -time.Hour,
+			turns: make(chan struct{}, maxTurns),
 		}
 		d.recall(name, f)
 		d.functions[name] = f

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
@@ -21,6 +22,10 @@ const (
 	// maxHeld bounds the calls held for one function, unless the queue is longer.
 	maxHeld     = 1024
 	maxRenewals = 16
+	// Calls that have waited for a silent host go to it this many at a time, each
+	// taking its turn for turnLimit at most. All at once, each with a handshake of
+	// its own, they would silence it again.
+	maxTurns, turnLimit = 4, time.Second
 )
 
 var errInstanceFailed = errors.New("its instance is not running; `dunlin logs` says why")
@@ -32,9 +37,10 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 	if reason != scheduler.NoInstance && !c.metClosed || c.renewals >= maxRenewals {
 		return d.rejected(c, reason)
 	}
+	c.endTurn()
 	f := c.function
-	began := d.now()
-	promised := began
+	heard := d.now()
+	promised := heard
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f.held++
@@ -44,16 +50,26 @@ func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
 			return err
 		}
 		ready, coming, failed, silent := d.prospects(f)
-		if coming = coming || silent && !ready && d.now()-began < silentHold; coming {
+		if ready {
+			heard = d.now()
+		} else if silent && d.now()-heard < silentHold {
+			coming, c.metSilent = true, true
+		}
+		if coming {
 			promised = d.now()
 		}
 		if ready && f.epoch != c.epoch {
+			if c.metSilent && c.turn == nil {
+				d.awaitTurn(c)
+				continue
+			}
 			c.epoch, c.renewals, c.metClosed, c.breakage = f.epoch, c.renewals+1, false, nil
 			d.sched.Renew(&c.state)
 			return errAgain
 		}
+		c.endTurn()
 		// A place that is listed as ready but was closed is about to say what became
-		// of its instance. One that could not be reached is not.
+		// of its instance.
 		hopeful := ready && c.metClosed || !ready && (failed || f.deployed != nil)
 		if f.held > max(maxHeld, d.config.Queue) || !coming && (!hopeful || d.now()-promised >= briefHold) {
 			if failed && !ready {
@@ -99,6 +115,27 @@ func (d *Dispatcher) awaitChange(c *call, changed <-chan struct{}) {
 	case <-changed:
 	case <-timer.C:
 	case <-c.request.Context().Done():
+	}
+}
+
+// awaitTurn lets go of the lock for a while, and may give the call a turn. Locked.
+func (d *Dispatcher) awaitTurn(c *call) {
+	turns := c.function.turns
+	d.mu.Unlock()
+	defer d.mu.Lock()
+	select {
+	case turns <- struct{}{}:
+		c.turn = sync.OnceFunc(func() { <-turns })
+		time.AfterFunc(turnLimit, c.turn)
+	case <-time.After(c.cutoff - d.now()):
+	case <-c.request.Context().Done():
+	}
+}
+
+func (c *call) endTurn() {
+	if c.turn != nil {
+		c.turn()
+		c.turn = nil
 	}
 }
 
