@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -48,6 +49,9 @@ type Pool struct {
 	open      context.Context // ends at Close
 	stopDials context.CancelFunc
 	warmers   sync.WaitGroup
+	// handshakes holds a value for each one under way; see dial.
+	handshakes  chan struct{}
+	lastFailure atomic.Pointer[error]
 
 	mu      sync.Mutex
 	idle    []*conn // oldest first
@@ -86,7 +90,7 @@ func NewPool(cfg Config) (*Pool, error) {
 	p.open, p.stopDials = context.WithCancel(context.Background())
 	port := "80"
 	if u.Scheme == "https" {
-		port = "443"
+		port, p.handshakes = "443", make(chan struct{}, maxHandshakes)
 		p.tls = cmp.Or(cfg.TLS, &tls.Config{}).Clone()
 		p.tls.ServerName = cmp.Or(p.tls.ServerName, u.Hostname())
 		p.tls.NextProtos = []string{"http/1.1"}
@@ -141,39 +145,6 @@ func (p *Pool) Abort() {
 	for c := range p.conns {
 		c.interrupt()
 	}
-}
-
-func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
-	if p.open.Err() != nil {
-		return nil, errPoolClosed
-	}
-	deadline := time.Now().Add(p.cfg.DialTimeout)
-	if !cutoff.IsZero() && cutoff.Before(deadline) {
-		deadline = cutoff
-	}
-	dialCtx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	defer context.AfterFunc(p.open, cancel)()
-
-	socket, err := p.cfg.Dial(dialCtx)
-	if err != nil {
-		return nil, err
-	}
-	c := newConn(p, socket)
-	if secure, ok := c.stream.(*tls.Conn); ok {
-		if err := secure.HandshakeContext(dialCtx); err != nil {
-			c.interrupt()
-			return nil, fmt.Errorf("TLS handshake with %s: %w", p.host, err)
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		c.interrupt()
-		return nil, errPoolClosed
-	}
-	p.conns[c] = struct{}{}
-	return c, nil
 }
 
 // takeIdle returns a connection that is safe to reuse and how long it was idle,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -16,6 +17,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -254,5 +256,36 @@ func BenchmarkCall(b *testing.B) {
 	for b.Loop() {
 		must(c.Write(request))
 		must(in.ReadSlice(0))
+	}
+}
+
+func TestHandshakesAreBoundedAndShareAFailure(t *testing.T) {
+	var dials atomic.Int32
+	refuse := make(chan struct{})
+	pool, err := NewPool(Config{URL: "https://peer", Dial: func(context.Context) (net.Conn, error) {
+		dials.Add(1)
+		<-refuse
+		return nil, errors.New("refused")
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer pool.Close()
+	synctest.Test(t, func(t *testing.T) {
+		pool.handshakes, refuse = make(chan struct{}, maxHandshakes), make(chan struct{})
+		pool.open = t.Context()
+		for range 5 * maxHandshakes {
+			go func() {
+				if _, err := pool.dial(t.Context(), time.Time{}); err == nil {
+					t.Error("a dial succeeded")
+				}
+			}()
+		}
+		synctest.Wait()
+		close(refuse)
+		synctest.Wait()
+	})
+	if got := dials.Load(); got != maxHandshakes {
+		t.Errorf("%d dials were made, want %d", got, maxHandshakes)
 	}
 }

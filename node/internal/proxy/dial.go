@@ -1,0 +1,69 @@
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"time"
+)
+
+// maxHandshakes bounds the TLS connections being opened to one upstream. A burst
+// of calls would otherwise give a busy peer so many that none ended in time.
+const maxHandshakes = 8
+
+// dial opens a connection. The wait for its turn does not count against the dial
+// timeout, but it shares the failure of any dial that it waited behind, so that
+// a dead upstream costs each call one timeout.
+func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
+	if p.handshakes == nil {
+		return p.connect(ctx, cutoff)
+	}
+	earlier := p.lastFailure.Load()
+	select {
+	case p.handshakes <- struct{}{}:
+		defer func() { <-p.handshakes }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if latest := p.lastFailure.Load(); latest != earlier {
+		return nil, *latest
+	}
+	c, err := p.connect(ctx, cutoff)
+	if ownFault := ctx.Err() != nil || !cutoff.IsZero() && !time.Now().Before(cutoff); err != nil && !ownFault {
+		p.lastFailure.Store(&err)
+	}
+	return c, err
+}
+
+func (p *Pool) connect(ctx context.Context, cutoff time.Time) (*conn, error) {
+	if p.open.Err() != nil {
+		return nil, errPoolClosed
+	}
+	deadline := time.Now().Add(p.cfg.DialTimeout)
+	if !cutoff.IsZero() && cutoff.Before(deadline) {
+		deadline = cutoff
+	}
+	dialCtx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	defer context.AfterFunc(p.open, cancel)()
+
+	socket, err := p.cfg.Dial(dialCtx)
+	if err != nil {
+		return nil, err
+	}
+	c := newConn(p, socket)
+	if secure, ok := c.stream.(*tls.Conn); ok {
+		if err := secure.HandshakeContext(dialCtx); err != nil {
+			c.interrupt()
+			return nil, fmt.Errorf("TLS handshake with %s: %w", p.host, err)
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		c.interrupt()
+		return nil, errPoolClosed
+	}
+	p.conns[c] = struct{}{}
+	return c, nil
+}
