@@ -47,7 +47,8 @@ func initialState() learnState {
 	}
 }
 
-var initialType = typeState{Boost: 1, ProbeGain: [probeCells]float64{0.2, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2, 0.2}}
+// A probe has to prove itself: at first only exploration makes one.
+var initialType = typeState{Boost: 1, ProbeGain: [probeCells]float64{0.05, 0.05, 0.05, 0.05, 0.05, 0.05, 0.05, 0.05, 0.05}}
 
 func (s *learnState) probeGain(taskType int) *[probeCells]float64 {
 	return &s.ofType(taskType).ProbeGain

@@ -18,6 +18,8 @@ import (
 const (
 	maxAnnouncing   = 32
 	announceTimeout = 250 * time.Millisecond
+	// warmConnections spares the first calls to a peer a TLS handshake each.
+	warmConnections = 4
 )
 
 // StartAnnouncing tells the peers of each change in what this node serves, and
@@ -88,7 +90,7 @@ func (d *Dispatcher) list(p *peer) {
 		default:
 			// In a small cluster any peer may get the very next call.
 			if len(d.peers) <= scheduler.MaxCandidates && len(p.functions) == 0 && len(list) > 0 {
-				p.link.Calls.Warm()
+				p.link.Calls.Warm(warmConnections)
 				d.sendProbe(p, nil, nil)
 			}
 			p.digest = peerlink.Digest(list)

@@ -104,8 +104,8 @@ func NewPool(cfg Config) (*Pool, error) {
 	return p, nil
 }
 
-// Warm opens one connection in the background, unless the pool has one already.
-func (p *Pool) Warm() {
+// Warm opens n connections in the background, unless the pool has one already.
+func (p *Pool) Warm(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed || p.warming || len(p.conns) > 0 {
@@ -113,8 +113,11 @@ func (p *Pool) Warm() {
 	}
 	p.warming = true
 	p.warmers.Go(func() {
-		// The first call meets any failure again, and can report it.
-		if c, err := p.dial(p.open, time.Time{}); err == nil {
+		for range n {
+			c, err := p.dial(p.open, time.Time{})
+			if err != nil {
+				break // The first call meets the failure again, and can report it.
+			}
 			p.put(c, 0)
 		}
 		p.mu.Lock()

@@ -176,7 +176,7 @@ func TestIdleConnectionsAreBoundedAndExpire(t *testing.T) {
 	closed := make(chan bool, 1)
 	poolFor(t, Config{IdleTimeout: 10 * time.Millisecond, URL: serveRaw(t, func(c net.Conn, in *bufio.Reader) {
 		closed <- !answer(c, in, okReply)
-	})}).Warm()
+	})}).Warm(1)
 	if !receive(t, closed) {
 		t.Error("warming sent a request")
 	}
@@ -186,7 +186,7 @@ func TestWarmConnectionIsUsedDespiteSessionTickets(t *testing.T) {
 	cfg := servePeer(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	cfg.TLS.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	p := poolFor(t, cfg)
-	p.Warm()
+	p.Warm(1)
 	eventually(t, "a ticket waits on an idle connection", func() bool {
 		return p.idleCount() == 1 && p.idle[0].raw.Control(p.idle[0].peekFD) == nil && p.idle[0].peeked == socketReadable
 	})
