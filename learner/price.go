@@ -13,7 +13,8 @@ const lightLoad = 0.5
 // this node has lately had to pass on for want of a slot. Each counts for the
 // reward that it would have got here and is not expected to get elsewhere.
 type price struct {
-	at time.Duration
+	// since is when the present run of losses began.
+	at, since time.Duration
 	// reward and work decay with priceWindow. Work is in seconds for each slot.
 	reward, work, slots float64
 }
@@ -27,7 +28,7 @@ const (
 
 func (p *price) decay(now time.Duration) {
 	if dt := now - p.at; dt < 0 {
-		*p = price{at: now}
+		*p = price{at: now, since: now}
 	} else if dt > priceWindow/64 {
 		keep := math.Exp(-float64(dt) / float64(priceWindow))
 		p.at, p.reward, p.work = now, p.reward*keep, p.work*keep
@@ -41,6 +42,9 @@ func (p *price) missed(now time.Duration, chance, weight float64, run time.Durat
 	}
 	p.decay(now)
 	p.slots = float64(max(slots, 1))
+	if p.work < 0.01 {
+		p.since = now
+	}
 	p.reward += chance * weight
 	p.work += chance * run.Seconds()
 }
@@ -53,6 +57,9 @@ func (p *price) value(now time.Duration, busy float64) float64 {
 	if p.work < 1e-9 || busy <= lightLoad {
 		return 0
 	}
-	wanted := priceGain * p.work / (p.slots * priceWindow.Seconds())
+	// Early in a run of losses the window is only partly filled. Dividing by all of
+	// it would leave the price too low for the first seconds of an overload.
+	filled := 1 - math.Exp(-float64(now-p.since+priceWindow/6)/float64(priceWindow))
+	wanted := priceGain * p.work / (p.slots * filled * priceWindow.Seconds())
 	return p.reward / p.work * wanted / (1 + wanted) * min(1, (busy-lightLoad)/0.2)
 }

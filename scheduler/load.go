@@ -10,7 +10,7 @@ type Load struct {
 	Slots, Running, Queued int
 	// Full is set when neither a slot nor a place in the queue is free.
 	Full bool
-	// Busy is the share of slot time in use over about the last second.
+	// Busy is the share of slot time in use over the last few tenths of a second.
 	Busy float64
 	// Price is [Keeper.Price], or 0 without a keeper.
 	Price float64
@@ -66,7 +66,7 @@ func (s *Scheduler) Load(now time.Duration) Load {
 }
 
 // busyWindow is the time constant of Load.Busy.
-const busyWindow = 500 * time.Millisecond
+const busyWindow = 120 * time.Millisecond
 
 // account brings s.busy up to now. It must precede any change of s.running.
 func (s *Scheduler) account(now time.Duration) {

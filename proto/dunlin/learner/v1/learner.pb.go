@@ -925,7 +925,7 @@ type Load struct {
 	Queued  int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
 	// Set when neither a slot nor a place in the queue is free.
 	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
-	// The share of slot time in use over about the last second, from 0 to 1.
+	// The share of slot time in use over the last few tenths of a second, from 0 to 1.
 	Busy float64 `protobuf:"fixed64,5,opt,name=busy,proto3" json:"busy,omitempty"`
 	// The reward that later calls are expected to lose for each second that a
 	// slot is taken, in the view of that node's own policy; 0 if it has no view.
