@@ -40,3 +40,12 @@ func TestLearningAddsToRefusalAndRetry(t *testing.T) {
 		}
 	}
 }
+
+func TestLearnHoldsUpOnScenariosThatItWasNotTunedOn(t *testing.T) {
+	for _, name := range []string{"hundred-mixed", "hundred-sites", "hundred-hotspots", "three-nodes", "four-types-overload"} {
+		w := standard("untuned/"+name, 15*time.Second)
+		if learned, probed := play(t, w, "learn").OnTime, play(t, w, "power-of-n:queue=2:headroom=1").OnTime; learned <= probed {
+			t.Errorf("%s: %g with learn and %g with power-of-n", name, learned, probed)
+		}
+	}
+}

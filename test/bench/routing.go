@@ -30,8 +30,8 @@ type routingCase struct {
 
 var routingCases = []routingCase{
 	{"skewed", 20 * time.Millisecond, 40 * time.Millisecond, -2},
-	{"mixed-hardware", 60 * time.Millisecond, 40 * time.Millisecond, 0},
-	{"slow-nodes", 20 * time.Millisecond, 17 * time.Millisecond, 0},
+	{"mixed-hardware", 20 * time.Millisecond, 40 * time.Millisecond, 0},
+	{"slow-nodes", 20 * time.Millisecond, 40 * time.Millisecond, 0},
 	{"overload", 5 * time.Millisecond, 17 * time.Millisecond, -2},
 }
 
