@@ -18,6 +18,9 @@ func (n *node) drain() {
 	ctx, cancel := context.WithTimeout(context.Background(), n.config.DrainTimeout)
 	defer cancel()
 	n.gateway.draining.Store(true)
+	for _, drain := range n.draining {
+		drain(ctx)
+	}
 	// Deployed instances move first, and serve until they have. That may take half
 	// of the time, which leaves the rest for the last calls.
 	moving, moved := context.WithTimeout(ctx, n.config.DrainTimeout/2)

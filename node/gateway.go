@@ -31,11 +31,13 @@ const (
 type gateway struct {
 	dispatcher     *dispatch.Dispatcher
 	metrics, admin http.Handler
-	server         *http.Server
-	listener       net.Listener
-	draining       atomic.Bool
-	active         atomic.Int64
-	failed         chan error
+	// async serves /async-function/.
+	async    http.Handler
+	server   *http.Server
+	listener net.Listener
+	draining atomic.Bool
+	active   atomic.Int64
+	failed   chan error
 	// closing ends when the gateway takes no more connections.
 	closing context.Context
 	stop    context.CancelFunc
@@ -93,6 +95,8 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path; {
 	case strings.HasPrefix(path, dispatch.Prefix):
 		g.dispatcher.ServeHTTP(w, r)
+	case strings.HasPrefix(path, "/async-function/") && g.async != nil:
+		g.async.ServeHTTP(w, r)
 	case strings.HasPrefix(path, admin.Prefix):
 		// A request that follows logs never ends by itself, and must not hold up a drain.
 		ctx, cancel := context.WithCancel(r.Context())

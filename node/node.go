@@ -46,6 +46,12 @@ type node struct {
 	apps       *apps.Service
 	gateway    *gateway
 	rpc        *peerlink.Server
+	metrics    *metrics.Set
+	// cluster and admin are set once the node has joined.
+	admin *admin.API
+	// joined runs then, before the gateway opens, and draining when a drain begins.
+	joined   []func() error
+	draining []func(context.Context)
 	// cleanups undo the start, and run last to first.
 	cleanups []func()
 }
@@ -73,6 +79,10 @@ func Run(ctx context.Context, cfg Config, log *zap.Logger) error {
 
 func (n *node) onStop(cleanup func()) { n.cleanups = append(n.cleanups, cleanup) }
 
+func (n *node) onJoin(start func() error) { n.joined = append(n.joined, start) }
+
+func (n *node) adminToken() string { return cmp.Or(n.config.AdminToken, n.key.AdminToken()) }
+
 func (n *node) start() (err error) {
 	if n.key, err = loadKey(n.config.ClusterKeyFile); err != nil {
 		return err
@@ -89,12 +99,12 @@ func (n *node) start() (err error) {
 	if err != nil {
 		return err
 	}
-	set := metrics.New()
-	if n.dispatcher, err = dispatch.New(n.config, n.key, n.dir, set, n.log); err != nil {
+	n.metrics = metrics.New()
+	if n.dispatcher, err = dispatch.New(n.config, n.key, n.dir, n.metrics, n.log); err != nil {
 		return err
 	}
 	n.onStop(n.dispatcher.Close)
-	if n.gateway, err = newGateway(n.config, n.dispatcher, set.Handler(), n.log); err != nil {
+	if n.gateway, err = newGateway(n.config, n.dispatcher, n.metrics.Handler(), n.log); err != nil {
 		return err
 	}
 	if n.rpc, err = peerlink.NewServer(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
@@ -102,6 +112,11 @@ func (n *node) start() (err error) {
 	}
 	if err = n.openApps(back.Addr()); err != nil {
 		return err
+	}
+	for _, open := range []func() error{n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS} {
+		if err = open(); err != nil {
+			return err
+		}
 	}
 	n.rpc.Start()
 	n.onStop(func() {
@@ -112,7 +127,13 @@ func (n *node) start() (err error) {
 	if err = n.join(front.Addr(), back.Addr()); err != nil {
 		return err
 	}
-	n.gateway.serve(front, admin.Handler(cmp.Or(n.config.AdminToken, n.key.AdminToken()), n.dispatcher, n.cluster, n.apps))
+	n.admin = admin.New(n.adminToken(), n.dispatcher, n.cluster, n.apps)
+	for _, start := range n.joined {
+		if err = start(); err != nil {
+			return err
+		}
+	}
+	n.gateway.serve(front, n.admin)
 
 	self := n.cluster.Self()
 	n.log.Info("the node is up",

@@ -50,7 +50,8 @@ type Scheduler struct {
 	running []*Call
 	queue   []*Call // in the order of service
 	woken   []*Call
-	state   []int // the state vector; element 0 is set for each call
+	sharing
+	state []int // the state vector; element 0 is set for each call
 
 	busy      float64
 	lastFull  time.Duration

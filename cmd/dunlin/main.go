@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -42,6 +43,8 @@ func newRootCommand() *cobra.Command {
 	group("Apps",
 		newDeployCommand(), newAppsCommand(), newLogsCommand(), newEventsCommand(), newScaleCommand(), newRollbackCommand(),
 		newPauseCommand(), newResumeCommand(), newKillCommand(), newSecretCommand(), newNodesCommand(), newMigrateCommand(), newDrainCommand())
+	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
+	group("Resources", slices.Concat(resourceCommands(), tenantCommands())...)
 	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
 	group("Measure", newBenchCommand(), newSimCommand())
 	root.AddCommand(newVersionCommand())

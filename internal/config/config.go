@@ -90,6 +90,14 @@ type Node struct {
 
 	P2PFaaS bool
 
+	CoresSettings
+	GPUsSettings
+	SharesSettings
+	AsyncSettings
+	JobsSettings
+	P2PSettings
+	OpenFaaSSettings
+
 	// TaskTypes is never empty. A type's position is its number.
 	TaskTypes []TaskType
 	Functions []Function

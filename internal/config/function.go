@@ -45,6 +45,8 @@ type Function struct {
 	// Timeout is the function's own, or else the node's.
 	Timeout    time.Duration
 	Idempotent bool
+	Cores      Cores
+	GPU        GPU
 }
 
 var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
@@ -68,6 +70,8 @@ func (f *Function) SharedDecoders() map[string]yamlfile.Decoder {
 		"start_timeout": yamlfile.Scalar(&f.StartTimeout, yamlfile.ParsePositiveDuration),
 		"sla":           yamlfile.Scalar(&f.SLA, yamlfile.ParseDuration),
 		"timeout":       yamlfile.Scalar(&f.Timeout, yamlfile.ParsePositiveDuration),
+		"cores":         f.Cores.decode,
+		"gpu":           f.GPU.decode,
 		"idempotent":    yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
 	}
 }
@@ -166,6 +170,9 @@ func (f *Function) Check() (key string, err error) {
 		return "command", errNoProgram
 	case strings.ContainsRune(strings.Join(f.Command, ""), 0):
 		return "command", errNUL
+	}
+	if err := f.checkCores(); err != nil {
+		return "cores", err
 	}
 	return "", nil
 }

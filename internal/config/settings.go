@@ -1,6 +1,7 @@
 package config
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -25,7 +26,11 @@ type field struct {
 	set func(n *Node, text, dir string) error
 }
 
-var settings = []setting{
+var settings = slices.Concat(
+	basicSettings, coresSettings, gpusSettings, sharesSettings, asyncSettings, jobsSettings, p2pfaasSettings, openfaasSettings,
+)
+
+var basicSettings = []setting{
 	{"name", "", "name shown in logs and replies (default: the host name)",
 		plain("name", parseNodeName, func(n *Node) *string { return &n.Name })},
 	{"data_dir", "", "directory for the node's identity and learned state (default: ~/.local/state/dunlin; /var/lib/dunlin for root)",
@@ -111,8 +116,6 @@ var settings = []setting{
 		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
 	{"log_format", "auto", "console, json, or auto for console on a terminal",
 		plain("format", yamlfile.OneOf("auto", "console", "json"), func(n *Node) *string { return &n.LogFormat })},
-	{"p2pfaas", "false", "serve the P2PFaaS ports; not available in this release",
-		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.P2PFaaS })},
 }
 
 func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }

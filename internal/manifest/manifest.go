@@ -88,6 +88,14 @@ type Function struct {
 	// Constraints are labels that a node must have.
 	Constraints map[string]string `json:"constraints,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	// Annotations are kept and listed, but mean nothing to the node.
+	Annotations map[string]string `json:"annotations,omitempty"`
+
+	// ReadOnly gives an Image a root file system that it cannot write to.
+	ReadOnly bool         `json:"read_only,omitempty"`
+	Cores    config.Cores `json:"cores,omitzero"`
+	GPU      config.GPU   `json:"gpu,omitzero"`
+	Elastic  Elastic      `json:"elastic,omitzero"`
 }
 
 // Replicas is the range within which a function scales. Max is at least 1.
@@ -130,6 +138,7 @@ func (f Function) Config(nodeTimeout time.Duration) config.Function {
 		Name: f.Name, URL: f.URL, Command: slices.Clone(f.Command), Mode: f.Mode, Env: maps.Clone(f.Env),
 		ReadyPath: f.ReadyPath, StartTimeout: time.Duration(f.StartTimeout), SLA: time.Duration(f.SLA),
 		Timeout: cmp.Or(time.Duration(f.Timeout), nodeTimeout), Idempotent: f.Idempotent,
+		Cores: f.Cores, GPU: f.GPU,
 	}
 }
 
@@ -149,6 +158,12 @@ func (f Function) InstanceHash() string {
 		for _, text := range texts {
 			fmt.Fprintf(h, "%d:%s", len(text), text)
 		}
+	}
+	if f.ReadOnly {
+		fmt.Fprint(h, "\nread-only")
+	}
+	if f.Cores != (config.Cores{}) {
+		fmt.Fprintf(h, "\ncores %v", f.Cores)
 	}
 	return hex.EncodeToString(h.Sum(nil)[:8])
 }

@@ -115,7 +115,9 @@ func (f Function) check() (key string, err error) {
 		return "name", errors.New(`a function needs a "name"`)
 	}
 	shared := f.Config(0)
-	for _, part := range []func() (string, error){shared.Check, f.checkRuntime, f.checkNumbers, f.checkScaling, f.checkBuilds, f.checkTexts} {
+	for _, part := range []func() (string, error){
+		shared.Check, f.checkRuntime, f.checkNumbers, f.checkScaling, f.checkBuilds, f.checkTexts, f.checkAnnotations, f.checkElastic,
+	} {
 		if key, err := part(); err != nil {
 			return key, err
 		}
@@ -130,6 +132,8 @@ func (f Function) checkRuntime() (string, error) {
 		return "command", fmt.Errorf(`%q needs a "command" or an "image" to run, or a "url" to call`, f.Name)
 	case f.Image == "" && f.Port != 0:
 		return "port", errors.New(`applies only to an "image"; remove it, and have a command listen on $PORT`)
+	case f.Image == "" && f.ReadOnly:
+		return "read_only", errors.New(`applies only to an "image"; remove it`)
 	case f.URL != "":
 		for _, field := range []struct {
 			key string

@@ -86,7 +86,7 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 		return f, err
 	}
 	f.Name, f.URL, f.Command, f.Mode, f.Env = shared.Name, shared.URL, shared.Command, shared.Mode, shared.Env
-	f.ReadyPath, f.Idempotent = shared.ReadyPath, shared.Idempotent
+	f.ReadyPath, f.Idempotent, f.Cores, f.GPU = shared.ReadyPath, shared.Idempotent, shared.Cores, shared.GPU
 	f.StartTimeout, f.SLA, f.Timeout = Duration(shared.StartTimeout), Duration(shared.SLA), Duration(shared.Timeout)
 	f.fillDefaults()
 	if key, err := f.check(); err != nil {
@@ -113,6 +113,9 @@ func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
 		"stateful":    yamlfile.Scalar(&f.Stateful, yamlfile.ParseBool),
 		"arch":        list(&f.Arch, parseArch),
 		"constraints": labels(&f.Constraints, config.MaxNodeLabel),
+		"annotations": f.decodeAnnotations,
+		"read_only":   yamlfile.Scalar(&f.ReadOnly, yamlfile.ParseBool),
+		"elastic":     f.Elastic.decode,
 		"labels":      labels(&f.Labels, maxLabel),
 	}
 }

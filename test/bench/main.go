@@ -18,6 +18,10 @@ import (
 // A benchmark defines its flags and returns the function that runs it.
 var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary string) error{
 	"apps":    appsBenchmark,
+	"async":   asyncBenchmark,
+	"cores":   coresBenchmark,
+	"jobs":    jobsBenchmark,
+	"shares":  sharesBenchmark,
 	"proxy":   proxyBenchmark,
 	"routing": routingBenchmark,
 }

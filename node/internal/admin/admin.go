@@ -23,7 +23,10 @@ import (
 // Prefix starts the path of every admin route.
 const Prefix = "/system/"
 
-type api struct {
+// API is the admin routes. Add the optional ones before it serves.
+type API struct {
+	http.Handler
+	mux        *http.ServeMux
 	dispatcher *dispatch.Dispatcher
 	cluster    *discovery.Cluster
 	apps       *apps.Service
@@ -38,10 +41,10 @@ type stream func(w io.Writer, flush func() error) error
 // methods serves one path.
 type methods map[string]route
 
-// Handler returns the admin routes behind the token.
-func Handler(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) http.Handler {
-	a := api{dispatcher, cluster, service}
+// New returns the admin routes behind the token.
+func New(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
 	mux := http.NewServeMux()
+	a := &API{guard(token, mux), mux, dispatcher, cluster, service}
 	a.addAppRoutes(mux)
 	mux.Handle(adminapi.PeersPath, methods{http.MethodGet: a.peers})
 	mux.Handle(adminapi.CallsPath, methods{http.MethodGet: a.calls})
@@ -51,7 +54,7 @@ func Handler(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.C
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, fmt.Sprintf("there is no admin route %.80q", r.URL.Path))
 	})
-	return guard(token, mux)
+	return a
 }
 
 func guard(token string, next http.Handler) http.Handler {
@@ -112,7 +115,7 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (a api) peers(*http.Request) (any, error) {
+func (a *API) peers(*http.Request) (any, error) {
 	var view adminapi.Cluster
 	others := a.cluster.Peers()
 	slices.SortStableFunc(others, func(a, b discovery.Member) int { return strings.Compare(a.Name, b.Name) })
@@ -125,7 +128,7 @@ func (a api) peers(*http.Request) (any, error) {
 	return view, nil
 }
 
-func (a api) calls(r *http.Request) (any, error) {
+func (a *API) calls(r *http.Request) (any, error) {
 	limit, err := number(r, "limit", 20, 1)
 	if err != nil {
 		return nil, err
@@ -133,7 +136,7 @@ func (a api) calls(r *http.Request) (any, error) {
 	return a.dispatcher.Calls(limit, isSet(r, "missed")), nil
 }
 
-func (a api) explain(r *http.Request) (any, error) {
+func (a *API) explain(r *http.Request) (any, error) {
 	call, found := a.dispatcher.Explain(r.PathValue("id"))
 	if !found {
 		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: fmt.Sprintf(
@@ -142,16 +145,16 @@ func (a api) explain(r *http.Request) (any, error) {
 	return call, nil
 }
 
-func (a api) routing(*http.Request) (any, error) { return a.dispatcher.Routing(), nil }
+func (a *API) routing(*http.Request) (any, error) { return a.dispatcher.Routing(), nil }
 
-func (a api) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
+func (a *API) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
 	if err := a.dispatcher.ChangeRouting(change); err != nil {
 		return nil, badRequest(err)
 	}
 	return a.dispatcher.Routing(), nil
 }
 
-func (a api) exportState(r *http.Request) (any, error) {
+func (a *API) exportState(r *http.Request) (any, error) {
 	state, err := a.dispatcher.ExportState(r.Context())
 	if err != nil {
 		return nil, badRequest(err)
@@ -159,7 +162,7 @@ func (a api) exportState(r *http.Request) (any, error) {
 	return state, nil
 }
 
-func (a api) importState(r *http.Request) (any, error) {
+func (a *API) importState(r *http.Request) (any, error) {
 	state, err := readBody(r, adminapi.MaxBody)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
-func (a api) addAppRoutes(mux *http.ServeMux) {
+func (a *API) addAppRoutes(mux *http.ServeMux) {
 	app := adminapi.AppsPath + "/{name}"
 	mux.Handle(adminapi.AppsPath, methods{http.MethodGet: func(r *http.Request) (any, error) {
 		return a.apps.Apps(r.Context(), isSet(r, "all")), nil
@@ -45,7 +45,7 @@ func (a api) addAppRoutes(mux *http.ServeMux) {
 	mux.Handle(adminapi.EventsPath, methods{http.MethodGet: a.events})
 }
 
-func (a api) deploy(r *http.Request) (any, error) {
+func (a *API) deploy(r *http.Request) (any, error) {
 	text, err := readBody(r, manifest.MaxJSON)
 	if err != nil {
 		return nil, err
@@ -62,29 +62,29 @@ func (a api) deploy(r *http.Request) (any, error) {
 	return a.apps.Deploy(r.Context(), spec)
 }
 
-func (a api) transition(op placement.Kind) route {
+func (a *API) transition(op placement.Kind) route {
 	return func(r *http.Request) (any, error) { return a.apps.Transition(r.Context(), r.PathValue("name"), op) }
 }
 
-func (a api) drain(r *http.Request) (any, error) {
+func (a *API) drain(r *http.Request) (any, error) {
 	return a.apps.SetDrained(r.Context(), r.PathValue("node"), r.Method == http.MethodPost)
 }
 
-func (a api) hasFiles(r *http.Request) (any, error) {
+func (a *API) hasFiles(r *http.Request) (any, error) {
 	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.apps.HasFiles(hash) {
 		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: "this node has no such archive"}
 	}
 	return struct{}{}, nil
 }
 
-func (a api) putFiles(r *http.Request) (any, error) {
+func (a *API) putFiles(r *http.Request) (any, error) {
 	if err := a.apps.PutFiles(r.PathValue("hash"), r.Body); err != nil {
 		return nil, badRequest(err)
 	}
 	return struct{}{}, nil
 }
 
-func (a api) setSecret(r *http.Request) (any, error) {
+func (a *API) setSecret(r *http.Request) (any, error) {
 	if err := manifest.CheckSecretName(r.PathValue("name")); err != nil {
 		return nil, badRequest(err)
 	}
@@ -95,7 +95,7 @@ func (a api) setSecret(r *http.Request) (any, error) {
 	return a.apps.SetSecret(r.Context(), r.PathValue("name"), value)
 }
 
-func (a api) events(r *http.Request) (any, error) {
+func (a *API) events(r *http.Request) (any, error) {
 	limit, err := number(r, "limit", 100, 1)
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func (a api) events(r *http.Request) (any, error) {
 	return a.apps.Events(r.Context(), r.URL.Query().Get("app"), limit)
 }
 
-func (a api) logs(r *http.Request) (any, error) {
+func (a *API) logs(r *http.Request) (any, error) {
 	tail, err := number(r, "tail", -1, -1)
 	if err != nil {
 		return nil, err

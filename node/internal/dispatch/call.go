@@ -32,8 +32,9 @@ type trip struct {
 	terms    peerlink.Function
 	id       string
 	fromPeer bool
-	// These are on the scheduler's clock.
-	arrived, cutoff time.Duration
+	handling Handling
+	// These are on the scheduler's clock. It was sent to a local instance.
+	arrived, sent, cutoff time.Duration
 
 	answers chan *peer
 	trial   *trial
@@ -79,8 +80,12 @@ func recycle(c *call) {
 var errAgain = errors.New("the call was not started")
 
 // ServeHTTP handles a client's call on /function/NAME.
-func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.Serve(w, r, Handling{}) }
+
+// Serve is ServeHTTP for a call that needs special handling.
+func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Handling) {
 	c := calls.Get().(*call)
+	c.handling = handling
 	c.w, c.arrived, c.id = w, d.now(), callID(r.Header)
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
@@ -168,7 +173,9 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 		c.trial = shadow.ask(decision.ID, observation)
 	}
 
-	if learner := d.routing.learner; learner == nil {
+	if policy := c.handling.Policy; policy != nil {
+		step = d.sched.Apply(now, &c.state, policy.Decide(observation, d.rng))
+	} else if learner := d.routing.learner; learner == nil {
 		step = d.sched.Ask(now, &c.state)
 	} else {
 		query := learner.Prepare(decision.ID, observation)
@@ -186,7 +193,7 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 	if step.Kind == scheduler.StepReject {
 		c.function.turnedAway(c)
 	}
-	d.metrics.Decided(decision)
+	d.metrics.Decided(decision.Action, decision.External && c.handling.Policy == nil)
 	d.wake()
 	c.answers = d.sendProbes(c, &step)
 	if step.Kind == scheduler.StepForward {

@@ -62,6 +62,7 @@ type Dispatcher struct {
 	functions   map[string]*function
 	peers       map[string]*peer
 	history     history
+	sharing     sharing
 	draining    bool
 	earlierRuns savedRunTimes
 	// unsaved is set when something may have been learned since the last save.

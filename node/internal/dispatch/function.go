@@ -26,6 +26,8 @@ type function struct {
 
 	hosting Hosting
 	demand  demand
+	meter   meter
+	cost    cost
 	series  []*metrics.Calls // by task type, made on first use
 
 	// epoch counts the changes in where the function runs, and changed is closed

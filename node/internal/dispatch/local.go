@@ -57,7 +57,9 @@ func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
 	d.mu.Lock()
 	if c.backend = c.function.hosting.Backend; c.backend != nil {
 		c.backend.calls.Add(1)
-		c.function.demand.begin(d.now(), c.arrived)
+		c.sent = d.now()
+		c.function.demand.begin(c.sent, c.arrived)
+		c.function.meter.begin(c.sent, c.arrived)
 	}
 	d.mu.Unlock()
 	if c.backend == nil {
@@ -121,6 +123,7 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 		}
 		c.backend.calls.Add(-1)
 		c.function.demand.end(now)
+		c.function.meter.end(now, c.arrived, c.sent, how == scheduler.Succeeded, false)
 		c.backend = nil
 	}
 	d.unsaved = true

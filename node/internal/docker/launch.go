@@ -46,6 +46,10 @@ type Spec struct {
 	Env  map[string]string
 	// Memory is the limit in bytes, or 0 for none.
 	Memory int64
+	// GPU is the UUID of a device to give it, or empty.
+	GPU string
+	// ReadOnly leaves it nothing to write to but /tmp.
+	ReadOnly bool
 	// Secrets is a folder on this machine to mount read-only, or empty.
 	Secrets string
 	// Note comes back in a Survivor.
@@ -79,6 +83,9 @@ func (s Spec) validate() error {
 // fingerprint covers all that shapes the container. Maps print in order of key.
 func (s Spec) fingerprint() string {
 	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.Secrets)
+	if s.GPU != "" || s.ReadOnly {
+		text += fmt.Sprintf(" %q %t", s.GPU, s.ReadOnly)
+	}
 	return fmt.Sprintf("v1:%x", sha256.Sum256([]byte(text)))
 }
 
@@ -202,6 +209,9 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		Resources: container.Resources{Memory: spec.Memory, MemorySwap: spec.Memory},
 		// Docker's default keeps output without bound, or where it cannot be read back.
 		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "4m", "max-file": "2"}},
+	}
+	if spec.ReadOnly {
+		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": ""}
 	}
 	if spec.Secrets != "" {
 		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {

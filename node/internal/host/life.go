@@ -95,6 +95,7 @@ const noteVersion = 1
 func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log) (*instance.Instance, error) {
 	spec := instance.SpecOf(l.id, i.spec.Config(h.Config.Timeout))
 	spec.Image, spec.Port, spec.Memory, spec.Log, spec.Dir = i.spec.Image, i.spec.Port, i.spec.Memory, log, "/"
+	spec.ReadOnly = i.spec.ReadOnly
 	if spec.Image != "" || spec.URL != "" {
 		spec.Dir = ""
 	}

@@ -55,6 +55,13 @@ type Spec struct {
 	StartTimeout time.Duration
 	// Memory is the limit in bytes, or 0 for none. The calls of exec mode share it.
 	Memory int64
+	// SLA and Cores are for the core controller.
+	SLA   time.Duration
+	Cores config.Cores
+	// GPU is the UUID of the device that an image is given, if any.
+	GPU string
+	// ReadOnly is for an image's root file system.
+	ReadOnly bool
 	// Secrets become files, by name, in the folder $DUNLIN_SECRETS_DIR.
 	Secrets map[string][]byte
 	// Note is UTF-8 text that stays with a container and comes back in a Survivor.
@@ -230,6 +237,7 @@ func (i *Instance) startContainer() error {
 	spec := docker.Spec{
 		ID: s.ID, Name: s.Name, Image: s.Image, Command: s.Command, Port: s.Port, Env: s.Env, Memory: s.Memory,
 		Note: s.Note, ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Logger: r.options.Logger, Log: s.Log,
+		GPU: s.GPU, ReadOnly: s.ReadOnly,
 	}
 	if len(s.Secrets) > 0 {
 		dir, outer, err := r.secrets.forContainer(s.ID, s.Secrets)

@@ -96,12 +96,12 @@ func (s *Set) Gauge(name, help string, read func() float64) {
 func (s *Set) Handler() http.Handler { return promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}) }
 
 // Decided counts a decision.
-func (s *Set) Decided(d *scheduler.Decision) {
+func (s *Set) Decided(action scheduler.Action, byPlugin bool) {
 	source := 0
-	if d.External {
+	if byPlugin {
 		source = 1
 	}
-	s.decisions[source][d.Action].Inc()
+	s.decisions[source][action].Inc()
 }
 
 // Forwarded counts a try at a peer.
@@ -134,3 +134,6 @@ func (s *Set) Forget(function string) {
 	s.calls.DeletePartialMatch(prometheus.Labels{"function": function})
 	s.latency.DeletePartialMatch(prometheus.Labels{"function": function})
 }
+
+// Registerer takes the metrics that other packages own.
+func (s *Set) Registerer() prometheus.Registerer { return s.registry }

@@ -1,0 +1,6 @@
+package config
+
+// CoresSettings are part of a Node.
+type CoresSettings struct{}
+
+var coresSettings = []setting{}

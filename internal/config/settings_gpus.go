@@ -1,0 +1,6 @@
+package config
+
+// GPUsSettings are part of a Node.
+type GPUsSettings struct{}
+
+var gpusSettings = []setting{}

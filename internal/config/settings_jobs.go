@@ -1,0 +1,6 @@
+package config
+
+// JobsSettings are part of a Node.
+type JobsSettings struct{}
+
+var jobsSettings = []setting{}

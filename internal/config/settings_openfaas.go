@@ -1,0 +1,6 @@
+package config
+
+// OpenFaaSSettings are part of a Node.
+type OpenFaaSSettings struct{}
+
+var openfaasSettings = []setting{}

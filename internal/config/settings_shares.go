@@ -1,0 +1,6 @@
+package config
+
+// SharesSettings are part of a Node.
+type SharesSettings struct{}
+
+var sharesSettings = []setting{}

@@ -1,0 +1,3 @@
+package node
+
+func (n *node) openP2PFaaS() error { return nil }
