@@ -1,6 +1,10 @@
 package scheduler
 
-import "time"
+import (
+	"time"
+
+	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
+)
 
 // Call is one call's state in the scheduler. The driver fills in the exported
 // fields, and may reuse the value once the call is over.
@@ -10,6 +14,11 @@ type Call struct {
 	Type int
 	// Deadline counts from the call's arrival. Zero means none.
 	Deadline time.Duration
+	// Background marks a call without a deadline that yields to those with one.
+	Background bool
+	// Tenant is charged Rate for each second in a slot; see [Scheduler.Share].
+	Tenant *fairshare.Account
+	Rate   fairshare.Usage
 	// Owner is the driver's, to find its own record of the call.
 	Owner any
 
@@ -48,6 +57,8 @@ type progress struct {
 	due, startBy time.Duration
 	yields       bool
 	started      time.Duration
+	// charged is the time in its slot that its tenant has paid for.
+	charged time.Duration
 }
 
 type stage uint8

@@ -83,6 +83,7 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 	o.Candidates = slices.Grow(o.Candidates, len(c.candidates))[:len(c.candidates)]
 	for i, h := range c.candidates {
 		h.describe(now, c, &o.Candidates[i])
+		s.discount(now, c, i, &o.Candidates[i])
 	}
 	c.sawRoom = o.Local.Usable && !o.Local.Load.Full
 	if s.explain {
@@ -94,7 +95,7 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 // observe describes the call and this node, without candidates.
 func (s *Scheduler) observe(now time.Duration, c *Call) *Observation {
 	f, o := c.Function, &s.observation
-	s.measure(now, &s.load)
+	s.measureFor(now, c, &s.load)
 	s.state[0] = c.Type
 	*o = Observation{
 		Now: now, Function: f.name, Type: c.Type, State: s.state,
@@ -173,12 +174,14 @@ func (s *Scheduler) feasible(now time.Duration, c *Call, choice *Choice) (Action
 	case action == Forward && choice.Peer >= 0 && choice.Peer < len(c.candidates):
 		return Forward, c.candidates[choice.Peer]
 	case action == Probe && c.probing:
+		var load Load
+		s.measureFor(now, c, &load)
 		h := s.leastPressed(now, c, c.answered)
-		if h != nil && (!here || h.pressure(now, c) < float64(len(s.running)+len(s.queue))/float64(s.slots)) {
+		if h != nil && (!here || s.pressure(now, c, h) < float64(load.Running+load.Queued)/float64(s.slots)) {
 			return Forward, h
 		}
 		// A call without a deadline is not rejected while any queue may have room.
-		if c.Deadline == 0 && !s.hasRoom() {
+		if c.Deadline == 0 && load.Full {
 			if h := s.leastPressed(now, c, c.candidates); h != nil {
 				return Forward, h
 			}
@@ -207,16 +210,17 @@ func (s *Scheduler) leastPressed(now time.Duration, c *Call, hosts []*host) *hos
 		if slices.Contains(c.refusers, h.peer) || !slices.Contains(c.candidates, h) {
 			continue
 		}
-		if best == nil || h.pressure(now, c) < best.pressure(now, c) {
+		if best == nil || s.pressure(now, c, h) < s.pressure(now, c, best) {
 			best = h
 		}
 	}
 	return best
 }
 
-func (h *host) pressure(now time.Duration, c *Call) float64 {
+func (s *Scheduler) pressure(now time.Duration, c *Call, h *host) float64 {
 	var p Place
 	h.describe(now, c, &p)
+	s.discount(now, c, slices.Index(c.candidates, h), &p)
 	return p.Pressure()
 }
 
@@ -233,7 +237,7 @@ func (s *Scheduler) listProbes(c *Call, choice *Choice, action Action) {
 }
 
 func (s *Scheduler) stay(now time.Duration, c *Call, choice *Choice) Step {
-	if c.tries > s.maxTries && len(s.running) == s.slots {
+	if c.tries > s.maxTries && len(s.running) >= s.slots {
 		return Step{Kind: StepReject, Reason: NoRoom}
 	}
 	step := s.keep(now, c, choice)

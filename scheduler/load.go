@@ -45,11 +45,16 @@ type News struct {
 	// Failing and Runs concern one function. Runs is indexed by task type.
 	Failing float64
 	Runs    []RunTime
+	Crowd   Crowd
 }
 
 // News describes this node and one function of it. It reuses n.Runs.
 func (s *Scheduler) News(now time.Duration, f *Function, n *News) {
-	s.measure(now, &n.Load)
+	s.measure(now, s.queue, &n.Load)
+	n.Crowd = Crowd{Background: s.queuedBackground}
+	if of, behind := s.crowd(now); of != nil {
+		n.Crowd.Tenant, n.Crowd.Behind = of.Tenant.Key(), behind
+	}
 	n.Closed = !s.usable(f)
 	n.Failing = f.failures.share(now)
 	n.Runs = n.Runs[:0]
@@ -61,7 +66,7 @@ func (s *Scheduler) News(now time.Duration, f *Function, n *News) {
 // Load describes this node's slots and queue.
 func (s *Scheduler) Load(now time.Duration) Load {
 	var l Load
-	s.measure(now, &l)
+	s.measure(now, s.queue, &l)
 	return l
 }
 
@@ -71,20 +76,21 @@ const busyWindow = 120 * time.Millisecond
 // account brings s.busy up to now. It must precede any change of s.running.
 func (s *Scheduler) account(now time.Duration) {
 	if dt := now - s.busyAt; dt > 0 {
-		share := float64(len(s.running)) / float64(s.slots)
+		share := min(1, float64(len(s.running))/float64(s.slots))
 		s.busy += (share - s.busy) * float64(dt) / float64(dt+busyWindow)
 		s.busyAt = now
 	}
-	if len(s.running) == s.slots {
+	if len(s.running) >= s.slots {
 		s.lastFull = now
 	}
 }
 
-func (s *Scheduler) measure(now time.Duration, l *Load) {
+// measure describes this node as if it had only that queue.
+func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 	s.account(now)
 	*l = Load{
-		Slots: s.slots, Running: len(s.running), Queued: len(s.queue),
-		Full: !s.hasRoom(), Busy: s.busy, Turnover: time.Duration(s.turnover),
+		Slots: s.slots, Running: len(s.running), Queued: len(queue),
+		Full: len(s.running) >= s.slots && len(queue) >= s.queueSize, Busy: s.busy, Turnover: time.Duration(s.turnover),
 	}
 	if l.Free() > 0 {
 		l.IdleFor = now - s.lastFull
@@ -96,11 +102,11 @@ func (s *Scheduler) measure(now time.Duration, l *Load) {
 		return
 	}
 	ends := s.forecast(now)
-	for i := 0; i <= max(len(s.queue), len(l.Openings)-1); i++ {
+	for i := 0; i <= max(len(queue), len(l.Openings)-1); i++ {
 		opening, hold := Opening{In: ends[0].in, Doubt: ends[0].doubt}, s.typicalRun()
-		if i < len(s.queue) {
-			opening.Claimed, opening.Due, hold = true, s.queue[i].due-now, s.queue[i].run
-		} else if i == len(s.queue) {
+		if i < len(queue) {
+			opening.Claimed, opening.Due, hold = true, queue[i].due-now, queue[i].run
+		} else if i == len(queue) {
 			l.Backlog = opening.In
 		}
 		if i < len(l.Openings) {
@@ -157,8 +163,9 @@ func (s *Scheduler) forecast(now time.Duration) timeline {
 		keep := 1 - min(1, randomness/n)*(1-float64(i-idle+1)/n)
 		ends[i] = slotEnd{time.Duration(float64(ends[i].in) * keep), time.Duration(float64(ends[i].doubt) * keep)}
 	}
+	// After a Resize, the first calls to end may free no slot.
 	s.ends = ends
-	return ends
+	return ends[len(ends)-s.slots:]
 }
 
 // end forecasts when a running call ends, given that it has not yet.

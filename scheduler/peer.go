@@ -9,6 +9,7 @@ type Peer struct {
 	Owner any
 
 	load    *Load // nil until it is heard from, as most peers of a large cluster never are
+	crowd   Crowd
 	heard   time.Duration
 	sent    int
 	rtt     time.Duration
@@ -70,7 +71,7 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 	if p.load == nil {
 		p.load = new(Load)
 	}
-	*p.load, p.heard, p.sent = n.Load, now-p.rtt/2, 0
+	*p.load, p.crowd, p.heard, p.sent = n.Load, n.Crowd, now-p.rtt/2, 0
 	p.backoff, p.downUntil = 0, 0
 	h := p.host(f)
 	if h == nil {

@@ -9,10 +9,6 @@ import (
 // Never is the Step.Until of a wait that only the call's timeout ends.
 const Never = time.Duration(math.MaxInt64)
 
-func (s *Scheduler) hasRoom() bool {
-	return len(s.running) < s.slots || len(s.queue) < s.queueSize
-}
-
 // keep gives the call a slot or a place in the queue, or else rejects it.
 func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 	left := c.left(now)
@@ -25,6 +21,13 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 			// peers would all fill its queue.
 			c.run, c.spread = c.Deadline/2, 0.5
 		}
+	}
+	if s.holdsBack(now, c) {
+		return Step{Kind: StepReject, Reason: NoRoom}
+	}
+	if c.Deadline > 0 {
+		s.waryUntil = now + deadlineMemory
+		s.clearBackground()
 	}
 	if len(s.running) < s.slots {
 		s.start(now, c)
@@ -40,7 +43,7 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 	if choice.Patience > 0 {
 		c.startBy = min(c.startBy, now+choice.Patience)
 	}
-	if len(s.queue) >= s.queueSize {
+	if s.makeRoom(now, c); len(s.queue) >= s.queueSize {
 		return Step{Kind: StepReject, Reason: NoRoom}
 	}
 	at := len(s.queue)
@@ -48,8 +51,14 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 		at--
 	}
 	c.stage = queued
+	s.mixed = s.mixed || len(s.queue) > 0 && s.queue[0].Tenant != c.Tenant
 	s.queue = slices.Insert(s.queue, at, c)
 	s.state[1+len(s.types)+c.Type]++
+	s.queuedBackground += c.backgroundCount()
+	if s.mixed {
+		s.arrange(now)
+		at = slices.Index(s.queue, c)
+	}
 	if at < len(s.queue)-1 {
 		s.displace(now, at)
 	}
@@ -63,8 +72,7 @@ func (s *Scheduler) displace(now time.Duration, newcomer int) {
 	for i := 0; i < len(s.queue); {
 		c := s.queue[i]
 		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2 > c.startBy {
-			s.turnOut(i)
-			s.woken = append(s.woken, c)
+			s.sendAway(i)
 			continue
 		}
 		ends.take(c.run)
@@ -76,10 +84,17 @@ func (s *Scheduler) dequeue(i int) *Call {
 	c := s.queue[i]
 	s.queue = slices.Delete(s.queue, i, i+1)
 	s.state[1+len(s.types)+c.Type]--
+	s.queuedBackground -= c.backgroundCount()
 	return c
 }
 
 func (s *Scheduler) turnOut(i int) { s.dequeue(i).triedHere() }
+
+// sendAway turns a call out, and wakes it to be decided again.
+func (s *Scheduler) sendAway(i int) {
+	s.woken = append(s.woken, s.queue[i])
+	s.turnOut(i)
+}
 
 func (c *Call) triedHere() {
 	c.stage, c.refusedHere = routing, true
@@ -92,6 +107,9 @@ func (s *Scheduler) start(now time.Duration, c *Call) {
 	c.stage, c.slot, c.started = running, len(s.running), now
 	s.running = append(s.running, c)
 	s.state[1+c.Type]++
+	s.runningBackground += c.backgroundCount()
+	c.charged = 0
+	s.charge(c, min(c.run, maxAdvance))
 	c.Function.runs[c.Type].start(now)
 	c.settle(Started)
 }
@@ -116,7 +134,9 @@ func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 	s.running[c.slot].slot = c.slot
 	s.running[last], s.running = nil, s.running[:last]
 	s.state[1+c.Type]--
+	s.runningBackground -= c.backgroundCount()
 	c.stage = routing
+	s.charge(c, now-c.started)
 
 	if how != Abandoned {
 		c.Function.failures.observe(now, how != Succeeded)
@@ -133,11 +153,24 @@ func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 		c.settle(Unreachable)
 		c.brokenHere = true
 	}
-	if len(s.queue) > 0 {
+	s.fillSlots(now)
+}
+
+func (s *Scheduler) fillSlots(now time.Duration) {
+	for len(s.queue) > 0 && len(s.running) < s.slots {
+		s.arrange(now)
 		next := s.dequeue(0)
 		s.start(now, next)
 		s.woken = append(s.woken, next)
 	}
+}
+
+// Resize sets the number of slots, at least 1, and of places in the queue. Calls
+// beyond either keep theirs. It may wake some.
+func (s *Scheduler) Resize(now time.Duration, slots, queue int) {
+	s.account(now)
+	s.slots, s.queueSize = max(1, slots), max(0, queue)
+	s.fillSlots(now)
 }
 
 // Woken returns a call whose wait has ended, or nil when there is no more. The

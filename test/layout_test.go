@@ -19,7 +19,8 @@ const module = "github.com/dunlin-faas/dunlin/"
 // decisionCode lists the packages that the simulator and the node share, and
 // what each may import of the project.
 var decisionCode = map[string][]string{
-	"scheduler":           nil,
+	"scheduler":           {"scheduler/fairshare"},
+	"scheduler/fairshare": nil,
 	"scheduler/placement": nil,
 	"learner":             {"scheduler", "internal/suggest"},
 }
