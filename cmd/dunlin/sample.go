@@ -4,19 +4,22 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
+	"os/signal"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/samples"
+	"github.com/dunlin-faas/dunlin/internal/yamlfile"
 )
 
 func newSampleCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:       "sample " + strings.Join(samples.Names(), "|"),
 		Short:     "Serve a built-in sample function on $PORT",
 		Example:   "  # in node.yaml\n  functions: [{name: thumb, command: [dunlin, sample, thumbnail]}]",
@@ -38,4 +41,31 @@ func newSampleCommand() *cobra.Command {
 			return nil
 		},
 	}
+	cmd.AddCommand(newSortCommand())
+	return cmd
+}
+
+func newSortCommand() *cobra.Command {
+	var sorter samples.Sorter
+	var memory string
+	cmd := &cobra.Command{
+		Use:     "sort",
+		Short:   "Sort the lines of stdin by their bytes, and spill to disk what does not fit in memory",
+		Example: "  # in app.yaml\n  functions: [{name: sort, command: [dunlin, sample, sort], mode: exec, memory: 256MiB, elastic: {floor: 16MiB}}]",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			signal.Reset() // There is nothing to stop in good order.
+			if sorter.Memory, err = yamlfile.ParseSize(cmp.Or(memory, os.Getenv("DUNLIN_TASK_MEMORY"), "64MiB")); err != nil {
+				return fmt.Errorf("memory: %w", err)
+			}
+			stats, err := sorter.Sort(cmd.OutOrStdout(), cmd.InOrStdin())
+			if err == nil && stats.Runs > 0 {
+				fmt.Fprintf(cmd.ErrOrStderr(), "sorted %d lines in %s: spilled %s in %d runs\n", stats.Lines, size(sorter.Memory), size(stats.Spilled), stats.Runs)
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&memory, "memory", "", "the `size` to stay within (default $DUNLIN_TASK_MEMORY, or 64MiB); the rest goes to $TMPDIR")
+	cmd.Flags().BoolVar(&sorter.Compress, "compress", false, "compress what is spilled, which is much slower")
+	return cmd
 }
