@@ -16,6 +16,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
 
@@ -32,7 +33,9 @@ type gateway struct {
 	dispatcher     *dispatch.Dispatcher
 	metrics, admin http.Handler
 	// async serves /async-function/.
-	async    http.Handler
+	async http.Handler
+	// openfaas sees every call first.
+	openfaas *openfaas.Service
 	server   *http.Server
 	listener net.Listener
 	draining atomic.Bool
@@ -94,8 +97,10 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch path := r.URL.Path; {
 	case strings.HasPrefix(path, dispatch.Prefix):
+		g.openfaas.Adapt(w, r, dispatch.Prefix)
 		g.dispatcher.ServeHTTP(w, r)
-	case strings.HasPrefix(path, "/async-function/") && g.async != nil:
+	case strings.HasPrefix(path, openfaas.AsyncPrefix) && g.async != nil:
+		g.openfaas.Adapt(w, r, openfaas.AsyncPrefix)
 		g.async.ServeHTTP(w, r)
 	case strings.HasPrefix(path, admin.Prefix):
 		// A request that follows logs never ends by itself, and must not hold up a drain.

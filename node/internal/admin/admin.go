@@ -41,6 +41,19 @@ type stream func(w io.Writer, flush func() error) error
 // methods serves one path.
 type methods map[string]route
 
+// These let another package write routes, for [API.Handle].
+type (
+	// Methods serves one path.
+	Methods = methods
+	// Stream is an answer of JSON lines.
+	Stream = stream
+	// Accepted is an answer to send with status 202.
+	Accepted struct{ Answer any }
+)
+
+// Handle adds a route behind the token.
+func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern, route) }
+
 // New returns the admin routes behind the token.
 func New(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
 	mux := http.NewServeMux()
@@ -109,6 +122,10 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case stream:
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		_ = answer(w, http.NewResponseController(w).Flush)
+	case Accepted:
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusAccepted)
+		_ = json.NewEncoder(w).Encode(answer.Answer)
 	default:
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(answer)

@@ -47,6 +47,22 @@ func withBody[T any](serve func(*http.Request, T) (any, error)) route {
 	}
 }
 
+// WithLooseBody is for the routes of another product's API, whose clients may send
+// keys that are unknown here.
+func WithLooseBody[T any](limit int64, serve func(*http.Request, T) (any, error)) func(*http.Request) (any, error) {
+	return func(r *http.Request) (any, error) {
+		text, err := readBody(r, limit)
+		if err != nil {
+			return nil, err
+		}
+		var body T
+		if err := json.Unmarshal(text, &body); err != nil {
+			return nil, badRequest(fmt.Errorf("the body is not the JSON that this route takes: %.200s", err))
+		}
+		return serve(r, body)
+	}
+}
+
 // number reads a whole number from the query.
 func number(r *http.Request, name string, fallback, least int) (int, error) {
 	text := r.URL.Query().Get(name)
