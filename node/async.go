@@ -1,3 +1,67 @@
 package node
 
-func (n *node) openAsync() error { return nil }
+import (
+	"context"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/node/internal/async"
+	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+)
+
+// joinGrace is how long a node that expects peers, and has none, doubts that it
+// knows every function.
+const joinGrace = time.Minute
+
+func (n *node) openAsync() error {
+	var remembered []string
+	_, _ = n.dir.Read(peersFile, peersVersion, &remembered) // join reports a failure.
+	started := time.Now()
+	calls, err := async.Open(async.Options{
+		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
+		Dispatcher: n.dispatcher, Conn: n.apps.Conn, Metrics: n.metrics.Registerer(), Log: n.log,
+		Members:      func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
+		OwnAddresses: n.ownAddresses,
+		Learning: func() bool {
+			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr
+			if len(peers) == 0 {
+				return time.Since(started) < joinGrace &&
+					slices.ContainsFunc(slices.Concat(remembered, n.config.Join), func(a string) bool { return a != self && a != n.config.Gossip })
+			}
+			catalogue := n.apps.Digest()
+			return n.dispatcher.Listing() ||
+				slices.ContainsFunc(peers, func(m discovery.Member) bool { return !peerlink.GossipsCatalogue(m.Digest, catalogue) })
+		},
+	})
+	if err != nil {
+		return err
+	}
+	n.onStop(calls.Close)
+	calls.Register(n.rpc.Registrar())
+	n.gateway.async = calls
+	n.onJoin(func() error {
+		n.admin.AddAsync(calls)
+		calls.Start()
+		return nil
+	})
+	n.draining = append(n.draining, func(ctx context.Context) {
+		// The deliveries count as one open request. The drain goes on meanwhile, and
+		// waits for them before the node leaves.
+		n.gateway.active.Add(1)
+		calls.Drain(ctx, func() { n.gateway.active.Add(-1) })
+	})
+	return nil
+}
+
+// ownAddresses lists, as host:port, what the node listens on or is steered by.
+func (n *node) ownAddresses() []string {
+	self := n.cluster.Self()
+	own := []string{self.GatewayAddr, self.GossipAddr, self.RPCAddr, n.config.UI, n.config.Learner, n.config.Shadow, strings.TrimPrefix(n.config.Docker, "tcp://")}
+	if n.config.P2PFaaS {
+		own = append(own, ":18080", ":19000", ":19020")
+	}
+	return own
+}

@@ -40,6 +40,8 @@ type Request struct {
 	ctx  context.Context
 	opts Options
 
+	patience patience
+
 	extra      []field
 	extraSpace [6]field
 
@@ -57,6 +59,7 @@ type Request struct {
 func NewRequest(w http.ResponseWriter, r *http.Request, opts Options) (*Request, error) {
 	q := &Request{w: w, in: r, ctx: r.Context(), opts: opts}
 	q.extra = q.extraSpace[:0]
+	q.notePatience()
 	switch {
 	case r.ContentLength == 0 && len(r.Trailer) == 0 || r.Body == nil:
 		q.received.Store(true)

@@ -23,6 +23,7 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 		return nil, &failure{Broken, errSpent}
 	}
 	now := time.Now()
+	q.renew(p, now)
 	if err := q.ended(now); err != nil {
 		return nil, err
 	}
