@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -87,7 +88,14 @@ func printApp(w io.Writer, app adminapi.App) error {
 		out.row(f.Name, fmt.Sprintf("%d/%d", f.Ready, f.Wanted), replicas)
 	}
 	out.row()
-	out.row("FUNCTION", "NODE", "STATE", "REVISION", "AGE", "MEMORY", "CPU", "CALLS", "FAILURES")
+	// The last column is only for an app that is on a GPU.
+	headings := []any{"FUNCTION", "NODE", "STATE", "REVISION", "AGE", "MEMORY", "CPU", "CALLS", "FAILURES"}
+	if slices.ContainsFunc(app.Functions, func(f adminapi.Function) bool {
+		return slices.ContainsFunc(f.Instances, func(in adminapi.Instance) bool { return in.GPU != "" })
+	}) {
+		headings = append(headings, "GPU")
+	}
+	out.row(headings...)
 	var notes []string
 	for _, f := range app.Functions {
 		for _, in := range f.Instances {
@@ -95,8 +103,13 @@ func printApp(w io.Writer, app adminapi.App) error {
 			if in.Current {
 				revision = "current"
 			}
-			out.row(f.Name, in.Node, in.State, revision, span(in.AgeS), size(in.MemoryBytes),
-				fmt.Sprintf("%.1fs", in.CPUS), fmt.Sprintf("%.1f", in.InFlight), in.Failures)
+			out.row([]any{
+				f.Name, in.Node, in.State, revision, span(in.AgeS), size(in.MemoryBytes),
+				fmt.Sprintf("%.1fs", in.CPUS), fmt.Sprintf("%.1f", in.InFlight), in.Failures, shortGPU(in.GPU),
+			}[:len(headings)]...)
+			if in.GPUProblem != "" {
+				notes = append(notes, fmt.Sprintf("%s on %s takes no calls on a GPU: %s", f.Name, in.Node, in.GPUProblem))
+			}
 			if in.Failure != "" {
 				notes = append(notes, deploy.DescribeFailure(in)...)
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -61,10 +62,40 @@ func printNodes(w io.Writer, nodes []adminapi.Node) error {
 			note(n, gap)
 		}
 	}
+	addGPUs(out, nodes, note)
 	for i, text := range notes {
 		notes[i] = listed(affected[text]) + ": " + text
 	}
 	return out.flushWith(w, notes)
+}
+
+// addGPUs adds a second table, if any node has a device.
+func addGPUs(out table, nodes []adminapi.Node, note func(adminapi.Node, string)) {
+	if !slices.ContainsFunc(nodes, func(n adminapi.Node) bool { return len(n.GPUs) > 0 }) {
+		return
+	}
+	out.row()
+	out.row("NODE", "GPU", "MODEL", "MEMORY", "FREE", "BUSY", "RUNNING", "QUEUED", "FUNCTIONS")
+	for _, n := range nodes {
+		for _, d := range n.GPUs {
+			var busy string
+			if d.Utilisation != nil {
+				busy = fmt.Sprintf("%.0f%%", *d.Utilisation*100)
+			}
+			out.row(n.Name, shortGPU(d.ID), d.Name, size(d.MemoryBytes), size(d.FreeBytes), busy, d.Running, d.Queued, listed(d.Functions))
+			if d.Fault != "" {
+				note(n, fmt.Sprintf("GPU %s is not used: %s", shortGPU(d.ID), d.Fault))
+			}
+		}
+	}
+}
+
+// shortGPU cuts a UUID to its first group, which CUDA takes for the whole.
+func shortGPU(id string) string {
+	if len(id) == len("GPU-")+36 {
+		return id[:len("GPU-")+8]
+	}
+	return id
 }
 
 func newDrainCommand() *cobra.Command {

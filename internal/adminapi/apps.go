@@ -101,6 +101,10 @@ type Instance struct {
 	Failure  string   `json:"failure,omitempty"`
 	OOM      bool     `json:"oom,omitempty"`
 	Stderr   []string `json:"stderr,omitempty"`
+	// GPU is the ID of its device, if it has one. GPUProblem says why its GPU
+	// variant takes no calls, if it has one that does not.
+	GPU        string `json:"gpu,omitempty"`
+	GPUProblem string `json:"gpu_problem,omitempty"`
 }
 
 // Pending is why some instances cannot be started or moved now.
@@ -173,6 +177,25 @@ type Node struct {
 	// Gaps say what it cannot enforce, why, and how to fix that.
 	Gaps      []string   `json:"gaps"`
 	Instances []Instance `json:"instances"`
+	GPUs      []GPU      `json:"gpus"`
+}
+
+// GPU is one of a node's devices.
+type GPU struct {
+	// ID is its UUID, or what it was declared as.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// FreeBytes is what another instance could have.
+	MemoryBytes int64 `json:"memory_bytes"`
+	FreeBytes   int64 `json:"free_bytes"`
+	// Utilisation is from 0 to 1, and left out if it is not known.
+	Utilisation *float64 `json:"utilisation,omitempty"`
+	// Fault says why it cannot be used, if it cannot.
+	Fault     string   `json:"fault,omitempty"`
+	Functions []string `json:"functions"`
+	// Running and Queued count calls.
+	Running int `json:"running"`
+	Queued  int `json:"queued"`
 }
 
 // Secret describes a secret, without its value.

@@ -119,6 +119,7 @@ func replicasFrom(low, high *int) Replicas {
 
 // fillDefaults leaves Replicas alone, where zero has a meaning of its own.
 func (f *Function) fillDefaults() {
+	f.liftGPU()
 	f.Mode = cmp.Or(f.Mode, config.ModeHTTP)
 	f.Concurrency = cmp.Or(f.Concurrency, defaultConcurrency)
 	f.Idle = cmp.Or(f.Idle, defaultIdle)
@@ -164,6 +165,9 @@ func (f Function) InstanceHash() string {
 	}
 	if f.Cores != (config.Cores{}) {
 		fmt.Fprintf(h, "\ncores %v", f.Cores)
+	}
+	if g := f.GPU; !g.IsZero() {
+		fmt.Fprintf(h, "\ngpu %d %d %d %q %q %q", g.Memory, g.HostMemory, g.Port, g.Image, g.Command, pairs(g.Env))
 	}
 	return hex.EncodeToString(h.Sum(nil)[:8])
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"math"
@@ -92,12 +93,22 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 	if key, err := f.check(); err != nil {
 		return f, item.Blame(set, key, err)
 	}
-	if f.Image == "" && len(f.Command) > 0 && len(f.Sources) == 0 {
-		if program := f.Command[0]; strings.Contains(program, "/") && !filepath.IsAbs(program) {
-			return f, set["command"].Errorf(`%.80q is relative, but nothing is shipped to the nodes; name its folder in "files"`, program)
-		}
+	if err := f.checkShipped(); err != nil && shared.Command != nil {
+		return f, item.Blame(set, "command", err)
+	}
+	if err := f.OnGPU().checkShipped(); err != nil {
+		return f, item.Blame(set, "gpu", err)
 	}
 	return f, nil
+}
+
+func (f Function) checkShipped() error {
+	if f.Image == "" && len(f.Command) > 0 && len(f.Sources) == 0 {
+		if program := f.Command[0]; strings.Contains(program, "/") && !filepath.IsAbs(program) {
+			return fmt.Errorf(`%.80q is relative, but nothing is shipped to the nodes; name its folder in "files"`, program)
+		}
+	}
+	return nil
 }
 
 func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {

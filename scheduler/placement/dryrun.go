@@ -62,28 +62,29 @@ func DryRun(app App, others []App, nodes []Node) (Result, error) {
 
 // rehearsal is a cluster in which every action takes effect at once.
 type rehearsal struct {
-	app    string
-	memory map[string]int64 // by function
-	nodes  []Node
-	byID   map[string]*Node
-	runs   int
+	app   string
+	goals map[string]Function
+	nodes []Node
+	byID  map[string]*Node
+	runs  int
 }
 
 // newRehearsal copies the nodes, and finishes what is under way on them.
 func newRehearsal(app App, nodes []Node) *rehearsal {
-	c := &rehearsal{app: app.Name, memory: map[string]int64{}, nodes: slices.Clone(nodes), byID: map[string]*Node{}}
+	c := &rehearsal{app: app.Name, goals: map[string]Function{}, nodes: slices.Clone(nodes), byID: map[string]*Node{}}
 	for _, f := range app.Functions {
-		c.memory[f.Name] = f.Memory
+		c.goals[f.Name] = f
 	}
 	migrated := map[string]bool{}
 	for i := range c.nodes {
 		n := &c.nodes[i]
 		c.byID[n.ID] = n
 		observed := n.Instances
-		n.Instances = nil
+		n.Instances, n.GPUs = nil, copyGPUs(n.GPUs)
 		for _, in := range observed {
 			if in.State == StateStopping || in.State == StateMigrating && migrated[in.Function] && in.App == app.Name {
 				n.Free += in.Memory
+				in.releaseGPU(n.GPUs)
 				continue
 			}
 			if in.App == app.Name && in.State == StateMigrating {
@@ -110,6 +111,10 @@ func (c *rehearsal) apply(a Action) Action {
 		in = n.Instances[i]
 		n.Instances = slices.Delete(n.Instances, i, i+1)
 		n.Free += in.Memory
+		if a.Kind != Pause && a.Kind != Resume {
+			in.releaseGPU(n.GPUs)
+			in.GPU, in.GPUMemory = "", 0
+		}
 	}
 	switch {
 	case a.Kind == Kill:
@@ -121,10 +126,13 @@ func (c *rehearsal) apply(a Action) Action {
 	case a.Kind == Resume || a.Kind == Migrate && in.Revision == a.Revision:
 		in.State = StateReady
 	default:
-		in.State, in.Memory = StateReady, c.memory[a.Function]
+		in.State, in.Memory = StateReady, c.goals[a.Function].Memory
 	}
 	if a.Kind == Migrate {
 		n = c.byID[a.To]
+	}
+	if need := c.goals[a.Function].GPUMemory; in.State == StateReady && a.Kind != Resume {
+		in.GPU, in.GPUMemory = takeGPU(n.GPUs, need), need
 	}
 	in.Revision = a.Revision
 	n.Instances = append(n.Instances, in)

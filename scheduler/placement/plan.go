@@ -109,12 +109,14 @@ func (r *round) killAll(members []*member, reason string) {
 }
 
 func (r *round) sleep(m *member, reason string) {
+	m.asleep = true
 	m.host.releasing += m.memory
 	r.inPlace = append(r.inPlace, m.action(Sleep, reason))
 }
 
 func (r *round) wake(m *member) {
 	m.host.free -= m.group.fn.Memory
+	takeGPU(m.host.gpus, m.group.fn.GPUMemory)
 	r.inPlace = append(r.inPlace, m.action(Wake, "the function is wanted warm"))
 }
 

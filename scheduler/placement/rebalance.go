@@ -65,7 +65,7 @@ func (v *view) refuge(m *member, taken map[*host]int64) *host {
 		used[twin.host], used[twin.target] = true, true
 	}
 	open := filter(v.hosts, func(h *host) bool {
-		return h.free-h.mark > m.need() && h.free-h.mark-taken[h] > m.need() && !used[h] && h.accepts(m.group.fn)
+		return h.free-h.mark > m.need() && h.free-h.mark-taken[h] > m.need() && !used[h] && h.accepts(m.group.fn) && h.fitsGPU(m.group.fn, nil)
 	})
 	return roomiest(open, m.need(), func(h *host) int64 { return h.free - taken[h] })
 }

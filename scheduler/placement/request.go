@@ -29,6 +29,8 @@ func (r *round) placeRequests() {
 			trueFirst(!a.cold, !b.cold),
 			trueFirst(a.only != nil, b.only != nil),
 			trueFirst(len(a.old) > 0, len(b.old) > 0),
+			trueFirst(a.group.fn.needsGPU(), b.group.fn.needsGPU()),
+			cmp.Compare(b.group.fn.GPUMemory, a.group.fn.GPUMemory),
 			cmp.Compare(b.memory, a.memory),
 		)
 	})
@@ -36,7 +38,7 @@ func (r *round) placeRequests() {
 	for _, q := range r.requests {
 		if h := q.only; h == nil {
 			r.place(q, started[q.group])
-		} else if h.free-h.mark > q.memory {
+		} else if h.free-h.mark > q.memory && h.fitsGPU(q.group.fn, nil) {
 			r.start(q, h)
 			started[q.group] = append(started[q.group], h)
 		}
@@ -48,6 +50,7 @@ func (r *round) start(q *request, on *host) {
 		on.promised += q.memory
 	} else {
 		on.free -= q.memory
+		takeGPU(on.gpus, q.group.fn.GPUMemory)
 	}
 	if q.moving != nil {
 		r.migrate(q.moving, on, q.cause)
@@ -85,7 +88,7 @@ func (r *round) place(q *request, started []*host) {
 	count := min(q.count, len(untaken))
 	open := filter(untaken, func(h *host) bool { return !blocked[h] })
 	for placed := range min(count, cmp.Or(q.batch, count)) {
-		h := q.choose(open)
+		h := q.chooseByGPU(open)
 		if h == nil {
 			// An update that has started anything frees memory as it goes.
 			if placed == 0 || q.batch == 0 {
@@ -130,16 +133,12 @@ func (q *request) choose(open []*host) *host {
 func (r *round) noRoom(q *request, count int, candidates []*host, mayReplace bool) {
 	g := q.group
 	for _, h := range candidates {
-		if h.free+h.releasing > q.memory {
+		if h.free+h.releasing > q.memory && h.fitsGPU(g.fn, (*member).leaving) {
 			r.wait(g, count, h)
 			return
 		}
 	}
-	most := slices.MaxFunc(candidates, func(a, b *host) int { return cmp.Compare(a.free, b.free) })
-	reason := fmt.Sprintf("needs %s but the roomiest eligible node has %s free", size(q.memory), size(most.free))
-	if most.free == q.memory {
-		reason += ", and a node must have some to spare"
-	}
+	reason := q.shortage(candidates)
 	if mayReplace && q.moving == nil && len(q.old) > 0 {
 		if i := slices.IndexFunc(g.members, func(m *member) bool { return m.going }); i >= 0 {
 			r.wait(g, count, g.members[i].host)
@@ -155,6 +154,21 @@ func (r *round) noRoom(q *request, count int, candidates []*host, mayReplace boo
 		}
 	}
 	r.hold(g, count, q.explain(reason))
+}
+
+// shortage says what the best of the candidates lacks.
+func (q *request) shortage(candidates []*host) string {
+	f := q.group.fn
+	equipped := filter(candidates, func(h *host) bool { return h.fitsGPU(f, nil) })
+	if len(equipped) == 0 {
+		return fmt.Sprintf("needs %s on a GPU but the roomiest eligible one has %s free", size(f.GPUMemory), size(mostOnGPU(candidates)))
+	}
+	most := slices.MaxFunc(equipped, func(a, b *host) int { return cmp.Compare(a.free, b.free) })
+	reason := fmt.Sprintf("needs %s but the roomiest eligible node has %s free", size(q.memory), size(most.free))
+	if most.free == q.memory {
+		reason += ", and a node must have some to spare"
+	}
+	return reason
 }
 
 func (q *request) explain(obstacle string) string {

@@ -40,7 +40,9 @@ func (m *member) departure() string {
 		return fmt.Sprintf("revision %q replaces %q", f.Revision, m.Revision)
 	case !m.host.accepts(f):
 		return m.host.refusal()
-	case m.State == StateCold && m.host.free <= f.Memory:
+	case m.lostGPU():
+		return fmt.Sprintf("GPU %q of %v no longer works", m.GPU, m.host)
+	case m.State == StateCold && (m.host.free <= f.Memory || !m.host.fitsGPU(f, nil)):
 		return fmt.Sprintf("%v has no room to start the placeholder", m.host)
 	case m.evicted && (f.Stateful || !f.Cold):
 		return fmt.Sprintf("%v is short of memory", m.host)
@@ -55,6 +57,7 @@ func byWorth(a, b *member) int {
 		slices.Index(states, a.State)-slices.Index(states, b.State),
 		trueFirst(!a.host.Cordoned, !b.host.Cordoned),
 		trueFirst(!a.host.short(), !b.host.short()),
+		trueFirst(a.GPU != "", b.GPU != ""),
 		cmp.Compare(b.InFlight, a.InFlight),
 		cmp.Compare(b.Age, a.Age),
 	)
@@ -87,7 +90,7 @@ func (r *round) triage(g *group) (staying, outgoing []*member) {
 			r.kill(m, fmt.Sprintf("%v has another instance of the function", m.host))
 		case why == "":
 			staying = append(staying, m)
-		case m.State == StateFailed && !m.host.accepts(g.fn):
+		case m.State == StateFailed && !m.host.accepts(g.fn), m.lostGPU():
 			r.kill(m, why)
 		default:
 			outgoing = append(outgoing, m)
@@ -206,7 +209,7 @@ func (r *round) makeRoom(q *request, open []*host) (freed *member, last bool) {
 	}
 	ready := len(filter(live, (*member).ready))
 	for _, m := range slices.Backward(q.old) {
-		if m.host.free+m.memory <= q.memory || !slices.Contains(open, m.host) {
+		if m.host.free+m.memory <= q.memory || !slices.Contains(open, m.host) || !m.host.fitsGPU(f, func(other *member) bool { return other == m }) {
 			continue
 		}
 		reason := fmt.Sprintf("revision %q fits only in this instance's place", f.Revision)

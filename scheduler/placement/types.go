@@ -16,6 +16,8 @@ type Node struct {
 	Free int64
 	// LowWater is the free memory below which instances are moved away.
 	LowWater int64
+	// GPUs are those that work.
+	GPUs []GPU
 	// Instances are those of every app.
 	Instances []Instance
 }
@@ -47,6 +49,9 @@ type Instance struct {
 	// Age must carry over a migration: of two copies of a stateful function,
 	// the older one survives.
 	Age time.Duration
+	// GPU is the ID of its device, if it has one, and GPUMemory what it holds there.
+	GPU       string
+	GPUMemory int64
 }
 
 // App is the goal for one app.
@@ -74,6 +79,10 @@ type Function struct {
 	Labels   map[string]string
 	Docker   bool
 	Stateful bool
+	// GPUMemory, unless zero, is what an instance needs on one device. With
+	// GPUOptional it can do without, and only prefers a node that has such room.
+	GPUMemory   int64
+	GPUOptional bool
 }
 
 func (f *Function) wanted() int {

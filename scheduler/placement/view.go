@@ -24,6 +24,7 @@ type host struct {
 	releasing int64
 	// promised is what the node's placeholders would take if all were called.
 	promised int64
+	gpus     []GPU // less what the round has taken
 }
 
 // short reports whether the node was below its low-water mark when observed.
@@ -38,6 +39,7 @@ type member struct {
 	group  *group
 	memory int64
 	going  bool // stopping, or killed in this round
+	asleep bool // put to sleep in this round
 	// evicted members are to relieve their node, by moving to target. One whose
 	// replacement may already exist has no target.
 	evicted bool
@@ -86,7 +88,7 @@ func newView(app App, others []App, nodes []Node) (*view, error) {
 	}
 	for i := range nodes {
 		n := &nodes[i]
-		v.hosts = append(v.hosts, &host{Node: n, free: max(-maxMemory, min(n.Free, maxMemory)), mark: clamp(n.LowWater)})
+		v.hosts = append(v.hosts, &host{Node: n, free: max(-maxMemory, min(n.Free, maxMemory)), mark: clamp(n.LowWater), gpus: copyGPUs(n.GPUs)})
 	}
 	slices.SortFunc(v.hosts, func(a, b *host) int { return cmp.Compare(a.ID, b.ID) })
 	for i, h := range v.hosts {
@@ -109,6 +111,8 @@ func check(app App) error {
 			return fmt.Errorf("two functions are named %q: rename one", f.Name)
 		case f.Memory < 0 || f.Memory > maxMemory:
 			return fmt.Errorf("function %q declares %d bytes of memory: give an amount from 0 to %s", f.Name, f.Memory, size(maxMemory))
+		case f.GPUMemory < 0 || f.GPUMemory > maxMemory:
+			return fmt.Errorf("function %q declares %d bytes of GPU memory: give an amount from 0 to %s", f.Name, f.GPUMemory, size(maxMemory))
 		case f.Replicas < 0:
 			return fmt.Errorf("function %q wants %d replicas: give 0 or more", f.Name, f.Replicas)
 		}
@@ -163,7 +167,7 @@ func (h *host) hasLabel(key, value string) bool {
 
 // accepts reports whether the node may run the function, memory aside.
 func (h *host) accepts(f *Function) bool {
-	if h.Cordoned || f.Docker && !h.Docker || !h.runsArch(f) {
+	if h.Cordoned || f.Docker && !h.Docker || !h.runsArch(f) || f.needsGPU() && len(h.gpus) == 0 {
 		return false
 	}
 	for key, value := range f.Labels {
@@ -205,6 +209,9 @@ func (v *view) whyNoNode(f *Function) string {
 	}
 	if narrow(func(h *host) bool { return h.Docker || !f.Docker }) {
 		return "no node has Docker"
+	}
+	if narrow(func(h *host) bool { return len(h.gpus) > 0 || !f.needsGPU() }) {
+		return fmt.Sprintf("it needs a GPU, and no %s has one that works", subject)
 	}
 	var archs []string
 	for _, h := range left {

@@ -86,10 +86,16 @@ func (v *view) forPlacement(g *goals) (nodes []placement.Node) {
 			ID: n.ID, Name: n.Name, Arch: s.GetArch(), Labels: s.GetLabels(), Docker: s.GetDocker(),
 			Cordoned: s.GetLeaving() || g.drained[n.ID], Free: s.GetFreeBytes(), LowWater: s.GetLowWaterBytes(),
 		}
+		for _, d := range s.GetGpus() {
+			if d.GetFault() == "" {
+				node.GPUs = append(node.GPUs, placement.GPU{ID: d.GetId(), Free: d.GetFreeBytes(), Utilisation: d.GetUtilisation()})
+			}
+		}
 		for _, i := range s.GetInstances() {
 			node.Instances = append(node.Instances, placement.Instance{
 				ID: i.GetId(), App: i.GetApp(), Function: i.GetFunction(), Revision: i.GetRevision(), State: placement.State(i.GetState()),
 				Memory: i.GetChargedBytes(), InFlight: int(i.GetInFlight()), Age: time.Duration(i.GetAgeNs()),
+				GPU: i.GetGpu(), GPUMemory: i.GetGpuBytes(),
 			})
 		}
 		nodes = append(nodes, node)
@@ -111,6 +117,7 @@ func (g *goals) goalOf(a *app, wanted func(*manifest.Function) int) (goal placem
 		goal.Functions = append(goal.Functions, placement.Function{
 			Name: f.Name, Revision: g.revisionOf(a, f), Memory: f.Memory, Replicas: replicas, Cold: replicas == 0,
 			Archs: f.Architectures(), Labels: f.Constraints, Docker: f.Image != "", Stateful: f.Stateful,
+			GPUMemory: f.GPU.Memory, GPUOptional: f.GPU.Beside(),
 		})
 	}
 	return goal, stuck

@@ -158,6 +158,7 @@ func (p placed) describe() adminapi.Instance {
 		ID: p.GetId(), App: p.GetApp(), Function: p.GetFunction(), Node: p.node.Name, NodeID: p.node.ID, State: p.GetState(),
 		AgeS: time.Duration(p.GetAgeNs()).Seconds(), MemoryBytes: p.GetUsedBytes(), CPUS: time.Duration(p.GetCpuNs()).Seconds(),
 		InFlight: p.GetInFlight(), Failures: int(p.GetFailures()), Failure: p.GetFailure(), OOM: p.GetOom(), Stderr: p.GetStderr(),
+		GPU: p.GetGpu(), GPUProblem: p.GetGpuProblem(),
 	}
 }
 
@@ -165,6 +166,20 @@ func sortInstances(list []adminapi.Instance) {
 	slices.SortFunc(list, func(a, b adminapi.Instance) int {
 		return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.Node, b.Node), cmp.Compare(b.AgeS, a.AgeS))
 	})
+}
+
+func describeGPUs(devices []*hostv1.Gpu) []adminapi.GPU {
+	list := make([]adminapi.GPU, len(devices))
+	for i, d := range devices {
+		list[i] = adminapi.GPU{
+			ID: d.GetId(), Name: d.GetName(), MemoryBytes: d.GetMemoryBytes(), FreeBytes: d.GetFreeBytes(), Fault: d.GetFault(),
+			Functions: append([]string{}, d.GetFunctions()...), Running: int(d.GetRunning()), Queued: int(d.GetQueued()),
+		}
+		if share := d.GetUtilisation(); share >= 0 && share <= 1 {
+			list[i].Utilisation = &share
+		}
+	}
+	return list
 }
 
 // Nodes describes the live nodes, by name.
@@ -175,7 +190,7 @@ func (s *Service) Nodes(ctx context.Context) []adminapi.Node {
 		nodes[i] = adminapi.Node{
 			ID: n.ID, Name: n.Name, Arch: n.status.GetArch(), Labels: map[string]string{}, Docker: n.status.GetDocker(),
 			Draining: n.status.GetLeaving() || g.drained[n.ID], MemoryBytes: n.status.GetMemoryBytes(), FreeBytes: n.status.GetFreeBytes(),
-			Gaps: append([]string{}, n.status.GetGaps()...), Instances: []adminapi.Instance{},
+			Gaps: append([]string{}, n.status.GetGaps()...), Instances: []adminapi.Instance{}, GPUs: describeGPUs(n.status.GetGpus()),
 		}
 		if maps.Copy(nodes[i].Labels, n.status.GetLabels()); n.err != nil {
 			nodes[i].Error = status.Convert(n.err).Message()

@@ -12,6 +12,7 @@ import (
 type Backend struct {
 	pool           *proxy.Pool
 	calls, tunnels atomic.Int64
+	device         *Device // nil on a CPU
 }
 
 // NewBackend returns the backend for a pool, or nil for none.

@@ -28,6 +28,7 @@ type function struct {
 	demand  demand
 	meter   meter
 	cost    cost
+	lane    *lane            // nil until it has had a GPU variant here
 	series  []*metrics.Calls // by task type, made on first use
 
 	// epoch counts the changes in where the function runs, and changed is closed
@@ -46,6 +47,9 @@ type Hosting struct {
 	// Backend takes the calls. While it is nil, Standby says why.
 	Backend *Backend
 	Standby peerlink.Standby
+	// GPU, from [Device.Backend], shares the calls with Backend. It is Backend
+	// itself for a function that has no CPU variant, and nil while that is.
+	GPU *Backend
 	// Wake, if set, starts a cold instance. It is called under no lock, perhaps
 	// many times.
 	Wake func()
@@ -134,6 +138,7 @@ func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
 	}
 	f.local, f.hosting = local, h
 	f.state.SetServed(h.Backend != nil)
+	d.changeLane(f)
 	d.settle(name, f)
 }
 
@@ -196,4 +201,7 @@ func (d *Dispatcher) news(now time.Duration, f *function, news *scheduler.News) 
 		return
 	}
 	d.sched.News(now, f.state, news)
+	if f.hosting.GPU != nil {
+		f.forecastGPU(now, news)
+	}
 }

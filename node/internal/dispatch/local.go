@@ -22,7 +22,6 @@ func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 			return err
 		}
 	}
-	started := d.now()
 	response, err := d.send(c)
 	switch {
 	case errors.Is(err, errWithdrawn):
@@ -45,7 +44,7 @@ func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 	if c.ranOn = d.config.Name; response.Complete() || c.tunnel != nil {
 		d.release(c, c.ending)
 	}
-	c.w.Header()[timingHeader] = []string{localTiming(started-c.arrived, d.now()-started)}
+	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, d.now()-c.sent)}
 	d.relay(c, response)
 	if c.state.Running() {
 		d.release(c, c.ending)
@@ -55,17 +54,41 @@ func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 
 func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
 	d.mu.Lock()
-	if c.backend = c.function.hosting.Backend; c.backend != nil {
-		c.backend.calls.Add(1)
-		c.sent = d.now()
-		c.function.demand.begin(c.sent, c.arrived)
-		c.function.meter.begin(c.sent, c.arrived)
+	if c.function.hosting.GPU != nil {
+		d.mu.Unlock()
+		return d.sendToVariant(c)
 	}
+	c.handTo(d.now(), c.function.hosting.Backend)
 	d.mu.Unlock()
 	if c.backend == nil {
 		return nil, errWithdrawn
 	}
 	return c.backend.pool.Send(c.request)
+}
+
+// handTo counts the call as the backend's, if there is one. Locked.
+func (c *call) handTo(now time.Duration, b *Backend) {
+	if c.backend = b; b == nil {
+		return
+	}
+	b.calls.Add(1)
+	c.sent = now
+	c.function.demand.begin(now, c.arrived)
+	if b.device == nil {
+		c.function.meter.begin(now, c.arrived)
+	}
+}
+
+// takeBack undoes handTo. Locked.
+func (c *call) takeBack(now time.Duration, completed bool) {
+	f := c.function
+	c.backend.calls.Add(-1)
+	f.demand.end(now)
+	f.meter.end(now, c.arrived, c.sent, completed, c.backend.device != nil)
+	if f.lane != nil {
+		f.lane.end(now, c, completed)
+	}
+	c.backend = nil
 }
 
 // mayRetry reports whether the call may go elsewhere after this error: it never
@@ -121,10 +144,7 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 			c.upgraded = c.backend
 			c.upgraded.tunnels.Add(1)
 		}
-		c.backend.calls.Add(-1)
-		c.function.demand.end(now)
-		c.function.meter.end(now, c.arrived, c.sent, how == scheduler.Succeeded, false)
-		c.backend = nil
+		c.takeBack(now, how == scheduler.Succeeded)
 	}
 	d.unsaved = true
 	d.wake()

@@ -46,7 +46,7 @@ type Spec struct {
 	Env  map[string]string
 	// Memory is the limit in bytes, or 0 for none.
 	Memory int64
-	// GPU is the UUID of a device to give it, or empty.
+	// GPU is the UUID or index of a device to give it, or empty.
 	GPU string
 	// ReadOnly leaves it nothing to write to but /tmp.
 	ReadOnly bool
@@ -209,6 +209,10 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		Resources: container.Resources{Memory: spec.Memory, MemorySwap: spec.Memory},
 		// Docker's default keeps output without bound, or where it cannot be read back.
 		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "4m", "max-file": "2"}},
+	}
+	if spec.GPU != "" {
+		// This is what docker run --gpus device=ID asks for.
+		host.DeviceRequests = []container.DeviceRequest{{DeviceIDs: []string{spec.GPU}, Capabilities: [][]string{{"gpu"}}}}
 	}
 	if spec.ReadOnly {
 		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": ""}

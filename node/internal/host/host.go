@@ -72,7 +72,10 @@ type Host struct {
 	logs      map[string]*instance.Log
 	// configured holds the instances of the configuration's functions, by name.
 	configured map[string]*instance.Instance
-	leaving    bool
+	// variants holds their GPU variants. A function may have only that.
+	variants map[string]*variant
+	gpus     *devices
+	leaving  bool
 	// available is the machine's spare memory as last sampled, or negative.
 	available int64
 }
@@ -90,10 +93,11 @@ func New(o Options) (*Host, error) {
 	h := &Host{
 		Options: o, runtime: rt, memory: budget(o.Config.Memory), available: -1,
 		instances: map[string]*hosted{}, functions: map[string][]*hosted{},
-		logs: map[string]*instance.Log{}, configured: map[string]*instance.Instance{},
+		logs: map[string]*instance.Log{}, configured: map[string]*instance.Instance{}, variants: map[string]*variant{},
 	}
 	h.ledger = placement.NewLedger(h.memory)
 	h.alive, h.end = context.WithCancel(context.Background())
+	h.openGPUs()
 	err = h.startConfigured()
 	if err == nil {
 		err = h.startSampling()
@@ -109,15 +113,30 @@ func (h *Host) startConfigured() error {
 	for _, f := range h.Config.Functions {
 		spec := instance.SpecOf(f.Name, f)
 		spec.Log = h.logOf(f.Name)
-		started, err := h.runtime.Start(spec, func(s instance.State) {
+		follow := func(s instance.State) {
 			h.Dispatcher.Host(f.Name, dispatch.Hosting{Terms: dispatch.TermsOf(f), Backend: dispatch.NewBackend(s.Pool), Standby: peerlink.Failed})
-		})
+		}
+		if !f.GPU.IsZero() {
+			if err := f.CheckGPU(); err != nil {
+				return fmt.Errorf("function %s: gpu: %w", f.Name, err)
+			}
+			if follow = h.startConfiguredVariant(f, spec.Log); f.GPU.Only() {
+				continue
+			}
+			giveDevice(&spec, "")
+		}
+		started, err := h.runtime.Start(spec, follow)
 		if err != nil {
 			return err
 		}
 		h.configured[f.Name] = started
 	}
 	return nil
+}
+
+// isConfigured reports whether the configuration has the function. Locked.
+func (h *Host) isConfigured(name string) bool {
+	return h.configured[name] != nil || h.variants[name] != nil
 }
 
 // spawn runs work in the background, unless the host is closing. Locked.
@@ -158,7 +177,12 @@ func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusRes
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s.Leaving, s.FreeBytes = h.leaving, h.ledger.Free()
+	s.Leaving, s.FreeBytes, s.Gpus = h.leaving, h.ledger.Free(), h.gpus.describe()
+	for _, f := range h.Config.Functions {
+		if why := h.variants[f.Name].problem(); why != "" {
+			s.Gaps = append(s.Gaps, fmt.Sprintf("%s takes no calls on a GPU: %s", f.Name, why))
+		}
+	}
 	if h.available >= 0 {
 		s.FreeBytes = min(s.FreeBytes, h.available)
 	}
@@ -176,6 +200,7 @@ func (h *Host) describe(i *hosted) *hostv1.Instance {
 	}
 	if l := i.life; l != nil {
 		told.ChargedBytes, told.UsedBytes, told.CpuNs = h.ledger.Charged(l.id), l.usage.Memory, int64(l.usage.CPU)
+		l.describeGPU(told)
 		_, idle := h.Dispatcher.Demand(i.spec.Name)
 		// A start is a sign of demand, and a slow one must not count as idleness.
 		if told.InFlight = i.inFlight; l.backend != nil {

@@ -49,6 +49,8 @@ func (i *hosted) state() placement.State {
 		return placement.StateCold
 	case i.paused && i.life.frozen:
 		return placement.StatePaused
+	case i.life.claim.lost():
+		return placement.StateFailed
 	case i.life.backend != nil:
 		return placement.StateReady
 	case i.life.failed:
@@ -59,7 +61,7 @@ func (i *hosted) state() placement.State {
 
 // serving returns the backend that may take calls now, if any.
 func (i *hosted) serving() *dispatch.Backend {
-	if i.life == nil || i.stopping || i.awaitsState || i.withheld || i.paused {
+	if i.life == nil || i.stopping || i.awaitsState || i.withheld || i.paused || i.life.claim.lost() {
 		return nil
 	}
 	return i.life.backend
@@ -82,8 +84,10 @@ func (h *Host) changed(i *hosted) {
 		}
 		if other.life == nil {
 			next.Wake = func() { h.wakeOnDemand(other) }
-		} else if other.life.failed {
+		} else if other.life.failed || other.life.claim.lost() {
 			next.Standby = peerlink.Failed
+		} else if backend != nil {
+			next.GPU = other.life.onGPU()
 		}
 		if hosting.Standby != peerlink.Coming || backend != nil {
 			hosting = next
@@ -98,15 +102,15 @@ func (h *Host) changed(i *hosted) {
 
 // Run implements HostService.
 func (h *Host) Run(ctx context.Context, r *hostv1.RunRequest) (*hostv1.RunResponse, error) {
-	i, err := h.create(r, "")
+	i, err := h.create(r, survivor{})
 	if err == nil && r.GetAwaitState() {
 		err = h.awaitReady(ctx, i)
 	}
 	return &hostv1.RunResponse{}, err
 }
 
-// create adds an instance. With a lifeID it adopts the container of that name.
-func (h *Host) create(r *hostv1.RunRequest, lifeID string) (*hosted, error) {
+// create adds an instance. It adopts the survivor, unless that is zero.
+func (h *Host) create(r *hostv1.RunRequest, from survivor) (*hosted, error) {
 	i := &hosted{
 		id: r.GetId(), app: r.GetApp(), revision: r.GetRevision(), secrets: r.GetSecrets(), sources: r.GetFileSources(),
 		born: time.Now().Add(-time.Duration(r.GetAgeNs())), awaitsState: r.GetAwaitState(),
@@ -127,7 +131,7 @@ func (h *Host) create(r *hostv1.RunRequest, lifeID string) (*hosted, error) {
 		return other.app == i.app && other.revision == i.revision && !other.stopping
 	})
 	switch {
-	case h.configured[name] != nil:
+	case h.isConfigured(name):
 		return nil, status.Errorf(codes.FailedPrecondition, "its configuration has a function named %s too; rename one of them", name)
 	case h.leaving || h.alive.Err() != nil:
 		return nil, status.Error(codes.Unavailable, "it is shutting down")
@@ -135,7 +139,7 @@ func (h *Host) create(r *hostv1.RunRequest, lifeID string) (*hosted, error) {
 		return nil, status.Errorf(codes.AlreadyExists, "it runs %s already", name)
 	}
 	if !r.GetCold() {
-		if err := h.startLife(i, lifeID); err != nil {
+		if err := h.startLife(i, from); err != nil {
 			return nil, err
 		}
 	}
@@ -207,7 +211,7 @@ func (h *Host) wake(i *hosted) error {
 	if i.life != nil || i.stopping {
 		return nil
 	}
-	if err := h.startLife(i, ""); err != nil {
+	if err := h.startLife(i, survivor{}); err != nil {
 		h.Cluster.Changed(i.app) // The owner moves a placeholder that no longer fits.
 		return err
 	}
@@ -237,17 +241,19 @@ func (h *Host) setPaused(ctx context.Context, i *hosted, paused bool) (err error
 		i.paused = true
 		h.changed(i)
 	}
-	backend := l.backend
+	backend, onGPU := l.backend, l.onGPU()
 	h.mu.Unlock()
 	if paused {
 		grace, cancel := context.WithTimeout(ctx, pauseGrace)
 		_ = backend.Quiet(grace, false)
+		_ = onGPU.Quiet(grace, false)
 		cancel()
 	}
 	err = l.setFrozen(ctx, paused)
 	h.mu.Lock()
 	if err == nil {
 		l.frozen = paused
+		l.variant.setFrozen(paused)
 	}
 	i.paused = l.frozen && i.life == l
 	h.changed(i)

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
@@ -38,13 +39,22 @@ type life struct {
 	usage          instance.Usage
 	// oomKillsReported counts those of usage.OOMKills that have had their event.
 	oomKillsReported int64
+
+	// A function that runs only on a GPU has a claim, and one that has a second
+	// program for it has a variant.
+	claim   *claim
+	variant *variant
 }
+
+// survivor is a container that outlived the node, and the device that it has.
+type survivor struct{ lifeID, device string }
 
 // The first wait before fetching files or starting again, and the longest.
 const minRetry, maxRetry = 250 * time.Millisecond, 10 * time.Second
 
 // startLife sets memory aside, and starts the instance in the background. Locked.
-func (h *Host) startLife(i *hosted, id string) error {
+func (h *Host) startLife(i *hosted, from survivor) error {
+	id := from.lifeID
 	if id == "" {
 		id = i.id + "-" + strings.ToLower(rand.Text()[:4])
 	}
@@ -55,8 +65,13 @@ func (h *Host) startLife(i *hosted, id string) error {
 	}
 	ctx, cancel := context.WithCancel(h.alive)
 	l := &life{id: id, cancel: cancel, launched: make(chan struct{}), changed: make(chan struct{})}
-	i.life = l
 	log := h.logOf(i.spec.Name)
+	if err := h.equip(ctx, i, l, from.device, log); err != nil {
+		cancel()
+		h.ledger.Release(id)
+		return status.Error(codes.ResourceExhausted, err.Error())
+	}
+	i.life = l
 	h.spawn(func() {
 		defer close(l.launched)
 		for retry := minRetry; ; retry = min(2*retry, maxRetry) {
@@ -88,46 +103,60 @@ type note struct {
 	App      string    `json:"app"`
 	Revision string    `json:"revision"`
 	Born     time.Time `json:"born"`
+	GPU      string    `json:"gpu,omitempty"`
 }
 
 const noteVersion = 1
 
 func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log) (*instance.Instance, error) {
-	spec := instance.SpecOf(l.id, i.spec.Config(h.Config.Timeout))
-	spec.Image, spec.Port, spec.Memory, spec.Log, spec.Dir = i.spec.Image, i.spec.Port, i.spec.Memory, log, "/"
-	spec.ReadOnly = i.spec.ReadOnly
-	if spec.Image != "" || spec.URL != "" {
-		spec.Dir = ""
+	f, device := i.spec, l.claim.deviceID()
+	if device != "" {
+		f = f.OnGPU()
 	}
-	text, err := json.Marshal(note{noteVersion, i.id, i.app, i.revision, i.born})
+	spec, err := h.prepare(ctx, i, l.id, f, log)
 	if err != nil {
 		return nil, err
 	}
-	spec.Note, spec.Secrets = string(text), map[string][]byte{}
+	if !i.spec.GPU.IsZero() {
+		giveDevice(&spec, device)
+	}
+	text, err := json.Marshal(note{noteVersion, i.id, i.app, i.revision, i.born, device})
+	if err != nil {
+		return nil, err
+	}
+	spec.Note = string(text)
+	return h.runtime.Start(spec, func(s instance.State) { h.follow(i, l, s) })
+}
+
+// prepare gathers what one of the instance's variants needs to start.
+func (h *Host) prepare(ctx context.Context, i *hosted, id string, f manifest.Function, log *instance.Log) (spec instance.Spec, err error) {
+	spec = instance.SpecOf(id, f.Config(h.Config.Timeout))
+	spec.Image, spec.Port, spec.Memory, spec.Log, spec.Dir = f.Image, f.Port, f.Memory, log, "/"
+	spec.ReadOnly, spec.Secrets = f.ReadOnly, map[string][]byte{}
+	if spec.Image != "" || spec.URL != "" {
+		spec.Dir = ""
+	}
 	for name, sealed := range i.secrets {
 		if spec.Secrets[name], err = catalogue.OpenSecret(name, sealed, h.Key); err != nil {
-			return nil, fmt.Errorf("secret %s: %w", name, err)
+			return spec, fmt.Errorf("secret %s: %w", name, err)
 		}
 	}
-	if hash := i.spec.FilesFor(runtime.GOARCH); hash != "" {
+	if hash := f.FilesFor(runtime.GOARCH); hash != "" {
 		if err = h.Cluster.FetchFiles(ctx, hash, i.sources); err == nil {
 			spec.Dir, err = h.Files.Unpacked(hash)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("cannot get its files: %w", err)
+			return spec, fmt.Errorf("cannot get its files: %w", err)
 		}
 	}
-	if err := h.runtime.Check(spec); err != nil {
-		return nil, err
-	}
-	return h.runtime.Start(spec, func(s instance.State) { h.follow(i, l, s) })
+	return spec, h.runtime.Check(spec)
 }
 
 // follow takes a readiness or a failure.
 func (h *Host) follow(i *hosted, l *life, s instance.State) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l.backend, l.url, l.readyAt, l.failed = dispatch.NewBackend(s.Pool), s.URL, time.Now(), s.Failure != nil
+	l.backend, l.url, l.readyAt, l.failed = l.claim.follow(s), s.URL, time.Now(), s.Failure != nil
 	close(l.changed)
 	l.changed = make(chan struct{})
 	switch {
@@ -164,22 +193,26 @@ func (h *Host) endLife(l *life, done func()) {
 		done()
 		return
 	}
-	backend, frozen := l.backend, l.frozen
+	backend, onGPU, frozen := l.backend, l.onGPU(), l.frozen
 	h.spawn(func() {
 		if !frozen {
 			// Calls end by their own timeout. Upgraded connections need not.
 			_ = backend.Quiet(h.alive, false)
+			_ = onGPU.Quiet(h.alive, false)
 			grace, cancel := context.WithTimeout(h.alive, h.Config.DrainTimeout)
 			_ = backend.Quiet(grace, true)
+			_ = onGPU.Quiet(grace, true)
 			cancel()
 		}
 		l.cancel()
 		if <-l.launched; l.running != nil {
 			l.running.Stop()
 		}
+		l.variant.awaitEnd(h.alive)
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.ledger.Release(l.id)
+		h.gpus.release(l.claim)
 		done()
 	})
 }
@@ -190,13 +223,17 @@ func (l *life) setFrozen(ctx context.Context, frozen bool) error {
 	case <-ctx.Done():
 		return errors.New("the instance has no process yet")
 	}
-	switch {
-	case l.running == nil:
+	if l.running == nil {
 		return instance.ErrStopped
-	case frozen:
-		return l.running.Pause()
 	}
-	return l.running.Resume()
+	return setFrozen(l.running, frozen)
+}
+
+func setFrozen(running *instance.Instance, frozen bool) error {
+	if frozen {
+		return running.Pause()
+	}
+	return running.Resume()
 }
 
 // adoptTimeout bounds what a slow Docker can add to the node's start.
@@ -219,7 +256,7 @@ func (h *Host) Adopt(request func(app, function, revision string) *hostv1.RunReq
 			continue
 		}
 		r.Id, r.AgeNs = n.ID, int64(time.Since(n.Born))
-		if i, err := h.create(r, s.ID); err == nil {
+		if i, err := h.create(r, survivor{s.ID, n.GPU}); err == nil {
 			h.Journal.Record(n.App, s.Name, "adopt", "instance %s outlived the node, and is taken over", n.ID)
 			h.awaitLaunch(ctx, i)
 		}

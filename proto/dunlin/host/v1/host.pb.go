@@ -80,6 +80,7 @@ type StatusResponse struct {
 	// The version of each app in its catalogue. An owner with an older one must
 	// not act.
 	Versions      map[string]int64 `protobuf:"bytes,11,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Gpus          []*Gpu           `protobuf:"bytes,12,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,6 +192,127 @@ func (x *StatusResponse) GetVersions() map[string]int64 {
 	return nil
 }
 
+func (x *StatusResponse) GetGpus() []*Gpu {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+type Gpu struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its UUID, or what it was declared as.
+	Id          string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name        string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	MemoryBytes int64  `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// What another instance could have.
+	FreeBytes int64 `protobuf:"varint,4,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// From 0 to 1, or negative if it is not known.
+	Utilisation float64 `protobuf:"fixed64,5,opt,name=utilisation,proto3" json:"utilisation,omitempty"`
+	// Why it cannot be used, if it cannot.
+	Fault string `protobuf:"bytes,6,opt,name=fault,proto3" json:"fault,omitempty"`
+	// The functions that have memory on it, configured ones included.
+	Functions []string `protobuf:"bytes,7,rep,name=functions,proto3" json:"functions,omitempty"`
+	// Calls that run on it, and that wait for it.
+	Running       int32 `protobuf:"varint,8,opt,name=running,proto3" json:"running,omitempty"`
+	Queued        int32 `protobuf:"varint,9,opt,name=queued,proto3" json:"queued,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gpu) Reset() {
+	*x = Gpu{}
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gpu) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gpu) ProtoMessage() {}
+
+func (x *Gpu) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
+func (*Gpu) Descriptor() ([]byte, []int) {
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Gpu) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Gpu) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Gpu) GetMemoryBytes() int64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Gpu) GetFreeBytes() int64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Gpu) GetUtilisation() float64 {
+	if x != nil {
+		return x.Utilisation
+	}
+	return 0
+}
+
+func (x *Gpu) GetFault() string {
+	if x != nil {
+		return x.Fault
+	}
+	return ""
+}
+
+func (x *Gpu) GetFunctions() []string {
+	if x != nil {
+		return x.Functions
+	}
+	return nil
+}
+
+func (x *Gpu) GetRunning() int32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Gpu) GetQueued() int32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
 type Instance struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -210,17 +332,22 @@ type Instance struct {
 	InFlight float64 `protobuf:"fixed64,10,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	IdleNs   int64   `protobuf:"varint,11,opt,name=idle_ns,json=idleNs,proto3" json:"idle_ns,omitempty"`
 	// How often it has failed, and the latest failure.
-	Failures      int32    `protobuf:"varint,12,opt,name=failures,proto3" json:"failures,omitempty"`
-	Failure       string   `protobuf:"bytes,13,opt,name=failure,proto3" json:"failure,omitempty"`
-	Oom           bool     `protobuf:"varint,14,opt,name=oom,proto3" json:"oom,omitempty"`
-	Stderr        []string `protobuf:"bytes,15,rep,name=stderr,proto3" json:"stderr,omitempty"`
+	Failures int32    `protobuf:"varint,12,opt,name=failures,proto3" json:"failures,omitempty"`
+	Failure  string   `protobuf:"bytes,13,opt,name=failure,proto3" json:"failure,omitempty"`
+	Oom      bool     `protobuf:"varint,14,opt,name=oom,proto3" json:"oom,omitempty"`
+	Stderr   []string `protobuf:"bytes,15,rep,name=stderr,proto3" json:"stderr,omitempty"`
+	// The ID of its device, if it has one, and the memory set aside there.
+	Gpu      string `protobuf:"bytes,16,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	GpuBytes int64  `protobuf:"varint,17,opt,name=gpu_bytes,json=gpuBytes,proto3" json:"gpu_bytes,omitempty"`
+	// Why its GPU variant takes no calls, if it has one that does not.
+	GpuProblem    string `protobuf:"bytes,18,opt,name=gpu_problem,json=gpuProblem,proto3" json:"gpu_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -232,7 +359,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -245,7 +372,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{2}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Instance) GetId() string {
@@ -353,6 +480,27 @@ func (x *Instance) GetStderr() []string {
 	return nil
 }
 
+func (x *Instance) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+func (x *Instance) GetGpuBytes() int64 {
+	if x != nil {
+		return x.GpuBytes
+	}
+	return 0
+}
+
+func (x *Instance) GetGpuProblem() string {
+	if x != nil {
+		return x.GpuProblem
+	}
+	return ""
+}
+
 type RunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in the cluster.
@@ -377,7 +525,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -389,7 +537,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -402,7 +550,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{3}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RunRequest) GetId() string {
@@ -476,7 +624,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +636,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +649,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{4}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{5}
 }
 
 type ActRequest struct {
@@ -515,7 +663,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +675,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +688,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{5}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ActRequest) GetId() string {
@@ -565,7 +713,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +725,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +738,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{6}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{7}
 }
 
 type MigrateRequest struct {
@@ -604,7 +752,7 @@ type MigrateRequest struct {
 
 func (x *MigrateRequest) Reset() {
 	*x = MigrateRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -616,7 +764,7 @@ func (x *MigrateRequest) String() string {
 func (*MigrateRequest) ProtoMessage() {}
 
 func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -629,7 +777,7 @@ func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
 func (*MigrateRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{7}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MigrateRequest) GetId() string {
@@ -664,7 +812,7 @@ type MigrateResponse struct {
 
 func (x *MigrateResponse) Reset() {
 	*x = MigrateResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -676,7 +824,7 @@ func (x *MigrateResponse) String() string {
 func (*MigrateResponse) ProtoMessage() {}
 
 func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -689,7 +837,7 @@ func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateResponse.ProtoReflect.Descriptor instead.
 func (*MigrateResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *MigrateResponse) GetPauseNs() int64 {
@@ -719,7 +867,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -731,7 +879,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -744,7 +892,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RestoreRequest) GetId() string {
@@ -776,7 +924,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +936,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +949,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 type AbortRequest struct {
@@ -813,7 +961,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -825,7 +973,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -838,7 +986,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AbortRequest) GetId() string {
@@ -858,7 +1006,7 @@ type AbortResponse struct {
 
 func (x *AbortResponse) Reset() {
 	*x = AbortResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +1018,7 @@ func (x *AbortResponse) String() string {
 func (*AbortResponse) ProtoMessage() {}
 
 func (x *AbortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +1031,7 @@ func (x *AbortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortResponse.ProtoReflect.Descriptor instead.
 func (*AbortResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AbortResponse) GetRestored() bool {
@@ -905,7 +1053,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1065,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1078,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LogsRequest) GetFunctions() []string {
@@ -964,7 +1112,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1124,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1137,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogsResponse) GetLines() []*LogLine {
@@ -1011,7 +1159,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1171,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1184,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogLine) GetUnixNs() int64 {
@@ -1075,7 +1223,7 @@ type EventsRequest struct {
 
 func (x *EventsRequest) Reset() {
 	*x = EventsRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1235,7 @@ func (x *EventsRequest) String() string {
 func (*EventsRequest) ProtoMessage() {}
 
 func (x *EventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1248,7 @@ func (x *EventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsRequest.ProtoReflect.Descriptor instead.
 func (*EventsRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 type EventsResponse struct {
@@ -1112,7 +1260,7 @@ type EventsResponse struct {
 
 func (x *EventsResponse) Reset() {
 	*x = EventsResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1272,7 @@ func (x *EventsResponse) String() string {
 func (*EventsResponse) ProtoMessage() {}
 
 func (x *EventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1285,7 @@ func (x *EventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsResponse.ProtoReflect.Descriptor instead.
 func (*EventsResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *EventsResponse) GetEvents() []*Event {
@@ -1160,7 +1308,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1320,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1333,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Event) GetUnixNs() int64 {
@@ -1231,7 +1379,7 @@ type NudgeRequest struct {
 
 func (x *NudgeRequest) Reset() {
 	*x = NudgeRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1391,7 @@ func (x *NudgeRequest) String() string {
 func (*NudgeRequest) ProtoMessage() {}
 
 func (x *NudgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1404,7 @@ func (x *NudgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NudgeRequest.ProtoReflect.Descriptor instead.
 func (*NudgeRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 type NudgeResponse struct {
@@ -1267,7 +1415,7 @@ type NudgeResponse struct {
 
 func (x *NudgeResponse) Reset() {
 	*x = NudgeResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1279,7 +1427,7 @@ func (x *NudgeResponse) String() string {
 func (*NudgeResponse) ProtoMessage() {}
 
 func (x *NudgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1292,7 +1440,7 @@ func (x *NudgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NudgeResponse.ProtoReflect.Descriptor instead.
 func (*NudgeResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 type ReportRequest struct {
@@ -1304,7 +1452,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1464,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1477,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReportRequest) GetApps() []string {
@@ -1349,7 +1497,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1509,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1522,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReportResponse) GetApps() []byte {
@@ -1396,7 +1544,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1408,7 +1556,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1421,7 +1569,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MoveRequest) GetFunction() string {
@@ -1456,7 +1604,7 @@ type MoveResponse struct {
 
 func (x *MoveResponse) Reset() {
 	*x = MoveResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1616,7 @@ func (x *MoveResponse) String() string {
 func (*MoveResponse) ProtoMessage() {}
 
 func (x *MoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1629,7 @@ func (x *MoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveResponse.ProtoReflect.Descriptor instead.
 func (*MoveResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MoveResponse) GetFrom() string {
@@ -1510,7 +1658,7 @@ var File_dunlin_host_v1_host_proto protoreflect.FileDescriptor
 const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\n" +
 	"\x19dunlin/host/v1/host.proto\x12\x0edunlin.host.v1\"\x0f\n" +
-	"\rStatusRequest\"\xb2\x04\n" +
+	"\rStatusRequest\"\xdb\x04\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04arch\x18\x01 \x01(\tR\x04arch\x12B\n" +
 	"\x06labels\x18\x02 \x03(\v2*.dunlin.host.v1.StatusResponse.LabelsEntryR\x06labels\x12\x16\n" +
@@ -1526,13 +1674,25 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"configured\x18\n" +
 	" \x03(\tR\n" +
 	"configured\x12H\n" +
-	"\bversions\x18\v \x03(\v2,.dunlin.host.v1.StatusResponse.VersionsEntryR\bversions\x1a9\n" +
+	"\bversions\x18\v \x03(\v2,.dunlin.host.v1.StatusResponse.VersionsEntryR\bversions\x12'\n" +
+	"\x04gpus\x18\f \x03(\v2\x13.dunlin.host.v1.GpuR\x04gpus\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rVersionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x82\x03\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xf3\x01\n" +
+	"\x03Gpu\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12!\n" +
+	"\fmemory_bytes\x18\x03 \x01(\x03R\vmemoryBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x04 \x01(\x03R\tfreeBytes\x12 \n" +
+	"\vutilisation\x18\x05 \x01(\x01R\vutilisation\x12\x14\n" +
+	"\x05fault\x18\x06 \x01(\tR\x05fault\x12\x1c\n" +
+	"\tfunctions\x18\a \x03(\tR\tfunctions\x12\x18\n" +
+	"\arunning\x18\b \x01(\x05R\arunning\x12\x16\n" +
+	"\x06queued\x18\t \x01(\x05R\x06queued\"\xd2\x03\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
@@ -1550,7 +1710,11 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\bfailures\x18\f \x01(\x05R\bfailures\x12\x18\n" +
 	"\afailure\x18\r \x01(\tR\afailure\x12\x10\n" +
 	"\x03oom\x18\x0e \x01(\bR\x03oom\x12\x16\n" +
-	"\x06stderr\x18\x0f \x03(\tR\x06stderr\"\xd4\x02\n" +
+	"\x06stderr\x18\x0f \x03(\tR\x06stderr\x12\x10\n" +
+	"\x03gpu\x18\x10 \x01(\tR\x03gpu\x12\x1b\n" +
+	"\tgpu_bytes\x18\x11 \x01(\x03R\bgpuBytes\x12\x1f\n" +
+	"\vgpu_problem\x18\x12 \x01(\tR\n" +
+	"gpuProblem\"\xd4\x02\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
@@ -1650,73 +1814,75 @@ func file_dunlin_host_v1_host_proto_rawDescGZIP() []byte {
 	return file_dunlin_host_v1_host_proto_rawDescData
 }
 
-var file_dunlin_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_dunlin_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_dunlin_host_v1_host_proto_goTypes = []any{
 	(*StatusRequest)(nil),   // 0: dunlin.host.v1.StatusRequest
 	(*StatusResponse)(nil),  // 1: dunlin.host.v1.StatusResponse
-	(*Instance)(nil),        // 2: dunlin.host.v1.Instance
-	(*RunRequest)(nil),      // 3: dunlin.host.v1.RunRequest
-	(*RunResponse)(nil),     // 4: dunlin.host.v1.RunResponse
-	(*ActRequest)(nil),      // 5: dunlin.host.v1.ActRequest
-	(*ActResponse)(nil),     // 6: dunlin.host.v1.ActResponse
-	(*MigrateRequest)(nil),  // 7: dunlin.host.v1.MigrateRequest
-	(*MigrateResponse)(nil), // 8: dunlin.host.v1.MigrateResponse
-	(*RestoreRequest)(nil),  // 9: dunlin.host.v1.RestoreRequest
-	(*RestoreResponse)(nil), // 10: dunlin.host.v1.RestoreResponse
-	(*AbortRequest)(nil),    // 11: dunlin.host.v1.AbortRequest
-	(*AbortResponse)(nil),   // 12: dunlin.host.v1.AbortResponse
-	(*LogsRequest)(nil),     // 13: dunlin.host.v1.LogsRequest
-	(*LogsResponse)(nil),    // 14: dunlin.host.v1.LogsResponse
-	(*LogLine)(nil),         // 15: dunlin.host.v1.LogLine
-	(*EventsRequest)(nil),   // 16: dunlin.host.v1.EventsRequest
-	(*EventsResponse)(nil),  // 17: dunlin.host.v1.EventsResponse
-	(*Event)(nil),           // 18: dunlin.host.v1.Event
-	(*NudgeRequest)(nil),    // 19: dunlin.host.v1.NudgeRequest
-	(*NudgeResponse)(nil),   // 20: dunlin.host.v1.NudgeResponse
-	(*ReportRequest)(nil),   // 21: dunlin.host.v1.ReportRequest
-	(*ReportResponse)(nil),  // 22: dunlin.host.v1.ReportResponse
-	(*MoveRequest)(nil),     // 23: dunlin.host.v1.MoveRequest
-	(*MoveResponse)(nil),    // 24: dunlin.host.v1.MoveResponse
-	nil,                     // 25: dunlin.host.v1.StatusResponse.LabelsEntry
-	nil,                     // 26: dunlin.host.v1.StatusResponse.VersionsEntry
-	nil,                     // 27: dunlin.host.v1.RunRequest.SecretsEntry
+	(*Gpu)(nil),             // 2: dunlin.host.v1.Gpu
+	(*Instance)(nil),        // 3: dunlin.host.v1.Instance
+	(*RunRequest)(nil),      // 4: dunlin.host.v1.RunRequest
+	(*RunResponse)(nil),     // 5: dunlin.host.v1.RunResponse
+	(*ActRequest)(nil),      // 6: dunlin.host.v1.ActRequest
+	(*ActResponse)(nil),     // 7: dunlin.host.v1.ActResponse
+	(*MigrateRequest)(nil),  // 8: dunlin.host.v1.MigrateRequest
+	(*MigrateResponse)(nil), // 9: dunlin.host.v1.MigrateResponse
+	(*RestoreRequest)(nil),  // 10: dunlin.host.v1.RestoreRequest
+	(*RestoreResponse)(nil), // 11: dunlin.host.v1.RestoreResponse
+	(*AbortRequest)(nil),    // 12: dunlin.host.v1.AbortRequest
+	(*AbortResponse)(nil),   // 13: dunlin.host.v1.AbortResponse
+	(*LogsRequest)(nil),     // 14: dunlin.host.v1.LogsRequest
+	(*LogsResponse)(nil),    // 15: dunlin.host.v1.LogsResponse
+	(*LogLine)(nil),         // 16: dunlin.host.v1.LogLine
+	(*EventsRequest)(nil),   // 17: dunlin.host.v1.EventsRequest
+	(*EventsResponse)(nil),  // 18: dunlin.host.v1.EventsResponse
+	(*Event)(nil),           // 19: dunlin.host.v1.Event
+	(*NudgeRequest)(nil),    // 20: dunlin.host.v1.NudgeRequest
+	(*NudgeResponse)(nil),   // 21: dunlin.host.v1.NudgeResponse
+	(*ReportRequest)(nil),   // 22: dunlin.host.v1.ReportRequest
+	(*ReportResponse)(nil),  // 23: dunlin.host.v1.ReportResponse
+	(*MoveRequest)(nil),     // 24: dunlin.host.v1.MoveRequest
+	(*MoveResponse)(nil),    // 25: dunlin.host.v1.MoveResponse
+	nil,                     // 26: dunlin.host.v1.StatusResponse.LabelsEntry
+	nil,                     // 27: dunlin.host.v1.StatusResponse.VersionsEntry
+	nil,                     // 28: dunlin.host.v1.RunRequest.SecretsEntry
 }
 var file_dunlin_host_v1_host_proto_depIdxs = []int32{
-	25, // 0: dunlin.host.v1.StatusResponse.labels:type_name -> dunlin.host.v1.StatusResponse.LabelsEntry
-	2,  // 1: dunlin.host.v1.StatusResponse.instances:type_name -> dunlin.host.v1.Instance
-	26, // 2: dunlin.host.v1.StatusResponse.versions:type_name -> dunlin.host.v1.StatusResponse.VersionsEntry
-	27, // 3: dunlin.host.v1.RunRequest.secrets:type_name -> dunlin.host.v1.RunRequest.SecretsEntry
-	3,  // 4: dunlin.host.v1.MigrateRequest.successor:type_name -> dunlin.host.v1.RunRequest
-	15, // 5: dunlin.host.v1.LogsResponse.lines:type_name -> dunlin.host.v1.LogLine
-	18, // 6: dunlin.host.v1.EventsResponse.events:type_name -> dunlin.host.v1.Event
-	8,  // 7: dunlin.host.v1.MoveResponse.migration:type_name -> dunlin.host.v1.MigrateResponse
-	0,  // 8: dunlin.host.v1.HostService.Status:input_type -> dunlin.host.v1.StatusRequest
-	3,  // 9: dunlin.host.v1.HostService.Run:input_type -> dunlin.host.v1.RunRequest
-	5,  // 10: dunlin.host.v1.HostService.Act:input_type -> dunlin.host.v1.ActRequest
-	7,  // 11: dunlin.host.v1.HostService.Migrate:input_type -> dunlin.host.v1.MigrateRequest
-	9,  // 12: dunlin.host.v1.HostService.Restore:input_type -> dunlin.host.v1.RestoreRequest
-	11, // 13: dunlin.host.v1.HostService.Abort:input_type -> dunlin.host.v1.AbortRequest
-	13, // 14: dunlin.host.v1.HostService.Logs:input_type -> dunlin.host.v1.LogsRequest
-	16, // 15: dunlin.host.v1.HostService.Events:input_type -> dunlin.host.v1.EventsRequest
-	19, // 16: dunlin.host.v1.OwnerService.Nudge:input_type -> dunlin.host.v1.NudgeRequest
-	21, // 17: dunlin.host.v1.OwnerService.Report:input_type -> dunlin.host.v1.ReportRequest
-	23, // 18: dunlin.host.v1.OwnerService.Move:input_type -> dunlin.host.v1.MoveRequest
-	1,  // 19: dunlin.host.v1.HostService.Status:output_type -> dunlin.host.v1.StatusResponse
-	4,  // 20: dunlin.host.v1.HostService.Run:output_type -> dunlin.host.v1.RunResponse
-	6,  // 21: dunlin.host.v1.HostService.Act:output_type -> dunlin.host.v1.ActResponse
-	8,  // 22: dunlin.host.v1.HostService.Migrate:output_type -> dunlin.host.v1.MigrateResponse
-	10, // 23: dunlin.host.v1.HostService.Restore:output_type -> dunlin.host.v1.RestoreResponse
-	12, // 24: dunlin.host.v1.HostService.Abort:output_type -> dunlin.host.v1.AbortResponse
-	14, // 25: dunlin.host.v1.HostService.Logs:output_type -> dunlin.host.v1.LogsResponse
-	17, // 26: dunlin.host.v1.HostService.Events:output_type -> dunlin.host.v1.EventsResponse
-	20, // 27: dunlin.host.v1.OwnerService.Nudge:output_type -> dunlin.host.v1.NudgeResponse
-	22, // 28: dunlin.host.v1.OwnerService.Report:output_type -> dunlin.host.v1.ReportResponse
-	24, // 29: dunlin.host.v1.OwnerService.Move:output_type -> dunlin.host.v1.MoveResponse
-	19, // [19:30] is the sub-list for method output_type
-	8,  // [8:19] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	26, // 0: dunlin.host.v1.StatusResponse.labels:type_name -> dunlin.host.v1.StatusResponse.LabelsEntry
+	3,  // 1: dunlin.host.v1.StatusResponse.instances:type_name -> dunlin.host.v1.Instance
+	27, // 2: dunlin.host.v1.StatusResponse.versions:type_name -> dunlin.host.v1.StatusResponse.VersionsEntry
+	2,  // 3: dunlin.host.v1.StatusResponse.gpus:type_name -> dunlin.host.v1.Gpu
+	28, // 4: dunlin.host.v1.RunRequest.secrets:type_name -> dunlin.host.v1.RunRequest.SecretsEntry
+	4,  // 5: dunlin.host.v1.MigrateRequest.successor:type_name -> dunlin.host.v1.RunRequest
+	16, // 6: dunlin.host.v1.LogsResponse.lines:type_name -> dunlin.host.v1.LogLine
+	19, // 7: dunlin.host.v1.EventsResponse.events:type_name -> dunlin.host.v1.Event
+	9,  // 8: dunlin.host.v1.MoveResponse.migration:type_name -> dunlin.host.v1.MigrateResponse
+	0,  // 9: dunlin.host.v1.HostService.Status:input_type -> dunlin.host.v1.StatusRequest
+	4,  // 10: dunlin.host.v1.HostService.Run:input_type -> dunlin.host.v1.RunRequest
+	6,  // 11: dunlin.host.v1.HostService.Act:input_type -> dunlin.host.v1.ActRequest
+	8,  // 12: dunlin.host.v1.HostService.Migrate:input_type -> dunlin.host.v1.MigrateRequest
+	10, // 13: dunlin.host.v1.HostService.Restore:input_type -> dunlin.host.v1.RestoreRequest
+	12, // 14: dunlin.host.v1.HostService.Abort:input_type -> dunlin.host.v1.AbortRequest
+	14, // 15: dunlin.host.v1.HostService.Logs:input_type -> dunlin.host.v1.LogsRequest
+	17, // 16: dunlin.host.v1.HostService.Events:input_type -> dunlin.host.v1.EventsRequest
+	20, // 17: dunlin.host.v1.OwnerService.Nudge:input_type -> dunlin.host.v1.NudgeRequest
+	22, // 18: dunlin.host.v1.OwnerService.Report:input_type -> dunlin.host.v1.ReportRequest
+	24, // 19: dunlin.host.v1.OwnerService.Move:input_type -> dunlin.host.v1.MoveRequest
+	1,  // 20: dunlin.host.v1.HostService.Status:output_type -> dunlin.host.v1.StatusResponse
+	5,  // 21: dunlin.host.v1.HostService.Run:output_type -> dunlin.host.v1.RunResponse
+	7,  // 22: dunlin.host.v1.HostService.Act:output_type -> dunlin.host.v1.ActResponse
+	9,  // 23: dunlin.host.v1.HostService.Migrate:output_type -> dunlin.host.v1.MigrateResponse
+	11, // 24: dunlin.host.v1.HostService.Restore:output_type -> dunlin.host.v1.RestoreResponse
+	13, // 25: dunlin.host.v1.HostService.Abort:output_type -> dunlin.host.v1.AbortResponse
+	15, // 26: dunlin.host.v1.HostService.Logs:output_type -> dunlin.host.v1.LogsResponse
+	18, // 27: dunlin.host.v1.HostService.Events:output_type -> dunlin.host.v1.EventsResponse
+	21, // 28: dunlin.host.v1.OwnerService.Nudge:output_type -> dunlin.host.v1.NudgeResponse
+	23, // 29: dunlin.host.v1.OwnerService.Report:output_type -> dunlin.host.v1.ReportResponse
+	25, // 30: dunlin.host.v1.OwnerService.Move:output_type -> dunlin.host.v1.MoveResponse
+	20, // [20:31] is the sub-list for method output_type
+	9,  // [9:20] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_host_v1_host_proto_init() }
@@ -1730,7 +1896,7 @@ func file_dunlin_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_host_v1_host_proto_rawDesc), len(file_dunlin_host_v1_host_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   2,
 		},
