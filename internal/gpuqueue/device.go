@@ -9,6 +9,7 @@
 package gpuqueue
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -27,7 +28,7 @@ type Device struct {
 	alpha  float64
 	places int
 
-	queues  []*Queue // in the order they joined
+	queues  []*Queue // by name
 	turn    int      // where round-robin goes on
 	running []run
 
@@ -48,7 +49,10 @@ func NewDevice(policy Policy, alpha float64, places int) *Device {
 }
 
 // Join adds a queue, which must be on no other device.
-func (d *Device) Join(q *Queue) { d.queues = append(d.queues, q) }
+func (d *Device) Join(q *Queue) {
+	d.queues = append(d.queues, q)
+	slices.SortFunc(d.queues, func(a, b *Queue) int { return cmp.Compare(a.name, b.name) })
+}
 
 // Leave removes a queue, and returns the calls that waited in it. Those that run
 // must still End.

@@ -33,7 +33,7 @@ func TestPicksMatchTheVectors(t *testing.T) {
 			d := NewDevice(policy, 0, 1)
 			for _, f := range c.Functions {
 				// The vectors give each function an alpha, which only scales its SLA.
-				q := NewQueue(1)
+				q := NewQueue(f.Name, 1)
 				q.SLA, q.onGPU[0].mean = seconds(f.SLA*(1-f.Alpha)), seconds(f.Profiled)
 				for _, waited := range f.Waited {
 					q.Enqueue(&Call{Arrived: time.Minute - seconds(waited), Owner: f.Name})
@@ -59,7 +59,7 @@ func TestOrderOfService(t *testing.T) {
 	}{{RoundRobin, 1, "acaa"}, {Longest, 1, "aaac"}, {Need, 1, "aaac"}, {Need, 0.5, "caaa"}} {
 		d, queues := NewDevice(c.policy, c.alpha, 1), map[string]*Queue{}
 		for _, name := range []string{"a", "b", "c"} {
-			queues[name] = NewQueue(1)
+			queues[name] = NewQueue(name, 1)
 			d.Join(queues[name])
 		}
 		queues["a"].SLA, queues["c"].SLA = time.Second, 50*ms
@@ -82,7 +82,7 @@ func TestOrderOfService(t *testing.T) {
 
 // learned returns a device on which calls took gpu, where the CPU took cpu, at 1 s.
 func learned(gpu, cpu time.Duration) (*Device, *Queue) {
-	d, q := NewDevice(Need, 1, 1), NewQueue(1)
+	d, q := NewDevice(Need, 1, 1), NewQueue("f", 1)
 	d.Join(q)
 	d.Start(time.Second-gpu, q, 0)
 	d.End(time.Second, q, Ended{Started: time.Second - gpu, Completed: true})
@@ -141,7 +141,7 @@ func TestOnlyOtherProgramsSlowTheDevice(t *testing.T) {
 }
 
 func TestHistoryIsBounded(t *testing.T) {
-	q := NewQueue(1)
+	q := NewQueue("f", 1)
 	for i := range 3 * history {
 		q.respond(time.Duration(i))
 	}

@@ -3,7 +3,7 @@ package gpuqueue
 import "time"
 
 // Policy is how a device picks among the queues that are not empty. Ties go to
-// the one that joined first.
+// the first by name.
 type Policy string
 
 // The policies, after ROMA's.

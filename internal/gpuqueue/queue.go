@@ -36,15 +36,16 @@ type Queue struct {
 	// SLA is zero for a function that has none.
 	SLA time.Duration
 
+	name         string
 	waiting      []*Call
 	onGPU, onCPU []estimate // by task type
 	responses    []time.Duration
 	oldest       int // of the responses, once there are enough
 }
 
-// NewQueue returns an empty queue for calls of so many task types.
-func NewQueue(types int) *Queue {
-	return &Queue{onGPU: make([]estimate, types), onCPU: make([]estimate, types)}
+// NewQueue returns a function's empty queue, for calls of so many task types.
+func NewQueue(name string, types int) *Queue {
+	return &Queue{name: name, onGPU: make([]estimate, types), onCPU: make([]estimate, types)}
 }
 
 // Enqueue adds a call that was told to wait.

@@ -37,7 +37,6 @@ func TestADeviceIsShared(t *testing.T) {
 				merged(gpuOnly("a", "1GiB"), settings{"sla": "1h"}), gpuOnly("b", "1GiB"), bothVariants("both", "1GiB"),
 			}})
 			n, gate := nodes[0], filepath.Join(c.Dir, "gate")
-			// A function's turn follows the order in which the variants became ready.
 			eventually(t, "the variant serves", func() bool { return call(n, "both").ok(t).body == "gpu on 7\n" })
 			gated := body([]byte(gate))
 			replies := []<-chan reply{goCall(n, "both", gated)}
@@ -61,11 +60,7 @@ func TestADeviceIsShared(t *testing.T) {
 			}
 			log, err := os.ReadFile(gate + ".log")
 			must(t, err)
-			// Ties, and the first turn, go to whichever variant was ready first.
-			tied := map[string]string{"round-robin": "b a a a", "longest-queue": "a a b a"}[policy]
-			if got := strings.Join(lines(string(log))[1:], " "); got != order && got != tied {
-				t.Errorf("the order was %s; want %s", got, order)
-			}
+			equal(t, "the order", strings.Join(lines(string(log)), " "), "gpu "+order)
 			awaitMetric(t, n, "gpu_running_calls", 0)
 			equal(t, "calls of a on the GPU", metric(t, n, "variant_calls_total", `function="a"`, `variant="gpu"`), 3)
 			equal(t, "free memory", metric(t, n, "gpu_free_bytes"), 1<<30)

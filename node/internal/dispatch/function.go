@@ -138,7 +138,7 @@ func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
 	}
 	f.local, f.hosting = local, h
 	f.state.SetServed(h.Backend != nil)
-	d.changeLane(f)
+	f.changeLane(name)
 	d.settle(name, f)
 }
 

@@ -64,11 +64,11 @@ type waiter struct {
 }
 
 // changeLane follows a change of f.hosting. Locked.
-func (d *Dispatcher) changeLane(f *function) {
+func (f *function) changeLane(name string) {
 	var device *Device
 	if f.hosting.GPU != nil {
 		if device = f.hosting.GPU.device; f.lane == nil {
-			f.lane = &lane{queue: gpuqueue.NewQueue(len(f.series))}
+			f.lane = &lane{queue: gpuqueue.NewQueue(name, len(f.series))}
 		}
 	}
 	l := f.lane

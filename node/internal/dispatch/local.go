@@ -94,7 +94,7 @@ func (c *call) takeBack(now time.Duration, completed bool) {
 // mayRetry reports whether the call may go elsewhere after this error: it never
 // started, or its function does not mind.
 func (c *call) mayRetry(err error) bool {
-	kind := proxy.KindOf(err)
+	kind := kindOf(err)
 	return (kind == proxy.NotStarted || kind == proxy.Broken && c.terms.Idempotent) && c.request.Replayable()
 }
 
