@@ -16,9 +16,9 @@ type Call struct {
 	Deadline time.Duration
 	// Background marks a call without a deadline that yields to those with one.
 	Background bool
-	// Tenant is charged Rate for each second in a slot; see [Scheduler.Share].
+	// Tenant pays by the Tariff for the call's slot; see [Scheduler.Share].
 	Tenant *fairshare.Account
-	Rate   fairshare.Usage
+	Tariff *Tariff
 	// Owner is the driver's, to find its own record of the call.
 	Owner any
 

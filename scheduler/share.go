@@ -31,8 +31,17 @@ type Crowd struct {
 	Behind, Background int
 }
 
+// Tariff is shared by calls that cost alike, such as one function's.
+type Tariff struct {
+	// Rate is the charge for a second in a slot.
+	Rate fairshare.Usage
+	// Billed adds up the time charged for, so that the driver can measure the rate.
+	Billed time.Duration
+}
+
 // Share makes the ledger rank calls by their Tenant, and charges them for their
-// slots. It must precede the first call, and every call must then have a Tenant.
+// slots. It must precede the first call, and every call must then have a Tenant
+// and a Tariff.
 func (s *Scheduler) Share(l *fairshare.Ledger) { s.ledger = l }
 
 // maxAdvance bounds what a call is charged as it starts. Without an advance, one
@@ -42,7 +51,8 @@ const maxAdvance = 100 * time.Millisecond
 // charge brings a running call's bill to that much time in its slot.
 func (s *Scheduler) charge(c *Call, held time.Duration) {
 	if s.ledger != nil {
-		s.ledger.Charge(c.Tenant, c.Rate.Times((held - c.charged).Seconds()))
+		s.ledger.Charge(c.Tenant, c.Tariff.Rate.Times((held - c.charged).Seconds()))
+		c.Tariff.Billed += held - c.charged
 		c.charged = held
 	}
 }

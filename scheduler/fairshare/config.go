@@ -25,7 +25,7 @@ const MaxPeriods = 16
 type Config struct {
 	Order Order
 	// Usage counts fully for one Period, and Decay times as much for each later
-	// one, until Periods have passed.
+	// one, until Periods have passed. Usage.Cost fades at much the same pace, but smoothly.
 	Period  time.Duration
 	Periods int
 	Decay   float64

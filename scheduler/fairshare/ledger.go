@@ -14,7 +14,7 @@ const Overflow = "overflow/overflow"
 // Ledger is one node's view of all tenants.
 type Ledger struct {
 	config  Config
-	weights []float64 // by step of age
+	weights []weight // by step of age
 	shares  map[string]float64
 
 	accounts   []*Account // in the order of opening
@@ -68,13 +68,10 @@ func New(c Config) (*Ledger, error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	l := &Ledger{
-		config: c, nodes: 1, byName: map[string]*Account{}, byKey: map[uint64]*Account{}, byProject: map[string]*project{},
-	}
-	for step := range c.Periods * steps {
-		l.weights = append(l.weights, l.weight(time.Duration(step/steps)*c.Period))
-	}
-	return l, nil
+	return &Ledger{
+		config: c, weights: c.weights(), nodes: 1,
+		byName: map[string]*Account{}, byKey: map[uint64]*Account{}, byProject: map[string]*project{},
+	}, nil
 }
 
 // Declare replaces the declared projects and tenants, by name, with their shares.

@@ -49,11 +49,24 @@ func (l *Ledger) step() time.Duration { return l.config.Period / steps }
 // Horizon is the age at which usage no longer counts.
 func (l *Ledger) Horizon() time.Duration { return l.config.Period * time.Duration(l.config.Periods) }
 
-func (l *Ledger) weight(age time.Duration) float64 {
-	if age >= l.Horizon() {
-		return 0
+// weight is how much usage of one age counts. Cost fades smoothly to nothing at the
+// horizon. Were it to drop at the end of each period, the proportional order would
+// make up for each drop at once, and any burst would recur for ever.
+type weight struct{ measured, cost float64 }
+
+func (c Config) weights() (byStep []weight) {
+	decay := min(max(c.Decay, 0.001), 0.999)
+	last := math.Pow(decay, float64(c.Periods))
+	for step := range c.Periods * steps {
+		byStep = append(byStep, weight{math.Pow(c.Decay, float64(step/steps)), (math.Pow(decay, float64(step)/steps) - last) / (1 - last)})
 	}
-	return math.Pow(l.config.Decay, float64(age/l.config.Period))
+	return byStep
+}
+
+func (w weight) of(u Usage) Usage {
+	weighed := u.Times(w.measured)
+	weighed.Cost = u.Cost * w.cost
+	return weighed
 }
 
 // Charge adds work done at this node. It may be negative, to correct an advance.
@@ -72,15 +85,15 @@ func (l *Ledger) record(a *Account, step int, u Usage) {
 		a.history = make([]Usage, len(l.weights))
 	}
 	a.history[step] = a.history[step].plus(u)
-	a.own = a.own.plus(u.Times(l.weights[step]))
+	a.own = a.own.plus(l.weights[step].of(u))
 	l.revision++
 }
 
 // Restore adds work that was done at this node that long ago. It counts from the
 // next Recompute.
 func (l *Ledger) Restore(age time.Duration, e Entry) {
-	if step := int(max(0, age) / l.step()); step < len(l.weights) {
-		l.record(l.Account(e.Tenant), step, e.Usage)
+	if step := max(0, age) / l.step(); step < time.Duration(len(l.weights)) {
+		l.record(l.Account(e.Tenant), int(step), e.Usage)
 	}
 }
 
@@ -129,7 +142,7 @@ func (l *Ledger) slide(now time.Duration) {
 		clear(a.history[:by])
 		a.own = Usage{}
 		for step, u := range a.history {
-			a.own = a.own.plus(u.Times(l.weights[step]))
+			a.own = a.own.plus(l.weights[step].of(u))
 		}
 		if l.revision++; a.own == (Usage{}) {
 			a.history = nil
@@ -148,13 +161,13 @@ func (l *Ledger) Recompute(now time.Duration, others []Report) {
 	var ages time.Duration
 	l.computed, l.nodes = now, 1
 	for _, report := range others {
-		weight := l.weight(report.Age)
-		if weight == 0 || len(report.Entries) == 0 {
+		step := max(0, report.Age) / l.step()
+		if step >= time.Duration(len(l.weights)) || len(report.Entries) == 0 {
 			continue
 		}
 		for _, e := range report.Entries {
 			a := l.account(e.Tenant)
-			a.total = a.total.plus(e.Times(weight))
+			a.total = a.total.plus(l.weights[step].of(e.Usage))
 		}
 		if report.Age < maxLag {
 			l.nodes, ages = l.nodes+1, ages+report.Age

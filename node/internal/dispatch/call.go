@@ -71,7 +71,7 @@ var calls = sync.Pool{New: func() any {
 
 func recycle(c *call) {
 	if c != nil {
-		c.trip, c.state.Function = trip{}, nil
+		c.trip, c.state.Function, c.state.Tenant, c.state.Tariff = trip{}, nil, nil, nil
 		calls.Put(c)
 	}
 }
@@ -90,9 +90,15 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
-	err := d.find(c, name, r.URL.Path)
+	err := d.identify(c, r.Header)
+	if err == nil {
+		err = d.find(c, name, r.URL.Path)
+	}
 	if err == nil {
 		err = d.classify(c, r.Header)
+	}
+	if handling.Background {
+		c.state.Deadline = 0
 	}
 	if err != nil {
 		d.fail(c, err)
@@ -107,6 +113,7 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	request := c.request
 	defer request.Close()
 	request.SetHeader(callIDHeader, c.id)
+	d.vouch(c)
 	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
 	if err == nil {
 		err = d.route(c)
@@ -129,6 +136,7 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 		return d.unknownFunction(name)
 	}
 	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
+	d.enrol(c)
 	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
 		if err := checkPath(path); err != nil {
 			return err

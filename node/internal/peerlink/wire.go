@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/tenant"
 	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -26,6 +27,8 @@ type Offer struct {
 	scheduler.Offer
 	Timeout, TimeoutLeft time.Duration
 	News                 scheduler.News
+	Tenant               string
+	Background           bool
 }
 
 // Reply is what its answer carries; see peer.proto.
@@ -41,6 +44,7 @@ func (o *Offer) Encode() string {
 		Type: uint32(o.Type), DeadlineNs: int64(o.Deadline), LeftNs: int64(o.Left), PatienceNs: int64(o.Patience),
 		Weight: float32(o.Weight), Fallback: float32(o.Fallback), Late: o.Late, RejectLate: o.RejectLate,
 		TimeoutNs: int64(o.Timeout), TimeoutLeftNs: int64(o.TimeoutLeft), News: newsToWire(&o.News),
+		Tenant: o.Tenant, Background: o.Background,
 	})
 }
 
@@ -58,6 +62,9 @@ func (o *Offer) Decode(text string) error {
 	}
 	o.Timeout, o.TimeoutLeft = c.span(m.GetTimeoutNs()), c.span(m.GetTimeoutLeftNs())
 	c.news(m.GetNews(), &o.News)
+	if o.Tenant, o.Background = m.GetTenant(), m.GetBackground(); o.Tenant != "" && !tenant.Valid(o.Tenant) {
+		return fmt.Errorf("%.140q is not a tenant's name", o.Tenant)
+	}
 	return c.err
 }
 
@@ -83,7 +90,7 @@ func (r *Reply) Decode(text string) error {
 }
 
 func encode(m proto.Message) string {
-	// Only invalid UTF-8 can fail, and these messages hold no strings.
+	// Only invalid UTF-8 can fail, and the one string in these messages has been checked.
 	data, _ := proto.Marshal(m)
 	return base64.RawStdEncoding.EncodeToString(data)
 }
@@ -101,6 +108,7 @@ func newsToWire(n *scheduler.News) *peerv1.News {
 		Slots: uint32(n.Slots), Running: uint32(n.Running), Queued: uint32(n.Queued), Full: n.Full,
 		Busy: float32(n.Busy), Price: float32(n.Price), BacklogNs: int64(n.Backlog), TurnoverNs: int64(n.Turnover),
 		IdleForNs: int64(n.IdleFor), Closed: n.Closed, Failing: float32(n.Failing),
+		Crowd: n.Crowd.Tenant, BehindCrowd: uint32(n.Crowd.Behind), Background: uint32(n.Crowd.Background),
 	}
 	if n.Free() < len(n.Openings) {
 		for _, o := range &n.Openings {
@@ -176,6 +184,7 @@ func (c *checker) news(m *peerv1.News, n *scheduler.News) {
 			In: c.span(o.GetInNs()), Doubt: c.span(o.GetDoubtNs()), Claimed: o.GetClaimed(), Due: c.signedSpan(o.GetDueNs()),
 		}
 	}
+	n.Crowd = scheduler.Crowd{Tenant: m.GetCrowd(), Behind: c.count(m.GetBehindCrowd()), Background: c.count(m.GetBackground())}
 	n.Closed, n.Failing, n.Runs = m.GetClosed(), c.number(m.GetFailing(), 1), n.Runs[:0]
 	for _, r := range m.GetRuns()[:min(len(m.GetRuns()), maxRuns)] {
 		n.Runs = append(n.Runs, scheduler.RunTime{

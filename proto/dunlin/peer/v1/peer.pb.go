@@ -516,7 +516,11 @@ type Offer struct {
 	TimeoutNs     int64 `protobuf:"varint,9,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
 	TimeoutLeftNs int64 `protobuf:"varint,10,opt,name=timeout_left_ns,json=timeoutLeftNs,proto3" json:"timeout_left_ns,omitempty"`
 	// The sender's own.
-	News          *News `protobuf:"bytes,11,opt,name=news,proto3" json:"news,omitempty"`
+	News *News `protobuf:"bytes,11,opt,name=news,proto3" json:"news,omitempty"`
+	// "project/user", as the entry node has established it; empty for the default.
+	Tenant string `protobuf:"bytes,12,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// The call yields to those with deadlines.
+	Background    bool `protobuf:"varint,13,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -628,6 +632,20 @@ func (x *Offer) GetNews() *News {
 	return nil
 }
 
+func (x *Offer) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Offer) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
+}
+
 // Reply accompanies the answer to a forwarded call.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -727,7 +745,15 @@ type News struct {
 	// The function's run time for each task type.
 	Runs []*RunTime `protobuf:"bytes,12,rep,name=runs,proto3" json:"runs,omitempty"`
 	// How long a slot has been free without a break.
-	IdleForNs     int64 `protobuf:"varint,13,opt,name=idle_for_ns,json=idleForNs,proto3" json:"idle_for_ns,omitempty"`
+	IdleForNs int64 `protobuf:"varint,13,opt,name=idle_for_ns,json=idleForNs,proto3" json:"idle_for_ns,omitempty"`
+	// The tenant with the most calls in the queue or, if that is empty, the
+	// lowest-ranked one with a slot: the 64-bit FNV-1a hash of its name, with the
+	// lowest bit set. 0 for none.
+	Crowd uint64 `protobuf:"fixed64,14,opt,name=crowd,proto3" json:"crowd,omitempty"`
+	// The queued calls from that tenant's first one on.
+	BehindCrowd uint32 `protobuf:"varint,15,opt,name=behind_crowd,json=behindCrowd,proto3" json:"behind_crowd,omitempty"`
+	// The queued calls that yield to those with deadlines.
+	Background    uint32 `protobuf:"varint,16,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -849,6 +875,27 @@ func (x *News) GetRuns() []*RunTime {
 func (x *News) GetIdleForNs() int64 {
 	if x != nil {
 		return x.IdleForNs
+	}
+	return 0
+}
+
+func (x *News) GetCrowd() uint64 {
+	if x != nil {
+		return x.Crowd
+	}
+	return 0
+}
+
+func (x *News) GetBehindCrowd() uint32 {
+	if x != nil {
+		return x.BehindCrowd
+	}
+	return 0
+}
+
+func (x *News) GetBackground() uint32 {
+	if x != nil {
+		return x.Background
 	}
 	return 0
 }
@@ -1012,7 +1059,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x10AnnounceResponse\")\n" +
 	"\vWakeRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x0e\n" +
-	"\fWakeResponse\"\xd0\x02\n" +
+	"\fWakeResponse\"\x88\x03\n" +
 	"\x05Offer\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\rR\x04type\x12\x1f\n" +
 	"\vdeadline_ns\x18\x02 \x01(\x03R\n" +
@@ -1029,12 +1076,16 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"timeout_ns\x18\t \x01(\x03R\ttimeoutNs\x12&\n" +
 	"\x0ftimeout_left_ns\x18\n" +
 	" \x01(\x03R\rtimeoutLeftNs\x12(\n" +
-	"\x04news\x18\v \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x8d\x01\n" +
+	"\x04news\x18\v \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\x12\x16\n" +
+	"\x06tenant\x18\f \x01(\tR\x06tenant\x12\x1e\n" +
+	"\n" +
+	"background\x18\r \x01(\bR\n" +
+	"background\"\x8d\x01\n" +
 	"\x05Reply\x12\x18\n" +
 	"\arefused\x18\x01 \x01(\bR\arefused\x12'\n" +
 	"\x0finstance_failed\x18\x02 \x01(\bR\x0einstanceFailed\x12\x17\n" +
 	"\aheld_ns\x18\x03 \x01(\x03R\x06heldNs\x12(\n" +
-	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x80\x03\n" +
+	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\xd9\x03\n" +
 	"\x04News\x12\x14\n" +
 	"\x05slots\x18\x01 \x01(\rR\x05slots\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\rR\arunning\x12\x16\n" +
@@ -1051,7 +1102,12 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	" \x01(\bR\x06closed\x12\x18\n" +
 	"\afailing\x18\v \x01(\x02R\afailing\x12+\n" +
 	"\x04runs\x18\f \x03(\v2\x17.dunlin.peer.v1.RunTimeR\x04runs\x12\x1e\n" +
-	"\vidle_for_ns\x18\r \x01(\x03R\tidleForNs\"j\n" +
+	"\vidle_for_ns\x18\r \x01(\x03R\tidleForNs\x12\x14\n" +
+	"\x05crowd\x18\x0e \x01(\x06R\x05crowd\x12!\n" +
+	"\fbehind_crowd\x18\x0f \x01(\rR\vbehindCrowd\x12\x1e\n" +
+	"\n" +
+	"background\x18\x10 \x01(\rR\n" +
+	"background\"j\n" +
 	"\aOpening\x12\x13\n" +
 	"\x05in_ns\x18\x01 \x01(\x03R\x04inNs\x12\x19\n" +
 	"\bdoubt_ns\x18\x02 \x01(\x03R\adoubtNs\x12\x18\n" +
