@@ -1,13 +1,17 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/deploy"
+	"github.com/dunlin-faas/dunlin/internal/manifest"
 )
 
 func newDeployCommand() *cobra.Command {
@@ -17,38 +21,53 @@ func newDeployCommand() *cobra.Command {
 		Use:   "deploy FILE|FOLDER",
 		Short: "Deploy an app to the whole cluster, or update it",
 		Long: "Deploy the app in a manifest, or in a folder's app.yaml, through any node, and wait until it is ready.\n" +
-			"An update replaces instances gradually, and halts if a new one fails.",
-		Example: "  dunlin deploy deploy/examples/shell\n  dunlin deploy app.yaml --dry-run",
+			"An update replaces instances gradually, and halts if a new one fails.\n" +
+			"An OpenFaaS stack.yml works too: each of its functions becomes an app.",
+		Example: "  dunlin deploy deploy/examples/shell\n  dunlin deploy app.yaml --dry-run\n  dunlin deploy stack.yml",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			app, err := deploy.Load(args[0])
+			source, err := deploy.Load(args[0])
 			if err != nil {
 				return err
+			}
+			for _, line := range source.Unhonoured {
+				fmt.Fprintln(cmd.ErrOrStderr(), "not honoured: "+printable(line))
 			}
 			client, err := c.deployer(cmd)
 			if err != nil {
 				return err
 			}
-			if dryRun {
-				plan, err := client.Plan(cmd.Context(), app)
-				if err != nil {
-					return withHint(err)
-				}
-				if c.json {
-					return printJSON(cmd.OutOrStdout(), plan)
-				}
-				return printPlan(cmd.OutOrStdout(), plan)
+			if !dryRun {
+				return c.deploy(cmd, client, source.Apps)
 			}
-			accepted, err := client.Deploy(cmd.Context(), app)
+			plan, err := client.PlanAll(cmd.Context(), source.Apps)
 			if err != nil {
 				return withHint(err)
 			}
-			return c.follow(cmd, client, accepted)
+			if c.json {
+				return printJSON(cmd.OutOrStdout(), plan)
+			}
+			return printPlan(cmd.OutOrStdout(), plan)
 		},
 	}
 	c.addChangeFlags(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the plan, and change nothing")
 	return cmd
+}
+
+// deploy hands over all the apps before it waits for any, so that they start together.
+func (c *changer) deploy(cmd *cobra.Command, client deploy.Client, apps []manifest.App) error {
+	changes, err := client.DeployAll(cmd.Context(), apps)
+	if err != nil {
+		return withHint(err)
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), time.Duration(c.timeout))
+	defer cancel()
+	cmd.SetContext(ctx)
+	for _, accepted := range changes {
+		err = errors.Join(err, c.follow(cmd, client, accepted))
+	}
+	return err
 }
 
 func printPlan(w io.Writer, plan adminapi.Plan) error {

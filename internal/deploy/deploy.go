@@ -1,6 +1,6 @@
-// Package deploy owns the client's side of changing an app: it reads a manifest,
-// ships the files that a node lacks, and follows a change until the cluster has
-// carried it out or plainly will not.
+// Package deploy owns the client's side of changing an app: it reads a manifest
+// or a stack, ships the files that a node lacks, and follows a change until the
+// cluster has carried it out or plainly will not.
 //
 // Notes and errors carry text from functions and nodes as it came. Whoever prints
 // them makes them safe for a terminal.
@@ -13,8 +13,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -39,19 +37,6 @@ func (c Client) notef(format string, args ...any) {
 	if c.Note != nil {
 		c.Note(fmt.Sprintf(format, args...))
 	}
-}
-
-// Load reads the manifest at path, or the app.yaml or app.yml of a folder.
-func Load(path string) (manifest.App, error) {
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		return manifest.Load(path)
-	}
-	for _, name := range []string{"app.yaml", "app.yml"} {
-		if _, err := os.Lstat(filepath.Join(path, name)); !errors.Is(err, os.ErrNotExist) {
-			return manifest.Load(filepath.Join(path, name))
-		}
-	}
-	return manifest.App{}, fmt.Errorf("the folder %q has no app.yaml; name the manifest itself", path)
 }
 
 // Deploy uploads the app's files and then the app. It does not wait for instances.

@@ -41,11 +41,11 @@ func twoFunctions(t *testing.T) (manifest.App, string) {
 	file := filepath.Join(dir, "build", "run")
 	write(t, file, "one")
 	write(t, filepath.Join(dir, "app.yml"), "app: a\nfunctions:\n- {name: f, command: [./run], files: build}\n- {name: g, command: [./run], files: build}\n")
-	app, err := Load(dir)
+	source, err := Load(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return app, file
+	return source.Apps[0], file
 }
 
 // store is a node that keeps archives, and takes an app only if it has its files.
@@ -123,9 +123,9 @@ func TestTheExamplesAreValid(t *testing.T) {
 		t.Fatal("found no example")
 	}
 	for _, folder := range folders {
-		app, err := Load(folder)
+		source, err := Load(folder)
 		if err == nil {
-			_, _, err = pack(t.Context(), app)
+			_, _, err = pack(t.Context(), source.Apps[0])
 		}
 		if err != nil {
 			t.Error(err)

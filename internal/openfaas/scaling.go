@@ -103,7 +103,7 @@ func (s Scaling) Replicas(rate float64, idle time.Duration) int {
 	if s.Rate > 0 {
 		wanted = int(min(math.Ceil(rate/float64(s.Rate)), float64(s.Max)))
 	}
-	if rate > 0 || idle+s.Cooling() <= s.ZeroAfter {
+	if rate > 0 || idle <= s.ZeroAfter-s.Cooling() {
 		wanted = max(wanted, s.Min)
 	}
 	return wanted

@@ -91,7 +91,7 @@ func (d Deployment) App() (manifest.App, []Remark, error) {
 // inStackTerms renames the key that a manifest's error starts with.
 func inStackTerms(err error) error {
 	key, text, _ := strings.Cut(strings.TrimPrefix(err.Error(), "functions[0]."), ": ")
-	renamed := map[string]string{"env": "environment", "memory": "limits.memory", "cores": "limits.cpu", "ready_path": "annotations"}
+	renamed := map[string]string{"env": "environment", "memory": "limits.memory", "cores": "limits.cpu", "ready_path": "annotations", "arch": "constraints"}
 	return &Remark{cmp.Or(renamed[key], key), text}
 }
 

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -201,13 +202,24 @@ func (e *Exec) logFailure(r *http.Request, c *child) {
 
 func callFailure(c *child) *Failure { return c.failure(errors.New(c.exitStatus())) }
 
-// callEnv describes a request in variables. Path and query stay as written.
+// callEnv describes a request in the variables of OpenFaaS's watchdogs. Path and
+// query stay as written, and a length that is not known is -1.
 func callEnv(r *http.Request) []string {
 	path, query, _ := strings.Cut(r.RequestURI, "?")
 	if !strings.HasPrefix(path, "/") {
 		path, query = r.URL.EscapedPath(), r.URL.RawQuery
 	}
-	env := []string{"Http_Method=" + r.Method, "Http_Path=" + path}
+	length := strconv.FormatInt(r.ContentLength, 10)
+	env := []string{
+		"Http_Method=" + r.Method, "Http_Path=" + path, "Http_ContentLength=" + length, "Http_Content_Length=" + length,
+		"Http_Host=" + cmp.Or(r.Header.Get("X-Forwarded-Host"), r.Host),
+	}
+	if len(r.TransferEncoding) > 0 {
+		env = append(env, "Http_Transfer_Encoding="+r.TransferEncoding[0])
+	}
+	if r.Header.Get("X-Start-Time") == "" {
+		env = append(env, "Http_X_Start_Time="+strconv.FormatInt(time.Now().UnixNano(), 10))
+	}
 	if query != "" {
 		env = append(env, "Http_Query="+query)
 	}
@@ -215,7 +227,7 @@ func callEnv(r *http.Request) []string {
 		switch {
 		case name == "Proxy":
 			// Many HTTP clients would take Http_Proxy as their proxy.
-		case name == "Method", name == "Path", name == "Query", strings.Contains(name, "_"):
+		case name == "Method", name == "Path", name == "Query", name == "Content-Length", strings.Contains(name, "_"):
 			// These would pass for other variables.
 		default:
 			env = append(env, "Http_"+strings.ReplaceAll(name, "-", "_")+"="+strings.Join(values, ", "))
