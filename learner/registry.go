@@ -47,6 +47,7 @@ func powerOfN(o *options) *scheduler.PowerOfNPolicy {
 	return &scheduler.PowerOfNPolicy{
 		Fanout:   o.integer("probes", 2, 1, scheduler.MaxCandidates),
 		Headroom: o.integer("headroom", 0, -1<<20, 1<<20),
+		ProbeAt:  o.integer("threshold", -1, 0, 1<<21) + 1,
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 const (
 	// Beyond these bounds new states and actions keep the value 0.
 	maxSarsaStates, maxSarsaValues = 10_000, 100_000
+	// Values stay within this, even if steep learning rates make them diverge.
+	maxSarsaValue = 1e12
 	// A call that outlasts this many later ones is not learned from.
 	sarsaWindow = 4096
 
@@ -69,17 +71,22 @@ func (s *sarsa) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 	if o.Probed {
 		return scheduler.Choice{Action: scheduler.Probe}
 	}
-	row := s.row(o.State)
 	var buffer [3 + scheduler.MaxCandidates]sarsaOption
-	open := sarsaOptions(o, buffer[:0])
+	choice, _ := s.choose(s.row(o.State), sarsaOptions(o, buffer[:0]), o.Tries > 0, rng)
+	return choice
+}
+
+// choose takes one of the open actions, and returns its name too. Only a call's
+// first try explores, and is a step to learn from.
+func (s *sarsa) choose(row map[string]float64, open []sarsaOption, again bool, rng *rand.Rand) (scheduler.Choice, string) {
 	pick := open[0]
 	for _, option := range open[1:] {
 		if row[option.name] > row[pick.name] {
 			pick = option
 		}
 	}
-	if o.Tries > 0 {
-		return scheduler.Choice{Action: pick.action, Peer: pick.peer}
+	if again {
+		return scheduler.Choice{Action: pick.action, Peer: pick.peer}, pick.name
 	}
 	if len(open) > 1 && rng.Float64() < s.table.Epsilon {
 		// Rejecting teaches nothing: its reward is known to be 0.
@@ -88,9 +95,7 @@ func (s *sarsa) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 		}
 		pick = open[rng.IntN(len(open))]
 	}
-	if s.table.Epsilon > s.epsilonMin {
-		s.table.Epsilon = max(s.epsilonMin, s.table.Epsilon*s.epsilonDecay)
-	}
+	s.decay()
 
 	previous := s.count
 	s.count = (s.count + 1) & stepMask
@@ -98,7 +103,13 @@ func (s *sarsa) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 	if s.steps[previous%sarsaWindow].settled {
 		s.update(previous)
 	}
-	return scheduler.Choice{Action: pick.action, Peer: pick.peer, Memo: scheduler.Memo{1, float32(s.count)}}
+	return scheduler.Choice{Action: pick.action, Peer: pick.peer, Memo: scheduler.Memo{1, float32(s.count)}}, pick.name
+}
+
+func (s *sarsa) decay() {
+	if s.table.Epsilon > s.epsilonMin {
+		s.table.Epsilon = max(s.epsilonMin, s.table.Epsilon*s.epsilonDecay)
+	}
 }
 
 type sarsaOption struct {
@@ -163,17 +174,21 @@ func (s *sarsa) Learn(o *scheduler.Outcome) {
 }
 
 func (s *sarsa) update(step uint32) {
-	this, next := &s.steps[step%sarsaWindow], &s.steps[(step+1)%sarsaWindow]
+	s.train(&s.steps[step%sarsaWindow], &s.steps[(step+1)%sarsaWindow])
+}
+
+func (s *sarsa) train(this, next *sarsaStep) {
+	bounded := func(v float64) float64 { return min(max(v, -maxSarsaValue), maxSarsaValue) }
 	value, known := this.row[this.action]
 	delta := this.reward - s.table.Average + next.row[next.action] - value
-	s.table.Average += s.beta * delta
+	s.table.Average = bounded(s.table.Average + s.beta*delta)
 	if this.row == nil || !known && s.values >= maxSarsaValues {
 		return
 	}
 	if !known {
 		s.values++
 	}
-	this.row[this.action] = value + s.alpha*delta
+	this.row[this.action] = bounded(value + s.alpha*delta)
 }
 
 func (s *sarsa) name() string { return "sarsa" }
@@ -184,12 +199,11 @@ func (s *sarsa) restore(data json.RawMessage) error {
 	if err := json.Unmarshal(data, &t); err != nil {
 		return err
 	}
-	const limit = 1e12
 	values := 0
 	for state, row := range t.Q {
 		values += len(row)
 		for _, v := range row {
-			if math.Abs(v) > limit {
+			if math.Abs(v) > maxSarsaValue {
 				return fmt.Errorf("a value of state %q is out of range", state)
 			}
 		}
@@ -199,7 +213,7 @@ func (s *sarsa) restore(data json.RawMessage) error {
 		return fmt.Errorf("it lacks the table %q", "q")
 	case len(t.Q) > maxSarsaStates || values > maxSarsaValues:
 		return fmt.Errorf("the table has over %d states or %d values", maxSarsaStates, maxSarsaValues)
-	case t.Epsilon < 0 || t.Epsilon > 1 || math.Abs(t.Average) > limit:
+	case t.Epsilon < 0 || t.Epsilon > 1 || math.Abs(t.Average) > maxSarsaValue:
 		return fmt.Errorf("epsilon %g or the average reward %g is out of range", t.Epsilon, t.Average)
 	}
 	s.table, s.values = t, values

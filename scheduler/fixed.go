@@ -84,6 +84,9 @@ type PowerOfNPolicy struct {
 	// Headroom starts the probing that many calls before the slots are full.
 	// If negative, it lets calls queue first.
 	Headroom int
+	// ProbeAt, if positive, replaces Headroom: probing starts with the call that
+	// would bring those running and queued here to this number.
+	ProbeAt int
 	// Tau holds each probed call until this long after its probe began.
 	Tau time.Duration
 
@@ -99,7 +102,11 @@ func (p *PowerOfNPolicy) Decide(o *Observation, rng *rand.Rand) Choice {
 		return Choice{Action: Probe}
 	}
 	load := o.Local.Load
-	if o.canKeep() && load.Running+load.Queued < load.Slots-p.Headroom {
+	threshold := load.Slots - p.Headroom
+	if p.ProbeAt > 0 {
+		threshold = p.ProbeAt - 1
+	}
+	if o.canKeep() && load.Running+load.Queued < threshold {
 		return Choice{Action: Local}
 	}
 	if p.probes = o.sample(p.probes[:0], p.Fanout, rng); len(p.probes) == 0 {

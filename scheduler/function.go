@@ -24,6 +24,11 @@ func (s *Scheduler) NewFunction(name string) *Function {
 	return &Function{name: name, runs: make([]runStats, len(s.types))}
 }
 
+// Fit makes room in f for the task types that were added after it was made.
+func (s *Scheduler) Fit(f *Function) {
+	f.runs = append(f.runs, make([]runStats, len(s.types)-len(f.runs))...)
+}
+
 // SetServed says whether an instance on this node can take calls.
 func (f *Function) SetServed(served bool) { f.served = served }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -80,22 +81,30 @@ func New(c Config) (*Scheduler, error) {
 	case c.Policy == nil || c.Rand == nil:
 		return nil, errors.New("a scheduler needs a policy and a random source")
 	}
-	types := append([]TaskType(nil), c.Types...)
+	types := c.Types
 	if len(types) == 0 {
 		types = []TaskType{{Name: "default"}}
 	}
-	for i := range types {
-		if types[i].Weight <= 0 {
-			types[i].Weight = 1
-		}
-	}
 	s := &Scheduler{
 		id: c.ID, slots: c.Slots, queueSize: c.Queue, maxTries: c.MaxTries,
-		types: types, rng: c.Rand, explain: c.Explain,
-		state: make([]int, 1+2*len(types)),
+		rng: c.Rand, explain: c.Explain, state: []int{0},
 	}
+	s.AddTypes(types...)
 	s.SetPolicy(c.Policy)
 	return s, nil
+}
+
+// AddTypes declares more task types, numbered on from the last. Calls under way
+// go on. A function that was made earlier needs [Scheduler.Fit] before it gets a
+// call of a new type.
+func (s *Scheduler) AddTypes(types ...TaskType) {
+	for _, t := range types {
+		if t.Weight <= 0 {
+			t.Weight = 1
+		}
+		s.state = append(slices.Insert(s.state, 1+len(s.types), 0), 0)
+		s.types = append(s.types, t)
+	}
 }
 
 // SetPolicy replaces the policy, with effect from the next decision. Calls

@@ -36,7 +36,8 @@ type Dispatcher struct {
 	dir     *datadir.Dir
 	metrics *metrics.Set
 	log     *zap.Logger
-	types   []scheduler.TaskType
+	// types only grows, under both changing and mu. Those configured come first.
+	types []scheduler.TaskType
 	// epoch is the scheduler's time zero.
 	epoch time.Time
 	// nodeName is the value of X-Dunlin-Node, shared by all replies.
@@ -139,7 +140,7 @@ func (d *Dispatcher) load() scheduler.Load {
 }
 
 func (d *Dispatcher) addGauges() {
-	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.config.Slots) })
+	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.load().Slots) })
 	d.metrics.Gauge("running_calls", "Calls that hold a slot.", func() float64 { return float64(d.load().Running) })
 	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.load().Queued) })
 	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.load().Price })

@@ -65,7 +65,7 @@ func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
 	if c.breakage != nil {
 		return c.breakage // A broken function is the cause, not the load.
 	}
-	c.outcome = metrics.Rejected
+	c.outcome, c.handling.notes.reason = metrics.Rejected, reason
 	d.metrics.Rejections.WithLabelValues(reason.String()).Inc()
 	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Rejected, Message: [...]string{
 		scheduler.ByPolicy:   "the routing policy rejected the call",

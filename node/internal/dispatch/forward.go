@@ -45,6 +45,9 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	}
 	d.sched.Forwarded(now, &c.state, p.state, result)
 	name := p.member.Name
+	if c.handling.Answer != nil && !c.reply.Refused {
+		c.noteForward(p, response.Header(timingHeader))
+	}
 	d.mu.Unlock()
 	d.metrics.Forwarded(result)
 	if newsErr != nil {

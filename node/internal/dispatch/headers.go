@@ -13,7 +13,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/internal/suggest"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -85,16 +84,18 @@ func callID(h http.Header) string {
 // classify sets the call's type, and its deadline: the header's, else the
 // type's, else the function's SLA.
 func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
-	c.state.Type = 0
+	c.state.Type, c.state.Deadline = 0, c.terms.SLA
 	for _, header := range [...]string{typeHeader, oldTypeHeader} {
 		if text := first(h, header); text != "" {
-			if c.state.Type, err = d.taskType(text); err != nil {
+			if c.state.Type, err = d.taskType(c, text); err != nil && (header == typeHeader || !c.handling.AnyType) {
 				return badHeader(header, err)
 			}
 			break
 		}
 	}
-	c.state.Deadline = cmp.Or(d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
+	if c.state.Type < len(d.config.TaskTypes) {
+		c.state.Deadline = cmp.Or(d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
+	}
 	if text := first(h, deadlineHeader); text != "" {
 		c.state.Deadline, err = time.ParseDuration(text)
 		if err != nil || c.state.Deadline <= 0 || c.state.Deadline > maxDeadline {
@@ -102,26 +103,6 @@ func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
 		}
 	}
 	return nil
-}
-
-func (d *Dispatcher) taskType(text string) (int, error) {
-	for i := range d.types {
-		if d.types[i].Name == text {
-			return i, nil
-		}
-	}
-	// P2PFaaS clients write the number as 1.000000.
-	if n, err := strconv.ParseFloat(text, 64); err == nil {
-		if n >= 0 && n < float64(len(d.types)) && n == float64(int(n)) {
-			return int(n), nil
-		}
-		return 0, fmt.Errorf("there is no task type %.40q; this node's task_types go from 0 to %d", text, len(d.types)-1)
-	}
-	names := make([]string, len(d.types))
-	for i, t := range d.types {
-		names[i] = t.Name
-	}
-	return 0, fmt.Errorf("there is no task type %.40q; %s", text, suggest.Hint(text[:min(len(text), 80)], names))
 }
 
 func badHeader(name string, cause error) error {
@@ -150,6 +131,9 @@ func (d *Dispatcher) sign(c *call) {
 	if !c.fromPeer {
 		if c.request != nil && len(c.state.Decisions()) > 0 {
 			h[actionHeader] = actionValues[c.state.Action()]
+		}
+		if c.handling.Answer != nil {
+			c.w = c.handling.Answer(c.w, d.trace(c))
 		}
 		return
 	}

@@ -27,6 +27,9 @@ func newHistory(size int) history {
 
 // add files a finished call, and returns the one that it has no room for, if any.
 func (h *history) add(c *call) *call {
+	// Whatever these hold must not live as long as the record.
+	c.handling.notes.ownPolicy = c.handling.Policy != nil
+	c.handling.Policy, c.handling.Answer = nil, nil
 	r := &h.missed
 	if c.outcome == metrics.OnTime && len(h.onTime.calls) > 0 {
 		r = &h.onTime
@@ -92,7 +95,7 @@ func (d *Dispatcher) explainDecision(c *call, decision *scheduler.Decision, view
 		By: "policy", State: slices.Clone(view.State), Action: decision.Action.String(),
 		Peer: d.nameOf(decision.Peer), Obeyed: decision.Obeyed, Result: decision.Result.String(),
 	}
-	if decision.External {
+	if decision.External && !c.handling.notes.ownPolicy {
 		told.By = "plug-in"
 	}
 	for _, p := range view.Places {

@@ -49,6 +49,10 @@ func (d *Dispatcher) save() {
 
 // savePolicy needs Dispatcher.changing.
 func (d *Dispatcher) savePolicy() {
+	if save := d.routing.adopted.Save; save != nil {
+		save()
+		return
+	}
 	state, err := d.exportPolicy()
 	if err == nil {
 		err = d.dir.Write(policyFile(d.routing.Policy), learnedVersion, json.RawMessage(state))
@@ -95,15 +99,16 @@ func (d *Dispatcher) restoreRunTimes() error {
 	return d.setAsideIfDamaged(runTimesFile, err)
 }
 
-// recall gives a new function the run times of the node's earlier life. Locked.
+// recall gives a function the run times of the node's earlier life, each once.
+// Locked.
 func (d *Dispatcher) recall(name string, f *function) {
 	runs := make([]scheduler.RunTime, len(d.types))
 	for i, t := range d.types {
 		run := d.earlierRuns[name][t.Name]
 		runs[i] = scheduler.RunTime{Mean: run.MeanNS, Spread: run.Spread}
+		delete(d.earlierRuns[name], t.Name)
 	}
 	f.state.RestoreRunTimes(d.now(), runs)
-	delete(d.earlierRuns, name)
 }
 
 // setAsideIfDamaged lets the node start cold, without overwriting the file. Any

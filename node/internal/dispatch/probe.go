@@ -69,6 +69,8 @@ func (d *Dispatcher) sendProbes(c *call, step *scheduler.Step) chan *peer {
 func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
 	timer := time.NewTimer(min(step.Until, c.cutoff) - d.now())
 	defer timer.Stop()
+	began := d.now()
+	probed := func() { c.handling.notes.probing += d.now() - began }
 	for open := cap(c.answers); ; {
 		select {
 		case p := <-c.answers:
@@ -80,12 +82,16 @@ func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
 			if open--; open > 0 {
 				continue
 			}
+			probed()
 			hold := min(step.HoldUntil, c.cutoff) - d.now()
 			if hold <= 0 {
 				return nil
 			}
 			timer.Reset(hold)
 		case <-timer.C:
+			if open > 0 {
+				probed()
+			}
 			return d.interrupted(c)
 		case <-c.request.Context().Done():
 			return d.interrupted(c)

@@ -19,6 +19,19 @@ type routing struct {
 	policy  scheduler.Policy
 	learner *plugin.Client // nil without a plug-in
 	shadow  *shadow        // nil without one
+	adopted Adoption       // zero unless the policy came by Adopt
+}
+
+// Adoption is a policy that a dialect has chosen.
+type Adoption struct {
+	Policy  string
+	Options map[string]string
+	// Built, if set, is the policy itself. Its owner keeps what it learns, and is
+	// asked to by Save, under no lock that a call takes.
+	Built scheduler.Policy
+	Save  func()
+	// Tag is the dialect's, for [Dispatcher.Adopted].
+	Tag any
 }
 
 // closeExcept closes the links that the other routing, if any, does not share.
@@ -38,11 +51,39 @@ func (r *routing) closeExcept(other *routing) {
 // ChangeRouting takes effect from the next decision, and lasts until the node
 // stops. After an error nothing has changed.
 func (d *Dispatcher) ChangeRouting(change adminapi.RoutingChange) error {
+	return d.changeRouting(change, Adoption{})
+}
+
+// Adopt is ChangeRouting for a dialect. It switches any plug-in off.
+func (d *Dispatcher) Adopt(a Adoption) error {
+	return d.changeRouting(adminapi.RoutingChange{Policy: &a.Policy, Options: a.Options, Learner: new("")}, a)
+}
+
+// Adopted returns the tag of the policy that decides, or nil if that has not
+// come by Adopt. It also names the policy, and any plug-in.
+func (d *Dispatcher) Adopted() (tag any, r adminapi.Routing) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.routing.learner != nil {
+		return nil, d.routing.Routing
+	}
+	return d.routing.adopted.Tag, d.routing.Routing
+}
+
+// Exclusively runs work while no policy is deciding or learning. The work must be
+// brief, and not use the dispatcher.
+func (d *Dispatcher) Exclusively(work func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	work()
+}
+
+func (d *Dispatcher) changeRouting(change adminapi.RoutingChange, adopted Adoption) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	old := d.routing
 	next := old
-	if err := d.prepare(&next, change); err != nil {
+	if err := d.prepare(&next, change, adopted); err != nil {
 		next.closeExcept(&old)
 		return err
 	}
@@ -58,39 +99,41 @@ func (d *Dispatcher) ChangeRouting(change adminapi.RoutingChange) error {
 	return nil
 }
 
-func (d *Dispatcher) prepare(r *routing, change adminapi.RoutingChange) (err error) {
+func (d *Dispatcher) prepare(r *routing, change adminapi.RoutingChange, adopted Adoption) (err error) {
 	if change.Policy != nil || change.Options != nil {
 		// Saving first lets a policy that is chosen again go on where it left off.
 		d.savePolicy()
 		if r.Options = maps.Clone(change.Options); change.Policy != nil {
 			r.Policy = *change.Policy
 		}
-		if r.policy, err = learner.New(r.Policy, r.Options); err != nil {
-			return err
-		}
-		if err = d.restorePolicy(r.Policy, r.policy); err != nil {
-			return err
+		if r.adopted, r.policy = adopted, adopted.Built; r.policy == nil {
+			if r.policy, err = learner.New(r.Policy, r.Options); err != nil {
+				return err
+			}
+			if err = d.restorePolicy(r.Policy, r.policy); err != nil {
+				return err
+			}
 		}
 	}
 	if change.Learner != nil && *change.Learner != r.Learner {
 		if r.Learner, r.learner = *change.Learner, nil; r.Learner != "" {
-			if r.learner, err = d.dialPlugin(r.Learner, false); err != nil {
+			if r.learner, err = d.dialPlugin(r.Learner, false, d.types); err != nil {
 				return err
 			}
 		}
 	}
 	if change.Shadow != nil {
 		if r.Shadow, r.shadow = *change.Shadow, nil; r.Shadow != "" {
-			r.shadow, err = d.newShadow(r.Shadow)
+			r.shadow, err = d.newShadow(r.Shadow, d.types)
 		}
 	}
 	return err
 }
 
-func (d *Dispatcher) dialPlugin(address string, shadow bool) (*plugin.Client, error) {
+func (d *Dispatcher) dialPlugin(address string, shadow bool, types []scheduler.TaskType) (*plugin.Client, error) {
 	return plugin.Dial(plugin.ClientConfig{
 		Address: address, TokenFile: d.config.LearnerTokenFile, CAFile: d.config.LearnerCAFile,
-		NodeID: d.id, NodeName: d.config.Name, Types: d.types, Shadow: shadow,
+		NodeID: d.id, NodeName: d.config.Name, Types: types, Shadow: shadow,
 		Timeout: d.config.LearnerTimeout, Log: d.log,
 	})
 }

@@ -26,10 +26,10 @@ type shadow struct {
 	score adminapi.ShadowScore
 }
 
-func (d *Dispatcher) newShadow(name string) (s *shadow, err error) {
+func (d *Dispatcher) newShadow(name string, types []scheduler.TaskType) (s *shadow, err error) {
 	s = &shadow{rng: d.rng, counter: d.metrics.Shadow, score: adminapi.ShadowScore{Actions: map[string]int64{}}}
 	if strings.Contains(name, ":") {
-		s.client, err = d.dialPlugin(name, true)
+		s.client, err = d.dialPlugin(name, true, types)
 	} else {
 		s.policy, err = learner.New(name, nil)
 	}

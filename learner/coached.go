@@ -1,0 +1,108 @@
+package learner
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// Coached is `sarsa` for a caller that limits its actions and supplies its
+// rewards. An action is named "reject", "local" or "probe", or by the ID of the
+// peer to forward to. [Export] and [Import] treat it as `sarsa`.
+type Coached struct{ *sarsa }
+
+// Rates tune a [Coached], as the options of those names do `sarsa`. Each is from
+// 0 to 1.
+type Rates struct {
+	Alpha, Beta                            float64
+	EpsilonStart, EpsilonMin, EpsilonDecay float64
+}
+
+// Move is an action taken in a state.
+type Move struct {
+	State  []int
+	Action string
+}
+
+// NewCoached returns a learner with nothing learned.
+func NewCoached(r Rates) *Coached {
+	c := &Coached{newSarsa(sarsaSettings{})}
+	c.Tune(r)
+	return c
+}
+
+// Tune changes the rates, and keeps the table. A new EpsilonStart starts the
+// exploration again from there.
+func (c *Coached) Tune(r Rates) {
+	if r.EpsilonStart != c.epsilonStart {
+		c.table.Epsilon = r.EpsilonStart
+	}
+	c.sarsaSettings = sarsaSettings{r.Alpha, r.Beta, r.EpsilonStart, r.EpsilonMin, r.EpsilonDecay}
+}
+
+// Reset forgets all that was learned.
+func (c *Coached) Reset() {
+	count := c.count
+	*c.sarsa = *newSarsa(c.sarsaSettings)
+	c.count = (count + sarsaWindow) & stepMask // Calls under way are now too old to teach.
+}
+
+// Epsilon is the chance that the next decision explores.
+func (c *Coached) Epsilon() float64 { return c.table.Epsilon }
+
+// Choose is Decide among the allowed actions, and names the one taken. Since the
+// caller knows the deadline, a call without one may be rejected too. But while
+// an allowed place is idle, that takes a value that the caller has taught.
+func (c *Coached) Choose(o *scheduler.Observation, rng *rand.Rand, allowed func(action string) bool) (scheduler.Choice, string) {
+	if o.Probed {
+		return scheduler.Choice{Action: scheduler.Probe}, actionProbe
+	}
+	var buffer [3 + scheduler.MaxCandidates]sarsaOption
+	open := slices.DeleteFunc(sarsaOptions(o, buffer[:0]), func(option sarsaOption) bool {
+		return option.action == scheduler.Reject || !allowed(option.name)
+	})
+	if len(open) == 0 && allowed(actionLocal) {
+		open = append(open, sarsaOption{actionLocal, scheduler.Local, 0})
+	}
+	idle := o.Local.Load.Free() > 0 || slices.ContainsFunc(open, func(option sarsaOption) bool {
+		return option.action == scheduler.Forward && o.Candidates[option.peer].Load.Busy < lightLoad
+	})
+	row := c.row(o.State)
+	if _, taught := row[actionReject]; taught || !idle || len(open) == 0 {
+		open = append(open, sarsaOption{actionReject, scheduler.Reject, 0})
+	}
+	return c.choose(row, open, o.Tries > 0, rng)
+}
+
+// Pick decides for no call in particular, and may explore any of the actions, of
+// which there must be some. It returns an index into them; the earlier wins a tie.
+func (c *Coached) Pick(state []int, actions []string, rng *rand.Rand) int {
+	defer c.decay()
+	if rng.Float64() < c.table.Epsilon {
+		return rng.IntN(len(actions))
+	}
+	row, best := c.row(state), 0
+	for i, action := range actions {
+		if row[action] > row[actions[best]] {
+			best = i
+		}
+	}
+	return best
+}
+
+// Train learns from a move, its reward, which must be finite, and the next move.
+func (c *Coached) Train(move Move, reward float64, next Move) {
+	c.train(&sarsaStep{row: c.row(move.State), action: move.Action, reward: reward}, &sarsaStep{row: c.row(next.State), action: next.Action})
+}
+
+// Values returns a copy of the table: by state, its numbers joined by commas, and
+// then by action. A value that is missing is 0.
+func (c *Coached) Values() map[string]map[string]float64 {
+	values := maps.Clone(c.table.Q)
+	for state, row := range values {
+		values[state] = maps.Clone(row)
+	}
+	return values
+}
