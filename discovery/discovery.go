@@ -210,6 +210,16 @@ func (c *Cluster) SetDigest(digest uint64) { c.publish(func(m *Member) { m.Diges
 // SetDraining publishes Member.Draining. It does not wait for the news to spread.
 func (c *Cluster) SetDraining(draining bool) { c.publish(func(m *Member) { m.Draining = draining }) }
 
+// SetAlias publishes Member.Alias: up to 64 bytes of printable text. It does not
+// wait for the news to spread.
+func (c *Cluster) SetAlias(alias string) error {
+	err := checkName(alias, maxAlias)
+	if err == nil {
+		c.publish(func(m *Member) { m.Alias = alias })
+	}
+	return err
+}
+
 func (c *Cluster) publish(change func(*Member)) {
 	c.publishing.Lock()
 	defer c.publishing.Unlock()

@@ -65,21 +65,36 @@ func (c *Cluster) JoinError() error {
 }
 
 func (c *Cluster) addTargets() error {
-	if len(c.config.Join) > maxSeeds {
-		return fmt.Errorf("%d join addresses are over the limit of %d; a few are enough", len(c.config.Join), maxSeeds)
-	}
 	now := time.Now()
 	for i, address := range c.config.Remembered[:min(len(c.config.Remembered), maxRemembered)] {
 		if dialable(address) { // a damaged entry is no reason to stay down
 			c.targets[address] = &target{since: now.Add(-time.Duration(i))}
 		}
 	}
-	for _, address := range c.config.Join {
+	return c.SetSeeds(nil)
+}
+
+// SetSeeds gives the gossip addresses that are to be joined besides Config.Join,
+// in place of any given before. Members stay members.
+func (c *Cluster) SetSeeds(addresses []string) error {
+	seeds := slices.Concat(c.config.Join, addresses)
+	if len(seeds) > maxSeeds {
+		return fmt.Errorf("%d join addresses are over the limit of %d; a few are enough", len(seeds), maxSeeds)
+	}
+	for _, address := range seeds {
 		if !dialable(address) {
 			return fmt.Errorf("the join address %.80q is not host:port", address)
 		}
-		c.targets[address] = &target{seed: true}
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.targets, func(address string, t *target) bool { return t.seed && !slices.Contains(seeds, address) })
+	for _, address := range seeds {
+		if t := c.targets[address]; t == nil || !t.seed {
+			c.targets[address] = &target{seed: true}
+		}
+	}
+	c.wakeJoiner.raise()
 	return nil
 }
 

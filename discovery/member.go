@@ -29,6 +29,8 @@ type Member struct {
 	Digest uint64
 	// Draining means that the member wants no new work.
 	Draining bool
+	// Alias is a second name, which the member can change while it runs.
+	Alias string
 }
 
 // Departure is how a member went.
@@ -51,15 +53,18 @@ func (d Departure) String() string {
 
 // Metadata is a version byte, a flag byte, the digest in 8 bytes, and then the
 // name, RPC address and gateway address, each after a length byte: at most 397
-// of the 512 bytes that memberlist allows. Unknown flags and trailing bytes are
-// ignored, so additions need no new version.
+// of the 512 bytes that memberlist allows. An alias follows likewise, if its flag
+// is set. Unknown flags and trailing bytes are ignored, so additions need no new
+// version.
 const (
 	metadataVersion = 1
 	metadataHeader  = 10
 	maxText         = 128
+	maxAlias        = 64
 
 	flagDraining = 1 << 0
 	flagLeaving  = 1 << 1
+	flagAlias    = 1 << 2
 )
 
 var (
@@ -77,14 +82,21 @@ func instanceName(id string, started time.Time) string {
 }
 
 func (m Member) validate() error {
-	if len(m.Name) > maxText || !utf8.ValidString(m.Name) || strings.ContainsFunc(m.Name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return fmt.Errorf("the name %.80q is not printable text of at most %d bytes", m.Name, maxText)
+	if err := errors.Join(checkName(m.Name, maxText), checkName(m.Alias, maxAlias)); err != nil {
+		return err
 	}
 	if len(m.RPCAddr) > maxText || !dialable(m.RPCAddr) {
 		return fmt.Errorf("the RPC address %.80q is not a host:port that peers can dial", m.RPCAddr)
 	}
 	if len(m.GatewayAddr) > maxText || m.GatewayAddr != "" && !dialable(m.GatewayAddr) {
 		return fmt.Errorf("the gateway address %.80q is not a host:port that peers can dial", m.GatewayAddr)
+	}
+	return nil
+}
+
+func checkName(name string, limit int) error {
+	if len(name) > limit || !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return fmt.Errorf("the name %.80q is not printable text of at most %d bytes", name, limit)
 	}
 	return nil
 }
@@ -106,8 +118,12 @@ func encodeMetadata(m Member, leaving bool) []byte {
 	if leaving {
 		flags |= flagLeaving
 	}
+	texts := []string{m.Name, m.RPCAddr, m.GatewayAddr}
+	if m.Alias != "" {
+		flags, texts = flags|flagAlias, append(texts, m.Alias)
+	}
 	data := binary.BigEndian.AppendUint64([]byte{metadataVersion, flags}, m.Digest)
-	for _, text := range []string{m.Name, m.RPCAddr, m.GatewayAddr} {
+	for _, text := range texts {
 		data = append(append(data, byte(len(text))), text...)
 	}
 	return data
@@ -128,7 +144,11 @@ func decodeNode(node *memberlist.Node) (m Member, leaving bool, err error) {
 	}
 	m = Member{ID: id, GossipAddr: node.Address(), Digest: binary.BigEndian.Uint64(data[2:]), Draining: data[1]&flagDraining != 0}
 	rest := data[metadataHeader:]
-	for _, text := range []*string{&m.Name, &m.RPCAddr, &m.GatewayAddr} {
+	texts := []*string{&m.Name, &m.RPCAddr, &m.GatewayAddr}
+	if data[1]&flagAlias != 0 {
+		texts = append(texts, &m.Alias)
+	}
+	for _, text := range texts {
 		if len(rest) == 0 || len(rest) <= int(rest[0]) {
 			return m, false, errShortMetadata
 		}

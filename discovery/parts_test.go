@@ -13,7 +13,7 @@ import (
 
 func TestMetadataFitsAndIsChecked(t *testing.T) {
 	address := strings.Repeat("h", maxText-2) + ":1"
-	m := Member{"a", strings.Repeat("n", maxText), "127.0.0.1:1", address, address, 1<<64 - 1, true}
+	m := Member{"a", strings.Repeat("n", maxText), "127.0.0.1:1", address, address, 1<<64 - 1, true, strings.Repeat("a", maxAlias)}
 	decode := func(data []byte) (Member, bool, error) {
 		return decodeNode(&memberlist.Node{Name: "a@1", Addr: net.IPv4(127, 0, 0, 1), Port: 1, Meta: data})
 	}
