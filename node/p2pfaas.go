@@ -1,3 +1,78 @@
 package node
 
-func (n *node) openP2PFaaS() error { return nil }
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/node/internal/p2pfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+)
+
+// openP2PFaaS takes the three ports at once, and serves them once the node has joined.
+func (n *node) openP2PFaaS() (err error) {
+	if !n.config.P2PFaaS {
+		return nil
+	}
+	var listeners [3]net.Listener
+	for i, l := range n.config.P2PListeners() {
+		if listeners[i], err = n.listen(l.Setting, l.Address); err != nil {
+			return err
+		}
+	}
+	n.onJoin(func() error {
+		dialect, err := p2pfaas.Open(p2pfaas.Options{
+			Config: n.config, Token: n.adminToken(), Dir: n.dir, Dispatcher: n.dispatcher, Cluster: n.cluster,
+			Apps: n.apps, Functions: n.gateway.openfaas, Log: n.log,
+		})
+		if err != nil {
+			return err
+		}
+		n.onStop(dialect.Close)
+		for i, handler := range dialect.Handlers() {
+			n.serveBeside(listeners[i], handler)
+		}
+		n.log.Info("serving the P2PFaaS ports",
+			zap.Stringer("scheduler", listeners[0].Addr()), zap.Stringer("discovery", listeners[1].Addr()), zap.Stringer("learner", listeners[2].Addr()))
+		return nil
+	})
+	return nil
+}
+
+// serveBeside serves another port, in plain HTTP, which drains with the gateway.
+func (n *node) serveBeside(listener net.Listener, handler http.Handler) {
+	g := n.gateway
+	server := &http.Server{
+		ConnContext: proxy.ConnContext, ErrorLog: g.server.ErrorLog,
+		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: n.config.MaxHeader,
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			g.active.Add(1)
+			defer g.active.Add(-1)
+			if g.draining.Load() && r.Header.Get("Upgrade") == "" {
+				w.Header().Set("Connection", "close")
+			}
+			handler.ServeHTTP(w, r)
+		}),
+	}
+	context.AfterFunc(g.closing, func() { listener.Close() })
+	n.onStop(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		if server.Shutdown(ctx) != nil {
+			server.Close()
+		}
+	})
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
+			select {
+			case g.failed <- fmt.Errorf("serving %s failed: %w", listener.Addr(), err):
+			default:
+			}
+		}
+	}()
+}

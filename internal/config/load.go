@@ -247,8 +247,6 @@ func (l *loader) readFlags(flags *pflag.FlagSet) error {
 func (l *loader) complete() error {
 	n := &l.node
 	switch {
-	case n.P2PFaaS:
-		return l.errorf("p2pfaas", "this release cannot serve the P2PFaaS ports; set it to false or leave it out")
 	case n.DataDir == "":
 		return l.errorf("data_dir", "the node has no directory for its state; give one with --data-dir")
 	case n.TLSCertFile != "" && n.TLSKeyFile == "":
@@ -262,6 +260,9 @@ func (l *loader) complete() error {
 		}
 	}
 	if err := l.completeAddresses(); err != nil {
+		return err
+	}
+	if err := l.checkP2PPorts(); err != nil {
 		return err
 	}
 	return l.completeAdminToken()

@@ -153,7 +153,7 @@ func TestErrorsSayWhereAndWhy(t *testing.T) {
 		{"", "DUNLIN_TIMEOUT=30", "DUNLIN_TIMEOUT: 30 has no unit"},
 		{"", "--log-format=jsno", `--log-format: unknown value "jsno"; did you mean "json"?`},
 		{"", "--config=gone.yaml", "--config: open gone.yaml"},
-		{"", "--p2pfaas", "--p2pfaas: this release cannot"},
+		{"p2pfaas: true", "--p2pfaas-learner-port=8080", "--p2pfaas-learner-port: port 8080 is also the port of listen"},
 		{"", "--policy-option=x", "is not key=value"},
 		{"policy: best\npolicy_options: {a: 1}", "", ":1: policy: unknown policy"},
 		{"policy_options:\n  a: 1\n  bad: 2\n  c: 3", "", ":3: policy_options.bad: unknown option"},

@@ -67,14 +67,18 @@ func New(binary string) (*Cluster, error) {
 
 // Add starts node n0, n1 and so on, which joins the first. The settings replace
 // the defaults, and a nil one leaves the choice to the node. Functions run as the
-// current user, who can reach the binary.
+// current user, who can reach the binary. With bind, the node is on that host.
 func (c *Cluster) Add(settings Settings) (*Node, error) {
 	n := &Node{Name: fmt.Sprintf("n%d", len(c.Nodes)), cluster: c}
+	host, _ := settings["bind"].(string)
 	var listen string
 	for _, address := range []*string{&listen, &n.Gossip, &n.RPC} {
 		var err error
 		if *address, err = FreeAddress(); err != nil {
 			return nil, err
+		}
+		if _, port, _ := net.SplitHostPort(*address); host != "" {
+			*address = net.JoinHostPort(host, port)
 		}
 	}
 	n.URL, n.DataDir = "http://"+listen, filepath.Join(c.Dir, n.Name)
