@@ -20,7 +20,8 @@ type invokeFlags struct {
 	method, data, taskType string
 	headers                []string
 	deadline               time.Duration
-	verbose                bool
+	verbose, async         bool
+	callback               string
 }
 
 func newInvokeCommand() *cobra.Command {
@@ -30,7 +31,8 @@ func newInvokeCommand() *cobra.Command {
 		Short: "Call a function and print its reply",
 		Long:  "Call a function and print its reply. The body is --data, or else standard input if that is a file or a pipe.\nThe exit status is 1 unless the reply's status is below 400.",
 		Example: `  dunlin invoke thumb --deadline 200ms < photo.jpg > small.jpg
-  dunlin invoke 'echo/some/path?x=1' --data hello -v`,
+  dunlin invoke 'echo/some/path?x=1' --data hello -v
+  dunlin async result --wait "$(dunlin invoke report --async < orders.csv)"`,
 		Args: cobra.ExactArgs(1),
 		RunE: f.run,
 	}
@@ -42,6 +44,9 @@ func newInvokeCommand() *cobra.Command {
 	flags.StringVar(&f.taskType, "type", "", "task type, by name or number")
 	flags.DurationVar(&f.deadline, "deadline", 0, "the time within which the answer is wanted")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say on standard error where the call ran")
+	flags.BoolVar(&f.async, "async", false, "have the node store the call and run it later; prints the call's ID")
+	flags.StringVar(&f.callback, "callback", "", "`URL` to which the result of an --async call is posted")
+	cmd.MarkFlagsMutuallyExclusive("async", "deadline")
 	return cmd
 }
 
@@ -60,10 +65,32 @@ func (f *invokeFlags) run(cmd *cobra.Command, args []string) error {
 		return withHint(err)
 	}
 	defer reply.Body.Close()
+	if f.async {
+		return f.printAccepted(cmd, reply)
+	}
 	if h := reply.Header; f.verbose {
 		fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("status=%d node=%s action=%s time=%s call=%s", reply.StatusCode,
 			h.Get("X-Dunlin-Node"), h.Get("X-Dunlin-Action"), time.Since(start).Round(10*time.Microsecond), h.Get("X-Call-Id"))))
 	}
+	return printReply(cmd, reply)
+}
+
+func (f *invokeFlags) printAccepted(cmd *cobra.Command, reply *http.Response) error {
+	if fault := httperr.Read(reply); fault != nil {
+		return fault
+	}
+	if reply.StatusCode != http.StatusAccepted {
+		return fmt.Errorf("the answer has status %d, not 202; is this a Dunlin node?", reply.StatusCode)
+	}
+	if f.verbose {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable("status=202 result="+reply.Header.Get("Location")))
+	}
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), printable(reply.Header.Get("X-Call-Id")))
+	return err
+}
+
+// printReply prints a function's reply, and fails unless its status is below 400.
+func printReply(cmd *cobra.Command, reply *http.Response) error {
 	if fault := httperr.Read(reply); fault != nil {
 		return fault
 	}
@@ -81,6 +108,12 @@ func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Reques
 	if err != nil {
 		return nil, err
 	}
+	route := "/function/"
+	if f.async {
+		route = "/async-function/"
+	} else if f.callback != "" {
+		return nil, errors.New("--callback needs --async")
+	}
 	header, err := loadgen.ParseHeaders(f.headers)
 	if err != nil {
 		return nil, err
@@ -89,7 +122,7 @@ func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Reques
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(cmd.Context(), strings.ToUpper(f.method), base+"/function/"+function, body)
+	request, err := http.NewRequestWithContext(cmd.Context(), strings.ToUpper(f.method), base+route+function, body)
 	if err != nil {
 		return nil, err
 	}
@@ -98,6 +131,9 @@ func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Reques
 	}
 	for name, values := range header {
 		request.Header[name] = values
+	}
+	if f.callback != "" {
+		request.Header.Set("X-Callback-Url", f.callback)
 	}
 	if f.taskType != "" {
 		request.Header.Set("X-Dunlin-Task-Type", f.taskType)

@@ -50,6 +50,20 @@ func (s *Service) post(e *entry) signal {
 	return passed
 }
 
+// postBeforeLeaving gives the callback of a call that ended during a drain one try.
+// The entry has been handed back.
+func (s *Service) postBeforeLeaving(e *entry) {
+	s.mu.Lock()
+	wanted := s.draining && e.lane != nil && e.call.Callback == callbackPending
+	if wanted {
+		e.take()
+	}
+	s.mu.Unlock()
+	if wanted {
+		s.post(e)
+	}
+}
+
 // send makes one try, and after a failure says whether another is worth while.
 func (s *Service) send(c *asyncv1.Call) (again bool, err error) {
 	result := new(asyncv1.Result)

@@ -51,6 +51,7 @@ func (s *Service) prepare(e *entry) work {
 			s.postpone(e, 0, e.note)
 			return nothing
 		}
+		defer s.postBeforeLeaving(e)
 		return s.conclude(e, request, out)
 	}
 }

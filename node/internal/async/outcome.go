@@ -87,8 +87,12 @@ func (w *recorder) SetWriteDeadline(t time.Time) error {
 
 func (w *recorder) result() *asyncv1.Result {
 	return &asyncv1.Result{Status: int32(w.status), Body: w.body, Headers: headersToWire(w.header, func(name string) bool {
+		switch name {
 		// A function that echoes X-Callback-Url must not start a chain without end.
-		return name != "Content-Length" && name != "Trailer" && name != callbackHeader && !strings.HasPrefix(name, http.TrailerPrefix)
+		case "Connection", "Content-Length", "Trailer", callbackHeader:
+			return false
+		}
+		return !strings.HasPrefix(name, http.TrailerPrefix)
 	})}
 }
 

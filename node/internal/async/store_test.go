@@ -1,0 +1,92 @@
+package async
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"go.etcd.io/bbolt"
+
+	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+)
+
+func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
+	o := options(t, echo)
+	f := open(t, o)
+	for range 30 {
+		f.call("a-function", strings.Repeat("x", 3000), "X-Dunlin-Key", "the-api-key", "x_dunlin_key", "the-api-key")
+	}
+	f.stop()
+	good, err := os.ReadFile(o.Path)
+	must(t, err)
+	equal(t, "the store holds the API key", bytes.Contains(good, []byte("the-api-key")), false)
+
+	db, err := bbolt.Open(o.Path, 0o600, nil)
+	must(t, err)
+	must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) }))
+	must(t, db.Close())
+	newer, err := os.ReadFile(o.Path)
+	must(t, err)
+
+	for name, c := range map[string]struct {
+		content []byte
+		says    string
+	}{
+		"newer":     {newer, `format "2"`},
+		"empty":     {nil, "damaged"},
+		"text":      {[]byte("not a store"), "damaged"},
+		"truncated": {good[:len(good)/4], "damaged"},
+		"flipped":   {bytes.ReplaceAll(good, []byte("a-function"), []byte("b-function")), "checksum"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := options(t, echo)
+			must(t, os.WriteFile(o.Path, c.content, 0o600))
+			if _, err := Open(o); err == nil || !strings.Contains(err.Error(), c.says) {
+				t.Errorf("got %v; want an error that says %s", err, c.says)
+			}
+			after, err := os.ReadFile(o.Path)
+			must(t, err)
+			equal(t, "the file is as it was", bytes.Equal(after, c.content), true)
+		})
+	}
+}
+
+func TestADamagedRequestIsADeadLetter(t *testing.T) {
+	o := options(t, echo)
+	f := open(t, o)
+	bad, good := f.call("f", "pay 100"), f.call("f", "fine")
+	f.stop()
+	content, err := os.ReadFile(o.Path)
+	must(t, err)
+	must(t, os.WriteFile(o.Path, bytes.ReplaceAll(content, []byte("pay 100"), []byte("pay 900")), 0o600))
+	f = open(t, o)
+	f.Start()
+	contains(t, f.await(bad, "dead").Body.String(), "checksum")
+	f.await(good, "done")
+}
+
+func TestWaitingWritesShareACommit(t *testing.T) {
+	const writes = 20
+	s, _, err := openStore(options(t, echo).Path)
+	must(t, err)
+	defer s.close()
+	// An open transaction stands in for a slow sync.
+	tx, err := s.db.Begin(true)
+	must(t, err)
+	var begun, ended sync.WaitGroup
+	for i := range uint64(writes) {
+		begun.Add(1)
+		ended.Go(func() {
+			begun.Done()
+			equal(t, "error", s.write(change{call: &asyncv1.Call{Sequence: i}}), nil)
+		})
+	}
+	begun.Wait()
+	must(t, tx.Rollback())
+	ended.Wait()
+	if commits := s.commits.Load(); commits > writes/2 {
+		t.Errorf("%d writes took %d commits", writes, commits)
+	}
+}
