@@ -35,7 +35,11 @@ type asyncRun struct {
 }
 
 // asyncRound is one burst of calls at a fresh node, which delivers them meanwhile.
-type asyncRound struct{ accepted, finished, perCommit, p50Millis, p99Millis, plainSyncs, peakMB float64 }
+type asyncRound struct {
+	accepted, finished, plainSyncs float64 // a second
+	p50Millis, p99Millis           float64
+	perCommit, cpuMicros, peakMB   float64
+}
 
 func asyncBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 	var a asyncRun
@@ -78,6 +82,7 @@ func (a *asyncRun) run(ctx context.Context, binary string) error {
 	row("p50 ms to the 202", func(r asyncRound) float64 { return r.p50Millis })
 	row("p99 ms to the 202", func(r asyncRound) float64 { return r.p99Millis })
 	row("calls and results in a commit", func(r asyncRound) float64 { return r.perCommit })
+	row("the node's CPU µs a call, with delivery", func(r asyncRound) float64 { return r.cpuMicros })
 	row("the node's peak MB", func(r asyncRound) float64 { return r.peakMB })
 	row("plain appends a second, each synced", func(r asyncRound) float64 { return r.plainSyncs })
 	if err := out.Flush(); err != nil {
@@ -145,6 +150,11 @@ func (a *asyncRun) round(ctx context.Context, binary string) (r asyncRound, err 
 			return r, fmt.Errorf("call %s was accepted but not delivered", id)
 		}
 	}
+	cpu, err := cpuTime(node.PID())
+	if err != nil {
+		return r, err
+	}
+	r.cpuMicros = float64(cpu.Microseconds()) / float64(a.calls)
 	r.peakMB, err = peakMemory(node.PID())
 	return r, err
 }
