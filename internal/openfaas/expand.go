@@ -16,7 +16,7 @@ var (
 // and in its error the first substitution of another form, which it leaves.
 func expand(path, text string, lookup func(string) (string, bool)) (expanded string, unset []string, err error) {
 	var out strings.Builder
-	number := 0
+	number, added := 0, 0
 	for line := range strings.Lines(text) {
 		if number++; strings.HasPrefix(strings.TrimSpace(line), "#") {
 			out.WriteString(line)
@@ -27,7 +27,7 @@ func expand(path, text string, lookup func(string) (string, bool)) (expanded str
 			switch {
 			case written == "$$":
 				return "$"
-			case out.Len() > maxStack: // Parsing refuses it.
+			case added > maxStack: // Parsing refuses it.
 				return written
 			case parts == nil:
 				if err == nil {
@@ -42,6 +42,7 @@ func expand(path, text string, lookup func(string) (string, bool)) (expanded str
 			if !set {
 				unset = append(unset, fmt.Sprintf("%s:%d: %.80s: the variable is not set, and is taken as empty", path, number, written))
 			}
+			added += len(value)
 			return value
 		}))
 	}

@@ -130,7 +130,7 @@ func (t *translation) environment() (err error) {
 		return refuse("environment.port", err)
 	}
 	if value, ok := env["PORT"]; ok && value != port {
-		t.cannotHonour("environment.PORT", "the node sets PORT to the watchdog's own, %s; give the server behind it another variable", port)
+		t.cannotHonour("environment.PORT", "a deploy cannot set PORT; give the server behind the watchdog another variable")
 	}
 	setAside("PORT")
 	t.f.Env, t.f.Timeout = env, manifest.Duration(t.Timeout())

@@ -17,7 +17,7 @@ const startHeader, servedByHeader = "X-Start-Time", "X-Served-By"
 
 // Adapt prepares a call whose path starts with prefix: it resolves NAME.NAMESPACE
 // in place, and adds a gateway's headers. A plain call to a function that knows
-// nothing of OpenFaaS is spared them, since they cost it a few percent.
+// nothing of OpenFaaS is spared them, and so allocates nothing here.
 func (s *Service) Adapt(w http.ResponseWriter, r *http.Request, prefix string) {
 	name, _, _ := strings.Cut(r.URL.Path[len(prefix):], "/")
 	if dot := strings.LastIndexByte(name, '.'); dot >= 0 {
