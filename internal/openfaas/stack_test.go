@@ -20,7 +20,7 @@ func TestAStackBecomesAppsAndNamesWhatItCannotHonour(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	stack, err := ParseStack("stack.yml", string(text)+"    enviroment: {a: b}\n", lookup)
+	stack, err := ParseStack("stack.yml", string(text)+"    environments: {a: b}\n", lookup)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -38,7 +38,7 @@ func TestAStackBecomesAppsAndNamesWhatItCannotHonour(t *testing.T) {
 	same(t, "unhonoured", named, []string{
 		"stack.yml:4: provider.gateway:", "stack.yml:7: functions.resize.lang:", "stack.yml:8: functions.resize.handler:",
 		"stack.yml:26: functions.resize.requests.cpu:", "stack.yml:21: functions.resize.annotations.topic:",
-		"stack.yml:33: functions.digest.enviroment:",
+		"stack.yml:33: functions.digest.environments:",
 	})
 }
 

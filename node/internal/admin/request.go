@@ -57,7 +57,7 @@ func WithLooseBody[T any](limit int64, serve func(*http.Request, T) (any, error)
 		}
 		var body T
 		if err := json.Unmarshal(text, &body); err != nil {
-			return nil, badRequest(fmt.Errorf("the body is not the JSON that this route takes: %.200s", err))
+			return nil, badRequest(fmt.Errorf("the body is not the JSON that this route takes: %.200s", err.Error()))
 		}
 		return serve(r, body)
 	}

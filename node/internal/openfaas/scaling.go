@@ -45,9 +45,11 @@ func (s *Service) Scale(ctx context.Context, name, namespace string, replicas in
 	// The demand of a moment ago may reach the owner after it has been told to forget.
 	ctx, cancel := context.WithTimeout(ctx, restWait)
 	defer cancel()
-	for s.rest(ctx, d) == nil && replicas == 0 && s.isWarm(ctx, d) && pause(ctx, restPoll) {
+	for {
+		if s.rest(ctx, d) != nil || replicas > 0 || !s.isWarm(ctx, d) || !pause(ctx, restPoll) {
+			return accepted, nil //nolint:nilerr // The change stands, and takes effect once the function is idle.
+		}
 	}
-	return accepted, nil
 }
 
 func (s *Service) rest(ctx context.Context, d apps.Deployment) error {

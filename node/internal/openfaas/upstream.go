@@ -135,7 +135,7 @@ func (u *upstream) list(ctx context.Context) (functions []openfaas.Status, err e
 		return nil, fmt.Errorf("GET /system/functions gave status %d; check openfaas_gateway", response.StatusCode)
 	}
 	if err := json.NewDecoder(io.LimitReader(response.Body, maxList)).Decode(&functions); err != nil {
-		return nil, fmt.Errorf("its answer is not a list of functions of up to %d MiB: %.200s", maxList>>20, err)
+		return nil, fmt.Errorf("its answer is not a list of functions of up to %d MiB: %.200s", maxList>>20, err.Error())
 	}
 	if len(functions) > maxGuests {
 		return nil, fmt.Errorf("it has over %d functions", maxGuests)
