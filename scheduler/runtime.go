@@ -63,7 +63,9 @@ type runStats struct {
 	slower        drift
 	faster        drift
 	since, tested time.Duration // when this estimate began, and last started a call
-	current       RunTime
+	// learned is what the samples say. current is that at the function's pace.
+	learned, current RunTime
+	pace             *pace // nil unless the function has a CPU quota
 }
 
 // drift gathers evidence that samples have moved to one side of the estimate.
@@ -90,7 +92,7 @@ func (r *runStats) start(now time.Duration) {
 }
 
 func (r *runStats) observe(now, took time.Duration) {
-	x := math.Log(float64(max(took, time.Microsecond)))
+	x := math.Log(float64(max(r.pace.unhindered(now, took), time.Microsecond)))
 	if r.samples == 0 {
 		r.restart(now, x, priorSpread*priorSpread)
 		return
@@ -137,13 +139,14 @@ func (r *runStats) weightOfSpread() float64 {
 }
 
 func (r *runStats) restart(now time.Duration, mean, vari float64) {
-	*r = runStats{samples: 1, mean: mean, vari: vari, since: now, tested: now}
+	*r = runStats{samples: 1, mean: mean, vari: vari, since: now, tested: now, pace: r.pace}
 	r.publish()
 }
 
 func (r *runStats) publish() {
 	vari := min(r.vari, 4)
-	r.current = RunTime{Mean: time.Duration(math.Exp(r.mean + vari/2)), Spread: math.Sqrt(vari)}
+	r.learned = RunTime{Mean: time.Duration(math.Exp(r.mean + vari/2)), Spread: math.Sqrt(vari)}
+	r.current = r.pace.stretched(r.learned)
 }
 
 // restore takes an estimate from an earlier life of the node. It counts as few

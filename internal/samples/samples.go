@@ -13,11 +13,13 @@ import (
 )
 
 // Names returns the samples' names in order.
-func Names() []string { return []string{"counter", "echo", "sleep", "thumbnail"} }
+func Names() []string { return []string{"burn", "counter", "echo", "sleep", "thumbnail"} }
 
 // Handler returns a new instance of a sample.
 func Handler(name string) (http.Handler, error) {
 	switch name {
+	case "burn":
+		return http.HandlerFunc(burn), nil
 	case "counter":
 		return new(counter), nil
 	case "echo":

@@ -96,7 +96,7 @@ func (l *Loop) Measure(w Window) {
 	case l.goal.Law == Published:
 		l.measurePublished(w)
 	case active:
-		l.quiet, l.resting = 0, false
+		l.wake()
 		l.measureScaled(w, first)
 	default:
 		l.quiet += w.Length
@@ -143,15 +143,21 @@ func (l *Loop) Watch(b Backlog) {
 	if l.goal.Law == Published || l.goal.SLA <= 0 || b.Calls == 0 {
 		return
 	}
-	if l.resting {
-		l.resting, l.level, l.e = false, max(l.level, 1), 0
-	}
+	l.wake()
 	sla := l.goal.SLA.Seconds()
-	l.quiet, l.level = 0, max(l.level, float64(b.Calls)*l.work()/(clearWithin*sla))
+	l.level = max(l.level, float64(b.Calls)*l.work()/(clearWithin*sla))
 	if b.Age.Seconds() > hurryAt*sla {
 		l.hurry = max(l.hurry, l.quota+(l.quota+1)/2)
 	}
 	l.hurry = max(l.hurry, TenthsOf(b.Pressure*l.goal.Max.Cores()))
+}
+
+// wake gives the first call after a rest a whole core, or more if it had more.
+func (l *Loop) wake() {
+	if l.quiet = 0; l.resting {
+		l.resting, l.level, l.e = false, max(l.level, 1), 0
+		l.share = l.want()
+	}
 }
 
 // want is the loop's claim on the budget. One that has yet to measure a call

@@ -4,8 +4,264 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/report"
 )
 
-func coresBenchmark(*flag.FlagSet) func(context.Context, string) error {
-	return func(context.Context, string) error { return errors.ErrUnsupported }
+const (
+	// coresBudget is the most that the function can have, and the quota that the
+	// controller must undercut.
+	coresBudget = 1.8
+	slaInCalls  = 10
+	// quotaSamples is how often in a step the quota is noted.
+	quotaSamples = 120
+)
+
+// coresLoads are the steps of offered load, in cores.
+var coresLoads = []float64{0.2, 0.6, 1.2}
+
+type coresRun struct {
+	binary, sizes, svg, law, policy string
+	step                            time.Duration
+	seed                            uint64
+}
+
+// coresArm is what one node made of the calls.
+type coresArm struct {
+	// latencies are by call, and negative for one that got no answer.
+	latencies        []time.Duration
+	quotas           []float64
+	mean             float64 // cores
+	missed, rejected int
+}
+
+func coresBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
+	var r coresRun
+	flags.DurationVar(&r.step, "step", time.Minute, "length of each step of load")
+	flags.StringVar(&r.sizes, "sizes", "20ms,100ms,500ms", "CPU times of a call, separated by commas")
+	flags.Uint64Var(&r.seed, "seed", 1, "seed of the calls")
+	flags.StringVar(&r.law, "law", "scaled", "the nodes' cores_law")
+	flags.StringVar(&r.policy, "policy", "learn", "the nodes' policy")
+	flags.StringVar(&r.svg, "svg", "", "write the plot to this file")
+	return func(ctx context.Context, binary string) (err error) {
+		var sizes []time.Duration
+		for text := range strings.SplitSeq(r.sizes, ",") {
+			work, err := time.ParseDuration(text)
+			if err != nil || work < time.Millisecond || r.step < time.Second || r.step > time.Hour {
+				return errors.New("give -sizes of at least 1ms, as in 20ms,100ms, and a -step from 1s to 1h")
+			}
+			sizes = append(sizes, work)
+		}
+		favoured, err := favour(binary)
+		if err != nil {
+			return fmt.Errorf("this benchmark needs root and cgroups: %w", err)
+		}
+		defer func() { err = errors.Join(err, favoured.close()) }()
+		r.binary = favoured.launcher
+		return r.run(ctx, sizes)
+	}
+}
+
+func (r coresRun) run(ctx context.Context, sizes []time.Duration) error {
+	var v verdicts
+	var rows [][]report.Chart
+	for _, work := range sizes {
+		arrivals := r.arrivals(work)
+		controlled, err := r.arm(ctx, work, arrivals, nil)
+		if err != nil {
+			return err
+		}
+		// Rounding up favours the fixed quota.
+		same := math.Ceil(controlled.mean*100) / 100
+		fixed, err := r.arm(ctx, work, arrivals, localcluster.Settings{"min": same, "max": same})
+		if err != nil {
+			return err
+		}
+		fmt.Printf("\n%v of CPU a call, %d calls\n", work, len(arrivals))
+		fmt.Printf("  controller   %.2f cores, %d missed, of which %d were not answered\n", controlled.mean, controlled.missed, controlled.rejected)
+		fmt.Printf("  fixed quota  %.2f cores, %d missed, of which %d were not answered\n", fixed.mean, fixed.missed, fixed.rejected)
+		fewer, saved := 1-float64(controlled.missed)/float64(fixed.missed), 1-controlled.mean/coresBudget
+		v.check(fewer >= 0.75, "%.1f%% fewer calls miss the SLA; the target is 75%%", 100*fewer)
+		v.check(saved >= 0.25, "%.1f%% fewer cores than a fixed %v; the target is 25%%", 100*saved, coresBudget)
+		for i, load := range coresLoads {
+			settled := controlled.quotas[i*quotaSamples+quotaSamples/3 : (i+1)*quotaSamples]
+			low, high := slices.Min(settled), slices.Max(settled)
+			v.check(low > 0.1 || high < coresBudget, "at a load of %v the settled quota is from %.1f to %.1f; it must not reach both limits", load, low, high)
+		}
+		rows = append(rows, r.charts(work, arrivals, controlled, fixed))
+	}
+	if r.svg != "" {
+		var picture strings.Builder
+		err := report.WriteCharts(&picture, "The core controller beside a fixed quota of the same average size", r.length().Seconds(), rows)
+		if err = errors.Join(err, os.WriteFile(r.svg, []byte(picture.String()), 0o644)); err != nil {
+			return err
+		}
+	}
+	return v.err()
+}
+
+func (r coresRun) length() time.Duration { return time.Duration(len(coresLoads)) * r.step }
+
+func (r coresRun) arrivals(work time.Duration) (times []time.Duration) {
+	rng := rand.New(rand.NewPCG(r.seed, uint64(work)))
+	for i, load := range coresLoads {
+		gap := func() time.Duration { return time.Duration(rng.ExpFloat64() * float64(work) / load) }
+		for at := gap(); at < r.step; at += gap() {
+			times = append(times, time.Duration(i)*r.step+at)
+		}
+	}
+	return times
+}
+
+// arm runs the calls on a new node, whose function has those bounds on its cores.
+func (r coresRun) arm(ctx context.Context, work time.Duration, arrivals []time.Duration, bounds localcluster.Settings) (a coresArm, err error) {
+	cluster, err := localcluster.New(r.binary)
+	if err != nil {
+		return a, err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+	sla := slaInCalls * work
+	n, err := cluster.Add(localcluster.Settings{
+		"slots": 2, "cores": coresBudget, "cores_law": r.law, "policy": r.policy, "docker": "off",
+		"functions": []localcluster.Settings{{"name": "burn", "command": []string{r.binary, "sample", "burn"}, "sla": sla.String(), "cores": bounds}},
+	})
+	if err != nil {
+		return a, err
+	}
+	first, err := awaitQuota(ctx, cluster, n)
+	if err != nil {
+		return a, err
+	}
+
+	began, url := time.Now(), fmt.Sprintf("%s/function/burn?ms=%v", n.URL, work.Seconds()*1000)
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}}
+	defer client.CloseIdleConnections()
+	a.latencies = make([]time.Duration, len(arrivals))
+	var calls sync.WaitGroup
+	calls.Go(func() {
+		for i := 0; i < len(arrivals) && sleepUntil(ctx, began.Add(arrivals[i])); i++ {
+			calls.Go(func() { a.latencies[i] = timeCall(ctx, client, url, began.Add(arrivals[i])) })
+		}
+	})
+	last := first
+	for i := 1; i <= len(coresLoads)*quotaSamples && err == nil; i++ {
+		sleepUntil(ctx, began.Add(time.Duration(i)*r.step/quotaSamples))
+		last, err = quotaOf(ctx, n)
+		a.quotas = append(a.quotas, last.Quota)
+	}
+	a.mean = (last.QuotaSeconds - first.QuotaSeconds) / time.Since(began).Seconds()
+	calls.Wait()
+	for _, latency := range a.latencies {
+		if latency < 0 {
+			a.rejected++
+		}
+		if latency < 0 || latency > sla {
+			a.missed++
+		}
+	}
+	return a, err
+}
+
+func awaitQuota(ctx context.Context, cluster *localcluster.Cluster, n *localcluster.Node) (i adminapi.InstanceCores, err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for err = cluster.Await(ctx); err == nil && i.Quota == 0; time.Sleep(20 * time.Millisecond) {
+		i, err = quotaOf(ctx, n)
+	}
+	return i, err
+}
+
+func quotaOf(ctx context.Context, n *localcluster.Node) (i adminapi.InstanceCores, err error) {
+	var cores adminapi.Cores
+	switch err = n.Admin.Do(ctx, http.MethodGet, adminapi.CoresPath, nil, &cores); {
+	case err != nil:
+		return i, err
+	case cores.Budget < coresBudget:
+		return i, fmt.Errorf("the node has %v cores to share out, and needs %v", cores.Budget, coresBudget)
+	case cores.Instances[0].Problem != "":
+		return i, errors.New("the node cannot set quotas: " + cores.Instances[0].Problem)
+	}
+	return cores.Instances[0], nil
+}
+
+func sleepUntil(ctx context.Context, t time.Time) bool {
+	select {
+	case <-time.After(time.Until(t)):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// timeCall counts from when the call was due, and returns -1 if it fails.
+func timeCall(ctx context.Context, client *http.Client, url string, due time.Time) time.Duration {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return -1
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return -1
+	}
+	defer reply.Body.Close()
+	if _, err := io.Copy(io.Discard, reply.Body); err != nil || reply.StatusCode != http.StatusOK {
+		return -1
+	}
+	return time.Since(due)
+}
+
+func (r coresRun) charts(work time.Duration, arrivals []time.Duration, controlled, fixed coresArm) []report.Chart {
+	const buckets = 36
+	// meanOf averages, by time of arrival, the values that are not negative.
+	meanOf := func(value func(call int) float64) []float64 {
+		totals, counts := make([]float64, buckets), make([]float64, buckets)
+		for i, at := range arrivals {
+			if b, v := at*buckets/r.length(), value(i); v >= 0 {
+				totals[b], counts[b] = totals[b]+v, counts[b]+1
+			}
+		}
+		for b := range totals {
+			totals[b] /= counts[b]
+		}
+		return totals
+	}
+	sla := slaInCalls * work
+	latency := func(a coresArm) []float64 {
+		return meanOf(func(i int) float64 { return a.latencies[i].Seconds() * 1000 })
+	}
+	missed := func(a coresArm) []float64 {
+		return meanOf(func(i int) float64 {
+			if a.latencies[i] < 0 || a.latencies[i] > sla {
+				return 100
+			}
+			return 0
+		})
+	}
+	load := make([]float64, buckets)
+	for _, at := range arrivals {
+		load[at*buckets/r.length()] += work.Seconds() * buckets / r.length().Seconds()
+	}
+	both := func(of func(coresArm) []float64, more ...report.Line) []report.Line {
+		return append([]report.Line{{Name: "controller", Values: of(controlled)}, {Name: "fixed quota", Values: of(fixed)}}, more...)
+	}
+	slaMS := sla.Seconds() * 1000
+	return []report.Chart{
+		{Title: fmt.Sprintf("%v calls: quota and load, in cores", work), Top: 2,
+			Lines: both(func(a coresArm) []float64 { return a.quotas }, report.Line{Name: "offered load", Values: load})},
+		{Title: "Mean response time of answered calls, in ms", Top: 1.2 * slaMS,
+			Lines: both(latency, report.Line{Name: "SLA", Values: slices.Repeat([]float64{slaMS}, buckets)})},
+		{Title: "Calls late or rejected, in percent", Top: 100, Lines: both(missed)},
+	}
 }

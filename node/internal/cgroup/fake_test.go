@@ -50,7 +50,8 @@ func (f *fake) makeGroup(dir string) error {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
 	}
-	f.put(dir, "cgroup.procs", "", "cgroup.subtree_control", "", "cgroup.freeze", "0", "cgroup.events", "populated 0\nfrozen 1\n", "cpu.stat", "usage_usec 1500\n")
+	f.put(dir, "cgroup.procs", "", "cgroup.subtree_control", "", "cgroup.freeze", "0", "cgroup.events", "populated 0\nfrozen 1\n", "cpu.stat", "usage_usec 1500\nthrottled_usec 700\n",
+		"cpu.max", "max 100000\n")
 	if slices.Contains(words(filepath.Dir(dir), "cgroup.subtree_control"), "+memory") {
 		f.put(dir, "memory.max", "max", "memory.swap.max", "max", "memory.current", "9000",
 			"memory.stat", "active_file 1\ninactive_file 2000\n", "memory.events", "oom 5\noom_kill 2\n")
@@ -124,7 +125,7 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 			f.put(f.top, "cgroup.controllers", "cpu")
 			f.put(f.own, "cgroup.controllers", "cpu")
 		}},
-		{"not delegated", "Delegate=yes", true, func(f *fake) { f.put(f.own, "cgroup.controllers", "pids") }},
+		{"not delegated", "Delegate=yes", true, func(f *fake) { f.put(f.own, "cgroup.controllers", "cpu pids") }},
 		{"shares the cgroup", "systemd-run", true, func(f *fake) { f.put(f.own, "cgroup.procs", "0\n"+self) }},
 		{"permission denied", "as root", false, func(f *fake) { f.mkdir = func(string) error { return os.ErrPermission } }},
 		{"no cgroup file system", "mount", false, func(f *fake) { f.put(filepath.Join(f.proc, self), "mountinfo", "") }},
@@ -132,7 +133,7 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 		f := newFake(t)
 		c.arrange(f)
 		tree := f.open("a")
-		gaps := tree.Gaps()
+		gaps := slices.DeleteFunc(tree.Gaps(), func(g Gap) bool { return g.What == consequences[cpu] })
 		if len(gaps) != 1 || !strings.Contains(gaps[0].What, "memory limits") || !strings.Contains(gaps[0].Why, c.why) || !strings.Contains(gaps[0].Fix, c.fix) {
 			t.Errorf("%s: gaps are %q", c.why, gaps)
 		}

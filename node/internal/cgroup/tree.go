@@ -1,9 +1,9 @@
 // Package cgroup gives each process instance a control group, on version 1 or 2,
-// for its memory limit, freezing, measurement and a complete kill.
+// for its memory limit, CPU quota, freezing, measurement and a complete kill.
 //
 // A node's groups live in one [Tree] below the node's own cgroup. Nothing else is
 // changed, except that on version 2 a node that is alone in its cgroup moves to a
-// leaf and enables the memory controller, as systemd's Delegate=yes expects. What
+// leaf and enables the cpu and memory controllers, as systemd's Delegate=yes expects. What
 // the machine does not allow is a [Gap], never an error.
 package cgroup
 
@@ -29,6 +29,7 @@ const (
 	memory  = "memory"
 	freezer = "freezer"
 	cpuTime = "cpuacct"
+	cpu     = "cpu"
 )
 
 // leafName is where the node sits on version 2, in which a cgroup cannot both
@@ -40,12 +41,16 @@ const (
 	fixAlone  = "run the node as a systemd service with Delegate=yes, or under systemd-run --scope -p Delegate=yes"
 	fixKernel = "add cgroup_enable=memory cgroup_memory=1 to the kernel's command line " +
 		"(/boot/firmware/cmdline.txt on a Raspberry Pi) and reboot"
+	fixBandwidth = "use a kernel built with CONFIG_CFS_BANDWIDTH, and without cgroup_disable=cpu"
+	// systemd before 252 keeps the cpu controller from users' sessions.
+	fixUserCPU = "; for a user's service, also set Delegate=cpu memory pids on user@.service"
 )
 
 var consequences = map[string]string{
 	memory:  "memory limits of processes are not enforced",
 	freezer: "pausing uses SIGSTOP, which misses a process that leaves its group",
 	cpuTime: "CPU time misses a process that leaves its group",
+	cpu:     "CPU quotas of processes are not enforced",
 }
 
 // Gap is something that is not enforced, with its cause and its cure.
@@ -69,7 +74,9 @@ type Tree struct {
 	roots   map[string]string // by controller; only those that work
 	gaps    []Gap
 	direct  bool // the kernel can start a process inside a group
-	made    atomic.Uint64
+	// unlimited is set if the cpu controller is there, but has no quotas.
+	unlimited bool
+	made      atomic.Uint64
 }
 
 // Open makes a tree, after killing and removing what an earlier one with this key
@@ -84,7 +91,7 @@ func Open(key string) *Tree {
 
 // Without returns a tree that enforces nothing, for the reason given.
 func Without(why, fix string) *Tree {
-	what := consequences[memory] + ", and " + consequences[freezer]
+	what := "memory limits and CPU quotas of processes are not enforced, and " + consequences[freezer]
 	return &Tree{gaps: []Gap{{what, why, fix}}}
 }
 
@@ -160,7 +167,7 @@ func (t *Tree) openV1(own map[string]string, prefix, name string) error {
 	t.version = 1
 	t.removeLeftovers(own, prefix)
 	var refused error
-	for _, c := range []string{memory, freezer, cpuTime} {
+	for _, c := range []string{memory, freezer, cpuTime, cpu} {
 		root := filepath.Join(own[c], name)
 		if own[c] == "" && c == memory {
 			t.lack(c, "the kernel's memory controller is off", fixKernel)
@@ -185,7 +192,7 @@ func (t *Tree) openV2(own, prefix, name string) error {
 		own = filepath.Dir(own)
 	}
 	t.removeLeftovers(map[string]string{freezer: own}, prefix)
-	why, fix := t.delegateMemory(own)
+	delegated := map[string]Gap{cpu: t.delegate(own, cpu), memory: t.delegate(own, memory)}
 	root := filepath.Join(own, name)
 	if err := t.mkdir(root); err != nil {
 		return fmt.Errorf("the node may not make cgroups: %w", err)
@@ -197,40 +204,44 @@ func (t *Tree) openV2(own, prefix, name string) error {
 	} else {
 		t.lack(freezer, "this kernel cannot freeze a cgroup", "use Linux 5.2 or later")
 	}
-	if why == "" {
-		err := write(root, "cgroup.subtree_control", "+"+memory)
-		if err == nil {
-			t.roots[memory] = root
-			return nil
+	for _, c := range []string{cpu, memory} {
+		if gap := delegated[c]; gap.Why != "" {
+			t.lack(c, gap.Why, gap.Fix)
+		} else if err := write(root, "cgroup.subtree_control", "+"+c); err != nil {
+			t.lack(c, err.Error(), fixAlone)
+		} else {
+			t.roots[c] = root
 		}
-		why, fix = err.Error(), fixAlone
 	}
-	t.lack(memory, why, fix)
 	return nil
 }
 
-// delegateMemory enables the memory controller below own, or says why it cannot.
-func (t *Tree) delegateMemory(own string) (why, fix string) {
-	if !slices.Contains(words(own, "cgroup.controllers"), memory) {
+// delegate enables a controller below own, or says why it cannot.
+func (t *Tree) delegate(own, controller string) Gap {
+	fixDelegation, fixOff := fixAlone, fixKernel
+	if controller == cpu {
+		fixDelegation, fixOff = fixAlone+fixUserCPU, fixBandwidth
+	}
+	if !slices.Contains(words(own, "cgroup.controllers"), controller) {
 		// The mount's top lists every controller that the kernel has.
 		top := own
 		for exists(filepath.Dir(top), "cgroup.controllers") {
 			top = filepath.Dir(top)
 		}
-		if slices.Contains(words(top, "cgroup.controllers"), memory) {
-			return "the memory controller is not delegated to " + own, fixAlone
+		if slices.Contains(words(top, "cgroup.controllers"), controller) {
+			return Gap{Why: "the " + controller + " controller is not delegated to " + own, Fix: fixDelegation}
 		}
-		return "the kernel's memory controller is off", fixKernel
+		return Gap{Why: "the kernel's " + controller + " controller is off", Fix: fixOff}
 	}
-	if slices.Contains(words(own, "cgroup.subtree_control"), memory) {
-		return "", ""
+	if slices.Contains(words(own, "cgroup.subtree_control"), controller) {
+		return Gap{}
 	}
 	var err error
 	// Only the root, which has no type, may hold processes as well.
 	if procs := words(own, "cgroup.procs"); len(procs) > 0 && exists(own, "cgroup.type") {
 		self := strconv.Itoa(os.Getpid())
 		if !slices.Equal(procs, []string{self}) {
-			return "the node shares the cgroup " + own + " with other processes", fixAlone
+			return Gap{Why: "the node shares the cgroup " + own + " with other processes", Fix: fixAlone}
 		}
 		leaf := filepath.Join(own, leafName)
 		if err = t.mkdir(leaf); err == nil || errors.Is(err, os.ErrExist) {
@@ -238,12 +249,12 @@ func (t *Tree) delegateMemory(own string) (why, fix string) {
 		}
 	}
 	if err == nil {
-		err = write(own, "cgroup.subtree_control", "+"+memory)
+		err = write(own, "cgroup.subtree_control", "+"+controller)
 	}
 	if err != nil {
-		return "the memory controller cannot be enabled: " + err.Error(), fixAlone
+		return Gap{Why: "the " + controller + " controller cannot be enabled: " + err.Error(), Fix: fixAlone}
 	}
-	return "", ""
+	return Gap{}
 }
 
 // try starts a process in a group, since nothing less shows that it is allowed.
@@ -256,6 +267,10 @@ func (t *Tree) try() error {
 	if dir := g.dirs[memory]; dir != "" && t.version == 2 && !exists(dir, "memory.swap.max") && t.hasSwap() {
 		t.gaps = append(t.gaps, Gap{"a process can swap past its memory limit", "the kernel does not account for swap",
 			"add swapaccount=1 to the kernel's command line, or turn swap off"})
+	}
+	if dir := g.dirs[cpu]; dir != "" && !exists(dir, t.quotaFile()) {
+		t.unlimited = true
+		t.lack(cpu, "the kernel has no CPU bandwidth control", fixBandwidth)
 	}
 	run := func() error {
 		cmd := exec.Command(shell, "-c", ":")
@@ -293,6 +308,9 @@ func (t *Tree) Version() int { return t.version }
 
 // LimitsMemory reports whether memory limits are enforced.
 func (t *Tree) LimitsMemory() bool { return t.roots[memory] != "" }
+
+// LimitsCPU reports whether CPU quotas are enforced.
+func (t *Tree) LimitsCPU() bool { return t.roots[cpu] != "" && !t.unlimited }
 
 // Freezes reports whether groups can be frozen.
 func (t *Tree) Freezes() bool { return t.roots[freezer] != "" }

@@ -44,3 +44,6 @@ func (h *Host) Running() (list []Running) {
 
 // Capabilities says what the machine lets this node do now.
 func (h *Host) Capabilities() instance.Capabilities { return h.runtime.Capabilities() }
+
+// Cores is the CPU that the node and its instances may use together.
+func (h *Host) Cores() float64 { return h.runtime.Cores() }

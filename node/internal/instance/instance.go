@@ -116,6 +116,8 @@ type Instance struct {
 	leave    func()         // halts but leaves a container running; nil for other kinds
 	undo     []func() error // what remains to clear away after halt
 	ending   sync.Once
+
+	cpu limiter
 }
 
 // Start begins an instance without waiting for it; an error means that nothing was
@@ -170,6 +172,7 @@ func (i *Instance) connect(upstream proxy.Config, url string) error {
 	pool, err := proxy.NewPool(upstream)
 	if err == nil {
 		i.pool = pool
+		i.noteReady(true)
 		i.onChange(State{Pool: pool, URL: url})
 	}
 	return err
@@ -180,6 +183,7 @@ func (i *Instance) follow(state process.State) {
 	old := i.pool
 	i.pool = nil
 	if url := "http://" + state.Address; !state.Ready {
+		i.noteReady(false)
 		i.onChange(State{Failure: state.Err})
 	} else if err := i.connect(proxy.Config{URL: url}, url); err != nil {
 		i.onChange(State{Failure: &Failure{Cause: err}})
@@ -213,6 +217,7 @@ func (i *Instance) startCommand() error {
 		return err
 	}
 	i.undo = append(i.undo, group.Remove)
+	i.cpu.group = group
 	spec := process.Spec{
 		Name: s.Name, Command: s.Command, Dir: s.Dir, Env: s.Env, User: r.options.User, Logger: r.options.Logger,
 		ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Log: s.Log, Group: group,
@@ -249,6 +254,7 @@ func (i *Instance) startContainer() error {
 	service, err := r.engine.Supervise(spec, i.follow)
 	if err == nil {
 		i.workload, i.halt, i.leave = service, service.Stop, service.Detach
+		i.cpu.container = service
 	}
 	return err
 }
@@ -303,6 +309,9 @@ func (i *Instance) setPaused(paused bool) error {
 func (i *Instance) Usage(ctx context.Context) (Usage, error) {
 	if i.workload == nil {
 		return Usage{}, nil
+	}
+	if i.cpu.container != nil {
+		return i.cpu.container.UsageWithThrottling(ctx)
 	}
 	return i.workload.Usage(ctx)
 }

@@ -72,8 +72,10 @@ type Capabilities struct {
 	NoDocker Gap
 	// CgroupVersion is 1 or 2, or 0 if cgroups are not in use.
 	CgroupVersion int
-	// MemoryLimits and Freezer say that cgroups limit and pause processes.
-	MemoryLimits, Freezer bool
+	// MemoryLimits, CPUQuotas and Freezer say that cgroups limit and pause processes.
+	MemoryLimits, CPUQuotas, Freezer bool
+	// ContainerMemory and ContainerCPU say that Docker limits containers.
+	ContainerMemory, ContainerCPU bool
 	// Gaps lists what is not enforced. Having no Docker is not among them.
 	Gaps []Gap
 }
@@ -168,14 +170,31 @@ func (r *Runtime) checkDocker(ctx context.Context) ([]Gap, error) {
 	if err := r.engine.Ping(ctx); err != nil {
 		return nil, err
 	}
-	if limits, err := r.engine.LimitsMemory(ctx); err != nil || limits {
+	memory, memoryErr := r.engine.LimitsMemory(ctx)
+	cpu, cpuErr := r.engine.LimitsCPU(ctx)
+	if err := cmp.Or(memoryErr, cpuErr); err != nil {
 		return nil, err
 	}
-	return []Gap{{
+	var gaps []Gap
+	if !memory {
+		gaps = append(gaps, noContainerMemory)
+	}
+	if !cpu {
+		gaps = append(gaps, noContainerCPU)
+	}
+	return gaps, nil
+}
+
+var (
+	noContainerMemory = Gap{
 		What: "memory limits of containers are not enforced", Why: "Docker has no memory controller",
 		Fix: "see the warnings of docker info; a Raspberry Pi needs cgroup_enable=memory on the kernel's command line",
-	}}, nil
-}
+	}
+	noContainerCPU = Gap{
+		What: "CPU quotas of containers are not enforced", Why: "Docker has no CPU bandwidth control",
+		Fix: "see the warnings of docker info; rootless Docker needs Delegate=cpu memory pids on user@.service",
+	}
+)
 
 func (r *Runtime) setDocker(gaps []Gap, err error) {
 	r.mu.Lock()
@@ -233,11 +252,17 @@ func (r *Runtime) announceDocker(ctx context.Context, err error) {
 func (r *Runtime) Capabilities() Capabilities {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	usable := r.noDocker == Gap{}
 	return Capabilities{
-		Docker: r.noDocker == Gap{}, NoDocker: r.noDocker, Gaps: append(r.tree.Gaps(), r.dockerGaps...),
-		CgroupVersion: r.tree.Version(), MemoryLimits: r.tree.LimitsMemory(), Freezer: r.tree.Freezes(),
+		Docker: usable, NoDocker: r.noDocker, Gaps: append(r.tree.Gaps(), r.dockerGaps...),
+		CgroupVersion: r.tree.Version(), MemoryLimits: r.tree.LimitsMemory(), CPUQuotas: r.tree.LimitsCPU(), Freezer: r.tree.Freezes(),
+		ContainerMemory: usable && !slices.Contains(r.dockerGaps, noContainerMemory),
+		ContainerCPU:    usable && !slices.Contains(r.dockerGaps, noContainerCPU),
 	}
 }
+
+// Cores is the CPU that the machine, and the node's own cgroup, allow now.
+func (r *Runtime) Cores() float64 { return r.tree.Cores() }
 
 // Survivors lists the containers that Start could adopt, or has. There are none
 // without Docker.

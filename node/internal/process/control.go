@@ -22,6 +22,8 @@ type Usage struct {
 	Memory int64
 	// CPU is the time used so far. A restart may set it back.
 	CPU time.Duration
+	// Throttled is how long a CPU quota has held it back, added up over the CPUs.
+	Throttled time.Duration
 	// OOMKills counts the processes killed for lack of memory, including workers
 	// and calls whose death the instance survived.
 	OOMKills int64
@@ -63,7 +65,7 @@ func (p *program) usage() (Usage, error) {
 			cpu = seen.CPU
 		}
 	}
-	return Usage{Memory: memory, CPU: cpu, OOMKills: p.Group.OOMKills()}, nil
+	return Usage{Memory: memory, CPU: cpu, Throttled: p.Group.Throttled(), OOMKills: p.Group.OOMKills()}, nil
 }
 
 // usageFromProc adds up the members of the program's process groups.

@@ -1,0 +1,74 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+
+	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
+	"github.com/dunlin-faas/dunlin/node/internal/process"
+)
+
+// LimitsCPU reports whether Docker can enforce a CPU quota.
+func (e *Engine) LimitsCPU(ctx context.Context) (bool, error) {
+	result, err := e.api.Info(ctx, client.InfoOptions{})
+	return result.Info.CPUCfsQuota && result.Info.CPUCfsPeriod, err
+}
+
+// SetQuota caps the present container's CPU, and returns the cap that Docker
+// confirms. The next container starts with none.
+func (s *Service) SetQuota(ctx context.Context, q cgroup.Quota) (cgroup.Quota, error) {
+	if q.Cores == 0 {
+		// Only an adopted container has one to lift.
+		if old, err := s.quota(ctx); err != nil || old.Cores == 0 {
+			return old, err
+		}
+	}
+	var resources container.Resources
+	resources.CPUQuota, resources.CPUPeriod = q.Micros()
+	if _, err := s.engine.api.ContainerUpdate(ctx, s.name(), client.ContainerUpdateOptions{Resources: &resources}); err != nil {
+		old, _ := s.quota(ctx) // The first error is the one to act on.
+		return old, fmt.Errorf("updating the container: %w", err)
+	}
+	got, err := s.quota(ctx)
+	if err == nil && got.Cores == 0 && q.Cores > 0 {
+		err = cgroup.ErrUnavailable // Docker drops what its kernel cannot do, with a warning.
+	}
+	return got, err
+}
+
+func (s *Service) quota(ctx context.Context) (cgroup.Quota, error) {
+	c, err := s.engine.inspect(ctx, s.name())
+	if err != nil || c.HostConfig == nil {
+		return cgroup.Quota{}, err
+	}
+	return cgroup.QuotaOf(c.HostConfig.CPUQuota, c.HostConfig.CPUPeriod), nil
+}
+
+// UsageWithThrottling is Usage with Throttled filled in.
+func (s *Service) UsageWithThrottling(ctx context.Context) (process.Usage, error) {
+	result, err := s.engine.api.ContainerStats(ctx, s.name(), client.ContainerStatsOptions{})
+	if errdefs.IsNotFound(err) {
+		return process.Usage{}, nil
+	}
+	var stats container.StatsResponse
+	if err == nil {
+		defer result.Body.Close()
+		err = json.NewDecoder(result.Body).Decode(&stats)
+	}
+	if err != nil {
+		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
+	}
+	m, cpu := stats.MemoryStats, stats.CPUStats
+	cache := cmp.Or(m.Stats["total_inactive_file"], m.Stats["inactive_file"]) // cgroup v1, v2
+	return process.Usage{
+		Memory: int64(m.Usage - min(cache, m.Usage)),
+		CPU:    time.Duration(cpu.CPUUsage.TotalUsage), Throttled: time.Duration(cpu.ThrottlingData.ThrottledTime),
+	}, nil
+}

@@ -1,0 +1,207 @@
+// Package quota is the live driver of package cores. It measures the node's
+// instances, sets their CPU quotas, tells routing of them, and reports on it all.
+//
+// One goroutine decides. Reading and setting, which take Docker a while, happen
+// beside it, one of each at a time for an instance, so a slow one holds up no other.
+//
+// Methods that say "locked" must be called with Controller.mu held.
+package quota
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/host"
+	"github.com/dunlin-faas/dunlin/node/internal/instance"
+	"github.com/dunlin-faas/dunlin/scheduler/cores"
+)
+
+const (
+	// The backlog is watched this often in the shortest SLA, within these bounds.
+	watchesPerSLA      = 10
+	minWatch, maxWatch = 10 * time.Millisecond, 250 * time.Millisecond
+	// patience bounds one reading or setting.
+	patience = 10 * time.Second
+)
+
+// Controller sets one node's quotas. It is safe for concurrent use.
+type Controller struct {
+	config     config.Node
+	host       *host.Host
+	dispatcher *dispatch.Dispatcher
+	log        *zap.Logger
+
+	alive      context.Context // ends at Close
+	end        context.CancelFunc
+	background sync.WaitGroup
+	// alert asks for a round now.
+	alert chan struct{}
+
+	mu       sync.Mutex
+	subjects []*subject // in the order of host.Running
+	machine  float64
+	budget   cores.Tenths
+	crowded  bool // the minimums exceed the budget
+}
+
+// Start begins to control the host's instances, until Close.
+func Start(cfg config.Node, h *host.Host, d *dispatch.Dispatcher, log *zap.Logger) *Controller {
+	c := &Controller{config: cfg, host: h, dispatcher: d, log: log, alert: make(chan struct{}, 1)}
+	c.alive, c.end = context.WithCancel(context.Background())
+	c.survey()
+	c.background.Go(c.run)
+	return c
+}
+
+// Close leaves the quotas as they are.
+func (c *Controller) Close() {
+	c.end()
+	c.background.Wait()
+}
+
+func (c *Controller) run() {
+	period := time.NewTicker(c.config.CoresInterval)
+	defer period.Stop()
+	for thorough := true; ; {
+		due := c.round(thorough)
+		thorough = true
+		select {
+		case <-time.After(due):
+			thorough = false
+		case <-c.alert:
+		case <-period.C:
+			c.survey()
+		case <-c.alive.Done():
+			return
+		}
+	}
+}
+
+func (c *Controller) nudge() {
+	select {
+	case c.alert <- struct{}{}:
+	default:
+	}
+}
+
+// survey follows the host's instances and the machine's limit, and has each
+// instance measured.
+func (c *Controller) survey() {
+	running, machine := c.host.Running(), c.host.Cores()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine, c.budget = machine, budgetOf(c.config.CoresSettings, machine)
+	gone := map[*instance.Instance]*subject{}
+	for _, s := range c.subjects {
+		gone[s.Instance] = s
+	}
+	c.subjects = c.subjects[:0]
+	for _, r := range running {
+		s := gone[r.Instance]
+		if delete(gone, r.Instance); s == nil {
+			s = &subject{Running: r, since: time.Now()}
+		}
+		c.subjects = append(c.subjects, s)
+		if s.Serving && !r.Serving {
+			c.dispatcher.SetThrottle(s.Function, dispatch.Throttle{})
+		}
+		s.Serving = r.Serving
+		c.startMeasuring(s)
+	}
+	// The next round tells routing of any successor's quota.
+	for _, s := range gone {
+		c.dispatcher.SetThrottle(s.Function, dispatch.Throttle{})
+	}
+}
+
+// budgetOf never exceeds the machine less the reserve, and never leaves the
+// functions less than half of the machine for the reserve's sake.
+func budgetOf(settings config.CoresSettings, machine float64) cores.Tenths {
+	budget := max(machine-settings.CoresReserve, machine/2)
+	if settings.CoresBudget > 0 {
+		budget = min(budget, settings.CoresBudget)
+	}
+	return max(1, tenthsWithin(budget))
+}
+
+// tenthsWithin rounds down.
+func tenthsWithin(amount float64) cores.Tenths { return -cores.TenthsOf(-amount) }
+
+// round shows each loop its backlog, shares the budget, and acts on the result. It
+// returns the time until the next is due. Unless it is thorough, it passes over the
+// instances that need no watching.
+func (c *Controller) round(thorough bool) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := c.config.CoresInterval
+	var loops []*cores.Loop
+	var watched []*subject
+	for _, s := range c.subjects {
+		if s.Instance.Remote() || !thorough && s.run != 0 && (!s.controlled || s.loop.Resting()) {
+			continue
+		}
+		watched = append(watched, s)
+		b := c.dispatcher.Backlog(s.Function)
+		if s.follow(b); s.run == 0 {
+			next = min(next, maxWatch)
+		}
+		if s.controlled = c.controls(s, b); !s.controlled {
+			continue
+		}
+		s.loop.SetGoal(c.goal(s))
+		s.loop.Watch(cores.Backlog{Calls: b.Running + b.Queued, Age: b.Age, Pressure: b.Pressure})
+		if loops = append(loops, &s.loop); !s.loop.Resting() && c.config.CoresLaw == config.LawScaled {
+			next = min(next, max(s.sla/watchesPerSLA, minWatch), maxWatch)
+		}
+	}
+	fits := cores.Allocate(c.budget, loops)
+	if !fits && !c.crowded {
+		c.log.Warn("the busy functions' minimum quotas exceed the node's cores; each keeps its minimum", zap.Float64("cores", c.budget.Cores()))
+	}
+	c.crowded = !fits
+	for _, s := range watched {
+		c.startSetting(s)
+		c.tellRouting(s)
+	}
+	return next
+}
+
+// controls reports whether the instance's SLA decides its quota. Upgraded
+// connections have no response time to go by.
+func (c *Controller) controls(s *subject, b dispatch.Backlog) bool {
+	bounds := s.Instance.Cores()
+	pinned := bounds.Max > 0 && tenthsWithin(bounds.Max) <= max(cores.TenthsOf(bounds.Min), 1)
+	return s.sla > 0 && c.config.CoresLaw != config.Off && s.Serving && s.run != 0 && !pinned && !s.unenforced && b.Upgraded == 0
+}
+
+func (c *Controller) goal(s *subject) cores.Goal {
+	bounds := s.Instance.Cores()
+	g := cores.Goal{
+		SLA: s.sla, Min: min(cores.TenthsOf(bounds.Min), c.budget), Max: c.budget,
+		SetPoint: c.config.CoresSetPoint, Percentile: bounds.Percentile,
+	}
+	if bounds.Max > 0 {
+		g.Max = min(g.Max, tenthsWithin(bounds.Max))
+	}
+	if c.config.CoresLaw == config.LawPublished {
+		g.Law = cores.Published
+	}
+	return g
+}
+
+// tellRouting passes on the quota that is in force. Locked.
+func (c *Controller) tellRouting(s *subject) {
+	if !s.Serving {
+		return
+	}
+	t := dispatch.Throttle{Quota: s.inForce.Cores, Limit: s.limit(), Appetite: s.loop.Appetite()}
+	if s.controlled && s.loop.Resting() {
+		t.Alert = c.alert
+	}
+	c.dispatcher.SetThrottle(s.Function, t)
+}
