@@ -2,4 +2,6 @@ package main
 
 import "github.com/spf13/cobra"
 
-func resourceCommands() []*cobra.Command { return nil }
+func resourceCommands() []*cobra.Command {
+	return []*cobra.Command{newTopCommand(), newDoctorCommand()}
+}

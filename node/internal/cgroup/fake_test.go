@@ -138,8 +138,22 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 			t.Errorf("%s: gaps are %q", c.why, gaps)
 		}
 		g, err := tree.New("f", 1<<20)
-		if err != nil || tree.LimitsMemory() || tree.Freezes() != c.freezes || g.MemoryLimit() != 0 || exists(f.own, leafName) {
+		if err != nil || tree.LimitsMemory() || tree.Freezes() != c.freezes || g.MemoryLimit() != 0 || exists(f.own, leafName) != tree.LimitsCPU() {
 			t.Errorf("%s: got %+v, %v", c.why, tree, err)
 		}
+	}
+}
+
+func TestMissingCPUControllerIsAGapOfItsOwn(t *testing.T) {
+	f := newFake(t)
+	f.put(f.own, "cgroup.controllers", "memory")
+	tree := f.open("a")
+	g, err := tree.New("f", 0)
+	check(t, err)
+	if _, err := g.SetQuota(Quota{Cores: 1}); !errors.Is(err, ErrUnavailable) || !tree.LimitsMemory() {
+		t.Errorf("setting a quota gave %v", err)
+	}
+	if gaps := tree.Gaps(); len(gaps) != 1 || !strings.Contains(gaps[0].Fix, "user@.service") {
+		t.Errorf("the gaps are %q", gaps)
 	}
 }

@@ -95,7 +95,7 @@ func (c *Controller) survey() {
 	running, machine := c.host.Running(), c.host.Cores()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.machine, c.budget = machine, budgetOf(c.config.CoresSettings, machine)
+	c.machine, c.budget = machine, Budget(c.config.CoresSettings, machine)
 	gone := map[*instance.Instance]*subject{}
 	for _, s := range c.subjects {
 		gone[s.Instance] = s
@@ -119,9 +119,9 @@ func (c *Controller) survey() {
 	}
 }
 
-// budgetOf never exceeds the machine less the reserve, and never leaves the
-// functions less than half of the machine for the reserve's sake.
-func budgetOf(settings config.CoresSettings, machine float64) cores.Tenths {
+// Budget is what the controller shares out: at most the machine less the reserve,
+// which never takes more than half.
+func Budget(settings config.CoresSettings, machine float64) cores.Tenths {
 	budget := max(machine-settings.CoresReserve, machine/2)
 	if settings.CoresBudget > 0 {
 		budget = min(budget, settings.CoresBudget)

@@ -1,0 +1,112 @@
+package node
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/gpu"
+	"github.com/dunlin-faas/dunlin/node/internal/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/process"
+	"github.com/dunlin-faas/dunlin/node/internal/quota"
+)
+
+// Finding is one thing that a node could or could not do on this machine.
+type Finding struct {
+	Subject string `json:"subject"`
+	OK      bool   `json:"ok"`
+	Detail  string `json:"detail"`
+	// Fix says what to change, unless OK.
+	Fix string `json:"fix,omitempty"`
+}
+
+// Diagnose finds out what a node with these settings could enforce, were it this
+// process. It makes a cgroup and removes it, and disturbs no running node.
+func Diagnose(cfg Config) ([]Finding, error) {
+	dir, err := os.MkdirTemp("", "dunlin-doctor-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	rt, err := instance.NewRuntime(instance.Options{NodeID: rand.Text(), Cgroups: cfg.Cgroups, Docker: cfg.Docker, Dir: dir})
+	if err != nil {
+		return nil, err
+	}
+	defer rt.Close()
+	machine := rt.Cores()
+	cores := Finding{Subject: "cores", OK: true, Detail: fmt.Sprintf(
+		"%.4g usable, of which functions with an SLA share %v", machine, quota.Budget(cfg.CoresSettings, machine).Cores())}
+	return slices.Concat([]Finding{cores}, enforcement(rt.Capabilities()), []Finding{diagnoseKeys(cfg), diagnoseGPUs()}), nil
+}
+
+func enforcement(can instance.Capabilities) (findings []Finding) {
+	reported := map[instance.Gap]bool{}
+	// add reports the gap that mentions topic, or else that all is well.
+	add := func(subject string, works bool, topic, detail string) {
+		f := Finding{Subject: subject, OK: true, Detail: detail}
+		if at := slices.IndexFunc(can.Gaps, func(g instance.Gap) bool { return strings.Contains(g.What, topic) }); !works && at >= 0 {
+			gap := can.Gaps[at]
+			f, reported[gap] = Finding{Subject: subject, Detail: gap.Why, Fix: gap.Fix}, true
+		}
+		findings = append(findings, f)
+	}
+	by := fmt.Sprintf("through cgroup v%d", can.CgroupVersion)
+	add("CPU quotas", can.CPUQuotas, "CPU quotas", "enforced "+by)
+	add("memory limits", can.MemoryLimits, "memory limits", "enforced "+by)
+	add("pausing", can.Freezer, "pausing", "freezes every process, "+by)
+	if can.Docker {
+		findings = append(findings, Finding{Subject: "Docker", OK: true, Detail: "images can be run"})
+		add("container CPU", can.ContainerCPU, "CPU quotas of containers", "quotas are enforced")
+		add("container memory", can.ContainerMemory, "memory limits of containers", "limits are enforced")
+	} else {
+		findings = append(findings, Finding{Subject: "Docker", Detail: can.NoDocker.What + ": " + can.NoDocker.Why, Fix: can.NoDocker.Fix})
+	}
+	for _, gap := range can.Gaps {
+		if !reported[gap] {
+			findings = append(findings, Finding{Subject: "cgroups", Detail: gap.What + ": " + gap.Why, Fix: gap.Fix})
+		}
+	}
+	return findings
+}
+
+func diagnoseKeys(cfg Config) Finding {
+	f := Finding{Subject: "key isolation"}
+	reach, err := process.ReachOf(cfg.FunctionUser)
+	defaultKey, _ := clusterkey.DefaultPath() // Without one there is no such file to guard.
+	secrets := []string{cmp.Or(cfg.ClusterKeyFile, defaultKey), cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile}
+	switch open := slices.DeleteFunc(secrets, func(file string) bool { return !reach.Reads(file) }); {
+	case err != nil:
+		f.Detail, f.Fix = "commands cannot be run", err.Error()
+	case !reach.Apart():
+		f.Detail = "commands run as the node's own user, and can read its keys; containers cannot"
+		f.Fix = "run the node as root with an unprivileged function_user, or give untrusted functions as images"
+	case len(open) > 0:
+		f.Detail = fmt.Sprintf("commands run as %s, who can read %s", cfg.FunctionUser, strings.Join(open, " and "))
+		f.Fix = "make root the owner, and run chmod 600 on it"
+	default:
+		f.OK, f.Detail = true, fmt.Sprintf("commands run as %s, who cannot read the node's key files; nor can containers", cfg.FunctionUser)
+	}
+	return f
+}
+
+func diagnoseGPUs() Finding {
+	report := gpu.Probe()
+	if len(report.Devices) == 0 {
+		return Finding{Subject: "GPUs", Detail: report.Why, Fix: report.Fix}
+	}
+	f := Finding{Subject: "GPUs", OK: true}
+	var names []string
+	for _, d := range report.Devices {
+		if d.Fault != "" {
+			d.Name += " (" + d.Fault + ")"
+			f.OK, f.Fix = false, "see what nvidia-smi says of the device"
+		}
+		names = append(names, d.Name)
+	}
+	f.Detail = fmt.Sprintf("%s, with driver %s", strings.Join(names, ", "), report.Driver)
+	return f
+}
