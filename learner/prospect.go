@@ -46,12 +46,17 @@ func newCall(o *scheduler.Observation, weight float64) call {
 	if elsewhere := len(o.Candidates) > 0 || o.Offer.Deadline > 0; c.usual.Mean == 0 && elsewhere && !o.Local.Refused {
 		// Until a call has ended, assume that the deadline leaves little room. A free
 		// slot elsewhere then beats a long wait here, unless none has been found.
-		c.usual = scheduler.RunTime{Mean: o.Deadline / 4 * 3, Spread: 0.1}
+		c.usual = guess(o.Deadline)
 	}
 	if c.nearRTT == 0 {
 		c.nearRTT = time.Millisecond
 	}
 	return c
+}
+
+// guess is a run time that just fits the deadline.
+func guess(deadline time.Duration) scheduler.RunTime {
+	return scheduler.RunTime{Mean: deadline / 4 * 3, Spread: 0.1}
 }
 
 // prospect is what a call can expect of one place.
@@ -85,6 +90,10 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	}
 	if pr.run.Mean == 0 && (!local || load.Free() == 0) {
 		pr.run = c.usual
+		if !local && !c.RejectLate && c.Deadline > 0 && c.usual.Mean > c.Deadline {
+			// The places that are known may only be short of cores. One call will tell.
+			pr.run = guess(c.Deadline)
+		}
 	}
 	budget := c.budget(pr.rtt)
 	if c.Deadline == 0 {

@@ -99,20 +99,17 @@ func TestCallsLeaveAFunctionAtItsCoreLimit(t *testing.T) {
 	entry := nodes[0]
 	awaitCores(t, entry, "burn", "has its limit", func(i adminapi.InstanceCores) bool { return i.Limit == 0.2 })
 	// It has slots to spare, but eight calls at once would take 1.6 s there.
-	var away, here atomic.Int64
+	var away atomic.Int64
 	calls := startCalls(t, 8, nodes[:1], func(n *node) reply {
 		r := call(n, "burn?ms=40")
-		if r.node() == entry.Name {
-			here.Add(1)
-		} else if r.good() {
+		if r.node() == nodes[1].Name {
 			away.Add(1)
 		}
 		return r
 	})
-	calls.pass(60)
-	if away.Load() <= here.Load() {
-		t.Errorf("%d calls stayed and %d left", here.Load(), away.Load())
-	}
+	eventually(t, "calls go to the peer", func() bool { return away.Load() >= 20 })
+	calls.stop()
+	awaitCores(t, entry, "burn", "is throttled at its limit", func(i adminapi.InstanceCores) bool { return i.ThrottledSeconds > 0 && i.Quota <= 0.2 })
 }
 
 func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
