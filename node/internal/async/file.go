@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -76,27 +77,45 @@ func openFile(path string) (db *bbolt.DB, salt []byte, calls []*asyncv1.Call, er
 	} else if err == nil && info.Size() == 0 {
 		err = damage("it is empty")
 	}
+	// It is read through first, because opening it to write walks it in a goroutine
+	// where damage could not be caught.
 	if err == nil {
-		err = guarded(func() (err error) {
-			db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType})
-			if _, system := errors.AsType[*fs.PathError](err); system || errors.Is(err, bolterrors.ErrTimeout) {
+		err = guarded(func() error {
+			reader, err := openBolt(path, true)
+			if err != nil {
 				return err
-			} else if err != nil {
-				return damage(err)
 			}
-			return db.View(func(tx *bbolt.Tx) (err error) {
+			defer reader.Close()
+			return reader.View(func(tx *bbolt.Tx) (err error) {
 				salt, calls, err = load(tx)
 				return err
 			})
 		})
 	}
-	if err != nil && db != nil {
-		_ = db.Close() // The first error says more.
+	if err == nil {
+		err = guarded(func() (err error) {
+			db, err = openBolt(path, false)
+			return err
+		})
 	}
 	if errors.Is(err, errDamaged) {
 		err = fmt.Errorf("%w; restore it, or move it aside to start without its calls", err)
 	}
 	return db, salt, calls, err
+}
+
+// openBolt keeps the list of free pages in memory. Written with each commit, it
+// would slow every call down for good once a large backlog had come and gone.
+func openBolt(path string, readOnly bool) (*bbolt.DB, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+		ReadOnly: readOnly, Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+	})
+	_, ofFile := errors.AsType[*fs.PathError](err)
+	_, ofSystem := errors.AsType[syscall.Errno](err)
+	if err != nil && !ofFile && !ofSystem && !errors.Is(err, bolterrors.ErrTimeout) {
+		err = damage(err)
+	}
+	return db, err
 }
 
 // createFile leaves a whole store or none, whenever it is interrupted.
@@ -106,7 +125,7 @@ func createFile(path string) error {
 		return err
 	}
 	defer partial.Cleanup() //nolint:errcheck // It does nothing after the rename.
-	db, err := bbolt.Open(partial.Name(), 0o600, nil)
+	db, err := openBolt(partial.Name(), false)
 	if err != nil {
 		return err
 	}

@@ -94,10 +94,10 @@ func (f fixture) call(function, body string, headers ...string) string {
 }
 
 // fill makes calls until the store refuses one, and returns their locations.
-func (f fixture) fill(function, body string, headers ...string) (locations []string) {
+func (f fixture) fill(function, body string) (locations []string) {
 	f.t.Helper()
 	for range 10_000 {
-		w := f.try(function, body, headers...)
+		w := f.try(function, body)
 		if w.Code != http.StatusAccepted {
 			equal(f.t, "the refusal", w.Result().Status+" "+w.Header().Get(httperr.Header), "503 Service Unavailable "+httperr.StoreFull)
 			return locations

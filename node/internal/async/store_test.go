@@ -53,6 +53,36 @@ func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 	}
 }
 
+func TestALostPageIsNoticedOrHarmless(t *testing.T) {
+	const calls = 12
+	o := options(t, echo)
+	f := open(t, o)
+	for range calls {
+		f.call("f", strings.Repeat("x", 1000))
+	}
+	f.stop()
+	good, err := os.ReadFile(o.Path)
+	must(t, err)
+	size, noticed := os.Getpagesize(), 0
+	// Without one of the first two pages, bbolt goes back a commit, as after a crash.
+	for start := 2 * size; start < len(good); start += size {
+		content := bytes.Clone(good)
+		clear(content[start : start+size])
+		must(t, os.WriteFile(o.Path, content, 0o600))
+		s, found, err := openStore(o.Path)
+		if err != nil {
+			contains(t, err.Error(), "damaged")
+			noticed++
+			continue
+		}
+		equal(t, "calls", len(found), calls)
+		s.close()
+	}
+	if noticed == 0 {
+		t.Error("no damage was noticed")
+	}
+}
+
 func TestADamagedRequestIsADeadLetter(t *testing.T) {
 	o := options(t, echo)
 	f := open(t, o)
