@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -21,7 +22,7 @@ func (n *node) openP2PFaaS() (err error) {
 	}
 	var listeners [3]net.Listener
 	for i, l := range n.config.P2PListeners() {
-		if listeners[i], err = n.listen(l.Setting, l.Address); err != nil {
+		if listeners[i], err = n.listen(strings.ReplaceAll(l.Setting, "_", "-"), l.Address); err != nil {
 			return err
 		}
 	}

@@ -333,6 +333,28 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 	equal(t, "a declared type on the main port", explain(t, b.node, call(b.node, "work", header("X-Dunlin-Task-Type", "4")).ok(t)).Type, "type-4")
 }
 
+func TestP2PFaaSDeadPeer(t *testing.T) {
+	t.Parallel()
+	c := newP2PCluster(t)
+	a, dead := c.host(1, nil), c.host(2, nil)
+	c.await()
+	a.schedule("LearningScheduler", "1")
+	a.teach(3)
+	g := newGate(t)
+	lost := a.goCall(g.option)
+	equal(t, "action 3", receive(t, "the call", g.arrived), dead.Name)
+	dead.Kill()
+	equal(t, "action of the lost call", receive(t, "the lost call", lost).coded(t, 500, 403).lesson(t)["action"], "3.000000")
+
+	// Gossip has not given it up yet, and it attracts no call.
+	for _, spec := range [][]string{{"LearningScheduler", "1"}, {"PowerOfNScheduler", "2", "0", "true", "1"}, {"ForwardScheduler", "3"}} {
+		a.schedule(spec[0], spec[1:]...)
+		for range 5 {
+			equal(t, spec[0], a.call().ok(t).node(), a.Name)
+		}
+	}
+}
+
 func TestP2PFaaSActionsOutlastMembershipAndRestarts(t *testing.T) {
 	t.Parallel()
 	c := newP2PCluster(t)
