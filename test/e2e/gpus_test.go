@@ -89,7 +89,7 @@ func TestPlacementOnGPUs(t *testing.T) {
 	plain, u := nodes[0], c.as(t, nodes[0])
 	instance := func(a adminapi.App) adminapi.Instance { return a.Functions[0].Instances[0] }
 
-	first := instance(u.deploy("first", gpuOnly("first", "3GiB")))
+	first := instance(u.deploy("first", merged(gpuOnly("first", "3GiB"), settings{"sla": "1m"})))
 	equal(t, "its place", first.Node+" "+first.GPU, "n1 GPU-a")
 	answers(t, "first", "first on GPU-a", nodes...)
 	if table := lines(u.succeeds("nodes")); !slices.ContainsFunc(table, func(row string) bool {

@@ -5,7 +5,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/gpu"
+	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
 
 func account(list ...gpu.Device) *devices {
@@ -62,5 +64,16 @@ func TestADeviceIsGivenUpOnlyAfterRepeatedFaults(t *testing.T) {
 	}
 	if c.device.update([]gpu.Device{good}); c.lost() {
 		t.Error("it has not come back")
+	}
+}
+
+func TestAnInstanceOnAGPUHasAFixedQuota(t *testing.T) {
+	onCPU := instance.Spec{Cores: config.Cores{Min: 0.1, Max: 1.5}}
+	bounded, unbounded := onCPU, instance.Spec{}
+	giveDevice(&onCPU, "")
+	giveDevice(&bounded, "a")
+	giveDevice(&unbounded, "a")
+	if onCPU.Cores.Min != 0.1 || bounded.Cores != (config.Cores{Min: 1.5, Max: 1.5}) || unbounded.Cores.Min < 1 || unbounded.Cores.Min != unbounded.Cores.Max {
+		t.Errorf("got %v on the CPU, and %v and %v on a GPU", onCPU.Cores, bounded.Cores, unbounded.Cores)
 	}
 }

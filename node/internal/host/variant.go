@@ -1,10 +1,12 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
@@ -35,8 +37,9 @@ type variant struct {
 // giveDevice shows the instance that device alone, or none if it is empty.
 func giveDevice(spec *instance.Spec, device string) {
 	if device != "" {
-		// The core controller would see none of its calls arrive, and starve it.
-		spec.GPU, spec.SLA, spec.Cores = device, 0, config.Cores{}
+		// The core controller sees none of its calls arrive, so its quota is pinned.
+		limit := cmp.Or(spec.Cores.Max, float64(runtime.NumCPU()))
+		spec.GPU, spec.Cores = device, config.Cores{Min: limit, Max: limit}
 	}
 	if spec.Image == "" {
 		// By default CUDA numbers devices by speed, and not as nvidia-smi does.
