@@ -17,8 +17,8 @@ func Patient(ctx context.Context, sending func()) context.Context {
 	return context.WithValue(ctx, patientKey{}, sending)
 }
 
-// patience is the zero value for an ordinary call.
-type patience struct {
+// allowance is the zero value for an ordinary call.
+type allowance struct {
 	limit   time.Duration
 	sending func()
 }
@@ -29,7 +29,7 @@ func (q *Request) notePatience() {
 			q.patience.limit, _ = time.ParseDuration(values[0]) // Nonsense leaves the call ordinary.
 		}
 	} else if sending, ok := q.ctx.Value(patientKey{}).(func()); ok && !q.opts.Cutoff.IsZero() {
-		q.patience = patience{time.Until(q.opts.Cutoff), sending}
+		q.patience = allowance{time.Until(q.opts.Cutoff), sending}
 		q.SetHeader(patienceHeader, q.patience.limit.String())
 	}
 }

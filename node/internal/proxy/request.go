@@ -40,7 +40,7 @@ type Request struct {
 	ctx  context.Context
 	opts Options
 
-	patience patience
+	patience allowance
 
 	extra      []field
 	extraSpace [6]field
