@@ -18,7 +18,7 @@ import (
 
 func newSimCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "sim", Short: "Simulate a cluster"}
-	cmd.AddCommand(newSimRequestsCommand())
+	cmd.AddCommand(newSimRequestsCommand(), newSimJobsCommand(), newSimJobsTraceCommand(), newSimJobsTopologyCommand())
 	return cmd
 }
 

@@ -111,12 +111,28 @@ type tick struct {
 	label string
 }
 
+// curve is one line of a chart, in the colour of its series.
+type curve struct {
+	name   string
+	series int
+	points []point
+}
+
 // linePlot draws a share for each policy, on an axis from floor to 100%.
 func linePlot(title string, results []Result, p palette, floor Figure, ticks []tick, points func(Result) []point) string {
+	var curves []curve
+	for _, res := range results {
+		curves = append(curves, curve{res.Policy, p.series(res), points(res)})
+	}
+	var c canvas
+	height := c.lineChart(title, floor, ticks, curves)
+	return c.svg(title, "", plotWidth, height)
+}
+
+func (c *canvas) lineChart(title string, floor Figure, ticks []tick, curves []curve) (height float64) {
 	const left, right, top, bottom = 50, plotWidth - 26, 38, 238
 	x := func(v float64) float64 { return left + v*(right-left) }
 	y := func(share Figure) float64 { return bottom - float64((share-floor)/(1-floor))*(bottom-top) }
-	var c canvas
 	c.text(12, 22, "start", "head", title)
 	for i := range 6 {
 		share := floor + (1-floor)*Figure(i)/5
@@ -128,22 +144,21 @@ func linePlot(title string, results []Result, p palette, floor Figure, ticks []t
 		c.text(x(t.x), bottom+18, "middle", "faint", t.label)
 	}
 	var names []string
-	for _, res := range results {
+	for _, line := range curves {
 		var path strings.Builder
 		format := "M%.1f %.1fh0" // the empty stroke makes a lone point visible
-		for _, pt := range points(res) {
+		for _, pt := range line.points {
 			if pt.share.known() {
 				fmt.Fprintf(&path, format, x(pt.x), y(pt.share))
 				format = "L%.1f %.1f"
 			}
 		}
-		c.line(path.String(), p.series(res), res.Policy)
-		names = append(names, res.Policy)
+		c.line(path.String(), line.series, line.name)
+		names = append(names, line.name)
 	}
-	height := c.legend(bottom+42, names, func(i int, x, y float64) {
-		c.line(fmt.Sprintf("M%.1f %.1fh16", x, y), p.series(results[i]), names[i])
+	return c.legend(bottom+42, names, func(i int, x, y float64) {
+		c.line(fmt.Sprintf("M%.1f %.1fh16", x, y), curves[i].series, names[i])
 	})
-	return c.svg(title, "", plotWidth, height)
 }
 
 func timelinePlot(results []Result, p palette) string {
