@@ -8,7 +8,7 @@ func roundUp(mb, granule int64) int64 { return (mb + granule - 1) / granule * gr
 // Floor is the least memory that a task of the class may be given.
 func (c *Config) Floor(class *Class) int64 {
 	switch {
-	case class.Penalty.Model == NoModel:
+	case class.Penalty.Model == NoModel, class.Kind == Master:
 		return class.MB
 	case class.Floor > 0:
 		return min(class.Floor, class.MB)
