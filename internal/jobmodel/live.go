@@ -81,7 +81,7 @@ func (s *state) weighElasticity() error {
 	return nil
 }
 
-// dispatch stands in for heartbeats on a live cluster. No task shrinks while some node has room for all of it.
+// dispatch stands in for heartbeats on a live cluster. Full sizes are granted on every node before any task shrinks.
 func (s *state) dispatch() {
 	s.dispatching = false
 	nodes := s.awake()

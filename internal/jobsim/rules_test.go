@@ -2,6 +2,7 @@ package jobsim
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -103,13 +104,13 @@ func TestMeganodePoolsEachRack(t *testing.T) {
 }
 
 func TestGapsTakeOnlyTasksThatEndInTime(t *testing.T) {
-	// Job 1 reserves the node until job 0's task ends, at about 104 s. Job 2 then has tasks left to start.
+	// Job 1 reserves the node until job 0's task ends, at about 104 s. Job 2 has tasks to start when job 3's arrival wakes the node.
 	for _, c := range []struct {
 		args     string
 		duration int
 		fills    bool
 	}{{"", 20000, false}, {"--gap-filling", 20000, true}, {"--gap-filling", 200000, false}} {
-		trace := job(0, 0, 1, 100000, 6000) + job(1, 10000, 1, 1000, 6000) + job(2, 10000, 2, c.duration, 1000)
+		trace := job(0, 0, 1, 100000, 6000) + job(1, 10000, 1, 1000, 6000) + job(2, 10000, 2, c.duration, 1000) + job(3, 15000, 1, 1, 100)
 		r := mustRun(t, trace, oneNode, "--reservations --assign-multiple --am-mem-mb=100 "+c.args)
 		if early := r.Jobs()[2].FirstTask < 100000; early != c.fills || (r.GapFills > 0) != c.fills {
 			t.Errorf("%+v: %d fills, %+v", c, r.GapFills, r.Jobs())
@@ -168,8 +169,10 @@ func TestRaceOptions(t *testing.T) {
 	if a, b := whole.record.Decisions[0].Scores[0], cut.record.Decisions[0].Scores[0]; b >= a || cut.Tasks != whole.Tasks {
 		t.Errorf("a cut-off changed the first score from %v to %v, and the real tasks from %d to %d", a, b, whole.Tasks, cut.Tasks)
 	}
-	if wary := scenario(t, "contended", race+"--race-never-degrade"); wary.ElasticTasks >= whole.ElasticTasks {
-		t.Errorf("never-degrade left %d of %d elastic tasks", wary.ElasticTasks, whole.ElasticTasks)
+	barred := func(d jobmodel.Decision) bool { return math.IsInf(d.Scores[1], 1) && d.Verdict == "regular" }
+	wary := scenario(t, "contended", race+"--race-never-degrade")
+	if !slices.ContainsFunc(wary.record.Decisions, barred) || slices.ContainsFunc(whole.record.Decisions, barred) {
+		t.Errorf("with never-degrade: %v; without: %v", wary.record.Decisions, whole.record.Decisions)
 	}
 }
 
