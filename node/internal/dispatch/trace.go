@@ -53,11 +53,12 @@ func (d *Dispatcher) trace(c *call) *Trace {
 	}
 	last := c.state.Decisions()[len(c.state.Decisions())-1]
 	t.Scheduling = last.At - c.arrived
-	if n.peer != nil {
+	switch {
+	case n.peer != nil:
 		t.Execution, t.PeerTotal = n.peerRun, c.reply.Held
-	} else if c.ranOn != "" {
+	case c.ranOn != "":
 		t.Execution = now - c.sent
-	} else {
+	default:
 		for _, decision := range c.state.Decisions() {
 			t.LinkBroke = t.LinkBroke || decision.Result == scheduler.Broken
 		}
