@@ -82,11 +82,12 @@ func (h *Host) changed(i *hosted) {
 			Terms: dispatch.TermsOf(other.spec.Config(h.Config.Timeout)), Stateful: other.spec.Stateful,
 			Backend: backend, Standby: peerlink.Coming,
 		}
-		if other.life == nil {
+		switch {
+		case other.life == nil:
 			next.Wake = func() { h.wakeOnDemand(other) }
-		} else if other.life.failed || other.life.claim.lost() {
+		case other.life.failed || other.life.claim.lost():
 			next.Standby = peerlink.Failed
-		} else if backend != nil {
+		case backend != nil:
 			next.GPU = other.life.onGPU()
 		}
 		if hosting.Standby != peerlink.Coming || backend != nil {
