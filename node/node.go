@@ -113,7 +113,9 @@ func (n *node) start() (err error) {
 	if err = n.openApps(back.Addr()); err != nil {
 		return err
 	}
-	for _, open := range []func() error{n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS} {
+	for _, open := range []func() error{
+		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
+	} {
 		if err = open(); err != nil {
 			return err
 		}

@@ -46,6 +46,7 @@ func newRootCommand() *cobra.Command {
 	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
 	group("Resources", slices.Concat(resourceCommands(), tenantCommands())...)
 	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
+	group("Upkeep", upkeepCommands()...)
 	group("Measure", newBenchCommand(), newSimCommand())
 	root.AddCommand(newVersionCommand())
 	return root

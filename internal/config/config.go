@@ -97,6 +97,8 @@ type Node struct {
 	JobsSettings
 	P2PSettings
 	OpenFaaSSettings
+	TelemetrySettings
+	LimitsSettings
 
 	// TaskTypes is never empty. A type's position is its number.
 	TaskTypes []TaskType

@@ -28,6 +28,7 @@ type field struct {
 
 var settings = slices.Concat(
 	basicSettings, coresSettings, gpusSettings, sharesSettings, asyncSettings, jobsSettings, p2pfaasSettings, openfaasSettings,
+	telemetrySettings, limitsSettings,
 )
 
 var basicSettings = []setting{

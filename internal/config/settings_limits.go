@@ -1,0 +1,6 @@
+package config
+
+// LimitsSettings are part of a Node.
+type LimitsSettings struct{}
+
+var limitsSettings = []setting{}

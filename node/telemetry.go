@@ -1,0 +1,3 @@
+package node
+
+func (n *node) openTelemetry() error { return nil }
