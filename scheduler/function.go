@@ -26,7 +26,9 @@ func (s *Scheduler) NewFunction(name string) *Function {
 
 // Fit makes room in f for the task types that were added after it was made.
 func (s *Scheduler) Fit(f *Function) {
-	f.runs = append(f.runs, make([]runStats, len(s.types)-len(f.runs))...)
+	for len(f.runs) < len(s.types) {
+		f.runs = append(f.runs, runStats{pace: f.runs[0].pace})
+	}
 }
 
 // SetServed says whether an instance on this node can take calls.
