@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"html"
 	"strings"
-	"unicode/utf8"
+	"unicode"
 )
 
 // plotStyle colours plots for light and dark. Series s0 to s9 set color, which
@@ -37,7 +37,14 @@ func shorten(s string) string {
 	return s
 }
 
-func labelWidth(s string) float64 { return float64(charWidth * utf8.RuneCountInString(shorten(s))) }
+func labelWidth(s string) (width float64) {
+	for _, r := range shorten(s) {
+		if width += charWidth; unicode.IsUpper(r) {
+			width += 1.5
+		}
+	}
+	return width
+}
 
 func (c *canvas) text(x, y float64, anchor, class, s string) {
 	fmt.Fprintf(c, `<text x="%.1f" y="%.1f" text-anchor="%s" class="%s">%s</text>`+"\n", x, y, anchor, class, escape(s))
