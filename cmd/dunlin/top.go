@@ -46,7 +46,7 @@ func newTopCommand() *cobra.Command {
 					return err
 				})
 				if live && cmd.Context().Err() != nil {
-					return nil
+					return nil //nolint:nilerr // Ctrl-C is how it ends.
 				} else if err != nil || !live {
 					return err
 				}

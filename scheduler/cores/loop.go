@@ -1,6 +1,7 @@
 package cores
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -63,9 +64,7 @@ func (l *Loop) Limit() Tenths { return l.limit }
 // caller must then Watch as soon as one comes.
 func (l *Loop) Resting() bool { return l.resting }
 
-// Work is the CPU time of a call, or 0 until one has been measured.
-func (l *Loop) Work() time.Duration { return time.Duration(l.work() * float64(time.Second)) }
-
+// work is the CPU time of a call, in seconds, or 0 until one has been measured.
 func (l *Loop) work() float64 {
 	if l.calls == 0 {
 		return 0
@@ -75,12 +74,7 @@ func (l *Loop) work() float64 {
 
 // Appetite is the share of a core that one running call takes when nothing holds
 // it back: 1 for pure computation, and next to 0 for waiting.
-func (l *Loop) Appetite() float64 {
-	if l.appetite == 0 {
-		return 1
-	}
-	return l.appetite
-}
+func (l *Loop) Appetite() float64 { return cmp.Or(l.appetite, 1) }
 
 // Measure takes one period's measurements. To hold the quota through a period
 // that could not be measured, leave it out.
@@ -113,7 +107,7 @@ func (l *Loop) learn(w Window) {
 	// Calls also queue for the CPU behind a throttle, so such a window understates it.
 	seen := min(max(w.CPU.Seconds()/max(w.Running-w.Throttled, 1).Seconds(), 1e-3), 1)
 	if w.Throttled == 0 || seen > l.Appetite() {
-		l.appetite = (l.Appetite() + seen) / 2
+		l.appetite = (cmp.Or(l.appetite, seen) + seen) / 2
 	}
 }
 

@@ -132,7 +132,9 @@ func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
 // A node that is starved of CPU stops answering gossip, and is then taken for dead.
 func TestSaturatedFunctionsLeaveTheNodeAlive(t *testing.T) {
 	t.Parallel()
-	c, nodes := form(t, controlling(t), controlling(t))
+	// Only the debug log tells of a suspicion.
+	talkative := merged(controlling(t), settings{"log_level": "debug"})
+	c, nodes := form(t, talkative, talkative)
 	u := c.as(t, nodes[0])
 	home := c.home(t, u.deploy("hog", script("hog", `for i in $(seq $HOGS); do while :; do :; done & done; sleep 4`,
 		settings{"env": settings{"HOGS": strconv.Itoa(32 * runtime.NumCPU())}})))

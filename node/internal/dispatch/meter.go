@@ -7,8 +7,11 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// recentCalls is how many response times a meter keeps, for percentiles.
-const recentCalls = 1024
+const (
+	// recentCalls is how many response times a meter keeps, for percentiles.
+	recentCalls = 1024
+	mixedFor    = time.Minute
+)
 
 // meter measures a function's calls at this node for the core controller, and
 // tells routing what its quota does to them. Guarded by Dispatcher.mu.
@@ -23,6 +26,9 @@ type meter struct {
 	throttle Throttle
 	paced    *scheduler.Function // nil until there has been a quota
 	slots    int
+	// Until mixedUntil the function's run times include calls on a GPU, which no
+	// quota slows. Routing then goes by them as they are.
+	mixedUntil time.Duration
 }
 
 // Traffic is a function's calls at this node over some time.
@@ -87,7 +93,8 @@ func (m *meter) alert() {
 func (m *meter) end(now, arrived, _ time.Duration, completed, onGPU bool) {
 	t, latency := &m.traffic, now-arrived
 	if onGPU {
-		if completed {
+		m.mixedUntil = now + mixedFor
+		if m.pace(now); completed {
 			t.GPUCompleted, t.GPULatency = t.GPUCompleted+1, t.GPULatency+latency
 		}
 		return
@@ -110,7 +117,7 @@ func (m *meter) pace(now time.Duration) {
 		return
 	}
 	speed, stretch := 1.0, 1.0
-	if t := m.throttle; t.Quota > 0 {
+	if t := m.throttle; t.Quota > 0 && now >= m.mixedUntil {
 		speed = 1 / max(1, float64(m.running)*t.Appetite/t.Quota)
 		stretch = max(1, float64(min(m.running+1, m.slots))*t.Appetite/max(t.Limit, t.Quota))
 	}

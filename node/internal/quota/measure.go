@@ -75,7 +75,7 @@ func (c *Controller) startMeasuring(s *subject) {
 			s.tail = tail
 		}
 		was := s.loop.Resting()
-		if s.take(run, usage, traffic, shape); s.controlled && !(was && s.loop.Resting()) {
+		if s.take(run, usage, traffic, shape); s.controlled && (!was || !s.loop.Resting()) {
 			c.nudge()
 		}
 	})
