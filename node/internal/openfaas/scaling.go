@@ -47,7 +47,7 @@ func (s *Service) Scale(ctx context.Context, name, namespace string, replicas in
 	defer cancel()
 	for {
 		if s.rest(ctx, d) != nil || replicas > 0 || !s.isWarm(ctx, d) || !pause(ctx, restPoll) {
-			return accepted, nil //nolint:nilerr // The change stands, and takes effect once the function is idle.
+			return accepted, nil // The change stands, and takes effect once the function is idle.
 		}
 	}
 }
