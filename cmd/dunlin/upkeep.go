@@ -2,4 +2,4 @@ package main
 
 import "github.com/spf13/cobra"
 
-func upkeepCommands() []*cobra.Command { return nil }
+func upkeepCommands() []*cobra.Command { return []*cobra.Command{newDashboardCommand()} }
