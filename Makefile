@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
-.PHONY: build demo test lint proto bench-proxy bench-routing bench-apps bench-async bench-cores bench-jobs bench-shares bench-sim clean
+.PHONY: build demo test lint proto bench-proxy bench-routing bench-apps bench-async bench-cores bench-jobs bench-loops bench-shares bench-sim clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/dunlin ./cmd/dunlin
@@ -25,7 +25,7 @@ bench-proxy: build
 bench-routing: build
 	go run ./test/bench routing $(ARGS)
 
-bench-apps bench-async bench-cores bench-jobs bench-shares: bench-%: build
+bench-apps bench-async bench-cores bench-jobs bench-loops bench-shares: bench-%: build
 	go run ./test/bench $* $(ARGS)
 
 # Redraws the plot in docs/benchmarks.md. It takes about a quarter of an hour.

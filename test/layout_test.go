@@ -22,6 +22,10 @@ var decisionCode = map[string][]string{
 	"scheduler":           {"scheduler/fairshare"},
 	"scheduler/fairshare": nil,
 	"scheduler/placement": nil,
+	"scheduler/cores":     nil,
+	"internal/gpuqueue":   nil,
+	"internal/jobmodel":   nil,
+	"scheduler/elastic":   {"internal/jobmodel", "internal/suggest"},
 	"learner":             {"scheduler", "internal/suggest"},
 }
 

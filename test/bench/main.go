@@ -22,6 +22,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary
 	"cores":   coresBenchmark,
 	"jobs":    jobsBenchmark,
 	"shares":  sharesBenchmark,
+	"loops":   loopsBenchmark,
 	"proxy":   proxyBenchmark,
 	"routing": routingBenchmark,
 }

@@ -138,11 +138,14 @@ func declare(ctx context.Context, n *localcluster.Node, name string, share float
 }
 
 // offer sends one tenant's calls, at those rates for each node.
-func offer(ctx context.Context, c *localcluster.Cluster, t contender, capacity float64, length time.Duration, function string, seed uint64) (*loadgen.Result, error) {
+func offer(ctx context.Context, c *localcluster.Cluster, t contender, capacity float64, length time.Duration, function string, typed bool, seed uint64) (*loadgen.Result, error) {
 	config := loadgen.Config{Function: function, Seed: seed, Header: http.Header{"X-Dunlin-Tenant": {t.name}}}
 	var rates []float64
 	for i, n := range c.Nodes {
 		config.Targets, rates = append(config.Targets, n.URL), append(rates, t.load[i]*capacity)
+	}
+	if typed {
+		config.Header.Set("X-Dunlin-Task-Type", t.name)
 	}
 	if t.deadline > 0 {
 		config.Header.Set("X-Dunlin-Deadline", t.deadline.String())
@@ -154,15 +157,16 @@ func offer(ctx context.Context, c *localcluster.Cluster, t contender, capacity f
 	return loadgen.Run(ctx, scenario.Workload(), config)
 }
 
-// contend declares both tenants and sends their calls side by side.
-func contend(ctx context.Context, c *localcluster.Cluster, a, b contender, capacity float64, length time.Duration, function string) (results [2]*loadgen.Result, err error) {
+// contend declares both tenants and sends their calls side by side. Typed calls have
+// the task type of their tenant's name.
+func contend(ctx context.Context, c *localcluster.Cluster, a, b contender, capacity float64, length time.Duration, function string, typed bool) (results [2]*loadgen.Result, err error) {
 	if err := errors.Join(declare(ctx, c.Nodes[0], a.name, a.share), declare(ctx, c.Nodes[0], b.name, b.share)); err != nil {
 		return results, err
 	}
 	var loads errgroup.Group
 	for i, t := range []contender{a, b} {
 		loads.Go(func() (err error) {
-			results[i], err = offer(ctx, c, t, capacity, length, function, uint64(i+1))
+			results[i], err = offer(ctx, c, t, capacity, length, function, typed, uint64(i+1))
 			return err
 		})
 	}
@@ -199,7 +203,7 @@ func (r *shareRun) play(ctx context.Context, c shareCase, v *verdicts) (err erro
 	clock.mu.Lock()
 	clock.start = time.Now()
 	clock.mu.Unlock()
-	results, err := contend(ctx, cluster, c.a, c.b, shareCapacity, r.length, "work")
+	results, err := contend(ctx, cluster, c.a, c.b, shareCapacity, r.length, "work", false)
 	if err != nil {
 		return err
 	}
