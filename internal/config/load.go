@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/dunlin-faas/dunlin/internal/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
 )
 
@@ -143,8 +144,8 @@ func (l *loader) decoders(dir string) map[string]yamlfile.Decoder {
 	}
 	for _, s := range settings {
 		read := yamlfile.Value.Text
-		if s.key == "join" {
-			read = joinText
+		if check := lists[s.key]; check != nil {
+			read = func(v yamlfile.Value) (string, error) { return listText(v, check) }
 		}
 		decoders[s.key] = func(v yamlfile.Value) error {
 			text, err := read(v)
@@ -157,9 +158,15 @@ func (l *loader) decoders(dir string) map[string]yamlfile.Decoder {
 	return decoders
 }
 
-// joinText turns a list of seeds into the comma list that a variable holds.
-// Each item is checked here, where its own line is known.
-func joinText(v yamlfile.Value) (string, error) {
+// lists are the settings that also take a YAML list or a repeated flag, each with
+// the check of one item.
+var lists = map[string]func(string) error{
+	"join":            func(text string) error { _, err := parseJoin(text); return err },
+	"async_callbacks": func(text string) error { _, err := allowlist.Parse(text); return err },
+}
+
+// listText joins the items with commas. A bad one is blamed on its own line.
+func listText(v yamlfile.Value, check func(string) error) (string, error) {
 	if v.IsScalar() {
 		return v.Text()
 	}
@@ -172,11 +179,11 @@ func joinText(v yamlfile.Value) (string, error) {
 		if item.IsNull() {
 			continue
 		}
-		var seeds []string
-		if err := yamlfile.Scalar(&seeds, parseJoin)(item); err != nil {
+		var text string
+		if err := yamlfile.Scalar(&text, func(text string) (string, error) { return text, check(text) })(item); err != nil {
 			return "", err
 		}
-		all = append(all, seeds...)
+		all = append(all, text)
 	}
 	return strings.Join(all, ","), nil
 }
@@ -221,7 +228,7 @@ func (l *loader) readFlags(flags *pflag.FlagSet) error {
 			continue
 		}
 		text := texts[len(texts)-1]
-		if s.key == "join" {
+		if lists[s.key] != nil {
 			text = strings.Join(texts, ",")
 		}
 		if err := l.set(s, text, "", origin{fromFlag, "--" + s.flag()}); err != nil {

@@ -202,6 +202,10 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 			env = append(env, name+"="+spec.Env[name])
 		}
 	}
+	// An OpenFaaS watchdog does not read PORT, but the server behind it may.
+	if !isWatchdog(env) && (image.Config == nil || !isWatchdog(image.Config.Env)) {
+		env = append(env, "PORT="+strconv.Itoa(int(port.Num())))
+	}
 	host := &container.HostConfig{
 		PortBindings: network.PortMap{port: {{HostIP: loopback}}},
 		SecurityOpt:  []string{"no-new-privileges"},
@@ -223,7 +227,7 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		}
 	}
 	return client.ContainerCreateOptions{Name: s.name(), HostConfig: host, Config: &container.Config{
-		Image: spec.Image, Cmd: spec.Command, Env: append(env, "PORT="+strconv.Itoa(int(port.Num()))),
+		Image: spec.Image, Cmd: spec.Command, Env: env,
 		ExposedPorts: network.PortSet{port: {}},
 		Labels: map[string]string{
 			labelNode: s.engine.node, labelInstance: spec.ID, labelFunction: spec.Name,

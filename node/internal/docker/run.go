@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -40,7 +41,10 @@ type run struct {
 	*Service
 	id, address string
 	health      *container.HealthConfig // nil without a HEALTHCHECK
-	output      *process.Output
+	// locks is set if that only looks for an OpenFaaS watchdog's lock file. The
+	// watchdog says the same over HTTP, without the wait for Docker's first check.
+	locks  bool
+	output *process.Output
 
 	cancel   context.CancelFunc // ends the watchers
 	watchers sync.WaitGroup
@@ -69,10 +73,14 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 	r.watchers.Go(func() { r.awaitExit(ctx) })
 	r.watchers.Go(func() { r.followOutput(ctx, tail) })
 	if h := c.Config.Healthcheck; h != nil && len(h.Test) > 0 && h.Test[0] != "NONE" {
-		r.health = h
+		r.health, r.locks = h, isWatchdog(c.Config.Env) && strings.Contains(strings.Join(h.Test, " "), "-f /tmp/.lock")
 		r.watchers.Go(func() { r.watchHealth(ctx) })
 	}
 	return r
+}
+
+func isWatchdog(env []string) bool {
+	return slices.ContainsFunc(env, func(v string) bool { return strings.HasPrefix(v, "fprocess=") })
 }
 
 func (r *run) end(verdict error) {
@@ -168,7 +176,11 @@ func (r *run) Allowance() time.Duration {
 }
 
 func (r *run) Probe(ctx context.Context) error {
-	if r.health != nil {
+	if r.locks {
+		if err := process.ProbePath(ctx, r.address, "/_/health"); err != nil {
+			return err
+		}
+	} else if r.health != nil {
 		c, err := r.engine.inspect(ctx, r.id)
 		if err != nil {
 			return err
