@@ -103,8 +103,8 @@ func (h *host) describe(now time.Duration, c *Call, p *Place) {
 		ID: peer.id, Load: &unheard, RTT: peer.rtt, Failing: h.failures.share(now), Sent: peer.sent,
 		Usable: true, Refused: slices.Contains(c.refusers, peer), Answered: slices.Contains(c.answered, h),
 	}
-	if peer.load != nil {
-		p.Load, p.Age = peer.load, now-peer.heard
+	if peer.news != nil {
+		p.Load, p.Age = &peer.news.Load, now-peer.news.at
 	}
 	if c.Type < len(h.runs) {
 		p.Run = h.runs[c.Type]

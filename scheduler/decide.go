@@ -83,7 +83,9 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 	o.Candidates = slices.Grow(o.Candidates, len(c.candidates))[:len(c.candidates)]
 	for i, h := range c.candidates {
 		h.describe(now, c, &o.Candidates[i])
-		s.discount(now, c, i, &o.Candidates[i])
+		if news := h.peer.news; news != nil && news.crowd != (Crowd{}) {
+			s.discount(now, c, i, &o.Candidates[i])
+		}
 	}
 	c.sawRoom = o.Local.Usable && !o.Local.Load.Full
 	if s.explain {

@@ -41,7 +41,10 @@ func (f *Function) Peers() int { return len(f.hosts) }
 func (f *Function) AddPeer(p *Peer) {
 	h := p.host(f)
 	if h == nil {
-		h = &host{peer: p, function: f}
+		if h = &p.first; h.peer != nil {
+			h = new(host)
+		}
+		h.peer, h.function = p, f
 		f.hosts, p.hosts = append(f.hosts, h), append(p.hosts, h)
 	}
 	h.closedUntil = 0
@@ -50,6 +53,10 @@ func (f *Function) AddPeer(p *Peer) {
 // RemovePeer records that the peer lacks the function, or is gone.
 func (f *Function) RemovePeer(p *Peer) {
 	h := p.host(f)
+	if h == nil {
+		return
+	}
+	h.removed = true
 	same := func(other *host) bool { return other == h }
 	f.hosts = slices.DeleteFunc(f.hosts, same)
 	f.familiar = slices.DeleteFunc(f.familiar, same)

@@ -4,20 +4,29 @@ import "time"
 
 // Peer is what one scheduler knows of another node.
 type Peer struct {
-	id string
-	// Owner is the driver's, to find its own record of the peer.
-	Owner any
-
-	load    *Load // nil until it is heard from, as most peers of a large cluster never are
-	crowd   Crowd
-	heard   time.Duration
-	sent    int
-	rtt     time.Duration
-	hosts   []*host
-	backoff time.Duration
+	// In a large cluster a candidate is seldom in the CPU's cache, so what a decision
+	// reads lies together: the first host here, and its run times beside the load.
+	first host
 	// downUntil keeps calls away from a peer that could not be reached. Gossip
 	// takes many seconds to notice the same.
 	downUntil time.Duration
+	news      *heard // nil until it is heard from, as most peers of a large cluster never are
+	sent      int
+	rtt       time.Duration
+	id        string
+
+	// Owner is the driver's, to find its own record of the peer.
+	Owner   any
+	hosts   []*host
+	backoff time.Duration
+}
+
+// heard is a peer's latest news.
+type heard struct {
+	at    time.Duration
+	crowd Crowd
+	runs  [2]RunTime
+	Load
 }
 
 // host is one function on one peer.
@@ -29,6 +38,7 @@ type host struct {
 	// closedUntil keeps calls away after the peer said it would take none.
 	closedUntil time.Duration
 	useful      time.Duration // when it last took a call or offered a free slot
+	removed     bool
 }
 
 const (
@@ -47,10 +57,10 @@ func (p *Peer) ID() string { return p.id }
 // Status returns the peer's last known load, how old that is, and the round
 // trip. The load has no slots if the peer has not been heard from.
 func (p *Peer) Status(now time.Duration) (load Load, age, rtt time.Duration) {
-	if p.load == nil {
+	if p.news == nil {
 		return Load{}, 0, p.rtt
 	}
-	return *p.load, now - p.heard, p.rtt
+	return p.news.Load, now - p.news.at, p.rtt
 }
 
 // Hear takes news that has just come from the peer. The function may be nil.
@@ -68,10 +78,11 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 		// A stall on either side is no reason to think the peer far away.
 		p.rtt += (min(rtt, 2*p.rtt) - p.rtt) / 8
 	}
-	if p.load == nil {
-		p.load = new(Load)
+	if p.news == nil {
+		p.news = new(heard)
+		p.first.runs = p.news.runs[:0]
 	}
-	*p.load, p.crowd, p.heard, p.sent = n.Load, n.Crowd, now-p.rtt/2, 0
+	p.news.Load, p.news.crowd, p.news.at, p.sent = n.Load, n.Crowd, now-p.rtt/2, 0
 	p.backoff, p.downUntil = 0, 0
 	h := p.host(f)
 	if h == nil {
@@ -99,6 +110,9 @@ func (p *Peer) Lost(now time.Duration) {
 func (p *Peer) host(f *Function) *host {
 	if f == nil {
 		return nil
+	}
+	if p.first.function == f && !p.first.removed {
+		return &p.first
 	}
 	// Search the shorter list: a function may have 1,000 peers, and a peer 500
 	// functions.

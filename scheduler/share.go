@@ -149,7 +149,11 @@ func (s *Scheduler) measureFor(now time.Duration, c *Call, l *Load) {
 
 // discount does the same for candidate i, as far as its news allows.
 func (s *Scheduler) discount(now time.Duration, c *Call, i int, p *Place) {
-	crowd, passed, outranks := c.candidates[i].peer.crowd, 0, false
+	news := c.candidates[i].peer.news
+	if news == nil {
+		return
+	}
+	crowd, passed, outranks := &news.crowd, 0, false
 	if s.ledger != nil && crowd.Tenant != 0 && crowd.Tenant != c.Tenant.Key() {
 		if other := s.ledger.Find(crowd.Tenant); other != nil && s.ledger.Compare(c.claim(now), fairshare.Claim{Account: other}) < 0 {
 			passed, outranks = crowd.Behind, true

@@ -103,6 +103,9 @@ func decodeFunctions(list yamlfile.Value, dir string) ([]Function, error) {
 func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 	f := Function{Mode: ModeHTTP, StartTimeout: DefaultStartTimeout}
 	set, err := item.Fields(f.decoders(dir))
+	if f.URL == "" && f.Command == nil && f.GPU.Image == "" {
+		f.Command, f.GPU.Command = f.GPU.Command, nil
+	}
 	switch {
 	case err != nil:
 		return f, err
@@ -173,6 +176,9 @@ func (f *Function) Check() (key string, err error) {
 	}
 	if err := f.checkCores(); err != nil {
 		return "cores", err
+	}
+	if err := f.CheckGPU(); err != nil {
+		return "gpu", err
 	}
 	return "", nil
 }

@@ -177,7 +177,7 @@ func (d *Dispatcher) SetThrottle(name string, t Throttle) {
 	}
 	m := &f.meter
 	if m.throttle = t; t.Quota > 0 {
-		m.paced, m.slots = f.state, d.config.Slots
+		m.paced, m.slots = f.state, d.slots()
 	}
 	m.pace(d.now())
 	// A call may have begun since the caller last looked.

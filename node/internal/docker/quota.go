@@ -1,18 +1,13 @@
 package docker
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
-	"time"
 
-	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
-	"github.com/dunlin-faas/dunlin/node/internal/process"
 )
 
 // LimitsCPU reports whether Docker can enforce a CPU quota.
@@ -49,26 +44,4 @@ func (s *Service) quota(ctx context.Context) (cgroup.Quota, error) {
 		return cgroup.Quota{}, err
 	}
 	return cgroup.QuotaOf(c.HostConfig.CPUQuota, c.HostConfig.CPUPeriod), nil
-}
-
-// UsageWithThrottling is Usage with Throttled filled in.
-func (s *Service) UsageWithThrottling(ctx context.Context) (process.Usage, error) {
-	result, err := s.engine.api.ContainerStats(ctx, s.name(), client.ContainerStatsOptions{})
-	if errdefs.IsNotFound(err) {
-		return process.Usage{}, nil
-	}
-	var stats container.StatsResponse
-	if err == nil {
-		defer result.Body.Close()
-		err = json.NewDecoder(result.Body).Decode(&stats)
-	}
-	if err != nil {
-		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
-	}
-	m, cpu := stats.MemoryStats, stats.CPUStats
-	cache := cmp.Or(m.Stats["total_inactive_file"], m.Stats["inactive_file"]) // cgroup v1, v2
-	return process.Usage{
-		Memory: int64(m.Usage - min(cache, m.Usage)),
-		CPU:    time.Duration(cpu.CPUUsage.TotalUsage), Throttled: time.Duration(cpu.ThrottlingData.ThrottledTime),
-	}, nil
 }

@@ -247,9 +247,12 @@ func (r *run) Usage(ctx context.Context) (process.Usage, error) {
 	if err := json.NewDecoder(result.Body).Decode(&stats); err != nil {
 		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
 	}
-	m := stats.MemoryStats
+	m, cpu := stats.MemoryStats, stats.CPUStats
 	cache := cmp.Or(m.Stats["total_inactive_file"], m.Stats["inactive_file"]) // cgroup v1, v2
-	return process.Usage{Memory: int64(m.Usage - min(cache, m.Usage)), CPU: time.Duration(stats.CPUStats.CPUUsage.TotalUsage)}, nil
+	return process.Usage{
+		Memory: int64(m.Usage - min(cache, m.Usage)),
+		CPU:    time.Duration(cpu.CPUUsage.TotalUsage), Throttled: time.Duration(cpu.ThrottlingData.ThrottledTime),
+	}, nil
 }
 
 func (r *run) Close(cause error) *process.Failure {

@@ -14,7 +14,7 @@ type Running struct {
 	Instance *instance.Instance
 	// Serving says that the function's new calls go to this instance. Otherwise it
 	// is starting, paused, migrating or finishing its last calls. A configured
-	// instance always counts as serving.
+	// instance always counts as serving, and a GPU variant never.
 	Serving bool
 }
 
@@ -24,6 +24,14 @@ func (h *Host) Running() (list []Running) {
 	defer h.mu.Unlock()
 	for name, started := range h.configured {
 		list = append(list, Running{name, started, true})
+	}
+	addVariant := func(v *variant) {
+		if v != nil && v.running != nil {
+			list = append(list, Running{v.function, v.running, false})
+		}
+	}
+	for _, v := range h.variants {
+		addVariant(v)
 	}
 	for name, instances := range h.functions {
 		var newest *hosted
@@ -35,6 +43,7 @@ func (h *Host) Running() (list []Running) {
 		for _, i := range instances {
 			if i.life != nil && i.life.running != nil {
 				list = append(list, Running{name, i.life.running, i == newest})
+				addVariant(i.life.variant)
 			}
 		}
 	}

@@ -29,6 +29,7 @@ type variant struct {
 	poke, ended chan struct{}
 
 	claim   *claim
+	running *instance.Instance
 	backend *dispatch.Backend
 	trouble error // why there is no backend, unless it is only starting
 	frozen  bool
@@ -190,6 +191,7 @@ func (h *Host) runVariant(ctx context.Context, v *variant) {
 		}
 		return
 	}
+	v.running = running
 	for frozen := false; ctx.Err() == nil && !c.lost(); {
 		if frozen == v.frozen {
 			h.awaitGPUs(ctx, v, h.gpus.changed, nil)
@@ -205,6 +207,7 @@ func (h *Host) runVariant(ctx context.Context, v *variant) {
 	if c.lost() {
 		h.followVariant(v, instance.State{Failure: &instance.Failure{Cause: errors.New(c.device.Fault)}})
 	}
+	v.running = nil
 	h.mu.Unlock()
 	running.Stop()
 	h.mu.Lock()

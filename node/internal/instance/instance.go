@@ -310,9 +310,6 @@ func (i *Instance) Usage(ctx context.Context) (Usage, error) {
 	if i.workload == nil {
 		return Usage{}, nil
 	}
-	if i.cpu.container != nil {
-		return i.cpu.container.UsageWithThrottling(ctx)
-	}
 	return i.workload.Usage(ctx)
 }
 
