@@ -17,9 +17,10 @@ func newAppsCommand() *cobra.Command {
 	var t target
 	var all bool
 	cmd := &cobra.Command{
-		Use:   "apps [APP]",
-		Short: "List the deployed apps, or one app's instances",
-		Args:  needs(0, 1),
+		Use:     "apps [APP]",
+		Short:   "List the deployed apps, or one app's instances",
+		Example: "  dunlin apps\n  dunlin apps gallery",
+		Args:    needs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				var app adminapi.App

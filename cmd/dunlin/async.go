@@ -21,10 +21,11 @@ type asyncFlags struct {
 func asyncCommands() []*cobra.Command {
 	f := new(asyncFlags)
 	cmd := &cobra.Command{
-		Use:   "async",
-		Short: "Count the cluster's async calls, fetch results and handle dead letters",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return f.list(cmd, 0, printAsyncCounts) },
+		Use:     "async",
+		Short:   "Count the cluster's async calls, fetch results and handle dead letters",
+		Example: "  dunlin async list\n  dunlin async dead\n  dunlin async retry --all",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.list(cmd, 0, printAsyncCounts) },
 	}
 	f.addAdminFlags(cmd)
 	f.addFilterFlags(cmd)

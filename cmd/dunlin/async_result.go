@@ -21,10 +21,11 @@ var ticketForm = regexp.MustCompile(`(?:^|` + adminapi.AsyncResultPrefix + `)([0
 func (f *asyncFlags) newResultCommand() *cobra.Command {
 	var wait bool
 	cmd := &cobra.Command{
-		Use:   "result {ID | TICKET | LOCATION}",
-		Short: "Print the result of an async call",
-		Long:  "Print the result of an async call. Only a look-up by ID needs the admin token.\nThe exit status is 1 unless the call is done, with a status below 400.",
-		Args:  cobra.ExactArgs(1),
+		Use:     "result {ID | TICKET | LOCATION}",
+		Short:   "Print the result of an async call",
+		Example: "  dunlin async result --wait 6f1c2a9e-0d53-4c1b-9a77-2b8e5f0c4d11",
+		Long:    "Print the result of an async call. Only a look-up by ID needs the admin token.\nThe exit status is 1 unless the call is done, with a status below 400.",
+		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ticket, err := f.ticket(cmd, args[0])
 			if err != nil {

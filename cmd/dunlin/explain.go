@@ -15,10 +15,11 @@ func newExplainCommand() *cobra.Command {
 	var limit int
 	var missed bool
 	cmd := &cobra.Command{
-		Use:   "explain [CALL-ID]",
-		Short: "Show why a call went where it did",
-		Long:  "Show each decision on a call: the state, the candidates, their scores and the result.\nAsk the node where the call entered, with the X-Call-Id of its reply. Without an ID, list the latest calls.",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "explain [CALL-ID]",
+		Short:   "Show why a call went where it did",
+		Example: "  dunlin explain\n  dunlin explain --missed",
+		Long:    "Show each decision on a call: the state, the candidates, their scores and the result.\nAsk the node where the call entered, with the X-Call-Id of its reply. Without an ID, list the latest calls.",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			out := cmd.OutOrStdout()
 			if len(args) == 1 {

@@ -8,9 +8,11 @@ import (
 	"os"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/internal/loadgen"
 )
@@ -29,7 +31,7 @@ func newInvokeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "invoke NAME[/PATH][?QUERY]",
 		Short: "Call a function and print its reply",
-		Long:  "Call a function and print its reply. The body is --data, or else standard input if that is a file or a pipe.\nThe exit status is 1 unless the reply's status is below 400.",
+		Long:  "Call a function and print its reply. The body is --data, or else standard input if that is a file or a pipe.\nIt fails unless the reply's status is below 400.",
 		Example: `  dunlin invoke thumb --deadline 200ms < photo.jpg > small.jpg
   dunlin invoke 'echo/some/path?x=1' --data hello -v
   dunlin async result --wait "$(dunlin invoke report --async < orders.csv)"`,
@@ -46,6 +48,7 @@ func newInvokeCommand() *cobra.Command {
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say on standard error where the call ran")
 	flags.BoolVar(&f.async, "async", false, "have the node store the call and run it later; prints the call's ID")
 	flags.StringVar(&f.callback, "callback", "", "`URL` to which the result of an --async call is posted")
+	flags.BoolVar(&f.json, "json", false, "print the reply's status, headers and body as JSON")
 	cmd.MarkFlagsMutuallyExclusive("async", "deadline")
 	return cmd
 }
@@ -65,6 +68,9 @@ func (f *invokeFlags) run(cmd *cobra.Command, args []string) error {
 		return withHint(err)
 	}
 	defer reply.Body.Close()
+	if f.json {
+		return printReplyJSON(cmd, reply)
+	}
 	if f.async {
 		return f.printAccepted(cmd, reply)
 	}
@@ -97,10 +103,35 @@ func printReply(cmd *cobra.Command, reply *http.Response) error {
 	if _, err := io.Copy(cmd.OutOrStdout(), reply.Body); err != nil {
 		return fmt.Errorf("the reply is incomplete: %w", err)
 	}
+	return checkStatus(reply)
+}
+
+func checkStatus(reply *http.Response) error {
 	if reply.StatusCode >= http.StatusBadRequest {
 		return fmt.Errorf("the function answered with status %d", reply.StatusCode)
 	}
 	return nil
+}
+
+// printReplyJSON gives a body that is not UTF-8 as base64.
+func printReplyJSON(cmd *cobra.Command, reply *http.Response) error {
+	if fault := httperr.Read(reply); fault != nil {
+		return fault
+	}
+	body, err := io.ReadAll(io.LimitReader(reply.Body, adminapi.MaxBody+1))
+	if err != nil {
+		return fmt.Errorf("the reply is incomplete: %w", err)
+	}
+	if len(body) > adminapi.MaxBody {
+		return fmt.Errorf("the reply is over the %s that --json takes; call without it", size(adminapi.MaxBody))
+	}
+	shown := map[string]any{"status": reply.StatusCode, "call_id": reply.Header.Get("X-Call-Id"), "headers": reply.Header}
+	if utf8.Valid(body) {
+		shown["body"] = string(body)
+	} else {
+		shown["body_base64"] = body
+	}
+	return errors.Join(printJSON(cmd.OutOrStdout(), shown), checkStatus(reply))
 }
 
 func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Request, error) {

@@ -15,8 +15,9 @@ func newLearnerCheckCommand() *cobra.Command {
 	var config plugin.CheckConfig
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "check ADDRESS",
-		Short: "Test whether a policy plug-in keeps to the API",
+		Use:     "check ADDRESS",
+		Short:   "Test whether a policy plug-in keeps to the API",
+		Example: "  dunlin learner check 127.0.0.1:7948",
 		Long: "Test the plug-in at host:port or unix:PATH, posing as throwaway nodes. The exit status is 1 if a check fails.\n" +
 			"The flags, and their DUNLIN_* variables, are those with which a node would reach the plug-in.",
 		Args: func(_ *cobra.Command, args []string) error {

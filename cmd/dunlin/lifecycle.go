@@ -28,7 +28,7 @@ func newKillCommand() *cobra.Command {
 func newStatusCommand(verb, short, method, suffix string) *cobra.Command {
 	var c changer
 	cmd := &cobra.Command{
-		Use: verb + " APP", Short: short, Args: needs(1, 1),
+		Use: verb + " APP", Short: short, Example: "  dunlin " + verb + " gallery", Args: needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.change(cmd, method, adminapi.Named(adminapi.AppsPath, args[0])+suffix, nil)
 		},
@@ -41,9 +41,10 @@ func newRollbackCommand() *cobra.Command {
 	var c changer
 	var to adminapi.Rollback
 	cmd := &cobra.Command{
-		Use:   "rollback APP",
-		Short: "Return an app to an earlier revision",
-		Args:  needs(1, 1),
+		Use:     "rollback APP",
+		Short:   "Return an app to an earlier revision",
+		Example: "  dunlin rollback gallery\n  dunlin rollback gallery --to 3",
+		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("to") && to.Revision < 1 {
 				return errors.New("--to takes a revision from 1 up; 'dunlin apps APP' lists those that are kept")

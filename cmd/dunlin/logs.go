@@ -19,10 +19,11 @@ func newLogsCommand() *cobra.Command {
 	var follow bool
 	var tail int
 	cmd := &cobra.Command{
-		Use:   "logs APP|FUNCTION",
-		Short: "Show the output of an app or a function, from all nodes",
-		Long:  "Show the output of an app or a function, from all nodes. With --json, each line is one object.",
-		Args:  needs(1, 1),
+		Use:     "logs APP|FUNCTION",
+		Short:   "Show the output of an app or a function, from all nodes",
+		Example: "  dunlin logs gallery --follow\n  dunlin logs thumb --tail 20",
+		Long:    "Show the output of an app or a function, from all nodes. With --json, each line is one object.",
+		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if tail < 0 {
 				return errors.New("--tail takes a number of lines, 0 or more")
@@ -59,9 +60,10 @@ func newEventsCommand() *cobra.Command {
 	var t target
 	var limit int
 	cmd := &cobra.Command{
-		Use:   "events [APP]",
-		Short: "Show what has happened to apps, on all nodes",
-		Args:  needs(0, 1),
+		Use:     "events [APP]",
+		Short:   "Show what has happened to apps, on all nodes",
+		Example: "  dunlin events\n  dunlin events gallery --limit 20",
+		Args:    needs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if limit < 1 {
 				return errors.New("--limit takes a number of events, 1 or more")

@@ -16,9 +16,10 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for an orderly stop. A second one ends the process.
 	context.AfterFunc(ctx, stop)
-	if err := newRootCommand().ExecuteContext(ctx); err != nil {
+	if cmd, err := newRootCommand().ExecuteContextC(ctx); err != nil {
+		status, err := explainExit(cmd, err)
 		fmt.Fprintln(os.Stderr, "dunlin:", err)
-		os.Exit(1)
+		os.Exit(status)
 	}
 }
 
@@ -26,12 +27,11 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "dunlin",
 		Short:         "A peer-to-peer load balancer for functions that learns to meet deadlines",
+		Long:          "Dunlin is a peer-to-peer load balancer for functions that learns to meet deadlines.\n\n" + exitHelp,
+		Example:       "  dunlin demo\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10\n  dunlin deploy app.yaml",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
-	})
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, cmd := range commands {
@@ -46,8 +46,10 @@ func newRootCommand() *cobra.Command {
 	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
 	group("Resources", slices.Concat(resourceCommands(), tenantCommands())...)
 	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
-	group("Upkeep", upkeepCommands()...)
+	group("Upkeep", append(upkeepCommands(), newConfigCommand())...)
 	group("Measure", newBenchCommand(), newSimCommand())
 	root.AddCommand(newVersionCommand())
+	markRunErrors(root)
+	addCompletions(root)
 	return root
 }

@@ -17,9 +17,10 @@ import (
 func newNodesCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
-		Use:   "nodes",
-		Short: "List what each node can run, and what it does run",
-		Args:  cobra.NoArgs,
+		Use:     "nodes",
+		Short:   "List what each node can run, and what it does run",
+		Example: "  dunlin nodes",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var nodes []adminapi.Node
 			return t.show(cmd, adminapi.NodesPath, &nodes, func() error { return printNodes(cmd.OutOrStdout(), nodes) })
@@ -102,9 +103,10 @@ func newDrainCommand() *cobra.Command {
 	var c changer
 	var undo bool
 	cmd := &cobra.Command{
-		Use:   "drain NODE",
-		Short: "Move a node's instances away, and give it no new ones",
-		Args:  needs(1, 1),
+		Use:     "drain NODE",
+		Short:   "Move a node's instances away, and give it no new ones",
+		Example: "  dunlin drain pi-3\n  dunlin drain pi-3 --undo",
+		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := c.deployer(cmd)
 			if err != nil {
@@ -140,9 +142,10 @@ func newMigrateCommand() *cobra.Command {
 	var move adminapi.Migration
 	timeout := timeLimit(15 * time.Minute)
 	cmd := &cobra.Command{
-		Use:   "migrate FUNCTION",
-		Short: "Move an instance to another node, with its state if it is stateful",
-		Args:  needs(1, 1),
+		Use:     "migrate FUNCTION",
+		Short:   "Move an instance to another node, with its state if it is stateful",
+		Example: "  dunlin migrate counter --to pi-2",
+		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := t.admin()
 			if err != nil {

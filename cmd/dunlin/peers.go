@@ -11,9 +11,10 @@ import (
 func newPeersCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
-		Use:   "peers",
-		Short: "List the cluster's nodes, as one of them sees it",
-		Args:  cobra.NoArgs,
+		Use:     "peers",
+		Short:   "List the cluster's nodes, as one of them sees it",
+		Example: "  dunlin peers --node 192.0.2.10:8080",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var cluster adminapi.Cluster
 			return t.show(cmd, adminapi.PeersPath, &cluster, func() error { return printPeers(cmd, cluster) })

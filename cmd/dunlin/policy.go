@@ -19,10 +19,11 @@ import (
 func newPolicyCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
-		Use:   "policy",
-		Short: "Show or change what routes a running node's calls",
-		Long:  "Show what routes a running node's calls. A change applies to that one node, at once, until it stops.",
-		Args:  cobra.NoArgs,
+		Use:     "policy",
+		Short:   "Show or change what routes a running node's calls",
+		Example: "  dunlin policy\n  dunlin policy set power-of-n\n  dunlin policy shadow learn\n  dunlin policy export learned.json",
+		Long:    "Show what routes a running node's calls. A change applies to that one node, at once, until it stops.",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return t.routing(cmd, http.MethodGet, adminapi.PolicyPath, nil)
 		},

@@ -17,10 +17,11 @@ import (
 func newSecretCommand() *cobra.Command {
 	var t target
 	cmd := &cobra.Command{
-		Use:   "secret",
-		Short: "Set, list or remove the secrets that functions get as files",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:     "secret",
+		Short:   "Set, list or remove the secrets that functions get as files",
+		Example: "  dunlin secret set db-password --from-file password.txt\n  dunlin secret list",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	t.addAdminFlags(cmd)
 	change := func(cmd *cobra.Command, method, name string, value []byte, outcome string) error {

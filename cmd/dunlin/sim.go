@@ -17,7 +17,10 @@ import (
 )
 
 func newSimCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "sim", Short: "Simulate a cluster"}
+	cmd := &cobra.Command{
+		Use: "sim", Short: "Simulate a cluster",
+		Example: "  dunlin sim requests test/scenarios/skewed.json --policy learn,prequal\n  dunlin sim jobs trace.json topology.json --scheduler SMARTG",
+	}
 	cmd.AddCommand(newSimRequestsCommand(), newSimJobsCommand(), newSimJobsTraceCommand(), newSimJobsTopologyCommand())
 	return cmd
 }

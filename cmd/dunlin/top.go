@@ -20,8 +20,9 @@ func newTopCommand() *cobra.Command {
 	var once bool
 	var every time.Duration
 	cmd := &cobra.Command{
-		Use:   "top",
-		Short: "Show each function's cores, response time and throttling on a node",
+		Use:     "top",
+		Short:   "Show each function's cores, response time and throttling on a node",
+		Example: "  dunlin top\n  dunlin top --once",
 		Long: "Show each function's cores, response time and throttling on a node.\n" +
 			"On a terminal it refreshes until Ctrl-C. Elsewhere, or with --json, it prints once.",
 		Args: cobra.NoArgs,

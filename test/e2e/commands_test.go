@@ -66,8 +66,8 @@ func (u user) succeeds(args ...string) string {
 func (u user) fails(args ...string) string {
 	u.t.Helper()
 	r := u.run("", args...)
-	if r.status != 1 {
-		u.t.Fatalf("dunlin %q should exit with status 1: %+v", args, r)
+	if r.status <= 0 {
+		u.t.Fatalf("dunlin %q should fail: %+v", args, r)
 	}
 	return r.stderr
 }

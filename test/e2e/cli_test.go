@@ -1,0 +1,39 @@
+package e2e_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
+	t.Parallel()
+	c, nodes := form(t, settings{"slots": 1, "queue": 0})
+	u := c.as(t, nodes[0])
+	var shown struct {
+		Status int
+		Body   string
+	}
+	u.json(&shown, "invoke", "work")
+	equal(t, "status", shown.Status, 200)
+	contains(t, shown.Body, `"method":"POST"`)
+	contains(t, u.succeeds("__complete", "invoke", ""), "again\nbrief\n")
+	contains(t, u.succeeds("__complete", "drain", ""), "n0\n")
+
+	path := filepath.Join(u.home, "node.yaml")
+	must(t, os.WriteFile(path, []byte("slots: 3\nadmin_token: 0123456789abcdefghij\n"), 0o600))
+	if out := u.succeeds("config", "check", path, "--json"); !strings.Contains(out, `"slots": 3`) || strings.Contains(out, "0123456789") {
+		t.Errorf("config check prints %s", out)
+	}
+	must(t, os.WriteFile(path, []byte("cluster_key_file: gone.key\nfunctions: [{name: f, command: [./gone]}]\n"), 0o600))
+	contains(t, u.fails("config", "check", path), "cluster_key_file", "function f")
+
+	newGate(t).hold(t, nodes[0], "work")
+	for line, status := range map[string]int{
+		"config check " + path: 1, "peers --nonsense": 2, "sim nonsense": 2, "kill": 2, "peers --node " + freeAddress(t): 3,
+		"invoke work -H X-Dunlin-Key:wrong": 4, "kill nothing": 5, "invoke nothing": 5, "invoke work": 6,
+	} {
+		equal(t, "the exit status of "+line, u.run("", strings.Fields(line)...).status, status)
+	}
+}
