@@ -1,0 +1,143 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/test/chaos/history"
+)
+
+const (
+	callTimeout = 4 * time.Second
+	// largeBody is too large for a node to keep for another try.
+	largeBody = 100 << 10
+)
+
+// mix has the calls of the steady load, each as often as it is to be drawn.
+var mix = []history.Call{
+	{Function: "once"}, {Function: "once"}, {Function: "once"}, {Function: "once"},
+	{Function: "again", Idempotent: true}, {Function: "again", Idempotent: true}, {Function: "again", Idempotent: true},
+	{Function: "once", Async: true}, {Function: "once", Async: true}, {Function: "script", Async: true},
+	{Function: "script"}, {Function: "elastic"},
+	{Function: "boxed", Idempotent: true, Unrecorded: true},
+}
+
+// stream starts work at a steady pace, whether or not earlier work has ended.
+type stream struct {
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// startStream calls next at each tick, in order, and runs what that returns.
+func startStream(ctx context.Context, interval time.Duration, next func() func()) *stream {
+	s := new(stream)
+	ctx, s.cancel = context.WithCancel(ctx)
+	s.running.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				s.running.Go(next())
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return s
+}
+
+// stop waits for the work that is under way.
+func (s *stream) stop() {
+	s.cancel()
+	s.running.Wait()
+}
+
+// entry picks a host whose node has not been stopped, as a balancer in front would.
+func (r *run) entry(random *rand.Rand) *host {
+	for _, i := range random.Perm(len(r.hosts)) {
+		if r.hosts[i].up.Load() {
+			return r.hosts[i]
+		}
+	}
+	return nil
+}
+
+func (r *run) startCalls(ctx context.Context, random *rand.Rand) *stream {
+	return startStream(ctx, time.Second/time.Duration(r.rate), func() func() {
+		c, h := mix[random.IntN(len(mix))], r.entry(random)
+		if h == nil || c.Unrecorded && !r.docker {
+			return func() {}
+		}
+		padding, work := 0, time.Duration(random.IntN(120))*time.Millisecond
+		if random.IntN(16) == 0 {
+			padding = largeBody
+		}
+		return func() { r.call(ctx, h, c, "/?work="+work.String(), padding) }
+	})
+}
+
+// call makes one call, and records it.
+func (r *run) call(ctx context.Context, h *host, c history.Call, path string, padding int) {
+	c.ID, c.Entry, c.Timeout, c.Start = r.unique("c"), h.Name, callTimeout, r.now()
+	route := "/function/"
+	if c.Async {
+		route = "/async-function/"
+	}
+	got, err := fetch(ctx, http.MethodPost, h.URL+route+c.Function+path, c.ID+"\n"+strings.Repeat("x", padding))
+	c.End, c.Status, c.Reply = r.now(), got.status, got.body
+	if c.Slug, c.Location = got.header.Get(httperr.Header), got.header.Get("Location"); err != nil {
+		c.Reply = err.Error()
+	}
+	r.record(func(h *history.History) { h.Calls = append(h.Calls, c) })
+}
+
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// fetch waits far longer than any call should take. Its answer is zero unless it is whole.
+func fetch(ctx context.Context, method, url, body string) (answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+	if err != nil {
+		return answer{}, err
+	}
+	reply, err := client.Do(request)
+	if err != nil {
+		return answer{}, err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(io.LimitReader(reply.Body, 4096))
+	if err != nil {
+		return answer{}, fmt.Errorf("the reply broke off: %w", err)
+	}
+	return answer{reply.StatusCode, reply.Header, strings.TrimSpace(string(text))}, nil
+}
+
+// collectResults asks for the result of every async call, through each host in turn.
+func (r *run) collectResults(ctx context.Context) {
+	for i := range r.history.Calls {
+		c := &r.history.Calls[i]
+		if c.Location == "" {
+			continue
+		}
+		got, err := fetch(ctx, http.MethodGet, r.hosts[i%len(r.hosts)].URL+c.Location, "")
+		if c.State, c.Result = got.header.Get(adminapi.AsyncStateHeader), got.body; err != nil {
+			c.Result = err.Error()
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package history
+
+import (
+	"fmt"
+	"time"
+)
+
+// The rules.
+const (
+	CallEnds  = "call ends"
+	Answer    = "right answer"
+	RunsOnce  = "runs once"
+	Harmless  = "harmless fault"
+	AsyncKept = "async kept"
+	WriteKept = "write kept"
+	Converges = "converges"
+	NoLeak    = "no leak"
+	StaysUp   = "stays up"
+)
+
+// MergeLimit is how soon after healing the sides of a partition must be one again.
+const MergeLimit = 30 * time.Second
+
+// Violation is one breach of a rule.
+type Violation struct{ Rule, Detail string }
+
+func (v Violation) String() string { return v.Rule + ": " + v.Detail }
+
+type findings []Violation
+
+func (f *findings) add(rule, format string, args ...any) {
+	*f = append(*f, Violation{rule, fmt.Sprintf(format, args...)})
+}
+
+// Check returns every violation in the history.
+func (h *History) Check() []Violation {
+	var f findings
+	h.checkCalls(&f)
+	for _, fault := range h.Faults {
+		h.checkHarm(&f, fault)
+		if fault.Merge > MergeLimit {
+			f.add(Converges, "the sides had not merged %s after the %s at %s", brief(fault.Merge), fault.Kind, brief(fault.Start))
+		}
+	}
+	for _, a := range h.Audits {
+		for _, v := range append(h.Unsound(a), h.lostWrites(a)...) {
+			f.add(v.Rule, "at %s: %s", brief(a.At), v.Detail)
+		}
+	}
+	for _, crash := range h.Crashes {
+		f.add(StaysUp, "%s", crash)
+	}
+	for _, leftover := range h.Leftovers {
+		f.add(NoLeak, "after the last stop: %s", leftover)
+	}
+	return f
+}
+
+func brief(d time.Duration) time.Duration { return d.Round(10 * time.Millisecond) }

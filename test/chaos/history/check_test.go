@@ -1,0 +1,144 @@
+package history
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+func seconds(start, end int) Span {
+	return Span{time.Duration(start) * time.Second, time.Duration(end) * time.Second}
+}
+
+func soundAudit(at time.Duration, version int64, value string) Audit {
+	a := Audit{At: at}
+	for _, name := range []string{"a", "b"} {
+		a.Nodes = append(a.Nodes, Node{
+			Name: name, Alive: []string{"a", "b"}, Offers: map[string][]string{"a": {"f"}, "b": {"f"}},
+			Versions: map[string]int64{"k": version}, Values: map[string]string{"k": value},
+			Replicas: map[string]Replicas{"f": {Min: 2, Max: 2, Ready: 2, All: 2}}, Goroutines: 50, Instances: 1,
+			Expected: Resources{1, 1, 0}, Found: Resources{1, 1, 0},
+		})
+	}
+	return a
+}
+
+// sound has a sync call, an async call, two writes and a fault, and breaks no rule.
+func sound() *History {
+	return &History{
+		Calls: []Call{
+			{Span: seconds(10, 11), ID: "sync", Entry: "a", Timeout: time.Second, Status: 200, Reply: "sync"},
+			{Span: seconds(10, 11), ID: "async", Entry: "a", Timeout: time.Second, Async: true, Status: 202, State: "done", Result: "async"},
+		},
+		Executions: map[string]int{"sync": 1, "async": 1},
+		Writes: []Write{
+			{Span: seconds(0, 1), Key: "k", Node: "a", Value: "old", Version: 10},
+			{Span: seconds(12, 13), Key: "k", Node: "b", Value: "new", Version: 20},
+		},
+		Faults: []Fault{{Span: seconds(5, 30), Kind: "fault"}},
+		Audits: []Audit{soundAudit(2*time.Second, 10, "old"), soundAudit(time.Minute, 20, "new")},
+	}
+}
+
+func fail(c *Call, status int, slug string) { c.Status, c.Slug, c.Reply = status, slug, "error" }
+
+// loseToEarlier adds a write that loses to one made before it, as on a slow clock.
+func loseToEarlier(h *History) {
+	h.Writes = append(h.Writes, Write{Span: seconds(14, 15), Key: "k", Node: "a", Value: "later", Version: 15})
+}
+
+func loseAcrossPartition(h *History) {
+	h.Faults[0].Sides, h.Faults[0].Split = [][]string{{"a"}, {"b"}}, seconds(6, 29)
+	h.Writes = append(h.Writes, Write{Span: seconds(7, 8), Key: "k", Node: "a", Value: "other side", Version: 15})
+}
+
+func conflict(h *History, key string, seen time.Duration) {
+	h.Conflicts = append(h.Conflicts, Conflict{Key: key, Seen: seen})
+}
+
+func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
+	last := func(h *History) *Node { return &h.Audits[1].Nodes[1] }
+	for _, c := range []struct {
+		name, rule string
+		plant      func(h *History)
+	}{
+		{"nothing", "", func(*History) {}},
+
+		{"a call outlasts its timeout", CallEnds, func(h *History) { h.Calls[0].End = 20 * time.Second }},
+		{"it waits for its frozen entry node", "", func(h *History) { h.Calls[0].End, h.Faults[0].Frozen = 31*time.Second, []string{"a"} }},
+		{"it waits for a frozen peer", CallEnds, func(h *History) { h.Calls[0].End, h.Faults[0].Frozen = 31*time.Second, []string{"b"} }},
+		{"it hangs on after the thaw", CallEnds, func(h *History) { h.Calls[0].End, h.Faults[0].Frozen = 40*time.Second, []string{"a"} }},
+		{"a running node drops a call", CallEnds, func(h *History) { h.Calls[0].Status, h.Faults[0].Down = 0, []string{"b"} }},
+		{"a killed node drops a call", "", func(h *History) { h.Calls[0].Status, h.Faults[0].Down = 0, []string{"a"} }},
+		{"a prompt error", "", func(h *History) { fail(&h.Calls[0], 502, "function_failed") }},
+		{"a deployed function is unknown", Answer, func(h *History) { fail(&h.Calls[0], 404, "unknown_function") }},
+		{"another call's reply", Answer, func(h *History) { h.Calls[0].Reply = "async" }},
+		{"an answer without a run", Answer, func(h *History) { delete(h.Executions, "sync") }},
+		{"a run without a call", Answer, func(h *History) { h.Executions["ghost"] = 1 }},
+
+		{"a call runs twice", RunsOnce, func(h *History) { h.Executions["sync"] = 2 }},
+		{"an idempotent call runs twice", "", func(h *History) { h.Executions["sync"], h.Calls[0].Idempotent = 2, true }},
+		{"an async call runs twice", "", func(h *History) { h.Executions["async"] = 2 }},
+		{"a rejected call ran", RunsOnce, func(h *History) { fail(&h.Calls[0], 503, "rejected") }},
+
+		{"a harmless fault breaks a call", Harmless, func(h *History) { h.Faults[0].Harmless = true; fail(&h.Calls[0], 502, "function_failed") }},
+		{"a harmless fault times calls out", Harmless, func(h *History) {
+			h.Faults[0].Harmless = true
+			fail(&h.Calls[0], 504, "timeout")
+			fail(&h.Calls[1], 504, "timeout")
+		}},
+		{"a harmful fault overlaps it", "", func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: seconds(1, 40), Harmless: true})
+			fail(&h.Calls[0], 502, "function_failed")
+		}},
+
+		{"an async call is gone", AsyncKept, func(h *History) { h.Calls[1].State = "" }},
+		{"an async call is stuck", AsyncKept, func(h *History) { h.Calls[1].State = "queued" }},
+		{"an async call is done without a run", AsyncKept, func(h *History) { delete(h.Executions, "async") }},
+		{"an async call that was refused ran", AsyncKept, func(h *History) { fail(&h.Calls[1], 503, "store_full") }},
+		{"a dead letter", "", func(h *History) { h.Calls[1].State = "dead" }},
+
+		{"every node forgets a write", WriteKept, func(h *History) { h.Audits[1] = soundAudit(time.Minute, 10, "old") }},
+		{"a report does not excuse that", WriteKept, func(h *History) { h.Audits[1] = soundAudit(time.Minute, 10, "old"); conflict(h, "k", time.Minute) }},
+		{"a key is gone", WriteKept, func(h *History) { h.Writes = append(h.Writes, Write{Span: seconds(3, 4), Key: "other", Version: 5}) }},
+		{"an old value runs", WriteKept, func(h *History) { last(h).Values["k"] = "old" }},
+		{"a version that nobody wrote", WriteKept, func(h *History) { h.Audits[1] = soundAudit(time.Minute, 30, "new") }},
+		{"an unanswered write wins", "", func(h *History) { h.Writes[1].Version = 0 }},
+		{"an unanswered write is lost", "", func(h *History) { h.Writes[1].Version, h.Audits[1] = 0, soundAudit(time.Minute, 10, "old") }},
+		{"a later write loses in silence", WriteKept, loseToEarlier},
+		{"it loses and that is reported", "", func(h *History) { loseToEarlier(h); conflict(h, "k", time.Minute) }},
+		{"the report is of another key", WriteKept, func(h *History) { loseToEarlier(h); conflict(h, "other", time.Minute) }},
+		{"the report is an old one", WriteKept, func(h *History) { loseToEarlier(h); conflict(h, "k", 2*time.Second) }},
+		{"one side's write loses in silence", WriteKept, loseAcrossPartition},
+		{"one side's write loses and that is reported", "", func(h *History) { loseAcrossPartition(h); conflict(h, "k", time.Minute) }},
+
+		{"a node does not answer", Converges, func(h *History) { *last(h) = Node{Name: "b", Error: "refused"} }},
+		{"a node stays alone", Converges, func(h *History) { last(h).Alive = []string{"b"} }},
+		{"a stale list of functions", Converges, func(h *History) { last(h).Offers["a"] = nil }},
+		{"catalogues differ", Converges, func(h *History) { last(h).Versions["extra"] = 1 }},
+		{"an app does not settle", Converges, func(h *History) { last(h).Unsettled = []string{"app"} }},
+		{"a replica is missing", Converges, func(h *History) { last(h).Replicas["f"] = Replicas{2, 2, 1, 2} }},
+		{"a surplus replica", Converges, func(h *History) { last(h).Replicas["f"] = Replicas{2, 2, 2, 3} }},
+		{"a plug-in stays unused", Converges, func(h *History) { last(h).PluginDown = true }},
+		{"async calls stay undelivered", Converges, func(h *History) { last(h).Unfinished = 1 }},
+		{"a slow merge", Converges, func(h *History) { h.Faults[0].Merge = 31 * time.Second }},
+
+		{"a slot leaks", NoLeak, func(h *History) { last(h).Slots = 1 }},
+		{"goroutines leak", NoLeak, func(h *History) { last(h).Goroutines = 90 }},
+		{"more instances need more goroutines", "", func(h *History) { last(h).Goroutines, last(h).Instances = 90, 5 }},
+		{"a process leaks", NoLeak, func(h *History) { last(h).Found.Processes++ }},
+		{"a cgroup leaks", NoLeak, func(h *History) { last(h).Found.Cgroups++ }},
+		{"a container leaks", NoLeak, func(h *History) { last(h).Found.Containers++ }},
+		{"something outlives the nodes", NoLeak, func(h *History) { h.Leftovers = []string{"a process"} }},
+		{"a node crashes", StaysUp, func(h *History) { h.Crashes = []string{"panic"} }},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			h := sound()
+			c.plant(h)
+			got := h.Check()
+			if (len(got) == 0) != (c.rule == "") || slices.ContainsFunc(got, func(v Violation) bool { return v.Rule != c.rule }) {
+				t.Errorf("got %q, want only the rule %q", got, c.rule)
+			}
+		})
+	}
+}
