@@ -86,7 +86,7 @@ func (a *API) jobRequest(r *http.Request) (request jobs.Request, err error) {
 	request.Next = func() (string, io.Reader, error) {
 		part, err := form.NextRawPart()
 		switch {
-		case err == io.EOF: //nolint:errorlint // A wrapped one is a body that broke off.
+		case err == io.EOF: // A wrapped one is a body that broke off.
 			return "", nil, err
 		case err != nil:
 			return "", nil, errors.New(err.Error())
