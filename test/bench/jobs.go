@@ -54,7 +54,8 @@ type sortWorkload struct {
 
 // sortTrial is one scheduler's run of a workload.
 type sortTrial struct {
-	meanMS                   float64
+	// ranMS adds up the tasks' times.
+	meanMS, ranMS            float64
 	tasks, reduced, repeated int
 }
 
@@ -77,7 +78,7 @@ func jobsBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 	var j jobsRun
 	flags.IntVar(&j.nodes, "nodes", min(max(runtime.NumCPU()/2, 1), 4), "nodes, each of which needs two of the machine's cores")
 	flags.IntVar(&j.lines, "lines", 2_000_000, "lines in each input")
-	flags.IntVar(&j.jobs, "jobs", 16, "jobs for each node in the workload where elasticity helps")
+	flags.IntVar(&j.jobs, "jobs", 28, "jobs for each node in the workload where elasticity helps")
 	flags.Float64Var(&j.load, "load", 0.9, "their work as a fraction of what regular can do")
 	flags.IntVar(&j.rounds, "rounds", 7, "rounds of the workload where elasticity hurts")
 	flags.Uint64Var(&j.seed, "seed", 1, "seed of the inputs and arrivals")
@@ -93,8 +94,7 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, j.cluster.Close()) }()
-	random := rand.New(rand.NewPCG(j.seed, 0))
-	j.makeInputs(random)
+	j.makeInputs(rand.New(rand.NewPCG(j.seed, 0)))
 	if err := j.setUp(ctx); err != nil {
 		return err
 	}
@@ -102,6 +102,7 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 	helps := sortWorkload{name: "helps", function: "sort", rounds: 1,
 		schedulers: append([]string{"regular", "peek"}, strings.FieldsFunc(j.others, func(r rune) bool { return r == ',' })...)}
 	var span, tasks float64
+	random := rand.New(rand.NewPCG(j.seed, 1))
 	for range j.jobs * j.nodes {
 		job := sortJob{span, 1 + random.IntN(4)}
 		helps.jobs, span, tasks = append(helps.jobs, job), span+random.ExpFloat64(), tasks+float64(job.tasks)
@@ -116,11 +117,14 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 	fmt.Fprintf(out, "nodes: %d, each with %d MiB and 2 cores; a task sorts %d MiB, asks for %d MiB and takes %v\n\n",
 		j.nodes, (j.memory+sortFloor)>>20, len(j.inputs[0])>>20, j.memory>>20, j.taskTime.Round(time.Millisecond))
 	fmt.Fprintln(out, "ELASTICITY\tSCHEDULER\tMEAN JOB TIME\tOF REGULAR\tTASKS\tWITH LESS MEMORY\tRUN AGAIN")
-	ratios := map[string]float64{}
+	ratios, load := map[string]float64{}, 0.0
 	for _, w := range []sortWorkload{helps, hurts} {
 		trials, err := j.compare(ctx, w)
 		if err != nil {
 			return err
+		}
+		if w.name == helps.name {
+			load = j.load * trials["regular"][0].ranMS / 1000 / tasks / j.taskTime.Seconds()
 		}
 		for _, scheduler := range w.schedulers {
 			var sum sortTrial
@@ -140,6 +144,8 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 	var v verdicts
+	// Arrivals are spaced by the task time, which holds only on a quiet machine.
+	v.check(load > 0.7*j.load && load < 1.1*j.load, "the machine kept its speed: regular's tasks made a load of %.2f, and %.2f was meant", load, j.load)
 	v.check(ratios["helps peek"] <= maxHelped, "where elasticity helps, peek takes %.2f of regular's time (at most %.2f)", ratios["helps peek"], maxHelped)
 	v.check(ratios["hurts peek"] <= maxHurt, "where it hurts, peek takes %.2f of regular's time (at most %.2f)", ratios["hurts peek"], maxHurt)
 	v.check(ratios["hurts smartg"] > maxHurt, "it does hurt there: smartg takes %.2f of regular's time", ratios["hurts smartg"])
@@ -261,6 +267,7 @@ func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []
 		}
 		t.meanMS += job.ElapsedMS / float64(len(ids))
 		for _, task := range job.Tasks {
+			t.ranMS += task.RanMS
 			if t.tasks, t.repeated = t.tasks+1, t.repeated+task.Runs-1; task.Memory < job.Memory {
 				t.reduced++
 			}
