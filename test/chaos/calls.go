@@ -79,11 +79,14 @@ func (r *run) startCalls(ctx context.Context, random *rand.Rand) *stream {
 		if h == nil || c.Unrecorded && !r.docker {
 			return func() {}
 		}
-		padding, work := 0, time.Duration(random.IntN(120))*time.Millisecond
+		padding, path := 0, fmt.Sprintf("/?work=%dms", random.IntN(120))
+		if c.Async && random.IntN(2) == 0 {
+			path = "/flaky"
+		}
 		if random.IntN(16) == 0 {
 			padding = largeBody
 		}
-		return func() { r.call(ctx, h, c, "/?work="+work.String(), padding) }
+		return func() { r.call(ctx, h, c, path, padding) }
 	})
 }
 

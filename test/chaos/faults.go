@@ -210,10 +210,18 @@ func loss(_ context.Context, in *injection) error {
 func clocks(ctx context.Context, in *injection) error {
 	ahead, behind := in.shuffled[0], in.shuffled[1]
 	in.Detail = fmt.Sprintf("%s +1h, %s -1h", ahead.Name, behind.Name)
-	if err := errors.Join(ahead.setClock(time.Hour), behind.setClock(-time.Hour)); err != nil {
+	step := func(offset time.Duration) error {
+		// Each node has a retry pending when its clock moves.
+		for _, h := range []*host{ahead, behind} {
+			in.call(ctx, h, history.Call{Function: "once", Async: true}, "/flaky", 0)
+		}
+		return errors.Join(sleep(ctx, 200*time.Millisecond),
+			ahead.setClock(offset), behind.setClock(-offset), ahead.checkClock(ctx, offset), behind.checkClock(ctx, -offset))
+	}
+	if err := step(time.Hour); err != nil {
 		return err
 	}
-	return errors.Join(ahead.checkClock(ctx, time.Hour), behind.checkClock(ctx, -time.Hour), in.hold(), ahead.setClock(0), behind.setClock(0))
+	return errors.Join(in.hold(), step(0))
 }
 
 func fullDisk(_ context.Context, in *injection) error {

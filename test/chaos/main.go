@@ -29,10 +29,11 @@ const dirVariable = "CHAOS_DIR"
 const maxHosts = 16
 
 type options struct {
-	hosts, rate       int
-	seed              uint64
-	duration          time.Duration
-	faults            []fault
+	hosts, rate int
+	seed        uint64
+	duration    time.Duration
+	// deck has the faults of each round, of which each strikes during the one before.
+	deck              [][]fault
 	plant, out, check string
 	docker            bool
 }
@@ -71,18 +72,25 @@ func parse() (o options, err error) {
 	flags.DurationVar(&o.duration, "duration", 0, "how long to go on, with long faults that may overlap; 0 is each fault once, briefly")
 	flags.Uint64Var(&o.seed, "seed", 1, "chooses the faults, their targets and their lengths, and the load")
 	flags.IntVar(&o.rate, "rate", 40, "calls a second")
-	only := flags.String("faults", strings.Join(kinds, ","), "the kinds of fault to inject")
+	only := flags.String("faults", strings.Join(kinds, ","), "the kinds of fault to inject; A+B is B during A")
 	flags.StringVar(&o.plant, "plant", "", "a real fault that must fail the run: wipe (acknowledged data) or leak (a process)")
 	flags.BoolVar(&o.docker, "docker", true, "give two hosts a Docker Engine of their own, and deploy an image")
 	flags.StringVar(&o.out, "out", "", "folder for the history and the logs; by default a temporary one, if the run fails")
 	flags.StringVar(&o.check, "check", "", "check this recorded history.json, and run nothing")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
-	for kind := range strings.SplitSeq(*only, ",") {
-		at := slices.Index(kinds, kind)
-		if at < 0 {
-			return o, fmt.Errorf("-faults has %q; the kinds are %s", kind, strings.Join(kinds, ", "))
+	for round := range strings.SplitSeq(*only, ",") {
+		var nested []fault
+		for kind := range strings.SplitSeq(round, "+") {
+			at := slices.Index(kinds, kind)
+			if at < 0 {
+				return o, fmt.Errorf("-faults has %q; the kinds are %s", kind, strings.Join(kinds, ", "))
+			}
+			if slices.ContainsFunc(nested, func(f fault) bool { return !f.lasting || f.kind == kind }) {
+				return o, fmt.Errorf("-faults has %q; before a + use loss, clocks, full-disk or hung-plugin, each once", round)
+			}
+			nested = append(nested, faults[at])
 		}
-		o.faults = append(o.faults, faults[at])
+		o.deck = append(o.deck, nested)
 	}
 	switch {
 	case flags.NArg() > 0:

@@ -139,10 +139,10 @@ func (r *run) rounds(ctx context.Context) error {
 			return err
 		}
 	}
-	lasting := slices.DeleteFunc(slices.Clone(r.faults), func(f fault) bool { return !f.lasting })
+	lasting := slices.DeleteFunc(slices.Concat(r.deck...), func(f fault) bool { return !f.lasting })
 	for end := r.now() + r.duration; ; {
-		for _, i := range random.Perm(len(r.faults)) {
-			nested := []fault{r.faults[i]}
+		for _, i := range random.Perm(len(r.deck)) {
+			nested := r.deck[i]
 			if r.duration > 0 && !nested[0].lasting && len(lasting) > 0 && random.IntN(3) == 0 {
 				nested = []fault{lasting[random.IntN(len(lasting))], nested[0]}
 			}

@@ -2,6 +2,7 @@
 // which is appended to the file $EXECUTIONS before any work, and is the reply.
 //
 //	/?work=D  takes that long
+//	/flaky    fails an async call's first delivery, so that it waits in the store
 //	/hang     never answers
 //	/state    answers with the shipped file "version" and the secret $SECRET
 package main
@@ -32,6 +33,14 @@ func main() {
 		if id, ok := begin(executions, w, r); ok {
 			work, _ := time.ParseDuration(r.URL.Query().Get("work")) // None is no work.
 			time.Sleep(work)
+			fmt.Fprint(w, id)
+		}
+	})
+	http.HandleFunc("POST /flaky", func(w http.ResponseWriter, r *http.Request) {
+		if id, ok := begin(executions, w, r); ok {
+			if r.Header.Get("X-Dunlin-Attempt") == "1" {
+				w.WriteHeader(http.StatusInternalServerError)
+			}
 			fmt.Fprint(w, id)
 		}
 	})
