@@ -161,7 +161,8 @@ func (s *Service) ticket(call *asyncv1.Call, request *asyncv1.Request) string {
 
 // submit returns once the call, or an earlier copy of it, is on disk.
 func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket string, err error) {
-	now, stored := time.Now().UnixNano(), seal(request)
+	began, stored := time.Now(), seal(request)
+	now := began.UnixNano()
 	call := &asyncv1.Call{
 		Ticket: s.ticket(from, request), Id: from.Id, Tenant: from.Tenant, Function: from.Function, CallbackHost: from.CallbackHost,
 		State: queued, AcceptedNs: now, QueuedNs: now, DueNs: now, RequestBytes: int64(len(stored)),
@@ -176,12 +177,13 @@ func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket s
 	defer s.mu.Unlock()
 	close(e.storing)
 	if e.storing = nil; err != nil {
-		s.settle(e, removal(call))
+		s.settle(e, removal(call), began)
 		s.metrics.refused.WithLabelValues("disk").Inc()
 		s.seldom.Error("cannot store an async call, so it is refused", zap.Error(err))
 		return "", refusal(http.StatusServiceUnavailable, httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
 	}
-	s.put(e, time.Unix(0, now))
+	e.queuedAt = began
+	s.put(e, began)
 	s.metrics.accepted.Inc()
 	return call.Ticket, nil
 }

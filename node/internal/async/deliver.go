@@ -62,7 +62,7 @@ func (s *Service) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outc
 	if err := s.store.read(requestBucket, c.Sequence, stored); err != nil {
 		return nil, failure(unsent, http.StatusServiceUnavailable, httperr.Internal, "cannot read the stored request: "+err.Error())
 	}
-	if limit := s.Settings.AsyncMaxAge; time.Since(time.Unix(0, c.QueuedNs)) > limit {
+	if limit := s.Settings.AsyncMaxAge; time.Since(e.queuedAt) > limit {
 		message := fmt.Sprintf("the call was not delivered within the async_max_age of %s", limit)
 		if cause := e.trouble(); cause != "" {
 			message += ": " + cause
@@ -137,7 +137,7 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 	if next.State == dead {
 		return nothing
 	}
-	s.metrics.latency.Observe(now.Sub(time.Unix(0, next.AcceptedNs)).Seconds())
+	s.metrics.latency.Observe(max(0, now.Sub(time.Unix(0, next.AcceptedNs)).Seconds()))
 	return passed
 }
 

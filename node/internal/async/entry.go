@@ -30,7 +30,8 @@ type entry struct {
 	// lane is nil while the entry is taken.
 	lane  *lane
 	place int
-	due   time.Time
+	// These times are on the monotonic clock; see clock.go.
+	due, queuedAt, finishedAt time.Time
 
 	// sent is set while a delivery is at an instance or a peer.
 	sent bool
@@ -76,23 +77,23 @@ func (s *Service) put(e *entry, due time.Time) {
 	case c.Callback == callbackPending:
 		s.callbacks.waiting.add(owner{c.Tenant, c.CallbackHost}, e, due)
 	case c.State == dead:
-		s.dead.add(ownerOf(c), e, time.Unix(0, c.FinishedNs).Add(s.Settings.AsyncDeadTTL))
+		s.dead.add(ownerOf(c), e, e.finishedAt.Add(s.Settings.AsyncDeadTTL))
 	default:
-		s.results.add(ownerOf(c), e, time.Unix(0, c.FinishedNs).Add(s.Settings.AsyncResultTTL))
+		s.results.add(ownerOf(c), e, e.finishedAt.Add(s.Settings.AsyncResultTTL))
 	}
 	s.rouse()
 }
 
 // settle hands back a taken entry whose change is on disk. Locked.
-func (s *Service) settle(e *entry, c change) {
+func (s *Service) settle(e *entry, c change, now time.Time) {
 	s.account(e.call, -1)
 	if c.remove {
 		delete(s.entries, e.call.Ticket)
 		return
 	}
-	e.call, e.refusals, e.note = c.call, 0, ""
-	s.account(e.call, 1)
-	s.put(e, time.Unix(0, e.call.DueNs))
+	e.refusals, e.note = 0, ""
+	s.account(c.call, 1)
+	s.put(e, s.adopt(e, c.call, now))
 }
 
 // record stores the outcome of a delivery or callback, and hands the entry back.
@@ -103,7 +104,7 @@ func (s *Service) record(e *entry, c change) {
 		err := s.store.write(c)
 		s.mu.Lock()
 		if err == nil {
-			s.settle(e, c)
+			s.settle(e, c, time.Now())
 			s.mu.Unlock()
 			return
 		}
@@ -128,9 +129,10 @@ func (s *Service) rewrite(taken []*entry, edit func(*asyncv1.Call) change) error
 	err := s.store.write(changes...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	now := time.Now()
 	for i, e := range taken {
 		if err == nil {
-			s.settle(e, changes[i])
+			s.settle(e, changes[i], now)
 		} else {
 			s.put(e, e.due)
 		}

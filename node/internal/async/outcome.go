@@ -79,9 +79,10 @@ func (w *recorder) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// SetWriteDeadline with a time long past is how the proxy breaks off a reply.
+// SetWriteDeadline with the first second of 1970 is how the proxy breaks off a reply.
 func (w *recorder) SetWriteDeadline(t time.Time) error {
-	w.broken = w.broken || !t.IsZero() && time.Since(t) > time.Hour
+	// That is not measured from now, since a clock without a battery starts in 1970.
+	w.broken = w.broken || !t.IsZero() && t.Unix() <= 1
 	return nil
 }
 

@@ -104,9 +104,14 @@ func (p *pace) refused(now time.Time, active int) {
 // backoff is the wait after the nth failure. It doubles from first up to most, and
 // is then cut by up to a quarter, so that calls that failed together spread out.
 func backoff(first, most time.Duration, n int) time.Duration {
+	wait := longestBackoff(first, most, n)
+	return wait - rand.N(wait/4+1)
+}
+
+func longestBackoff(first, most time.Duration, n int) time.Duration {
 	wait := first
 	for ; n > 1 && wait < most; n-- {
 		wait = min(2*wait, most)
 	}
-	return wait - rand.N(wait/4+1)
+	return wait
 }

@@ -120,11 +120,12 @@ func Open(o Options) (*Service, error) {
 	}
 	s.poster = s.guard.transport()
 	s.life, s.end = context.WithCancel(context.Background())
+	now := time.Now()
 	for _, call := range calls {
-		e := &entry{call: call}
+		e := new(entry)
 		s.entries[call.Ticket], s.sequence = e, max(s.sequence, call.Sequence)
 		s.account(call, 1)
-		s.put(e, time.Unix(0, call.DueNs))
+		s.put(e, s.adopt(e, call, now))
 	}
 	s.addMetrics()
 	return s, nil
