@@ -113,7 +113,7 @@ type answer struct {
 
 // fetch waits far longer than any call should take. Its answer is zero unless it is whole.
 func fetch(ctx context.Context, method, url, body string) (answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, maxHold+patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {

@@ -29,9 +29,11 @@ type fault struct {
 
 var faults = []fault{
 	{kind: "kill", inject: kill},
+	{kind: "power-cut", inject: powerCut},
 	{kind: "freeze", inject: freeze},
 	{kind: "partition", inject: partition},
 	{kind: "one-way", inject: oneWay},
+	{kind: "one-link", inject: oneLink},
 	{kind: "long-partition", inject: longPartition},
 	{kind: "loss", inject: loss, lasting: true},
 	{kind: "clocks", inject: clocks, lasting: true, harmless: true},
@@ -84,6 +86,20 @@ func (in *injection) powerCycle(ctx context.Context, hosts []*host) error {
 func kill(ctx context.Context, in *injection) error {
 	few, _ := in.split()
 	in.Detail = fmt.Sprint(names(few))
+	return in.powerCycle(ctx, few)
+}
+
+// powerCut is a kill of which peers hear nothing, not even that their connections
+// have closed.
+func powerCut(ctx context.Context, in *injection) error {
+	few, rest := in.split()
+	in.Detail = fmt.Sprint(names(few))
+	lift, err := filter(in.unique("fault"), dropping(100, few, rest), dropping(100, rest, few))
+	if err != nil {
+		return err
+	}
+	hold := in.hold
+	in.hold = func() error { return errors.Join(hold(), lift()) }
 	return in.powerCycle(ctx, few)
 }
 
@@ -189,13 +205,18 @@ func longPartition(ctx context.Context, in *injection) error {
 
 func oneWay(_ context.Context, in *injection) error {
 	from, to := in.split()
-	switch in.random.IntN(3) {
-	case 0:
+	if in.random.IntN(2) == 0 {
 		from, to = to, from
-	case 1:
-		// The rest still reach both, so gossip finds nobody dead.
-		from, to = from[:1], to[:1]
 	}
+	return in.mute(from, to)
+}
+
+// oneLink leaves both hosts in touch with the rest, so gossip finds nobody dead.
+func oneLink(_ context.Context, in *injection) error {
+	return in.mute(in.shuffled[:1], in.shuffled[1:2])
+}
+
+func (in *injection) mute(from, to []*host) error {
 	in.Detail = fmt.Sprint("from ", names(from), " to ", names(to))
 	return in.filtered(dropping(100, from, to))
 }

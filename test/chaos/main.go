@@ -26,12 +26,12 @@ import (
 // folder that the first made.
 const dirVariable = "CHAOS_DIR"
 
-const maxHosts = 16
+const maxHosts, maxHold = 16, 2 * time.Minute
 
 type options struct {
-	hosts, rate int
-	seed        uint64
-	duration    time.Duration
+	hosts, rate    int
+	seed           uint64
+	duration, hold time.Duration
 	// deck has the faults of each round, of which each strikes during the one before.
 	deck              [][]fault
 	plant, out, check string
@@ -70,6 +70,7 @@ func parse() (o options, err error) {
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError)
 	flags.IntVar(&o.hosts, "hosts", 3, "number of hosts")
 	flags.DurationVar(&o.duration, "duration", 0, "how long to go on, with long faults that may overlap; 0 is each fault once, briefly")
+	flags.DurationVar(&o.hold, "hold", 0, "how long each fault lasts; by default 2s, or with -duration from 1s to 29s")
 	flags.Uint64Var(&o.seed, "seed", 1, "chooses the faults, their targets and their lengths, and the load")
 	flags.IntVar(&o.rate, "rate", 40, "calls a second")
 	only := flags.String("faults", strings.Join(kinds, ","), "the kinds of fault to inject; A+B is B during A")
@@ -101,6 +102,8 @@ func parse() (o options, err error) {
 		err = fmt.Errorf("-rate is %d; it must be from 1 to 200", o.rate)
 	case o.duration < 0 || o.duration > time.Hour:
 		err = fmt.Errorf("-duration is %s; it must be from 0 to 1h", o.duration)
+	case o.hold < 0 || o.hold > maxHold:
+		err = fmt.Errorf("-hold is %s; it must be from 0 to %s", o.hold, maxHold)
 	case o.plant != "" && plants[o.plant] == nil:
 		err = fmt.Errorf("-plant is %q; use wipe or leak", o.plant)
 	}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -201,7 +202,7 @@ func (r *run) inject(ctx context.Context, random *rand.Rand, nested []fault) err
 		length = time.Second + time.Duration(random.Int64N(int64(28*time.Second)))
 	}
 	if len(nested) == 0 {
-		return sleep(ctx, length)
+		return sleep(ctx, cmp.Or(r.hold, length))
 	}
 	in := &injection{
 		run: r, random: random, shuffled: slices.Clone(r.hosts),

@@ -124,7 +124,7 @@ func (r *run) write(ctx context.Context, h *host, key, value, method string, bod
 	// A frozen node would act on a request after a hasty client had left, and so
 	// perhaps during an audit.
 	admin := h.Admin
-	admin.Timeout = patience
+	admin.Timeout = maxHold + patience
 	var accepted adminapi.Accepted
 	err := admin.Do(ctx, method, adminapi.Named(route, filepath.Base(key)), body, &accepted)
 	if w.End, w.Version = r.now(), accepted.Version; err != nil {
