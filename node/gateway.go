@@ -16,8 +16,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/door"
 	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
-	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
 
 const (
@@ -36,6 +36,7 @@ type gateway struct {
 	async http.Handler
 	// openfaas sees every call first.
 	openfaas *openfaas.Service
+	door     *door.Door
 	server   *http.Server
 	listener net.Listener
 	draining atomic.Bool
@@ -52,13 +53,12 @@ func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handle
 	if err != nil {
 		return nil, err
 	}
+	warnOfExposedSecrets(cfg, log)
 	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
 	g.closing, g.stop = context.WithCancel(context.Background())
-	g.server = &http.Server{
-		Handler: g, ConnContext: proxy.ConnContext, Protocols: new(http.Protocols), ErrorLog: errorLog,
-		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: cfg.MaxHeader,
-		HTTP2: &http.HTTP2Config{WriteByteTimeout: idleTimeout},
-	}
+	g.door = door.New(clientLimits(cfg, log), &g.active, errorLog)
+	g.server = g.door.Server(g)
+	g.server.Protocols = new(http.Protocols)
 	g.server.Protocols.SetHTTP1(true)
 	g.server.Protocols.SetHTTP2(true)
 	g.server.Protocols.SetUnencryptedHTTP2(true)
@@ -90,11 +90,7 @@ func (g *gateway) serve(listener net.Listener, admin http.Handler) {
 // ServeHTTP does without a ServeMux, which would clean a call's path and
 // redirect.
 func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	g.active.Add(1)
-	defer g.active.Add(-1)
-	if g.draining.Load() && r.Header.Get("Upgrade") == "" {
-		w.Header().Set("Connection", "close")
-	}
+	g.closeIfDraining(w, r)
 	switch path := r.URL.Path; {
 	case strings.HasPrefix(path, dispatch.Prefix):
 		g.openfaas.Adapt(w, r, dispatch.Prefix)
@@ -116,6 +112,12 @@ func (g *gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		g.metrics.ServeHTTP(w, r)
 	default:
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, "there is nothing at this path; functions are under /function/NAME")
+	}
+}
+
+func (g *gateway) closeIfDraining(w http.ResponseWriter, r *http.Request) {
+	if g.draining.Load() && r.Header.Get("Upgrade") == "" {
+		w.Header().Set("Connection", "close")
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/node/internal/p2pfaas"
-	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
 
 // openP2PFaaS takes the three ports at once, and serves them once the node has joined.
@@ -48,18 +47,10 @@ func (n *node) openP2PFaaS() (err error) {
 // serveBeside serves another port, in plain HTTP, which drains with the gateway.
 func (n *node) serveBeside(listener net.Listener, handler http.Handler) {
 	g := n.gateway
-	server := &http.Server{
-		ConnContext: proxy.ConnContext, ErrorLog: g.server.ErrorLog,
-		ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: n.config.MaxHeader,
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			g.active.Add(1)
-			defer g.active.Add(-1)
-			if g.draining.Load() && r.Header.Get("Upgrade") == "" {
-				w.Header().Set("Connection", "close")
-			}
-			handler.ServeHTTP(w, r)
-		}),
-	}
+	server := g.door.Server(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		g.closeIfDraining(w, r)
+		handler.ServeHTTP(w, r)
+	}))
 	context.AfterFunc(g.closing, func() { listener.Close() })
 	n.onStop(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)

@@ -16,16 +16,20 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
+	"github.com/dunlin-faas/dunlin/internal/connlimit"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
+
+// A stranger can make the server hold these for each connection. gRPC's own are
+// 16 MiB and 32 KiB.
+const maxHeaders, connBuffer = 16 << 10, 8 << 10
 
 // ServerConfig sets up a [Server]. Address, Name and New are required.
 type ServerConfig struct {
@@ -87,7 +91,7 @@ func Listen(config ServerConfig) (*Server, error) {
 	config.SaveEvery, config.MaxNodes = cmp.Or(config.SaveEvery, 30*time.Second), cmp.Or(config.MaxNodes, 1024)
 	config.Log = cmp.Or(config.Log, zap.NewNop())
 	// A node may have a session and a shadow, and be replacing both.
-	s := &Server{netutil.LimitListener(listener, 4*config.MaxNodes+16), grpc.NewServer(options...), newNodes(config)}
+	s := &Server{seatedListener{listener, connlimit.New(4*config.MaxNodes + 16)}, grpc.NewServer(options...), newNodes(config)}
 	pb.RegisterPolicyServiceServer(s.grpc, &service{nodes: s.nodes})
 	return s, nil
 }
@@ -114,6 +118,8 @@ func (c *ServerConfig) check() (e endpoint, options []grpc.ServerOption, err err
 	options = []grpc.ServerOption{
 		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window), grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(64), grpc.ConnectionTimeout(welcomeTimeout), grpc.WaitForHandlers(true),
+		grpc.MaxHeaderListSize(maxHeaders), grpc.ReadBufferSize(connBuffer), grpc.WriteBufferSize(connBuffer),
+		grpc.StreamInterceptor(seatedStream), grpc.UnaryInterceptor(seatedUnary),
 	}
 	if c.CertFile != "" {
 		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)

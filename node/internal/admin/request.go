@@ -3,6 +3,7 @@ package admin
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -15,6 +16,9 @@ import (
 const maxJSON = 64 << 10
 
 func badRequest(cause error) error {
+	if fault, ok := errors.AsType[*httperr.Error](cause); ok && fault.Slug == httperr.SlowClient {
+		return fault
+	}
 	return &httperr.Error{Status: http.StatusBadRequest, Slug: httperr.BadRequest, Message: cause.Error()}
 }
 

@@ -96,6 +96,9 @@ func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
 	case proxy.TooLarge:
 		return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
 	case proxy.BadBody:
+		if errors.Is(err, proxy.ErrSlowClient) {
+			return fault(http.StatusRequestTimeout, httperr.SlowClient, "the body did not arrive within the client_timeout of %s", d.config.ClientTimeout)
+		}
 		return fault(http.StatusBadRequest, httperr.BadRequest, "cannot read the body: %v", err)
 	case proxy.ClientGone:
 		return fault(statusClientGone, httperr.BadRequest, "the client closed its connection")

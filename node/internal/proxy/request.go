@@ -77,7 +77,7 @@ func NewRequest(w http.ResponseWriter, r *http.Request, opts Options) (*Request,
 
 func (q *Request) hold() error {
 	rc := http.NewResponseController(q.w)
-	_ = rc.SetReadDeadline(q.opts.Cutoff) // A writer without deadlines has no client to wait for.
+	_ = rc.SetReadDeadline(q.holdBy()) // A writer without deadlines has no client to wait for.
 	q.held = make([]byte, q.in.ContentLength)
 	if _, err := io.ReadFull(q.in.Body, q.held); err != nil {
 		q.spent = true
@@ -175,6 +175,9 @@ func (q *Request) bodyFailure(err error) error {
 		return &failure{TooLarge, err}
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
+		if q.opts.Cutoff.IsZero() || time.Now().Before(q.opts.Cutoff) {
+			return &failure{BadBody, ErrSlowClient}
+		}
 		return &failure{Timeout, err}
 	}
 	// HTTP/2 fails the body of a reset stream just before it cancels the context.

@@ -134,6 +134,9 @@ func (r *Response) fail(kind Kind, err error) error {
 	// This comes before finish, whose own interruptions look like a client leaving.
 	err = r.req.blame(kind, err)
 	if r.upload != nil {
+		if KindOf(err) == ClientGone {
+			r.upload.endsWithin(uploadGrace) // A failed read cancels the context before it says why.
+		}
 		if fault := r.upload.clientFault.Load(); fault != nil {
 			err = *fault
 		}

@@ -26,6 +26,7 @@ type upload struct {
 	done        chan struct{}
 	complete    bool // valid once done is closed
 	progress    atomic.Int64
+	stopping    atomic.Bool
 	clientFault atomic.Pointer[error]
 }
 
@@ -60,7 +61,7 @@ func (u *upload) copy(q *Request, c *conn, chunked bool) error {
 	buf := largeBuffers.Get().(*[largeBuffer]byte)
 	defer largeBuffers.Put(buf)
 	for {
-		n, err := q.in.Body.Read(buf[sizeLine : sizeLine+maxHeld])
+		n, err := u.read(q, buf[sizeLine:sizeLine+maxHeld])
 		total := u.progress.Add(int64(n))
 		last := errors.Is(err, io.EOF)
 		switch {
@@ -151,6 +152,7 @@ func (u *upload) stop(q *Request) {
 		return
 	}
 	q.closeClientAfterReply()
+	u.stopping.Store(true)
 	if err := http.NewResponseController(q.w).SetReadDeadline(longAgo); errors.Is(err, http.ErrNotSupported) {
 		_ = q.in.Body.Close()
 	}
