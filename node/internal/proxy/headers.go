@@ -10,6 +10,8 @@ const (
 	nodePrefix = "X-Dunlin-"
 	peerPrefix = "X-Dunlin-Peer-"
 	keyHeader  = "X-Dunlin-Key"
+	// attemptHeader is the node's to set, on an async call.
+	attemptHeader = "X-Dunlin-Attempt"
 )
 
 // field is one header line, with its name in canonical form.
@@ -27,18 +29,20 @@ func hopByHop(name string, connection []string) bool {
 }
 
 // hasPrefix matches a header name as a CGI-style function would see it, where
-// case is lost and an underscore equals a dash.
+// case is lost and an underscore, a dot or other punctuation equals a dash.
 func hasPrefix(name, prefix string) bool {
 	if len(name) < len(prefix) {
 		return false
 	}
 	for i := range len(prefix) {
-		if a, b := name[i], prefix[i]; a|0x20 != b|0x20 && (a != '_' || b != '-') {
+		if a, b := name[i], prefix[i]; a|0x20 != b|0x20 && (b != '-' || isAlphanumeric(a)) {
 			return false
 		}
 	}
 	return true
 }
+
+func isAlphanumeric(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' || c >= '0' && c <= '9' }
 
 func sameName(a, b string) bool { return len(a) == len(b) && hasPrefix(a, b) }
 

@@ -75,8 +75,12 @@ func appendTarget(b []byte, base, target string) []byte {
 // copies reports whether the client's header of this name is passed on.
 func (q *Request) copies(name string, connection []string) bool {
 	switch {
+	case hasPrefix(name, nodePrefix):
+		if !q.copiesOwn(name) {
+			return false
+		}
 	case name == "Host", name == "Content-Length", name == "Expect", hopByHop(name, connection),
-		hasPrefix(name, peerPrefix), sameName(name, keyHeader), !q.opts.FromPeer && isForwarding(name):
+		!q.opts.FromPeer && isForwarding(name):
 		return false
 	}
 	for _, f := range q.extra {
@@ -87,9 +91,22 @@ func (q *Request) copies(name string, connection []string) bool {
 	return true
 }
 
+// copiesOwn is copies for a name that a function would take for one of the node's.
+// What the node has read must be what the function sees, so another spelling is
+// dropped, and Connection cannot take one away.
+func (q *Request) copiesOwn(name string) bool {
+	switch {
+	case !strings.HasPrefix(name, nodePrefix), strings.ContainsFunc(name, func(r rune) bool { return r != '-' && !isAlphanumeric(byte(r)) }):
+		return false
+	case name == attemptHeader:
+		return q.opts.FromPeer || q.patience.sending != nil
+	}
+	return !hasPrefix(name, peerPrefix) && !sameName(name, keyHeader)
+}
+
 func (q *Request) copiesTrailer(name string) bool {
 	return httpguts.ValidHeaderFieldName(name) && httpguts.ValidTrailerHeader(name) &&
-		!isForwarding(name) && q.copies(name, q.in.Header["Connection"])
+		!isForwarding(name) && !hasPrefix(name, nodePrefix) && q.copies(name, q.in.Header["Connection"])
 }
 
 // appendForwarding describes the client. Its address goes last in any chain it
