@@ -1,3 +1,40 @@
 package node
 
-func (n *node) openTelemetry() error { return nil }
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/dunlin-faas/dunlin/node/internal/telemetry"
+)
+
+// openTelemetry adds gRPC health and profiles, and traces and the access log if
+// they are asked for.
+func (n *node) openTelemetry() error {
+	status := health.NewServer()
+	status.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
+	grpc_health_v1.RegisterHealthServer(n.rpc.Registrar(), status)
+	n.onJoin(func() error {
+		n.admin.AddProfiles()
+		status.Resume()
+		return nil
+	})
+	// It goes first, since the other steps of a drain may take their time.
+	n.draining = slices.Insert(n.draining, 0, func(context.Context) { status.Shutdown() })
+
+	if n.config.OTLPEndpoint == "" && n.config.AccessLog == "" {
+		return nil
+	}
+	service, err := telemetry.Open(telemetry.Options{
+		Settings: n.config.TelemetrySettings, NodeName: n.config.Name, NodeID: n.dir.NodeID(), Metrics: n.metrics.Registerer(), Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onStop(service.Close)
+	n.dispatcher.Observe(service.Observe)
+	n.gateway.async = service.Async(n.gateway.async, n.dispatcher.Tenant)
+	return nil
+}

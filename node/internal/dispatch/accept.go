@@ -17,9 +17,13 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	defer recycle(c)
 	c.w, c.arrived, c.fromPeer = w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
+	if observe := d.history.observer; observe != nil {
+		c.observation = observe(r, true)
+	}
 	name, rest := splitTarget(proxy.RawTarget(r))
 	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name, r.URL.Path) != nil {
 		d.refuse(c)
+		d.endForwarded(c, r, peerID)
 		return
 	}
 	c.cutoff = c.arrived + min(c.terms.Timeout, c.offer.TimeoutLeft)
@@ -35,12 +39,14 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	}
 	if errors.Is(err, errAgain) {
 		d.refuse(c)
+		d.endForwarded(c, r, peerID)
 		return
 	}
 	d.metrics.Accepted.Inc()
 	if err != nil {
 		d.fail(c, err)
 	}
+	d.endForwarded(c, r, peerID)
 	d.carry(c.tunnel, c.upgraded, w)
 }
 

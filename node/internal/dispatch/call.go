@@ -33,6 +33,8 @@ type trip struct {
 	id       string
 	fromPeer bool
 	handling Handling
+	// observation is nil unless calls are traced or logged.
+	observation Observation
 	// These are on the scheduler's clock. It was sent to a local instance.
 	arrived, sent, cutoff time.Duration
 
@@ -87,6 +89,9 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	c := calls.Get().(*call)
 	c.handling = handling
 	c.w, c.arrived, c.id = w, d.now(), callID(r.Header)
+	if observe := d.history.observer; observe != nil {
+		c.observation = observe(r, false)
+	}
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
@@ -101,7 +106,7 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 		c.state.Deadline = 0
 	}
 	if err != nil {
-		d.fail(c, err)
+		d.turnAway(c, err)
 		recycle(c)
 		return
 	}
@@ -155,13 +160,21 @@ func (d *Dispatcher) route(c *call) error {
 		case scheduler.StepRun, scheduler.StepWait:
 			err = d.runHere(c, &step)
 		case scheduler.StepForward:
-			err = d.forward(c, &step)
+			if c.observation != nil {
+				err = d.observeForward(c, &step)
+			} else {
+				err = d.forward(c, &step)
+			}
 		case scheduler.StepProbe:
-			if err = d.awaitProbes(c, &step); err == nil {
+			c.enter(StepProbe)
+			err = d.awaitProbes(c, &step)
+			if c.leave(err); err == nil {
 				continue
 			}
 		case scheduler.StepReject:
+			c.enter(StepHold)
 			err = d.hold(c, step.Reason)
+			c.leave(err)
 		}
 		if !errors.Is(err, errAgain) {
 			return err
@@ -248,7 +261,10 @@ func (d *Dispatcher) finish(c *call) {
 	if series := d.series(c); series != nil {
 		series.Ended(c.outcome, c.latency.Seconds())
 	}
-	c.w, c.request, c.tunnel, c.trial, c.answers, c.upgraded = nil, nil, nil, nil, nil, nil
+	if observation := c.observation; observation != nil {
+		defer observation.End(d.record(c, c.outcome.String()))
+	}
+	c.w, c.request, c.tunnel, c.trial, c.answers, c.upgraded, c.observation = nil, nil, nil, nil, nil, nil, nil
 	oldest := d.history.add(c)
 	d.mu.Unlock()
 	recycle(oldest)

@@ -13,7 +13,11 @@ import (
 
 // history keeps the latest calls, to explain them. Those that missed have a
 // ring of their own, so that a flood of good ones does not push them out.
-type history struct{ onTime, missed ring }
+type history struct {
+	onTime, missed ring
+	// observer, if set, follows every call. It never changes, so it needs no lock.
+	observer Observer
+}
 
 type ring struct {
 	calls []*call

@@ -18,10 +18,19 @@ var errWithdrawn = errors.New("its instance is gone")
 // It returns nil once the reply has been written.
 func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 	if step.Kind == scheduler.StepWait {
-		if err := d.awaitSlot(c, step.Until); err != nil {
+		c.enter(StepQueue)
+		err := d.awaitSlot(c, step.Until)
+		if c.leave(err); err != nil {
 			return err
 		}
 	}
+	c.enter(StepRun)
+	err := d.runInSlot(c)
+	c.leave(err)
+	return err
+}
+
+func (d *Dispatcher) runInSlot(c *call) error {
 	response, err := d.send(c)
 	switch {
 	case errors.Is(err, errWithdrawn):

@@ -5,12 +5,15 @@ package metrics
 
 import (
 	"net/http"
+	"runtime"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/release"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -31,6 +34,8 @@ func (o Outcome) String() string {
 	return [outcomes]string{"on_time", "late", "rejected", "failed", "abandoned"}[o]
 }
 
+const maxScrapes = 32
+
 // Set is one node's metrics.
 type Set struct {
 	// Fallbacks is labelled by why the plug-in's choice was not used.
@@ -46,6 +51,7 @@ type Set struct {
 
 	registry  *prometheus.Registry
 	calls     *prometheus.CounterVec
+	invalid   *prometheus.CounterVec
 	latency   *prometheus.HistogramVec
 	decisions [2][scheduler.Forward + 1]prometheus.Counter
 	forwards  [scheduler.Broken + 1]prometheus.Counter
@@ -60,6 +66,7 @@ func New() *Set {
 		Namespace: "dunlin", Name: "call_duration_seconds", Help: "Time from arrival to the end of a successful answer.",
 		Buckets: append([]float64{0.001, 0.0025}, append(prometheus.DefBuckets, 30)...),
 	}, []string{"function", "type"})
+	s.invalid = s.counter("invalid_calls_total", "Calls refused before routing, for their function, key or headers.", "error")
 	s.Fallbacks = s.counter("learner_fallbacks_total", "Decisions that the node's own policy made in the plug-in's place.", "reason")
 	s.Rejections = s.counter("rejections_total", "Calls turned away at their entry node.", "reason")
 	s.Probes = s.counter("probes_total", "Probes sent to peers.", "result")
@@ -77,11 +84,29 @@ func New() *Set {
 	for r := scheduler.Started; r <= scheduler.Broken; r++ {
 		s.forwards[r] = forwards.WithLabelValues(r.String())
 	}
-	for _, reason := range []string{"late", "down", "invalid"} {
-		s.Fallbacks.WithLabelValues(reason)
+	// A series that first appears at 1 has no rate.
+	startAtZero(s.Fallbacks, "late", "down", "invalid")
+	startAtZero(s.Probes, "answered", "failed")
+	startAtZero(s.Shadow, "agreed", "differed", "unanswered")
+	startAtZero(s.invalid, httperr.UnknownFunction, httperr.BadHeader, httperr.Unauthorized, httperr.Forbidden, httperr.Paused)
+	for reason := scheduler.ByPolicy; reason <= scheduler.NoInstance; reason++ {
+		startAtZero(s.Rejections, reason.String())
 	}
+	promauto.With(s.registry).NewGauge(prometheus.GaugeOpts{
+		Namespace: "dunlin", Name: "build_info", Help: "Always 1; the labels name the build.",
+		ConstLabels: prometheus.Labels{"version": release.Version, "goversion": runtime.Version()},
+	}).Set(1)
 	return s
 }
+
+func startAtZero(counters *prometheus.CounterVec, values ...string) {
+	for _, value := range values {
+		counters.WithLabelValues(value)
+	}
+}
+
+// Invalid counts a call that was never routed, by the slug of its error.
+func (s *Set) Invalid(slug string) { s.invalid.WithLabelValues(slug).Inc() }
 
 func (s *Set) counter(name, help string, labels ...string) *prometheus.CounterVec {
 	return promauto.With(s.registry).NewCounterVec(prometheus.CounterOpts{Namespace: "dunlin", Name: name, Help: help}, labels)
@@ -92,8 +117,11 @@ func (s *Set) Gauge(name, help string, read func() float64) {
 	promauto.With(s.registry).NewGaugeFunc(prometheus.GaugeOpts{Namespace: "dunlin", Name: name, Help: help}, read)
 }
 
-// Handler serves the metrics.
-func (s *Set) Handler() http.Handler { return promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{}) }
+// Handler serves the metrics. It needs no credentials, so only so many scrapes
+// may run at once. One broken series does not hide the others.
+func (s *Set) Handler() http.Handler {
+	return promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError, Registry: s.registry})
+}
 
 // Decided counts a decision.
 func (s *Set) Decided(action scheduler.Action, byPlugin bool) {
