@@ -3,12 +3,22 @@ package main
 import (
 	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 )
 
-// version is set by the Makefile.
+// version is set by the Makefile and by deploy/dist.sh.
 var version = "dev"
+
+func hasNVML() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
+		return s.Key == "-tags" && slices.Contains(strings.Split(s.Value, ","), "nvml")
+	})
+}
 
 func newVersionCommand() *cobra.Command {
 	var asJSON bool
@@ -19,7 +29,10 @@ func newVersionCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			if asJSON {
-				return printJSON(cmd.OutOrStdout(), map[string]string{"version": version, "go": runtime.Version(), "platform": platform})
+				return printJSON(cmd.OutOrStdout(), map[string]any{"version": version, "go": runtime.Version(), "platform": platform, "nvml": hasNVML()})
+			}
+			if hasNVML() {
+				platform += ", with NVML"
 			}
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "dunlin %s (%s, %s)\n", version, runtime.Version(), platform)
 			return err
