@@ -196,9 +196,7 @@ func longPartition(ctx context.Context, in *injection) error {
 	if err := in.cut(ctx, a, b); err != nil {
 		return err
 	}
-	healed := in.now()
-	_ = await(ctx, history.MergeLimit, func() error { return see(ctx, others) }) // The checker judges the time.
-	in.Merge = in.now() - healed
+	in.Merge = in.merge(ctx, others)
 	in.Detail += fmt.Sprintf(" merged in %.1fs without %s", in.Merge.Seconds(), first.Name)
 	return first.start(ctx)
 }

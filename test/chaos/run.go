@@ -177,8 +177,11 @@ func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) erro
 		}
 	}
 	if err == nil {
-		// The audit says so if they never do.
-		_ = await(ctx, history.MergeLimit, func() error { return see(ctx, r.hosts) })
+		merge := r.merge(ctx, r.hosts)
+		r.record(func(h *history.History) {
+			last := &h.Faults[len(h.Faults)-1]
+			last.Merge = max(last.Merge, merge)
+		})
 		if r.duration > 0 {
 			err = sleep(ctx, 3*time.Second)
 		}
@@ -193,6 +196,13 @@ func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) erro
 		printRound(&r.history, span)
 	}
 	return err
+}
+
+// merge returns how long the hosts take to see each other, or just over the limit.
+func (r *run) merge(ctx context.Context, hosts []*host) time.Duration {
+	began := r.now()
+	_ = await(ctx, history.MergeLimit, func() error { return see(ctx, hosts) }) // The checker judges the time.
+	return r.now() - began
 }
 
 func (r *run) inject(ctx context.Context, random *rand.Rand, nested []fault) error {

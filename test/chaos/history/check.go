@@ -18,7 +18,7 @@ const (
 	StaysUp   = "stays up"
 )
 
-// MergeLimit is how soon after healing the sides of a partition must be one again.
+// MergeLimit is how soon after healing all nodes must take each other for alive.
 const MergeLimit = 30 * time.Second
 
 // Violation is one breach of a rule.
@@ -39,7 +39,7 @@ func (h *History) Check() []Violation {
 	for _, fault := range h.Faults {
 		h.checkHarm(&f, fault)
 		if fault.Merge > MergeLimit {
-			f.add(Converges, "the sides had not merged %s after the %s at %s", brief(fault.Merge), fault.Kind, brief(fault.Start))
+			f.add(Converges, "the nodes had not found each other %s after the %s at %s", brief(fault.Merge), fault.Kind, brief(fault.Start))
 		}
 	}
 	for _, a := range h.Audits {

@@ -80,7 +80,7 @@ type Fault struct {
 	// Sides has the groups of hosts that could not hear each other during Split.
 	Sides [][]string
 	Split Span
-	// Merge, where it was measured, is how long the sides then took to find each other.
+	// Merge is how long after healing the nodes all took each other for alive.
 	Merge time.Duration
 }
 
