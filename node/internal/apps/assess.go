@@ -17,6 +17,8 @@ const statusTimeout = 2 * time.Second
 type view struct {
 	began time.Time
 	nodes []nodeView
+	// complete is set if no node that this one knows of was missing.
+	complete bool
 	// instances are keyed by app and function.
 	instances map[[2]string][]placed
 }
@@ -40,8 +42,9 @@ func (p placed) is(states ...placement.State) bool {
 func (s *Service) assess(ctx context.Context) *view { return s.assessWithin(ctx, statusTimeout) }
 
 func (s *Service) assessWithin(ctx context.Context, timeout time.Duration) *view {
+	complete := s.started.Load() && s.cluster.Complete() // Before the members, so that it is true of them.
 	members := s.members()
-	v := &view{began: time.Now(), nodes: make([]nodeView, len(members)), instances: map[[2]string][]placed{}}
+	v := &view{began: time.Now(), complete: complete, nodes: make([]nodeView, len(members)), instances: map[[2]string][]placed{}}
 	each(members, maxAsking, func(i int, m discovery.Member) {
 		status, err := ask(ctx, s, m.ID, timeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.StatusResponse, error) {
 			return c.Status(ctx, &hostv1.StatusRequest{})

@@ -21,8 +21,8 @@ const (
 	// A node that does not answer, but that gossip has not given up on, counts as
 	// gone after this long. Until then the apps that it may hold are left alone.
 	silenceLimit = 15 * time.Second
-	// After a restart the owner leaves old apps alone for this long, to find its
-	// peers. Alone, it would start again what they are still running.
+	// After a restart the owner leaves old apps alone until it has found its peers,
+	// for this long at most. Alone, it would start again what they are still running.
 	rejoinGrace = 4 * time.Second
 	// lookAgain is the interval of rounds while something is unfinished or scales,
 	// in a small cluster. Each node adds perNode, since a round asks them all.
@@ -225,7 +225,7 @@ func (o *owner) listen(v *view) {
 
 // waiting says why the app must be left alone for now, if it must. Locked.
 func (o *owner) waiting(a *app, v *view) string {
-	if time.Now().Before(o.rejoined) && o.inherited[a.name] == a.stamp.Time {
+	if !v.complete && time.Now().Before(o.rejoined) && o.inherited[a.name] == a.stamp.Time {
 		return "its owner has just started, and is looking for its peers"
 	}
 	// A state may have moved to a node since it last answered, and a second
