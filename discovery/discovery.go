@@ -56,6 +56,8 @@ type Config struct {
 	Digest uint64
 	// Key encrypts gossip: 32 bytes, the same on every node.
 	Key []byte
+	// OtherKeys are accepted too, while the key is being changed; see SetKeys.
+	OtherKeys [][]byte
 	// Join lists up to 1,024 gossip addresses, as host:port. It may include this node.
 	Join []string
 	// Remembered is what Remember was last given, in an earlier run.
@@ -80,6 +82,7 @@ type Cluster struct {
 	host     netip.Addr
 	instance string // this run's name in memberlist
 	list     *memberlist.Memberlist
+	keyring  *memberlist.Keyring
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -87,7 +90,7 @@ type Cluster struct {
 
 	wakeJoiner, wakeArbiter, wakeCourier, wakeKeeper signal
 
-	// publishing orders changes to self. It is taken before memberlist's lock.
+	// publishing orders changes to self and to keyring. It is taken before memberlist's lock.
 	publishing sync.Mutex
 
 	// mu guards the rest. memberlist calls in with its own lock held, so nothing
@@ -106,8 +109,9 @@ type Cluster struct {
 func Start(config Config) (*Cluster, error) { return start(config, func(*memberlist.Config) {}) }
 
 func start(config Config, tune func(*memberlist.Config)) (*Cluster, error) {
-	if len(config.Key) != 32 {
-		return nil, fmt.Errorf("the gossip key has %d bytes rather than 32", len(config.Key))
+	keyring := new(memberlist.Keyring)
+	if err := install(keyring, config.Key, config.OtherKeys); err != nil {
+		return nil, err
 	}
 	if !idForm.MatchString(config.ID) {
 		return nil, fmt.Errorf(`the node ID %.80q is not 1 to 64 letters, digits, ".", "-" and "_"`, config.ID)
@@ -117,6 +121,7 @@ func start(config Config, tune func(*memberlist.Config)) (*Cluster, error) {
 	}
 	c := &Cluster{
 		config:      config,
+		keyring:     keyring,
 		log:         config.Logger,
 		warnings:    &warnings{log: config.Logger, last: make(map[string]time.Time)},
 		instance:    instanceName(config.ID, time.Now()),
@@ -177,7 +182,7 @@ func (c *Cluster) listen(ctx context.Context, tune func(*memberlist.Config)) err
 	settings.Transport = network
 	settings.BindPort = port
 	settings.AdvertiseAddr, settings.AdvertisePort = c.host.String(), port
-	settings.SecretKey = append([]byte(nil), c.config.Key...)
+	settings.Keyring = c.keyring
 	settings.Logger = logger
 	settings.Delegate, settings.Events, settings.Alive = delegate{c}, delegate{c}, delegate{c}
 	settings.EnableCompression = false // messages are tiny

@@ -3,13 +3,13 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -21,6 +21,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/keyring"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/socket"
@@ -39,7 +40,9 @@ type node struct {
 	config Config
 	log    *zap.Logger
 
+	// key follows the ring, and so the key file.
 	key        clusterkey.Key
+	keys       *keyring.File
 	dir        *datadir.Dir
 	dispatcher *dispatch.Dispatcher
 	cluster    *discovery.Cluster
@@ -47,6 +50,8 @@ type node struct {
 	gateway    *gateway
 	rpc        *peerlink.Server
 	metrics    *metrics.Set
+	// members is cluster, for those who may ask before it is set.
+	members atomic.Pointer[discovery.Cluster]
 	// cluster and admin are set once the node has joined.
 	admin *admin.API
 	// joined runs then, before the gateway opens, and draining when a drain begins.
@@ -81,16 +86,23 @@ func (n *node) onStop(cleanup func()) { n.cleanups = append(n.cleanups, cleanup)
 
 func (n *node) onJoin(start func() error) { n.joined = append(n.joined, start) }
 
-func (n *node) adminToken() string { return cmp.Or(n.config.AdminToken, n.key.AdminToken()) }
+func (n *node) adminToken() string { return n.adminTokens()[0] }
 
 func (n *node) start() (err error) {
-	if n.key, err = loadKey(n.config.ClusterKeyFile); err != nil {
+	if n.keys, err = keyring.Open(n.config.ClusterKeyFile); err != nil {
 		return err
 	}
+	n.key = n.keys.Ring.Key()
 	if n.dir, err = datadir.Open(n.config.DataDir); err != nil {
 		return err
 	}
 	n.onStop(func() { n.dir.Close() })
+	n.dir.OnSetAside = func(keptAs string, cause error) {
+		n.log.Warn("a damaged file is set aside, and the node goes on without it", zap.String("kept_as", keptAs), zap.Error(cause))
+	}
+	if err = n.checkDatabases(); err != nil {
+		return err
+	}
 	front, err := n.listen("listen", n.config.Listen)
 	if err != nil {
 		return err
@@ -114,13 +126,14 @@ func (n *node) start() (err error) {
 		return err
 	}
 	for _, open := range []func() error{
+		n.openKeys, n.openBackup,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
 	} {
 		if err = open(); err != nil {
 			return err
 		}
 	}
-	n.rpc.Start()
+	n.rpc.Start(n.rpcAddress)
 	n.onStop(func() {
 		ctx, cancel := context.WithCancel(context.Background())
 		cancel()
@@ -130,6 +143,7 @@ func (n *node) start() (err error) {
 		return err
 	}
 	n.admin = admin.New(n.adminToken(), n.dispatcher, n.cluster, n.apps)
+	n.admin.Accept(n.adminTokens)
 	for _, start := range n.joined {
 		if err = start(); err != nil {
 			return err
@@ -143,13 +157,6 @@ func (n *node) start() (err error) {
 		zap.String("gossip", self.GossipAddr), zap.String("rpc", self.RPCAddr), zap.String("key", n.key.Fingerprint()),
 		zap.String("policy", n.config.Policy), zap.Int("slots", n.config.Slots), zap.Int("functions", len(n.config.Functions)))
 	return nil
-}
-
-func loadKey(path string) (clusterkey.Key, error) {
-	if path == "" {
-		return clusterkey.LoadDefault()
-	}
-	return clusterkey.Load(path)
 }
 
 func (n *node) listen(setting, address string) (net.Listener, error) {
@@ -180,7 +187,20 @@ func (n *node) openApps(rpc net.Addr) error {
 		return err
 	}
 	n.onStop(n.apps.Close)
+	n.apps.Catalogue().LendOldKeys(n.keys.Ring)
 	return nil
+}
+
+// rpcAddress returns "" for a node that is no member.
+func (n *node) rpcAddress(nodeID string) string {
+	if cluster := n.members.Load(); cluster != nil {
+		for _, m := range append(cluster.Peers(), cluster.Self()) {
+			if m.ID == nodeID {
+				return m.RPCAddr
+			}
+		}
+	}
+	return ""
 }
 
 // digest stands for what is too large to gossip.
@@ -191,15 +211,14 @@ func (n *node) digest() uint64 {
 func (n *node) join(gateway, rpc net.Addr) error {
 	var remembered []string
 	_, err := n.dir.Read(peersFile, peersVersion, &remembered)
-	if errors.Is(err, datadir.ErrDamaged) {
-		n.log.Warn("cannot read the remembered peers; only those in join are tried", zap.Error(err))
-	} else if err != nil {
+	if err = n.dir.SetAside(peersFile, err); err != nil {
 		return err
 	}
+	key, otherKeys := keyring.GossipKeys(n.key.Accepted())
 	n.cluster, err = discovery.Start(discovery.Config{
 		ID: n.dir.NodeID(), Name: n.config.Name, Bind: n.config.Gossip, Advertise: n.config.Advertise,
 		RPCAddr: rpc.String(), GatewayAddr: gateway.String(), Digest: n.digest(),
-		Key: n.key.GossipKey(), Join: n.config.Join, Remembered: remembered,
+		Key: key, OtherKeys: otherKeys, Join: n.config.Join, Remembered: remembered,
 		Remember: func(addresses []string) {
 			if err := n.dir.Write(peersFile, peersVersion, addresses); err != nil {
 				n.log.Warn("cannot remember the peers", zap.Error(err))
@@ -219,6 +238,7 @@ func (n *node) join(gateway, rpc net.Addr) error {
 		return err
 	}
 	n.onStop(n.cluster.Close)
+	n.members.Store(n.cluster)
 	var gossiping sync.Mutex // An older digest must not overtake a newer one.
 	gossip := func() {
 		gossiping.Lock()

@@ -128,7 +128,7 @@ func (t *target) show(cmd *cobra.Command, path string, value any, plain func() e
 // withHint says what to do about the commonest failures of a request.
 func withHint(err error) error {
 	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized {
-		return fmt.Errorf("the node refused the admin token; %s", tokenHint)
+		return fmt.Errorf("the node refused the admin token, which changes with the cluster key; %s", tokenHint)
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return fmt.Errorf("%w; name the certificate to trust with --ca-file or DUNLIN_CA_FILE", err)

@@ -2,4 +2,6 @@ package main
 
 import "github.com/spf13/cobra"
 
-func upkeepCommands() []*cobra.Command { return []*cobra.Command{newDashboardCommand()} }
+func upkeepCommands() []*cobra.Command {
+	return []*cobra.Command{newDashboardCommand(), newClusterKeyCommand(), newBackupCommand(), newRestoreCommand()}
+}

@@ -6,6 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
@@ -15,20 +18,81 @@ import (
 
 const maxFileSize = 4096
 
-// Load reads the key in the file at path. The error for a missing file wraps
-// fs.ErrNotExist.
+// MaxKeys bounds a file. A node may have to try each key on a packet of gossip.
+const MaxKeys = 8
+
+// Load reads the key in use from the file at path. The error for a missing file
+// wraps fs.ErrNotExist.
 func Load(path string) (Key, error) {
+	keys, err := LoadAll(path)
+	if err != nil {
+		return Key{}, err
+	}
+	return keys[0], nil
+}
+
+// LoadAll reads a file with one key on each line. The first is in use, and the
+// rest are accepted.
+func LoadAll(path string) ([]Key, error) {
 	text, err := textfile.Read(path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Key{}, fmt.Errorf(`cluster key: %w; copy the file from another node, or make one with "dunlin keygen"`, err)
+		return nil, fmt.Errorf(`cluster key: %w; copy the file from another node, or make one with "dunlin keygen"`, err)
 	} else if err != nil {
-		return Key{}, fmt.Errorf("cluster key: %w", err)
+		return nil, fmt.Errorf("cluster key: %w", err)
 	}
-	key, err := Parse(text)
+	// A lone key may be wrapped over several lines.
+	if key, err := Parse(text); err == nil {
+		return []Key{key}, nil
+	} else if strings.TrimSpace(text) == "" {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	var keys []Key
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		key, err := Parse(line)
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, i+1, err)
+		}
+		if !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) > MaxKeys {
+		return nil, fmt.Errorf("%s has %d keys, over the limit of %d; remove the old ones", path, len(keys), MaxKeys)
+	}
+	return keys, nil
+}
+
+// Rewrite replaces the keys of an existing file in one step. The file keeps its
+// owner and mode, and a link to it stays a link.
+func Rewrite(path string, keys []Key) error {
+	if len(keys) == 0 || len(keys) > MaxKeys {
+		return fmt.Errorf("%s must hold 1 to %d keys, not %d", path, MaxKeys, len(keys))
+	}
+	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return Key{}, fmt.Errorf("%s: %w", path, err)
+		return err
 	}
-	return key, nil
+	var old syscall.Stat_t
+	if err := syscall.Stat(path, &old); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // It does nothing after the rename.
+	if err := file.Chown(int(old.Uid), int(old.Gid)); err != nil {
+		return fmt.Errorf("cannot keep the owner of %s: %w", path, err)
+	}
+	for _, key := range keys {
+		if _, err := fmt.Fprintln(file, key.Encode()); err != nil {
+			return err
+		}
+	}
+	return file.CloseAtomicallyReplace()
 }
 
 // DefaultPath returns where this user's default key is kept.

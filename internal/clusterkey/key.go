@@ -3,6 +3,8 @@
 // that wraps secrets and the TLS identities of peers. Each use has its own HKDF
 // label, so that knowing one derived value tells nothing about the key or the
 // others.
+//
+// While the key is rotated a node holds several, in a [Ring].
 package clusterkey
 
 import (
@@ -20,19 +22,22 @@ import (
 
 const size = 32
 
-// Key is a cluster key, from Generate, Parse or a Load function; the zero Key
-// is not usable. Keys compare with ==. Only Encode reveals one.
+// Key is a cluster key, from Generate, Parse or a Load function, or whichever one
+// a Ring has in use. The zero Key is not usable. Keys compare with ==. Only Encode
+// reveals one.
 type Key struct {
 	// A handle is a pointer, so fmt cannot reach the bytes even through an
 	// unexported field, where it would bypass Format.
 	secret unique.Handle[string]
+	// ring is set in place of secret.
+	ring *Ring
 }
 
 // Generate returns a new random key.
 func Generate() Key {
 	secret := make([]byte, size)
 	rand.Read(secret)
-	return Key{unique.Make(string(secret))}
+	return Key{secret: unique.Make(string(secret))}
 }
 
 // Parse reads the base64 that Encode writes. White space, the padding and the
@@ -50,7 +55,7 @@ func Parse(text string) (Key, error) {
 	case len(secret) != size:
 		return Key{}, fmt.Errorf("the cluster key holds %d bytes rather than %d; %s", len(secret), size, fix)
 	}
-	return Key{unique.Make(string(secret))}, nil
+	return Key{secret: unique.Make(string(secret))}, nil
 }
 
 // Encode returns the secret itself as base64, with no line end.
@@ -84,7 +89,7 @@ func (k Key) bytes() []byte {
 	if k == (Key{}) {
 		panic("clusterkey: use of the zero Key") // anyone could derive the same secrets
 	}
-	return []byte(k.secret.Value())
+	return []byte(k.Accepted()[0].secret.Value())
 }
 
 func (k Key) derive(label string, length int) []byte {

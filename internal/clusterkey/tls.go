@@ -9,9 +9,14 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
-	"strings"
+	"net"
+	"slices"
+	"sync"
 	"time"
 )
+
+// A node shows one certificate for each key that it accepts, all for the same
+// public key and node ID. Two nodes therefore connect if they have any key in common.
 
 var (
 	// ErrWrongKey means that the other end of a handshake holds another key.
@@ -20,9 +25,8 @@ var (
 	ErrWrongPeer = errors.New("another node answered at that address")
 )
 
-// serverNameSuffix follows the key's fingerprint in the name that a client asks
-// for. The name only improves errors; it grants nothing.
-const serverNameSuffix = ".dunlin.invalid"
+// serverName is what a client asks for. It only improves errors; it grants nothing.
+func serverName(wantPeerID string) string { return "id-" + wantPeerID + ".node.invalid" }
 
 // ServerTLS returns the configuration with which node nodeID accepts peers,
 // and nobody else. The caller may set NextProtos.
@@ -32,29 +36,18 @@ func (k Key) ServerTLS(nodeID string) (*tls.Config, error) {
 		return nil, err
 	}
 	config.ClientAuth = tls.RequireAnyClientCert // VerifyConnection judges it
-	refusing := config.Clone()
-	refusing.KeyLogWriter = afterCertificate{k.wrongKey()}
-	ownName := k.Fingerprint() + serverNameSuffix
-	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		if hello.ServerName != ownName && strings.HasSuffix(hello.ServerName, serverNameSuffix) {
-			return refusing, nil
-		}
-		return nil, nil
-	}
 	return config, nil
 }
 
-// afterCertificate fails a server's handshake just after its certificate has
-// gone out, which lets both ends name the cause. Any earlier, the client would
-// see a bare alert; any later, the server would. The key log is the only hook
-// that crypto/tls calls at that point. Nothing written to it is kept.
-type afterCertificate struct{ err error }
-
-func (a afterCertificate) Write(line []byte) (int, error) {
-	if bytes.HasPrefix(line, []byte("CLIENT_TRAFFIC_SECRET_0 ")) {
-		return 0, a.err
+// Explain improves the error of a handshake at the server nodeID. A client that
+// wanted this very node, and refused its certificates, has a different key.
+func (k Key) Explain(err error, state tls.ConnectionState, nodeID string) error {
+	// crypto/tls exports no type for a received alert.
+	alert, ok := errors.AsType[*net.OpError](err)
+	if ok && alert.Op == "remote error" && alert.Err.Error() == "tls: bad certificate" && state.ServerName == serverName(nodeID) {
+		return k.wrongKey()
 	}
-	return len(line), nil
+	return err
 }
 
 // ClientTLS returns the configuration with which node nodeID dials a peer. The
@@ -65,7 +58,7 @@ func (k Key) ClientTLS(nodeID, wantPeerID string) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.ServerName = k.Fingerprint() + serverNameSuffix
+	config.ServerName = serverName(wantPeerID)
 	// VerifyConnection replaces the standard checks, which would need agreeing
 	// clocks and stable host names.
 	config.InsecureSkipVerify = true
@@ -81,26 +74,57 @@ func PeerID(state tls.ConnectionState) string {
 	return state.PeerCertificates[0].Subject.CommonName
 }
 
+// SamePeer reports whether two connections lead to one run of one node.
+func SamePeer(a, b tls.ConnectionState) bool {
+	return PeerID(a) != "" && PeerID(b) != "" && sameSubject(a.PeerCertificates[0], b.PeerCertificates[0])
+}
+
+func sameSubject(a, b *x509.Certificate) bool {
+	return a.Subject.CommonName == b.Subject.CommonName && bytes.Equal(a.RawSubjectPublicKeyInfo, b.RawSubjectPublicKeyInfo)
+}
+
+// Trusts reports whether a connection's handshake proved a key that k accepts now.
+func (k Key) Trusts(state tls.ConnectionState) bool {
+	shown := state.PeerCertificates
+	if PeerID(state) == "" || len(shown) > MaxKeys {
+		return false
+	}
+	for _, key := range k.Accepted() {
+		trusted := key.authority().Public().(ed25519.PublicKey)
+		for _, c := range shown {
+			// The handshake proves the private key of the first certificate only.
+			if sameSubject(c, shown[0]) && ed25519.Verify(trusted, c.RawTBSCertificate, c.Signature) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (k Key) authority() ed25519.PrivateKey {
+	return ed25519.NewKeyFromSeed(k.derive("peer authority", ed25519.SeedSize))
+}
+
 func (k Key) peerTLS(nodeID, wantPeerID string) (*tls.Config, error) {
 	if k == (Key{}) || nodeID == "" {
 		return nil, errors.New("a peer's TLS identity needs a cluster key and a node ID")
 	}
-	authority := ed25519.NewKeyFromSeed(k.derive("peer authority", ed25519.SeedSize))
-	certificate, err := issue(authority, nodeID)
-	if err != nil {
-		return nil, fmt.Errorf("issue a certificate for node %q: %w", nodeID, err)
+	own := &credentials{key: k, nodeID: nodeID}
+	if k.ring != nil {
+		own.identity = k.ring.identity
+	} else {
+		own.identity = newIdentity()
 	}
-	trusted := authority.Public().(ed25519.PublicKey)
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{certificate},
 		SessionTicketsDisabled: true,
+		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own.current() },
+		GetClientCertificate:   func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own.current() },
 		VerifyConnection: func(state tls.ConnectionState) error {
-			id := PeerID(state)
-			if id == "" || !ed25519.Verify(trusted, state.PeerCertificates[0].RawTBSCertificate, state.PeerCertificates[0].Signature) {
+			if !k.Trusts(state) {
 				return k.wrongKey()
 			}
-			if wantPeerID != "" && id != wantPeerID {
+			if id := PeerID(state); wantPeerID != "" && id != wantPeerID {
 				return fmt.Errorf("%w: wanted %q, reached %q", ErrWrongPeer, wantPeerID, id)
 			}
 			return nil
@@ -112,17 +136,44 @@ func (k Key) wrongKey() error {
 	return fmt.Errorf("%w (this node's has the fingerprint %s); give every node the same cluster_key_file", ErrWrongKey, k.Fingerprint())
 }
 
-func issue(authority ed25519.PrivateKey, nodeID string) (tls.Certificate, error) {
-	public, private, err := ed25519.GenerateKey(rand.Reader)
-	if err != nil {
-		return tls.Certificate{}, err
+func newIdentity() ed25519.PrivateKey {
+	seed := make([]byte, ed25519.SeedSize)
+	rand.Read(seed)
+	return ed25519.NewKeyFromSeed(seed)
+}
+
+// credentials issues a node's certificates, and again when its keys have changed.
+type credentials struct {
+	key      Key
+	nodeID   string
+	identity ed25519.PrivateKey
+
+	mu     sync.Mutex
+	under  []Key
+	issued *tls.Certificate
+}
+
+func (c *credentials) current() (*tls.Certificate, error) {
+	keys := c.key.Accepted()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.Equal(keys, c.under) {
+		return c.issued, nil
 	}
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		Subject:     pkix.Name{CommonName: nodeID},
-		NotBefore:   time.Unix(0, 0),
-		NotAfter:    time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280's "never expires"
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-	}, &x509.Certificate{Subject: pkix.Name{CommonName: "Dunlin cluster"}}, public, authority)
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}, err
+	issued := &tls.Certificate{PrivateKey: c.identity}
+	for _, key := range keys {
+		der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
+			Subject:     pkix.Name{CommonName: c.nodeID},
+			NotBefore:   time.Unix(0, 0),
+			NotAfter:    time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280's "never expires"
+			KeyUsage:    x509.KeyUsageDigitalSignature,
+			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+		}, &x509.Certificate{Subject: pkix.Name{CommonName: "Dunlin cluster"}}, c.identity.Public(), key.authority())
+		if err != nil {
+			return nil, fmt.Errorf("issue a certificate for node %q: %w", c.nodeID, err)
+		}
+		issued.Certificate = append(issued.Certificate, der)
+	}
+	c.under, c.issued = keys, issued
+	return issued, nil
 }

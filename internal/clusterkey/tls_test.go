@@ -46,7 +46,7 @@ func handshake(t *testing.T, clientKey, serverKey Key, want string, adjust func(
 		if err != nil {
 			conn.Close()
 		}
-		return outcome{PeerID(conn.ConnectionState()), err}
+		return outcome{PeerID(conn.ConnectionState()), serverKey.Explain(err, conn.ConnectionState(), "b")}
 	}
 	done := make(chan outcome)
 	go func() { done <- run(tls.Server(accepted, serverConfig)) }()
@@ -72,20 +72,20 @@ func TestBothEndsNameAWrongKey(t *testing.T) {
 
 func TestClientRefusesAnotherNode(t *testing.T) {
 	key := Generate()
-	if client, _ := handshake(t, key, key, "c", nil); !errors.Is(client.err, ErrWrongPeer) {
-		t.Errorf("got %v", client.err)
+	if client, server := handshake(t, key, key, "c", nil); !errors.Is(client.err, ErrWrongPeer) || errors.Is(server.err, ErrWrongKey) {
+		t.Errorf("client %v, server %v", client.err, server.err)
 	}
 }
 
-func TestServerJudgesTheCertificateNotTheName(t *testing.T) {
+func TestServerJudgesTheCertificate(t *testing.T) {
 	key := Generate()
 	_, server := handshake(t, Generate(), key, "", func(c *tls.Config) {
-		c.ServerName, c.VerifyConnection = key.Fingerprint()+serverNameSuffix, nil
+		c.VerifyConnection = nil
 	})
 	if !errors.Is(server.err, ErrWrongKey) {
 		t.Errorf("with another key's certificate: %v", server.err)
 	}
-	if _, server = handshake(t, key, key, "", func(c *tls.Config) { c.Certificates = nil }); server.err == nil {
+	if _, server = handshake(t, key, key, "", func(c *tls.Config) { c.GetClientCertificate = nil }); server.err == nil {
 		t.Error("a client with no certificate was accepted")
 	}
 }

@@ -1,8 +1,8 @@
 // Package datadir owns a node's data directory: the lock that keeps a second
-// node out, the node's ID, and small versioned JSON files.
+// node out, the node's ID, small versioned JSON files, and backups of the whole.
 //
 // A write is atomic, so a crash leaves the old content or the new. A file from
-// a newer release is neither read nor overwritten.
+// a newer release is neither read nor overwritten, and a damaged one is kept.
 package datadir
 
 import (
@@ -27,7 +27,7 @@ var (
 	ErrLocked = errors.New("in use by another node")
 	// ErrNewerVersion means that a file has a format that this release predates.
 	ErrNewerVersion = errors.New("written by a newer release of Dunlin")
-	// ErrDamaged means that a file cannot be decoded. Write replaces such a file.
+	// ErrDamaged means that a file cannot be decoded. Write sets such a file aside.
 	ErrDamaged = errors.New("damaged")
 )
 
@@ -42,16 +42,37 @@ var idForm = regexp.MustCompile(`^[0-9a-f]{16}$`)
 
 // Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
+	// OnSetAside hears of each damaged file that is renamed. Set it, if at all,
+	// before the directory is shared.
+	OnSetAside func(keptAs string, cause error)
+
 	path   string
 	nodeID string
 
 	mu   sync.Mutex // orders writes and Close
 	lock *flock.Flock
+
+	backingUp sync.Mutex // one backup at a time has the stage
 }
 
 // Open creates the directory if need be, and locks it until Close or the end
 // of the process.
 func Open(path string) (*Dir, error) {
+	d, err := lock(path)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := os.Lstat(filepath.Join(path, restoringFile)); err == nil {
+		return nil, errors.Join(fmt.Errorf("a restore to %s was interrupted; empty the directory and restore again", path), d.Close())
+	}
+	if err := d.loadIdentity(); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	_ = os.RemoveAll(filepath.Join(path, stageFolder)) // What a backup left at a crash only takes room.
+	return d, nil
+}
+
+func lock(path string) (*Dir, error) {
 	const unusable = "cannot use the data directory: %w; choose another with --data-dir"
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf(unusable, err)
@@ -61,9 +82,6 @@ func Open(path string) (*Dir, error) {
 		return nil, fmt.Errorf(unusable, err)
 	} else if !locked {
 		return nil, fmt.Errorf("the data directory %s is %w; give each node its own with --data-dir", path, ErrLocked)
-	}
-	if err := d.loadIdentity(); err != nil {
-		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
@@ -154,18 +172,48 @@ func (d *Dir) Write(name string, version int, value any) error {
 	if !d.lock.Locked() {
 		return fmt.Errorf("write %s: %w", path, fs.ErrClosed)
 	}
-	if _, err := readEnvelope(path, version); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ErrDamaged) {
-		return err
+	if _, err := readEnvelope(path, version); !errors.Is(err, fs.ErrNotExist) {
+		if err = d.SetAside(name, err); err != nil {
+			return err
+		}
 	}
 	if err := renameio.WriteFile(path, append(encoded, '\n'), 0o600, renameio.WithTempDir(d.path)); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return d.syncEntries()
+	return syncEntries(d.path)
+}
+
+// maxSetAside bounds the damaged copies of one file.
+const maxSetAside = 100
+
+// SetAside takes the error from reading the named file. If that is ErrDamaged, the
+// file gets a free name that ends in .damaged, and the caller can go on without
+// it. Any other error, such as a file from a newer release, is returned.
+func (d *Dir) SetAside(name string, cause error) error {
+	if !errors.Is(cause, ErrDamaged) {
+		return cause
+	}
+	path := filepath.Join(d.path, name)
+	keptAs := path + ".damaged"
+	for copies := 1; copies <= maxSetAside; copies++ {
+		if _, err := os.Lstat(keptAs); err == nil {
+			keptAs = fmt.Sprintf("%s.%d.damaged", path, copies+1)
+			continue
+		}
+		if err := os.Rename(path, keptAs); err != nil {
+			return errors.Join(cause, err)
+		}
+		if d.OnSetAside != nil {
+			d.OnSetAside(keptAs, cause)
+		}
+		return nil
+	}
+	return fmt.Errorf("%w; %d damaged copies are there already, so check the disk", cause, maxSetAside)
 }
 
 // syncEntries makes a rename survive a power cut.
-func (d *Dir) syncEntries() error {
-	dir, err := os.Open(d.path)
+func syncEntries(folder string) error {
+	dir, err := os.Open(folder)
 	if err != nil {
 		return err
 	}

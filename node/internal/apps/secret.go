@@ -52,6 +52,12 @@ func (s *Service) Secrets() []adminapi.Secret {
 	return list
 }
 
+// HasSecretsUnder reports whether a secret is sealed under the key with that
+// fingerprint.
+func (s *Service) HasSecretsUnder(fingerprint string) bool {
+	return slices.ContainsFunc(s.catalogue.List(secretKey), func(e catalogue.Entry) bool { return catalogue.SealedUnder(e.Value) == fingerprint })
+}
+
 func (g *goals) usersOf(secret string) []string {
 	users := []string{}
 	for name, f := range g.functions {

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 )
@@ -48,6 +47,10 @@ func OpenSecret(name string, sealed []byte, keys ...clusterkey.Key) ([]byte, err
 	if err != nil {
 		return nil, err
 	}
+	return openBody(name, sealed, dataKey)
+}
+
+func openBody(name string, sealed, dataKey []byte) ([]byte, error) {
 	defer clear(dataKey)
 	plaintext, err := gcm(dataKey).Open(nil, nil, sealed[bodyAt:], binding(name))
 	if err != nil {
@@ -72,6 +75,7 @@ func RewrapSecret(name string, sealed []byte, from, to clusterkey.Key) ([]byte, 
 }
 
 func wrap(name string, dataKey []byte, key clusterkey.Key) []byte {
+	key = key.Accepted()[0] // It must not change between the next two lines.
 	head := append([]byte{secretFormat}, key.Fingerprint()...)
 	return gcm(key.WrappingKey()).Seal(head, nil, dataKey, binding(name))
 }
@@ -84,15 +88,30 @@ func unwrap(name string, sealed []byte, keys []clusterkey.Key) ([]byte, error) {
 		return nil, damagedSecret(name)
 	}
 	fingerprint := string(sealed[1:wrappedAt])
-	i := slices.IndexFunc(keys, func(key clusterkey.Key) bool { return key.Fingerprint() == fingerprint })
-	if i < 0 {
-		return nil, fmt.Errorf("the secret %.80q was %w, with the fingerprint %q; set it again, or go back to that key", name, ErrOtherKey, fingerprint)
+	for _, key := range keys {
+		if wrapping := key.WrappingKeyOf(fingerprint); wrapping != nil {
+			return unwrapWith(name, sealed, wrapping)
+		}
 	}
-	dataKey, err := gcm(keys[i].WrappingKey()).Open(nil, nil, sealed[wrappedAt:bodyAt], binding(name))
+	return nil, fmt.Errorf("the secret %.80q was %w, with the fingerprint %q; set it again, or add that key to cluster_key_file for a moment",
+		name, ErrOtherKey, fingerprint)
+}
+
+func unwrapWith(name string, sealed, wrapping []byte) ([]byte, error) {
+	dataKey, err := gcm(wrapping).Open(nil, nil, sealed[wrappedAt:bodyAt], binding(name))
 	if err != nil {
 		return nil, damagedSecret(name)
 	}
 	return dataKey, nil
+}
+
+// SealedUnder returns the fingerprint of a secret's cluster key, or "" if it is
+// too damaged to say.
+func SealedUnder(sealed []byte) string {
+	if len(sealed) < bodyAt+gcmOverhead || sealed[0] != secretFormat {
+		return ""
+	}
+	return string(sealed[1:wrappedAt])
 }
 
 func damagedSecret(name string) error {

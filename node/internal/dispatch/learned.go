@@ -3,8 +3,6 @@ package dispatch
 import (
 	"encoding/json"
 	"errors"
-	"os"
-	"path/filepath"
 	"time"
 
 	"go.uber.org/zap"
@@ -91,12 +89,16 @@ func (d *Dispatcher) restorePolicy(name string, policy scheduler.Policy) error {
 			err = errors.Join(datadir.ErrDamaged, err)
 		}
 	}
-	return d.setAsideIfDamaged(policyFile(name), err)
+	return d.dir.SetAside(policyFile(name), err)
 }
 
 func (d *Dispatcher) restoreRunTimes() error {
-	_, err := d.dir.Read(runTimesFile, learnedVersion, &d.earlierRuns)
-	return d.setAsideIfDamaged(runTimesFile, err)
+	var saved savedRunTimes
+	_, err := d.dir.Read(runTimesFile, learnedVersion, &saved)
+	if err == nil {
+		d.earlierRuns = saved
+	}
+	return d.dir.SetAside(runTimesFile, err)
 }
 
 // recall gives a function the run times of the node's earlier life, each once.
@@ -109,15 +111,4 @@ func (d *Dispatcher) recall(name string, f *function) {
 		delete(d.earlierRuns[name], t.Name)
 	}
 	f.state.RestoreRunTimes(d.now(), runs)
-}
-
-// setAsideIfDamaged lets the node start cold, without overwriting the file. Any
-// other error, such as a file from a newer release, is returned.
-func (d *Dispatcher) setAsideIfDamaged(name string, err error) error {
-	if !errors.Is(err, datadir.ErrDamaged) {
-		return err
-	}
-	path := filepath.Join(d.dir.Path(), name)
-	d.log.Warn("cannot use a file of learned state; learning starts again", zap.String("kept_as", path+".damaged"), zap.Error(err))
-	return os.Rename(path, path+".damaged")
 }

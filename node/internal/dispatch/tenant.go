@@ -183,6 +183,3 @@ func (d *Dispatcher) WithLedger(use func(l *fairshare.Ledger, now time.Duration)
 	d.sched.Accrue(now)
 	use(d.sharing.ledger, now)
 }
-
-// SetAside keeps a damaged file of learned state from stopping the node.
-func (d *Dispatcher) SetAside(name string, err error) error { return d.setAsideIfDamaged(name, err) }

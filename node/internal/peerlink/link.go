@@ -2,13 +2,15 @@ package peerlink
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
@@ -37,6 +39,7 @@ type Link struct {
 
 	conn    *grpc.ClientConn
 	control peerv1.PeerServiceClient
+	sentry  *sentry
 }
 
 // Dial returns a link from node selfID to node peerID at the address.
@@ -51,22 +54,48 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
+	guard := newSentry(key, selfID, func(string) string { return address }, calls.Secured)
 	conn, err := grpc.NewClient("passthrough:///"+address,
-		grpc.WithTransportCredentials(credentials.NewTLS(settings)),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // The dialer does the handshake.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 3 * dialTimeout,
 		}),
-		grpc.WithIdleTimeout(clientIdle), grpc.WithContextDialer(socket.Dial), grpc.WithDisableRetry(),
+		grpc.WithIdleTimeout(clientIdle), grpc.WithDisableRetry(),
+		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+			secure, err := dialControl(ctx, settings, address)
+			if err != nil {
+				return nil, err
+			}
+			guard.add(secure)
+			return secure, nil
+		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 	)
 	if err != nil {
 		calls.Close()
+		guard.close()
 		return nil, fmt.Errorf("peer at %s: %w", address, err)
 	}
-	return &Link{Calls: calls, conn: conn, control: peerv1.NewPeerServiceClient(conn)}, nil
+	return &Link{Calls: calls, conn: conn, control: peerv1.NewPeerServiceClient(conn), sentry: guard}, nil
+}
+
+// dialControl opens a connection that the peer will hand to its gRPC server.
+func dialControl(ctx context.Context, settings *tls.Config, address string) (*tls.Conn, error) {
+	plain, err := socket.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	settings = settings.Clone()
+	settings.NextProtos = []string{"h2"}
+	secure := tls.Client(plain, settings)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		plain.Close()
+		return nil, err
+	}
+	return secure, nil
 }
 
 // Probe asks for the peer's news. The round trip is 0 if it had to connect first.
@@ -111,5 +140,6 @@ func (l *Link) Conn() grpc.ClientConnInterface { return l.conn }
 // Close lets the calls in flight end, and takes no more.
 func (l *Link) Close() {
 	l.Calls.Close()
+	l.sentry.close()
 	_ = l.conn.Close() // It fails only when closed already.
 }

@@ -44,7 +44,11 @@ type Host interface {
 // the handshake.
 type Server struct {
 	listener       net.Listener
+	key            clusterkey.Key
+	nodeID         string
 	tls            *tls.Config
+	sentry         *sentry
+	services       []any
 	log            *zap.Logger
 	calls          *http.Server
 	control        *grpc.Server
@@ -63,7 +67,7 @@ func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHead
 	}
 	settings.NextProtos = []string{"h2", "http/1.1"}
 	s := &Server{
-		listener: listener, tls: settings, stop: func() {},
+		listener: listener, key: key, nodeID: nodeID, tls: settings, stop: func() {},
 		toCalls: newHandover(listener.Addr()), toRPC: newHandover(listener.Addr()),
 		// A node with the wrong key keeps trying; once in a while is enough to hear of it.
 		log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
@@ -89,10 +93,21 @@ func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHead
 }
 
 // Registrar takes further gRPC services, before Start.
-func (s *Server) Registrar() grpc.ServiceRegistrar { return s.control }
+func (s *Server) Registrar() grpc.ServiceRegistrar { return s }
 
-// Start serves until Close.
-func (s *Server) Start() {
+// RegisterService implements grpc.ServiceRegistrar.
+func (s *Server) RegisterService(description *grpc.ServiceDesc, service any) {
+	s.control.RegisterService(description, service)
+	s.services = append(s.services, service)
+}
+
+// Services returns what has been registered.
+func (s *Server) Services() []any { return s.services }
+
+// Start serves until Close. addressOf returns a node's rpc address, or "" if it is
+// no member.
+func (s *Server) Start(addressOf func(nodeID string) string) {
+	s.sentry = newSentry(s.key, s.nodeID, addressOf, func() []*tls.Conn { return nil })
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	// Both end only when their handover is closed.
@@ -125,7 +140,11 @@ func (s *Server) greet(ctx context.Context, conn *tls.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	from := zap.Stringer("from", conn.RemoteAddr())
-	switch err := conn.HandshakeContext(ctx); {
+	err := conn.HandshakeContext(ctx)
+	if err = s.key.Explain(err, conn.ConnectionState(), s.nodeID); err == nil {
+		s.sentry.add(conn)
+	}
+	switch {
 	case errors.Is(err, clusterkey.ErrWrongKey):
 		s.log.Warn("refused a peer that has a different cluster key", from, zap.Error(err))
 		conn.Close()
@@ -150,6 +169,9 @@ func (s *Server) Close(ctx context.Context) {
 	s.toCalls.Close()
 	s.toRPC.Close()
 	s.group.Wait()
+	if s.sentry != nil {
+		s.sentry.close()
+	}
 }
 
 // handover is a listener for connections that were accepted elsewhere.

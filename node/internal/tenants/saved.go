@@ -56,7 +56,7 @@ func (s *Service) save() {
 func (s *Service) restore() error {
 	var saved savedUsage
 	if _, err := s.Dir.Read(usageFile, usageVersion, &saved); err != nil {
-		return s.Dispatcher.SetAside(usageFile, err)
+		return s.Dir.SetAside(usageFile, err)
 	}
 	// A machine without a clock of its own may start in the past.
 	down := max(0, time.Since(saved.Saved))

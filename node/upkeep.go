@@ -1,0 +1,64 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/jobs"
+	"github.com/dunlin-faas/dunlin/node/internal/keyring"
+)
+
+// adminTokens returns those that are valid now, the one of the key in use first.
+func (n *node) adminTokens() (tokens []string) {
+	if n.config.AdminToken != "" {
+		return []string{n.config.AdminToken}
+	}
+	for _, key := range n.key.Accepted() {
+		tokens = append(tokens, key.AdminToken())
+	}
+	return tokens
+}
+
+func (n *node) openKeys() error {
+	n.keys.Register(n.rpc.Registrar())
+	n.onJoin(func() error {
+		stop, err := n.keys.Follow(keyring.Options{Dir: n.dir, Apps: n.apps, SetGossipKeys: n.cluster.SetKeys, Log: n.log})
+		if err != nil {
+			return err
+		}
+		n.onStop(stop)
+		n.admin.AddClusterKeys(func(ctx context.Context) []adminapi.NodeKeys {
+			return n.keys.Survey(ctx, append(n.cluster.Peers(), n.cluster.Self()))
+		})
+		return nil
+	})
+	return nil
+}
+
+// openBackup draws on each service of the rpc port that keeps a database.
+func (n *node) openBackup() error {
+	n.onJoin(func() error {
+		var stores []datadir.Store
+		for _, service := range n.rpc.Services() {
+			if store, ok := service.(datadir.Store); ok {
+				stores = append(stores, store)
+			}
+		}
+		n.admin.AddBackup(func(w io.Writer) error { return n.dir.Backup(w, stores...) })
+		return nil
+	})
+	return nil
+}
+
+// checkDatabases runs before any is opened, so that a refusal changes nothing.
+func (n *node) checkDatabases() error {
+	return errors.Join(
+		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "catalogue.db"), "move it aside, and the node will copy the catalogue from its peers"),
+		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "async.db"), "move it aside to start without its calls"),
+		jobs.CheckStore(n.dir.Path()),
+	)
+}
