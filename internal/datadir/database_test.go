@@ -1,0 +1,80 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"go.etcd.io/bbolt"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// churn writes and deletes, with small and nested buckets and values of many pages.
+func churn(db *bbolt.DB, rng *rand.Rand) error {
+	return db.Update(func(tx *bbolt.Tx) error {
+		top, err := tx.CreateBucketIfNotExists([]byte("top"))
+		for i := 0; err == nil && i < 150; i++ {
+			switch key := fmt.Appendf(nil, "%060d", rng.IntN(300)); rng.IntN(20) {
+			case 0:
+				var inner *bbolt.Bucket
+				if inner, err = top.CreateBucketIfNotExists(fmt.Append(nil, "inner", rng.IntN(8))); err == nil {
+					err = inner.Put(key, key)
+				}
+			case 1:
+				err = top.Put(key, make([]byte, 3000))
+			case 2, 3, 4, 5, 6, 7, 8, 9, 10:
+				err = top.Delete(key)
+			default:
+				err = top.Put(key, key[:rng.IntN(60)])
+			}
+		}
+		return err
+	})
+}
+
+func TestADatabaseThatPassesTheCheckIsSafeToUse(t *testing.T) {
+	for _, options := range []*bbolt.Options{{NoSync: true, NoGrowSync: true, PageSize: 1024}, {NoSync: true, NoGrowSync: true, NoFreelistSync: true}} {
+		rng, path := rand.New(rand.NewPCG(1, 2)), filepath.Join(t.TempDir(), "a.db")
+		db, err := bbolt.Open(path, 0o600, options)
+		must(t, err)
+		for range 60 {
+			must(t, churn(db, rng))
+			must(t, CheckDatabase(path, "none"))
+		}
+		pageSize := db.Info().PageSize
+		must(t, db.Close())
+		sound, err := os.ReadFile(path)
+		must(t, err)
+
+		refusals := 0
+		for range 100 {
+			harmed := bytes.Clone(sound)
+			for range 3 { // The start of a page has its structure.
+				harmed[rng.IntN(len(harmed)/pageSize)*pageSize+rng.IntN(100)] ^= 1 << rng.IntN(8)
+			}
+			must(t, os.WriteFile(path, harmed, 0o600))
+			if err := CheckDatabase(path, "none"); errors.Is(err, ErrDamaged) {
+				refusals++
+				continue
+			}
+			db, err := bbolt.Open(path, 0o600, options)
+			must(t, err)
+			_ = churn(db, rng) // A key may have become a bucket. Only a panic matters.
+			must(t, db.Close())
+			must(t, CheckDatabase(path, "none"))
+		}
+		if refusals == 0 || refusals == 100 {
+			t.Errorf("%d of 100 were refused, so one of the two cases is not tested", refusals)
+		}
+	}
+}
