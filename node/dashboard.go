@@ -1,3 +1,85 @@
 package node
 
-func (n *node) openDashboard() error { return nil }
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/node/internal/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/dashboard"
+)
+
+// openDashboard answers other nodes' dashboards, even if this one serves none.
+func (n *node) openDashboard() (err error) {
+	reporter := dashboard.NewReporter(n.dispatcher, n.rpc.Registrar())
+	var listener net.Listener
+	if n.config.UI != config.Off && !n.config.UIIsDefault() {
+		if listener, err = n.listen("ui", n.config.UI); err != nil {
+			return err
+		}
+	}
+	n.onJoin(func() error {
+		routes := dashboard.Routes{Handler: n.admin, Token: n.adminToken()}
+		where := adminapi.Dashboard{Gateway: n.config.Listen, TLS: n.gateway.server.TLSConfig != nil, Problem: "its ui setting is off"}
+		// The default port is taken last, in case it is one of the node's others.
+		if n.config.UIIsDefault() {
+			if listener, err = n.listen("ui", n.config.UI); err != nil {
+				where.Problem = err.Error()
+				n.log.Warn("this node serves no dashboard; set ui to a free address, or to off", zap.Error(err))
+			}
+		}
+		if listener != nil {
+			host, _, _ := net.SplitHostPort(n.config.UI) // It has just been bound.
+			where.Address, where.Problem = net.JoinHostPort(host, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)), ""
+		}
+		n.admin.Handle(adminapi.DashboardPath, admin.Methods{http.MethodGet: func(*http.Request) (any, error) { return where, nil }})
+		reporter.Start(routes)
+		if listener != nil {
+			n.serveDashboard(listener, routes)
+		}
+		return nil
+	})
+	return nil
+}
+
+func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
+	server := &http.Server{
+		Handler: dashboard.New(dashboard.Cluster{
+			Members:   func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
+			JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
+		}, routes),
+		TLSConfig: n.gateway.server.TLSConfig.Clone(), ErrorLog: n.gateway.server.ErrorLog, MaxHeaderBytes: n.config.MaxHeader,
+		ReadTimeout: headerTimeout, WriteTimeout: idleTimeout, IdleTimeout: idleTimeout,
+	}
+	n.log.Info("the dashboard is up; `dunlin dashboard` prints its link", zap.Stringer("ui", listener.Addr()))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if err := serveOn(server, listener); err != nil {
+			n.log.Warn("the dashboard has stopped", zap.Error(err))
+		}
+	}()
+	n.onStop(func() {
+		server.Close()
+		<-done
+	})
+}
+
+// serveOn returns nil once the server is closed.
+func serveOn(server *http.Server, listener net.Listener) (err error) {
+	if server.TLSConfig != nil {
+		err = server.ServeTLS(listener, "", "")
+	} else {
+		err = server.Serve(listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return nil
+	}
+	return err
+}

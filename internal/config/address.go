@@ -77,7 +77,28 @@ func hostOf(address string) string {
 
 func portOf(address string) string { return address[strings.LastIndex(address, ":")+1:] }
 
-func withHost(address, host string) string { return net.JoinHostPort(host, portOf(address)) }
+func withHost(address, host string) string {
+	if address == Off {
+		return Off
+	}
+	return net.JoinHostPort(host, portOf(address))
+}
+
+// parseDashboard accepts what parseListen does, and Off.
+func parseDashboard(text string) (string, error) {
+	if strings.EqualFold(text, Off) {
+		return Off, nil
+	}
+	address, err := parseListen(text)
+	if err != nil {
+		return "", fmt.Errorf("%w; or write off for no dashboard", err)
+	}
+	return address, nil
+}
+
+// UIIsDefault reports whether UI is the address that follows from Listen, which
+// the node may do without.
+func (n Node) UIIsDefault() bool { return n.UI == dashboardAddress(n.Listen) }
 
 // dashboardAddress leaves the port to the system where adding the offset gives
 // no usable one.

@@ -46,8 +46,8 @@ var basicSettings = []setting{
 		plain("address", parseListen, func(n *Node) *string { return &n.RPC })},
 	{"advertise", "", "host that peers should dial, where it differs from the one bound",
 		plain("host", optional(parseAdvertise), func(n *Node) *string { return &n.Advertise })},
-	{"ui", "", "address reserved for the dashboard (default: the --listen port plus 1000)",
-		plain("address", optional(parseListen), func(n *Node) *string { return &n.UI })},
+	{"ui", "", "address of the dashboard, or off (default: the --listen port plus 1000, if that is free)",
+		plain("address", optional(parseDashboard), func(n *Node) *string { return &n.UI })},
 	{"join", "", "gossip addresses of other nodes; repeat the flag or separate them with commas",
 		plain("addresses", parseJoin, func(n *Node) *[]string { return &n.Join })},
 

@@ -20,7 +20,7 @@ func start(ctx context.Context, cluster *localcluster.Cluster, w *workload.Workl
 	for _, name := range []string{"thumbnail", "echo"} {
 		functions = append(functions, localcluster.Settings{"name": name, "command": []string{cluster.Binary, "sample", name}})
 	}
-	settings := localcluster.Settings{"task_types": types, "functions": functions, "drain_timeout": "1s"}
+	settings := localcluster.Settings{"task_types": types, "functions": functions, "drain_timeout": "1s", "ui": "127.0.0.1:0"}
 	maps.Copy(settings, e.settings)
 	if e.overGRPC {
 		address, err := localcluster.FreeAddress()

@@ -16,7 +16,6 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/loadgen"
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/progress"
-	"github.com/dunlin-faas/dunlin/internal/samples"
 	"github.com/dunlin-faas/dunlin/internal/workload"
 )
 
@@ -27,7 +26,7 @@ type Config struct {
 	// Duration is the length of each policy's load; zero is the scenario's own.
 	Duration time.Duration
 	Seed     uint64
-	// Keep leaves the last cluster up until the context ends.
+	// Keep leaves the last cluster up, under a light load, until the context ends.
 	Keep bool
 	// Out gets the results, and Progress what only tells of the wait.
 	Out, Progress io.Writer
@@ -101,11 +100,7 @@ func Run(ctx context.Context, c Config) (err error) {
 	if err := printTable(c.Out, rows); err != nil || !c.Keep {
 		return err
 	}
-	if err := printInvitation(c.Out, cluster); err != nil {
-		return err
-	}
-	<-ctx.Done()
-	return nil
+	return keep(ctx, c, cluster, w)
 }
 
 func loadWorkload(duration time.Duration) (*workload.Workload, error) {
@@ -127,13 +122,8 @@ func play(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workl
 	if err := start(ctx, cluster, w, e); err != nil {
 		return row{}, err
 	}
-	load := loadgen.Config{
-		Function: "thumbnail", SendWork: true, Seed: c.Seed, Progress: line.Update,
-		Payloads: []loadgen.Payload{{ContentType: "image/jpeg", Body: samples.JPEG()}},
-	}
-	for _, n := range cluster.Nodes {
-		load.Targets = append(load.Targets, n.URL)
-	}
+	load := thumbnails(cluster, "thumbnail")
+	load.SendWork, load.Seed, load.Progress = true, c.Seed, line.Update
 	result, err := loadgen.Run(ctx, w, load)
 	if err != nil {
 		return row{}, err

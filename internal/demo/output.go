@@ -109,11 +109,15 @@ func (r row) notes() (notes []string) {
 	return notes
 }
 
-func printInvitation(out io.Writer, cluster *localcluster.Cluster) error {
+func printInvitation(out io.Writer, cluster *localcluster.Cluster, dashboard string) error {
 	url, binary := cluster.Nodes[0].URL, shellWord(cluster.Binary)
 	flags := "--node " + url + " --cluster-key-file " + shellWord(cluster.KeyFile)
 	_, err := fmt.Fprintf(out, `
-The last cluster stays up until Ctrl-C. Try, in another terminal:
+The last cluster stays up until Ctrl-C, under a light load. Watch it in a browser:
+
+  %[5]s
+
+Or try, in another terminal:
 
   curl -i -H 'X-Call-Id: hello' -d 'some text' %[1]s/function/echo
   curl -o thumbnail.jpg %[1]s/function/thumbnail
@@ -121,7 +125,7 @@ The last cluster stays up until Ctrl-C. Try, in another terminal:
   %[2]s explain hello %[3]s
 
 Add --data-binary @photo.jpg to shrink a picture of your own. The nodes' settings and logs are in %[4]s.
-`, url, binary, flags, cluster.Dir)
+`, url, binary, flags, cluster.Dir, dashboard)
 	return err
 }
 

@@ -44,6 +44,9 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 		d.hear(now, p, c.function, &c.reply.News, c.roundTrip(now-sent-response.DialTime))
 	}
 	d.sched.Forwarded(now, &c.state, p.state, result)
+	if !c.reply.Refused {
+		p.taken++
+	}
 	name := p.member.Name
 	if c.handling.Answer != nil && !c.reply.Refused {
 		c.noteForward(p, response.Header(timingHeader))

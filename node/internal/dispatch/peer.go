@@ -36,6 +36,8 @@ type peer struct {
 	stale, listing bool
 	// calls and probes are those in flight.
 	calls, probes int
+	// taken counts the calls of this node that it has accepted.
+	taken uint64
 	// unreachable is set from a failed probe or connection to the next news.
 	unreachable bool
 }
