@@ -22,8 +22,7 @@ type cache struct {
 	err          error
 }
 
-func (c *cache) get() ([]byte, error) {
-	asked := time.Now()
+func (c *cache) get(asked time.Time) ([]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Whoever has waited for a slow answer takes it, however long ago it was begun.

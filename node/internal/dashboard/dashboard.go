@@ -49,7 +49,7 @@ func New(cluster Cluster, routes Routes) http.Handler {
 	share := func(name string, age time.Duration, gather func(context.Context) (any, error)) {
 		shared := &cache{age: age, gather: gather}
 		data.HandleFunc("/data/"+name, func(w http.ResponseWriter, _ *http.Request) {
-			body, err := shared.get()
+			body, err := shared.get(time.Now())
 			answer(w, body, err)
 		})
 	}

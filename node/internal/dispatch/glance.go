@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -19,7 +20,7 @@ const maxGlanced = 512
 type Glance struct {
 	Load   scheduler.Load
 	Policy string
-	Types  []scheduler.TaskType
+	Types  []config.TaskType
 	// Outcomes has the totals by task type's name and outcome, and Taken those of the
 	// calls that each peer has accepted, by its ID.
 	Outcomes map[string]map[string]uint64
@@ -41,8 +42,12 @@ func (d *Dispatcher) Glance(window time.Duration) Glance {
 	g := Glance{Load: d.load(), Outcomes: d.metrics.Outcomes(), Taken: map[string]uint64{}, Sample: make([]Ended, 0, 2*maxGlanced)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if g.Types, g.Policy = d.types, d.routing.Policy; d.routing.learner != nil {
+	if g.Policy = d.routing.Policy; d.routing.learner != nil {
 		g.Policy = "plug-in"
+	}
+	g.Types = slices.Clone(d.config.TaskTypes)
+	for _, declared := range d.types[len(g.Types):] {
+		g.Types = append(g.Types, config.TaskType{Name: declared.Name})
 	}
 	for id, p := range d.peers {
 		if p.taken > 0 {
@@ -67,9 +72,7 @@ func (h *history) sample(from time.Duration, into []Ended) []Ended {
 			if c.ended() < from {
 				break
 			}
-			if len(c.state.Decisions()) > 0 {
-				into = append(into, Ended{c.state.Type, c.state.Action(), c.outcome == metrics.OnTime || c.outcome == metrics.Late, c.latency})
-			}
+			into = append(into, Ended{c.state.Type, c.state.Action(), c.outcome == metrics.OnTime || c.outcome == metrics.Late, c.latency})
 		}
 	}
 	return into

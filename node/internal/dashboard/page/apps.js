@@ -40,7 +40,7 @@ export function coresView({ cores }, state) {
   const most = Math.max(0.1, ...rows.map((i) => Math.max(i.used, i.quota)));
   const latency = (i) => {
     const tail = i.calls_per_second > 0 ? i.tail_ms : 0;
-    const text = `${tail ? `p${+(i.percentile <= 1 ? 100 * i.percentile : i.percentile).toFixed(1)} ` : ''}${ms(tail)}`;
+    const text = `${tail ? `p${i.percentile} ` : ''}${ms(tail)}`;
     return i.sla_ms ? gauge(bar([[misses(i) ? 'bad' : 'good', tail]], { whole: 1.5 * i.sla_ms, mark: i.sla_ms }), `${text} / ${ms(i.sla_ms)}`) : text;
   };
   const used = (n) => sum((n.instances ?? []).map((i) => i.used));

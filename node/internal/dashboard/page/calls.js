@@ -9,7 +9,7 @@ function decision(call, d, i) {
   const chosen = (p) => (d.peer ? p !== places[0] && p.name === d.peer : d.action === 'local' && p === places[0]);
   const left = call.deadline_ms > 0 ? `, with ${d.left_ms > 0 ? ms(d.left_ms) : 'no time'} left` : '';
   return h('div.type',
-    h('div.heading', h('h3', `${i + 1}. ${d.action}`, d.peer && ['to', name(d.peer)], badge(d.result)),
+    h('div.heading', h('h3', `${i + 1}. ${d.action}${d.peer ? ' to' : ''}`, d.peer && name(d.peer), badge(d.result)),
       h('p.quiet', `By the ${d.by}, after ${d.at_ms ? ms(d.at_ms) : '0 ms'}${left}${d.obeyed ? '' : ', as its own choice was impossible'}`)),
     table([
       ['Place', (p) => [name(p.name), p === places[0] && h('span.quiet', p.usable ? ' entry' : ' entry, cannot run it')]],

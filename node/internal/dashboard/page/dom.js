@@ -12,7 +12,7 @@ function build(create, spec, children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   attributes.class = [...classes, attributes.class].filter(Boolean).join(' ');
   for (const [name, value] of Object.entries(attributes)) {
-    if (shown(value)) element.setAttribute(name, value);
+    if (shown(value)) element.setAttribute(name, name === 'title' ? visible(value) : value);
   }
   for (const child of children.flat(Infinity).filter(shown)) {
     element.append(child instanceof Node ? child : visible(child));

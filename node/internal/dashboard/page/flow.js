@@ -38,7 +38,7 @@ function label(place, nodes) {
   if (nodes > few) {
     const left = Math.cos(angle) < 0;
     return nodes <= many && s('text.spoke', {
-      transform: `rotate(${(angle * 180 / Math.PI).toFixed(1)}) translate(${Math.round(Math.hypot(x, y) + place.most + 4)}) rotate(${left ? 180 : 0})`,
+      class: nodes > 40 && 'fine', transform: `rotate(${(angle * 180 / Math.PI).toFixed(1)}) translate(${Math.round(Math.hypot(x, y) + place.most + 4)}) rotate(${left ? 180 : 0})`,
       'text-anchor': left ? 'end' : 'start', dy: '0.35em', 'font-size': nodes > 60 ? 9.5 : 12,
     }, cut(node.name, nodes > 60 ? 12 : 10));
   }

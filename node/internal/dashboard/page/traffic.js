@@ -31,8 +31,8 @@ export function remember(traffic) {
 
 function trend(key, top = 1.15 * Math.max(1e-9, ...past.map((p) => p[key]))) {
   const known = past.filter((p) => Number.isFinite(p[key]));
-  const span = Math.max(10e3, known.at(-1)?.at - known[0]?.at);
-  const points = known.map((p) => [(100 - 100 * (known.at(-1).at - p.at) / span).toFixed(1), (30 - 28 * p[key] / top).toFixed(1)]);
+  const span = known.at(-1)?.at - known[0]?.at || 1;
+  const points = known.map((p) => [(100 - 100 * (known.at(-1).at - p.at) / span).toFixed(1), (28 - 26 * p[key] / top).toFixed(1)]);
   return s('svg.trend', { viewBox: '0 0 100 30', preserveAspectRatio: 'none', 'aria-hidden': 'true' }, points.length > 1 && [
     s('polygon', { points: `${points[0][0]},30 ${points.join(' ')} 100,30` }), s('polyline', { points: points.join(' ') })]);
 }
@@ -42,7 +42,7 @@ function tiles(traffic) {
   const tile = (title, value, note, picture, tone) => h('div.card.tile', h('h2', title), h('strong', { class: tone }, value), h('p.quiet', note), picture);
   return h('div.tiles',
     tile('Calls a second', measured ? number(f.calls) : none, measured ? `over the last ${Math.round(traffic.seconds)} s` : 'measuring', trend('calls')),
-    tile('On time', percent(f.onTime), f.calls > 0 ? `${number(f.calls - (traffic.outcomes.on_time ?? 0))} a second miss` : 'no calls', trend('onTime', 1), toneOfShare(f.onTime)),
+    tile('On time', percent(f.onTime), f.calls > 0 ? `${number(Math.max(0, f.calls - (traffic.outcomes.on_time ?? 0)))} missed a second` : 'no calls', trend('onTime', 1), toneOfShare(f.onTime)),
     tile('Forwarded', percent(f.forwarded), 'ran on a peer', trend('forwarded', 1)),
     tile('Slots in use', `${f.running} of ${f.slots}`, `${f.queued} queued`, trend('busy', 1)));
 }
@@ -54,7 +54,7 @@ function flows({ nodes, flows: all, all_flows: pairs }, state) {
   if (focus) note = [choice({ focus: '' }, 'Show all')];
   return card(focus ? ['Calls to and from ', name(focus.name)] : 'Calls between nodes', note,
     flowMap(nodes, drawn, focus?.id),
-    h('ul.legend.centred', [['good', '95% on time'], ['warn', '80%'], ['bad', 'fewer'], ['idle', 'no calls']].map(([tone, text]) => h('li', h('i.round', { class: tone }), text))));
+    h('ul.legend.centred', [['good', '95% or more on time'], ['warn', '80 to 95%'], ['bad', 'under 80%'], ['idle', 'no calls']].map(([tone, text]) => h('li', h('i.round', { class: tone }), text))));
 }
 
 function busiest({ nodes, flows: all }, state) {
@@ -89,7 +89,7 @@ function nodeTable({ nodes }, state) {
   const orders = nodes.length > 1 && h('span.controls', 'Sort by', ['name', 'calls', 'missed'].map((key) => choice({ order: key }, key, key === order)));
   return card(count(nodes.length, 'node'), orders, some(state, 'nodes', rows, 20, (shown) => table([
     ['Node', (n) => [h('span.link', choice({ focus: n.id === state.focus ? '' : n.id }, name(n.name))),
-      n === nodes[0] && h('span.quiet.extra', ' this node'), n.draining && badge('draining'), n.problem && h('div.bad.text', n.problem)]],
+      n === nodes[0] && h('span.quiet.extra', ' this node'), n.draining && h('div.warn.text', 'draining'), n.problem && h('div.bad.text', n.problem)]],
     ['Policy', known((n) => name(n.policy)), 'extra'],
     ['Slots', known((n) => gauge(bar([['local', n.running]], { whole: n.slots }), `${n.running}/${n.slots}`)), 'wide'],
     ['Queued', known((n) => n.queued), 'number extra'],
@@ -105,7 +105,7 @@ export function trafficView({ traffic }, state) {
   const types = traffic.types.length > 4 ? traffic.types.toSorted((a, b) => !total(a.outcomes) - !total(b.outcomes)) : traffic.types;
   return [
     h('div.notices', notice(traffic.join_error && `This node cannot join: ${traffic.join_error}`),
-      notice(mute > 0 && `The figures leave out ${count(mute, 'node')} that gave none.`)),
+      notice(mute > 0 && `The figures leave out ${count(mute, 'silent node')}.`)),
     tiles(traffic),
     h('div.pair', flows(traffic, state), h('div.stack',
       card('Task types', '', types.length ? some(state, 'types', types, 4, (shown) => shown.map(taskType)) : empty('No node has answered.')),
