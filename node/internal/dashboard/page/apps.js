@@ -22,7 +22,7 @@ function app(a, state) {
     notice(a.waiting && `Waiting: ${a.waiting}`),
     (a.functions ?? []).map((f) => h('div.type',
       h('div.heading', h('h3', name(f.name)),
-        h('p.quiet', `${f.ready} of ${f.wanted} ready · ${f.min} to ${count(f.max, 'replica')}${f.stateful ? ' · stateful' : ''}`)),
+        h('p.quiet', `${f.ready} of ${f.wanted} ready · ${f.min < f.max ? `${f.min} to ` : ''}${count(f.max, 'replica')}${f.stateful ? ' · stateful' : ''}`)),
       f.pending.map((p) => notice(`${p.count} pending: ${p.reason}`)),
       f.instances.length > 0 && instances(f, state, `${a.name}/${f.name}`))));
 }
@@ -36,7 +36,8 @@ export function coresView({ cores }, state) {
   const nodes = (cores.items ?? []).toSorted((a, b) => byName(a.node, b.node));
   const misses = (i) => i.sla_ms > 0 && i.calls_per_second > 0 && i.tail_ms > i.sla_ms;
   const rows = nodes.flatMap((n) => (n.instances ?? []).map((i) => ({ ...i, node: n.node })))
-    .sort((a, b) => misses(b) - misses(a) || (b.sla_ms > 0) - (a.sla_ms > 0) || byName(a.function, b.function));
+    .sort((a, b) => misses(b) - misses(a) || (b.sla_ms > 0) - (a.sla_ms > 0) ||
+      (b.calls_per_second > 0) - (a.calls_per_second > 0) || byName(a.function, b.function));
   const most = Math.max(0.1, ...rows.map((i) => Math.max(i.used, i.quota)));
   const latency = (i) => {
     const tail = i.calls_per_second > 0 ? i.tail_ms : 0;

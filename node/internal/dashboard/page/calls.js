@@ -27,7 +27,7 @@ function explanation({ explained: call, unexplained }) {
   if (unexplained) return notice(unexplained);
   if (!call) return null;
   const due = call.deadline_ms > 0 ? `, due in ${ms(call.deadline_ms)}` : '';
-  return card(['Call', name(call.id), badge(call.outcome)], choice({ explained: null }, 'Close'),
+  return card(['Call', h('bdi.text', call.id), badge(call.outcome)], choice({ explained: null }, 'Close'),
     h('p.text', name(call.function), ' (', name(call.type), `${due}) entered at `, name(call.entry), ` at ${clock(call.time)}`,
       call.node && [', ran on ', name(call.node)], ` and ended with status ${call.status} after ${ms(call.latency_ms)}.`),
     (call.decisions ?? []).map((d, i) => decision(call, d, i)));

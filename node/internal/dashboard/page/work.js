@@ -28,7 +28,7 @@ export function jobsView({ jobs, async }, state) {
     `${j.done}/${j.total}`);
   return [
     h('div.notices', silent(jobs.silent), notice(async.failures?.length > 0 && `Some async calls are left out: ${async.failures[0]}`)),
-    card('Jobs', '', !rows.length ? empty('There are no jobs. ', h('code', 'dunlin job'), ' submits them.') : some(state, 'jobs', rows, 20, (shown) => table([
+    card('Jobs', '', !rows.length ? empty('There are no jobs. ', h('code', 'dunlin job run'), ' submits them.') : some(state, 'jobs', rows, 20, (shown) => table([
       ['Job', (j) => [name(j.function), h('div.quiet', name(j.id)), j.reason && h('div.warn.text', j.reason)]],
       ['Tenant', (j) => name(j.tenant), 'extra'],
       ['State', (j) => badge(j.state)],
