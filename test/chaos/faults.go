@@ -44,6 +44,10 @@ var faults = []fault{
 	{kind: "hung-plugin", inject: hungPlugin, lasting: true, harmless: true},
 }
 
+// shortDeck has each kind once, some of them in pairs to save time.
+const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,one-link,long-partition," +
+	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart"
+
 // injection is one fault under way.
 type injection struct {
 	*run

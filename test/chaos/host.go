@@ -78,7 +78,7 @@ func (h *host) start(ctx context.Context) error {
 	args := []string{
 		h.cluster.Binary, "node", "--name", h.Name, "--bind", h.ip, "--data-dir", h.DataDir, "--join", subnet + "1",
 		"--cluster-key-file", h.cluster.KeyFile, "--function-user", strconv.Itoa(functionUser), "--docker", docker,
-		"--slots", "8", "--memory", "4GiB", "--drain-timeout", drainTimeout.String(), "--log-format", "json",
+		"--slots", "8", "--memory", "4GiB", "--drain-timeout", drainTimeout.String(), "--log-format", "json", "--async-backoff", "500ms",
 		// Results must outlast the run, even on a clock that jumps.
 		"--async-result-ttl", "24h",
 	}

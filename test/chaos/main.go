@@ -6,6 +6,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -73,13 +74,17 @@ func parse() (o options, err error) {
 	flags.DurationVar(&o.hold, "hold", 0, "how long each fault lasts; by default 2s, or with -duration from 1s to 29s")
 	flags.Uint64Var(&o.seed, "seed", 1, "chooses the faults, their targets and their lengths, and the load")
 	flags.IntVar(&o.rate, "rate", 40, "calls a second")
-	only := flags.String("faults", strings.Join(kinds, ","), "the kinds of fault to inject; A+B is B during A")
+	only := flags.String("faults", "", "the faults to inject, where A+B is B during A; by default all of "+strings.Join(kinds, ","))
 	flags.StringVar(&o.plant, "plant", "", "a real fault that must fail the run: wipe (acknowledged data) or leak (a process)")
 	flags.BoolVar(&o.docker, "docker", true, "give two hosts a Docker Engine of their own, and deploy an image")
 	flags.StringVar(&o.out, "out", "", "folder for the history and the logs; by default a temporary one, if the run fails")
 	flags.StringVar(&o.check, "check", "", "check this recorded history.json, and run nothing")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.
-	for round := range strings.SplitSeq(*only, ",") {
+	all := strings.Join(kinds, ",")
+	if o.duration == 0 {
+		all = shortDeck
+	}
+	for round := range strings.SplitSeq(cmp.Or(*only, all), ",") {
 		var nested []fault
 		for kind := range strings.SplitSeq(round, "+") {
 			at := slices.Index(kinds, kind)

@@ -36,7 +36,7 @@ func TestWaitsDoNotFollowTheWallClock(t *testing.T) {
 	equal(t, "entries", len(f.entries), 1)
 	for _, e := range f.entries {
 		for name, at := range map[string]time.Time{"due": e.due, "queuedAt": e.queuedAt, "finishedAt": e.finishedAt} {
-			equal(t, name+" is monotonic", at != at.Round(0), true) //nolint:staticcheck // Equal would not see the reading.
+			equal(t, name+" is monotonic", at != at.Round(0), true)
 		}
 	}
 }
