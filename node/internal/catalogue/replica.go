@@ -3,6 +3,7 @@ package catalogue
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"time"
@@ -17,6 +18,8 @@ const (
 	// maxLead is how far ahead of the wall clock a stamp can pull this node's
 	// clock. One wild clock then affects only the keys that it wrote.
 	maxLead = int64(24 * time.Hour / time.Microsecond)
+	// maxStride bounds, in microseconds, what a write adds to a clock that is ahead.
+	maxStride = 4096
 )
 
 // ErrFull means that the catalogue has no room for a write.
@@ -43,10 +46,22 @@ func newReplica(node string) *replica {
 
 func wall(now time.Time) int64 { return min(max(now.UnixMicro(), 1), maxWall) }
 
+// next returns the time of a write. Once a fast clock has pulled the logical clocks
+// ahead, nodes that each added one would give concurrent writes the same time, which
+// clients take as the write's version. So each node has a stride of its own.
+func (r *replica) next(old Entry, now time.Time) int64 {
+	last := max(r.clock, old.Stamp.Time)
+	if wall(now) > last {
+		return wall(now)
+	}
+	stride := 1 + int64(crc32.ChecksumIEEE([]byte(r.node))%maxStride)
+	return max(last+1, min(last+stride, maxTime))
+}
+
 // write returns a local write that beats the key's entry, whatever the time.
 func (r *replica) write(key string, value []byte, deleted bool, now time.Time) (Entry, error) {
 	old, exists := r.entries[key]
-	e := Entry{Key: key, Value: value, Deleted: deleted, Stamp: Stamp{max(wall(now), r.clock+1, old.Stamp.Time+1), r.node}}
+	e := Entry{Key: key, Value: value, Deleted: deleted, Stamp: Stamp{r.next(old, now), r.node}}
 	if exists {
 		e.seen = old.seenAfter(r.node)
 	}

@@ -161,7 +161,8 @@ func TestAWildClockAffectsOnlyItsOwnKeys(t *testing.T) {
 	r.apply([]Entry{{Key: "near", Stamp: Stamp{wall(noon.Add(time.Hour)), "b"}}, {Key: "far", Stamp: Stamp{maxWall, "b"}}}, noon)
 	e, err := r.write("other", nil, false, noon)
 	must(t, err)
-	expect(t, e.Stamp.Time, wall(noon.Add(time.Hour))+1)
+	lead := e.Stamp.Time - wall(noon.Add(time.Hour))
+	expect(t, lead >= 1 && lead <= maxStride, true)
 }
 
 func TestEqualStampsStillHaveOneWinner(t *testing.T) {

@@ -111,6 +111,11 @@ func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
 		{"the report is an old one", WriteKept, func(h *History) { loseToEarlier(h); conflict(h, "k", 2*time.Second) }},
 		{"one side's write loses in silence", WriteKept, loseAcrossPartition},
 		{"one side's write loses and that is reported", "", func(h *History) { loseAcrossPartition(h); conflict(h, "k", time.Minute) }},
+		{"both sides write one version", "", func(h *History) {
+			loseAcrossPartition(h)
+			h.Writes[2].Version, h.Audits[1] = 20, soundAudit(time.Minute, 20, "other side")
+			conflict(h, "k", time.Minute)
+		}},
 
 		{"a node does not answer", Converges, func(h *History) { *last(h) = Node{Name: "b", Error: "refused"} }},
 		{"a node stays alone", Converges, func(h *History) { last(h).Alive = []string{"b"} }},

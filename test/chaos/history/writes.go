@@ -43,9 +43,13 @@ func (h *History) judge(writes []Write, a Audit, n Node) string {
 			return fmt.Sprintf("%s, is lost: %s has an older version", w, n.Name)
 		}
 	}
-	at := slices.IndexFunc(writes, func(w Write) bool { return w.Version == version })
 	if version == 0 {
 		return ""
+	}
+	// Concurrent writes can have one version, and then the value tells which won.
+	at := slices.IndexFunc(writes, func(w Write) bool { return w.Version == version && w.Value == value })
+	if at < 0 {
+		at = slices.IndexFunc(writes, func(w Write) bool { return w.Version == version })
 	}
 	if at < 0 {
 		if !slices.ContainsFunc(writes, func(w Write) bool { return w.Version == 0 && (!served || w.Value == value) }) {
