@@ -74,7 +74,7 @@ func (c *Cluster) Add(settings Settings) (*Node, error) {
 	var listen string
 	for _, address := range []*string{&listen, &n.Gossip, &n.RPC} {
 		var err error
-		if *address, err = FreeAddress(); err != nil {
+		if *address, err = freeAddress(address == &listen); err != nil {
 			return nil, err
 		}
 		if _, port, _ := net.SplitHostPort(*address); host != "" {
@@ -190,18 +190,28 @@ var handedOut sync.Map
 // FreeAddress returns a loopback address that is free for TCP and UDP. It lies
 // below the ports that the kernel gives to outgoing connections, so that none of
 // those takes it before it is used.
-func FreeAddress() (address string, err error) {
+func FreeAddress() (string, error) { return freeAddress(false) }
+
+// freeAddress can also set aside the port 1000 higher, for a node's dashboard.
+func freeAddress(withDashboard bool) (address string, err error) {
 	for range 100 {
-		port := 10_000 + rand.IntN(22_000)
-		if _, taken := handedOut.LoadOrStore(port, true); taken {
-			continue
+		port := 10_000 + rand.IntN(21_000)
+		if address, err = reserve(port); err == nil && withDashboard {
+			_, err = reserve(port + 1000)
 		}
-		address = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
-		if err = bindable(address); err == nil {
+		if err == nil {
 			return address, nil
 		}
 	}
 	return "", fmt.Errorf("no free loopback port: %w", err)
+}
+
+func reserve(port int) (address string, err error) {
+	address = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
+	if _, taken := handedOut.LoadOrStore(port, true); taken {
+		return "", fmt.Errorf("%s has been handed out", address)
+	}
+	return address, bindable(address)
 }
 
 func bindable(address string) error {

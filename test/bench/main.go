@@ -25,6 +25,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary
 	"loops":   loopsBenchmark,
 	"proxy":   proxyBenchmark,
 	"routing": routingBenchmark,
+	"scale":   scaleBenchmark,
 }
 
 func main() {

@@ -110,7 +110,9 @@ func (m machine) node(name, want string, args ...string) {
 		binary, "node", "--name", name, "--data-dir", name, "--cluster-key-file", m.c.KeyFile, "--cgroups", "off", "--docker", "off",
 	}, args...)...)...)
 	must(m.c.t, err)
-	eventually(m.c.t, name+" is up", func() bool { return strings.Contains(p.Log(), "the node is up") || strings.Contains(p.Log(), "dunlin:") })
+	eventually(m.c.t, name+" is up", func() bool {
+		return strings.Contains(p.Log(), "the node is up") || strings.Contains(p.Log(), "dunlin:")
+	})
 	contains(m.c.t, p.Log(), fmt.Sprintf(`"gossip":%q`, want))
 }
 

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+)
+
+type scaleRun struct {
+	only   string
+	length time.Duration
+	nodes  int
+	verdicts
+}
+
+func scaleBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
+	var r scaleRun
+	flags.StringVar(&r.only, "only", "", "run one part: kill, overload or idle")
+	flags.DurationVar(&r.length, "duration", 30*time.Second, "length of each measurement")
+	flags.IntVar(&r.nodes, "nodes", 100, "size of the larger idle cluster")
+	return r.run
+}
+
+func (r *scaleRun) run(ctx context.Context, binary string) error {
+	if r.length < 4*time.Second || r.nodes < 2 || r.nodes > 250 {
+		return errors.New("-duration must be at least 4s, and -nodes from 2 to 250")
+	}
+	// Each node gets one thread, as in the routing benchmark.
+	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
+		return err
+	}
+	ran := false
+	for _, part := range []struct {
+		name string
+		run  func(context.Context, *localcluster.Cluster) error
+	}{{"kill", r.kill}, {"overload", r.overload}, {"idle", r.idle}} {
+		if r.only != "" && r.only != part.name {
+			continue
+		}
+		ran = true
+		c, err := localcluster.New(binary)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("\n%s\n", strings.ToUpper(part.name))
+		if err := errors.Join(part.run(ctx, c), ctx.Err(), c.Close()); err != nil {
+			return fmt.Errorf("%s: %w", part.name, err)
+		}
+	}
+	if !ran {
+		return fmt.Errorf("-only %s names none of kill, overload and idle", r.only)
+	}
+	return r.err()
+}
+
+// addWorker starts a node that serves work from the URL. Killed, it would leave
+// cgroups behind.
+func addWorker(c *localcluster.Cluster, url string, settings localcluster.Settings) error {
+	settings["cgroups"], settings["docker"] = "off", "off"
+	settings["functions"] = []localcluster.Settings{{"name": "work", "url": url}}
+	_, err := c.Add(settings)
+	return err
+}
+
+func awaitFormed(ctx context.Context, c *localcluster.Cluster) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	return c.Await(ctx)
+}
+
+// residentMemory returns a process's resident size, and the part of that which no
+// other process can share, in MB.
+func residentMemory(pid int) (all, own float64, err error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, 0, err
+	}
+	status, err := process.NewStatus()
+	return float64(status.VmRSS) / 1e6, float64(status.RssAnon) / 1e6, err
+}

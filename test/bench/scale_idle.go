@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+)
+
+// idleSettling lets the news of the last join die down.
+const idleSettling = 15 * time.Second
+
+// idle grows a cluster in two steps, and measures it at rest after each. Traffic is
+// all that crosses loopback, headers included, so the machine must be quiet.
+func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
+	function := httptest.NewServer(http.NotFoundHandler())
+	defer function.Close()
+	background, err := measureIdle(ctx, nil, 2*time.Second)
+	if err != nil {
+		return err
+	}
+	fmt.Printf("loopback carries %.0f bytes/s with no nodes. For each node:\n", background.bytes)
+	fmt.Printf("%5s %10s %12s %12s %11s %13s %10s\n", "nodes", "converged", "% of a core", "resident MB", "private MB", "bytes/s sent", "packets/s")
+	for _, size := range slices.Compact([]int{min(10, r.nodes), r.nodes}) {
+		started := time.Now()
+		for len(c.Nodes) < size {
+			if err := addWorker(c, function.URL, localcluster.Settings{}); err != nil {
+				return err
+			}
+		}
+		if err := awaitFormed(ctx, c); err != nil {
+			return err
+		}
+		converged := time.Since(started)
+		sleepUntil(ctx, time.Now().Add(idleSettling))
+		use, err := measureIdle(ctx, c.Nodes, r.length)
+		if err != nil {
+			return err
+		}
+		n := float64(size)
+		fmt.Printf("%5d %9.1fs %12.2f %12.1f %11.1f %13.0f %10.1f\n",
+			size, converged.Seconds(), 100*use.cores/n, use.resident/n, use.private/n, use.bytes/n, use.packets/n)
+	}
+	deaths := 0
+	for _, n := range c.Nodes {
+		deaths += strings.Count(n.Log(), "peer stopped answering")
+	}
+	r.check(deaths == 0, "all %d nodes came to know each other's functions, and a live one was taken for dead %d times; the target is never", len(c.Nodes), deaths)
+	return nil
+}
+
+// idleUse is summed over the nodes. Cores, bytes and packets are rates.
+type idleUse struct{ cores, bytes, packets, resident, private float64 }
+
+func measureIdle(ctx context.Context, nodes []*localcluster.Node, length time.Duration) (idleUse, error) {
+	start := time.Now()
+	before, err := totals(nodes)
+	if err != nil {
+		return before, err
+	}
+	sleepUntil(ctx, start.Add(length))
+	use, err := totals(nodes)
+	seconds := time.Since(start).Seconds()
+	use.cores, use.bytes, use.packets = (use.cores-before.cores)/seconds, (use.bytes-before.bytes)/seconds, (use.packets-before.packets)/seconds
+	return use, err
+}
+
+// totals returns the counters behind an idleUse.
+func totals(nodes []*localcluster.Node) (use idleUse, err error) {
+	for _, n := range nodes {
+		cpu, cpuErr := cpuTime(n.PID())
+		resident, private, err := residentMemory(n.PID())
+		if err = errors.Join(cpuErr, err); err != nil {
+			return use, err
+		}
+		use.cores, use.resident, use.private = use.cores+cpu.Seconds(), use.resident+resident, use.private+private
+	}
+	self, err := procfs.Self()
+	if err != nil {
+		return use, err
+	}
+	devices, err := self.NetDev()
+	use.bytes, use.packets = float64(devices["lo"].TxBytes), float64(devices["lo"].TxPackets)
+	return use, err
+}
