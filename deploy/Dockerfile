@@ -17,7 +17,7 @@ COPY --from=folders --chown=65532:65532 /empty /tmp
 COPY dunlin-${TARGET} /usr/bin/dunlin
 USER 65532:65532
 # The default key is then /etc/dunlin/cluster.key, for the node and for commands.
-ENV XDG_CONFIG_HOME=/etc DUNLIN_DATA_DIR=/var/lib/dunlin DUNLIN_BIND=0.0.0.0
+ENV XDG_CONFIG_HOME=/etc DUNLIN_DATA_DIR=/var/lib/dunlin DUNLIN_BIND=0.0.0.0 DUNLIN_CGROUPS=off
 EXPOSE 8080 9080 7946 7946/udp 7947
 ENTRYPOINT ["/usr/bin/dunlin"]
 CMD ["node"]

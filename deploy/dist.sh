@@ -49,6 +49,11 @@ else
   package_version=0.0.0+$SOURCE_DATE_EPOCH.${VERSION//-/.}
 fi
 
+# Packages of other versions would pile up. A folder of the caller's choice is left alone.
+if [ "$DIST" = "$root/dist" ]; then
+  find "$DIST" -maxdepth 1 \( -name 'dunlin*.deb' -o -name 'dunlin*.rpm' \) ! -name "*[-_]${package_version}[-_]*" -delete
+fi
+
 stage=$(mktemp -d) nfpm=''
 trap 'rm -rf "$stage"' EXIT
 
@@ -90,7 +95,8 @@ for target in "${targets[@]}"; do
   case $target in
   nvml)
     binary=$DIST/dunlin-linux-$host_arch-nvml
-    build "$binary" linux "$host_arch" 1 -tags nvml
+    # The bindings wrap all of NVML, its deprecated functions too.
+    CGO_CFLAGS="$(go env CGO_CFLAGS) -Wno-deprecated-declarations" build "$binary" linux "$host_arch" 1 -tags nvml
     package "$binary" dunlin-nvml "${host_arch/%arm/arm7}"
     ;;
   linux-*)

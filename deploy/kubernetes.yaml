@@ -14,7 +14,6 @@ data:
     cluster_key_file: /etc/dunlin/cluster.key
     join: [dunlin-peers]
     docker: "off"
-    cgroups: "off"
     functions:
       - {name: echo, url: "http://127.0.0.1:9000", sla: 200ms, idempotent: true}
 ---
