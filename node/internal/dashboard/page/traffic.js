@@ -42,15 +42,15 @@ function tiles(traffic) {
   const tile = (title, value, note, picture, tone) => h('div.card.tile', h('h2', title), h('strong', { class: tone }, value), h('p.quiet', note), picture);
   return h('div.tiles',
     tile('Calls a second', measured ? number(f.calls) : none, measured ? `over the last ${Math.round(traffic.seconds)} s` : 'measuring', trend('calls')),
-    tile('On time', percent(f.onTime), f.calls > 0 ? `${number(Math.max(0, f.calls - (traffic.outcomes.on_time ?? 0)))} missed a second` : 'no calls', trend('onTime', 1), toneOfShare(f.onTime)),
+    tile('On time', percent(f.onTime), f.calls > 0 ? `${number(Math.max(0, f.calls - (traffic.outcomes.on_time ?? 0)))} missed a second` : measured ? 'no calls' : 'measuring', trend('onTime', 1), toneOfShare(f.onTime)),
     tile('Forwarded', percent(f.forwarded), 'ran on a peer', trend('forwarded', 1)),
     tile('Slots in use', `${f.running} of ${f.slots}`, `${f.queued} queued`, trend('busy', 1)));
 }
 
-function flows({ nodes, flows: all, all_flows: pairs }, state) {
+function flows({ nodes, seconds, flows: all, all_flows: pairs }, state) {
   const focus = nodes.find((n) => n.id === state.focus);
   const drawn = all.filter((f) => !focus || nodes[f.from] === focus || nodes[f.to] === focus);
-  let note = nodes.length === 1 ? 'This node has no peers' : pairs ? `${count(pairs, 'flow')}; choose a node to see its own` : 'No call is being forwarded';
+  let note = nodes.length === 1 ? 'This node has no peers' : pairs ? `${count(pairs, 'flow')}; choose a node to see its own` : seconds ? 'No call is being forwarded' : 'Measuring';
   if (focus) note = [choice({ focus: '' }, 'Show all')];
   return card(focus ? ['Calls to and from ', name(focus.name)] : 'Calls between nodes', note,
     flowMap(nodes, drawn, focus?.id),
@@ -66,18 +66,18 @@ function busiest({ nodes, flows: all }, state) {
   ], top));
 }
 
-function taskType(t) {
+function taskType(t, measured) {
   const calls = total(t.outcomes);
   const latency = (label, value) => h('li', `${label} `, h('b', { class: t.deadline_ms > 0 && value > t.deadline_ms && 'warn' }, ms(value)));
   return h('div.type',
-    h('div.heading', h('h3', name(t.name)), h('p.quiet', `${t.deadline_ms ? `due in ${ms(t.deadline_ms)}` : 'no deadline'} · ${number(calls)} calls/s`)),
+    h('div.heading', h('h3', name(t.name)), h('p.quiet', `${t.deadline_ms ? `due in ${ms(t.deadline_ms)}` : 'no deadline'} · ${measured ? number(calls) : none} calls/s`)),
     calls > 0 && h('dl',
       h('dt', 'Outcome'), h('dd', mix(outcomes, t.outcomes)),
       h('dt', 'Action'), h('dd', total(t.actions) > 0 ? mix(actions, t.actions) : none),
       h('dt', 'Latency'), h('dd', h('ul.legend', latency('p50', t.p50_ms), latency('p95', t.p95_ms), latency('p99', t.p99_ms)))));
 }
 
-function nodeTable({ nodes }, state) {
+function nodeTable({ nodes, seconds }, state) {
   const troubled = (n) => Number(Boolean(n.problem) || n.draining);
   const order = state.order ?? 'name';
   const by = {
@@ -86,6 +86,7 @@ function nodeTable({ nodes }, state) {
   }[order];
   const rows = nodes.toSorted((a, b) => troubled(b) - troubled(a) || by(a, b) || byName(a.name, b.name));
   const known = (cell) => (n) => (n.problem ? none : cell(n));
+  const rate = (read) => known((n) => (seconds ? number(read(n)) : none));
   const orders = nodes.length > 1 && h('span.controls', 'Sort by', ['name', 'calls', 'missed'].map((key) => choice({ order: key }, key, key === order)));
   return card(count(nodes.length, 'node'), orders, some(state, 'nodes', rows, 20, (shown) => table([
     ['Node', (n) => [h('span.link', choice({ focus: n.id === state.focus ? '' : n.id }, name(n.name))),
@@ -93,10 +94,10 @@ function nodeTable({ nodes }, state) {
     ['Policy', known((n) => name(n.policy)), 'extra'],
     ['Slots', known((n) => gauge(bar([['local', n.running]], { whole: n.slots }), `${n.running}/${n.slots}`)), 'wide'],
     ['Queued', known((n) => n.queued), 'number extra'],
-    ['Calls/s', known((n) => number(total(n.outcomes))), 'number'],
+    ['Calls/s', rate((n) => total(n.outcomes)), 'number'],
     ['On time', known((n) => h('span', { class: toneOfShare(onTime(n.outcomes)) }, percent(onTime(n.outcomes)))), 'number'],
-    ['To peers/s', known((n) => number(n.sent)), 'number extra'],
-    ['From peers/s', known((n) => number(n.taken)), 'number extra'],
+    ['To peers/s', rate((n) => n.sent), 'number extra'],
+    ['From peers/s', rate((n) => n.taken), 'number extra'],
   ], shown, (n) => n.id === state.focus && 'chosen')));
 }
 
@@ -108,7 +109,7 @@ export function trafficView({ traffic }, state) {
       notice(mute > 0 && `The figures leave out ${count(mute, 'silent node')}.`)),
     tiles(traffic),
     h('div.pair', flows(traffic, state), h('div.stack',
-      card('Task types', '', types.length ? some(state, 'types', types, 4, (shown) => shown.map(taskType)) : empty('No node has answered.')),
+      card('Task types', '', types.length ? some(state, 'types', types, 4, (shown) => shown.map((t) => taskType(t, traffic.seconds > 0))) : empty('No node has answered.')),
       busiest(traffic, state))),
     nodeTable(traffic, state),
   ];
