@@ -106,10 +106,9 @@ func (b browser) serve(h http.Handler) *httptest.Server {
 	return server
 }
 
-func (b browser) open(f *fixture) *httptest.Server {
+func (b browser) open(f *fixture) {
 	server := b.serve(f.handler())
 	b.must(chromedp.Do(b.ctx, chromedp.Navigate(server.URL+"/#token="+url.QueryEscape(testToken))))
-	return server
 }
 
 func (b browser) show(view, text string) {
