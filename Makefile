@@ -1,6 +1,9 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PACKAGES ?= ./...
+# docs/benchmarks.md says what each needs.
+BENCHMARKS := $(addprefix bench-,proxy routing apps async cores jobs loops scale shares)
 
-.PHONY: build demo test lint proto bench-proxy bench-routing bench-apps bench-async bench-cores bench-jobs bench-loops bench-shares bench-sim clean
+.PHONY: build demo test lint proto dist chaos $(BENCHMARKS) bench-sim clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/dunlin ./cmd/dunlin
@@ -9,29 +12,28 @@ demo: build
 	bin/dunlin demo $(ARGS)
 
 test:
-	go test -p 2 -timeout 20m $(TESTFLAGS) ./...
+	go test -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
 
 lint:
-	go tool -modfile=tools/lint/go.mod golangci-lint run ./...
+	go tool -modfile=tools/lint/go.mod golangci-lint run $(LINTFLAGS) $(PACKAGES)
 
 proto:
 	go tool -modfile=tools/proto/go.mod buf lint
 	go tool -modfile=tools/proto/go.mod buf generate
 
-# The first two need Debian's haproxy, nginx-light and wrk; see docs/benchmarks.md.
-bench-proxy: build
-	go run ./test/bench proxy $(ARGS)
+dist:
+	VERSION=$(VERSION) deploy/dist.sh $(ARGS)
 
-bench-routing: build
-	go run ./test/bench routing $(ARGS)
+chaos:
+	go run ./test/chaos -hosts 5 -duration 20m $(ARGS)
 
-bench-apps bench-async bench-cores bench-jobs bench-loops bench-shares: bench-%: build
+$(BENCHMARKS): bench-%: build
 	go run ./test/bench $* $(ARGS)
 
-# Redraws the plot in docs/benchmarks.md. It takes about a quarter of an hour.
+# Redraws the plot in docs/benchmarks.md.
 bench-sim: build
 	bin/dunlin sim requests test/scenarios/*.json --seeds 3 --tune full --svg docs/on-time.svg \
 		--policy learn,prequal,power-of-n,sarsa,local,central,omniscient $(ARGS)
 
 clean:
-	rm -rf bin out
+	rm -rf bin dist out
