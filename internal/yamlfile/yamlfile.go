@@ -28,6 +28,8 @@ const (
 	// maxValues and maxText count an aliased value each time it is used.
 	maxValues = 500_000
 	maxText   = 4 * maxFileSize
+	// maxMarks applies before parsing, which can take a kilobyte for each.
+	maxMarks = 250_000
 )
 
 // Read parses the file at path.
@@ -53,6 +55,9 @@ func Parse(name string, data []byte) (Value, error) {
 	text, err := textfile.Decode(name, data)
 	if err != nil {
 		return Value{}, err
+	}
+	if marks(text) > maxMarks {
+		return Value{}, fmt.Errorf("%s: the file has over %d colons, commas, quotes and other marks; use fewer values, or split it", name, maxMarks)
 	}
 	loader, err := yaml.NewLoader(strings.NewReader(text))
 	if err != nil {
@@ -82,6 +87,18 @@ func Parse(name string, data []byte) (Value, error) {
 		}
 		root = next
 	}
+}
+
+// marks counts the characters that could be YAML's own. Between any two values
+// there is one.
+func marks(text string) (count int) {
+	for i := range len(text) {
+		inWord := i+1 < len(text) && text[i+1] > ' ' && text[i+1] < 0x80
+		if strings.IndexByte(`:,[]{}"'&*!?#|>%`, text[i]) >= 0 || text[i] == '-' && !inWord {
+			count++
+		}
+	}
+	return count
 }
 
 func syntaxError(name, text string, err error) error {

@@ -270,7 +270,8 @@ func declaredRPCs(t *testing.T) (ofNodes, ofPlugins []string) {
 			}
 		}
 	}
-	return ofNodes, ofPlugins
+	const health = "/grpc.health.v1.Health/Check"
+	return append(ofNodes, health), append(ofPlugins, health)
 }
 
 // tryRPCs sends each an empty message, and returns how it was answered.
@@ -295,8 +296,8 @@ func testRPCsNeedCredentials(t *testing.T, c *cluster, n *node, key clusterkey.K
 	other, err := clusterkey.Generate().ClientTLS("stranger", "")
 	must(t, err)
 	// These trust the node, so that it is the node that refuses.
-	anonymous, stranger := member.Clone(), member.Clone()
-	anonymous.Certificates, stranger.Certificates = nil, other.Certificates
+	anonymous, stranger := &tls.Config{InsecureSkipVerify: true}, other.Clone()
+	stranger.ServerName, stranger.VerifyConnection = member.ServerName, nil
 	for who, security := range map[string]credentials.TransportCredentials{
 		"no TLS": insecure.NewCredentials(), "no certificate": credentials.NewTLS(anonymous), "another key": credentials.NewTLS(stranger),
 	} {

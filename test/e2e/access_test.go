@@ -159,6 +159,7 @@ func TestNoSecretReachesALogOrAListing(t *testing.T) {
 	plugin := c.learner(address, "--token-file", file("learner token"), "--log-level", "debug")
 	common := settings{
 		"log_level": "debug", "admin_token": c.Token, "shadow": address, "learner_token_file": file("learner token"), "async_attempts": 1,
+		"access_log": "stdout",
 		// This gateway refuses the password, so that the failure is logged.
 		"openfaas_gateway": newFaasGateway(t, "[]").URL, "openfaas_credentials_file": file("gateway password"),
 	}

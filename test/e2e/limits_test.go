@@ -273,7 +273,7 @@ func TestIdleConnectionsKeepNobodyOut(t *testing.T) {
 		t.Errorf("the node has %v open files, and %d connections are open", files, open.Load())
 	}
 	grown := memory(t, h.Process, "VmHWM") - before
-	if t.Logf("%d idle connections took %d MiB", count, grown); !race && grown > 100 {
+	if t.Logf("%d idle connections took %d MiB", count, grown>>10); !race && grown > 100<<10 {
 		t.Error("that is too much")
 	}
 	g.open()

@@ -1,0 +1,44 @@
+package jobs
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"testing"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+func FuzzStoredJob(f *testing.F) {
+	const whole = `{"id":"j","function":"f","tenant":"a/b","memory":1048576,"inputs":[{"name":"a","size":3}],"submitted":"2026-01-02T03:04:05Z"}`
+	for _, seed := range [][2]string{{whole, `{"outcome":"done","runs":1,"stderr":["x"]}`}, {whole, "{"}, {whole[:40], "{}"}, {"null", "null"}} {
+		f.Add([]byte(seed[0]), []byte(seed[1]))
+	}
+	db, err := bolt.Open(filepath.Join(f.TempDir(), storeFile), 0o600, nil)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Cleanup(func() { db.Close() })
+	f.Fuzz(func(t *testing.T, record, task []byte) {
+		tx, err := db.Begin(true)
+		must(t, err)
+		defer func() { must(t, tx.Rollback()) }()
+		b, err := tx.CreateBucket([]byte("j"))
+		must(t, err)
+		must(t, errors.Join(b.Put(recordKey, record), b.Put(taskKey(0), task)))
+		j, err := readJob(b)
+		if err != nil {
+			return
+		}
+		// A job is stored again when it ends.
+		must(t, put(b, recordKey, j.record))
+		again, err := readJob(b)
+		must(t, err)
+		first, _ := json.Marshal([]any{j.record, j.tasks})
+		second, _ := json.Marshal([]any{again.record, again.tasks})
+		if len(j.tasks) != len(j.Inputs) || !bytes.Equal(first, second) {
+			t.Fatalf("%s comes back as %s", first, second)
+		}
+	})
+}
