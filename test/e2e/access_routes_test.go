@@ -165,7 +165,8 @@ var fromAPage = []option{header("Origin", "http://localhost"), header("Referer",
 func TestNothingIsOpenWithoutCredentials(t *testing.T) {
 	t.Parallel()
 	c := newP2PCluster(t)
-	h, routes := c.host(1, nil), registeredRoutes(t)
+	ui := freeAddress(t)
+	h, routes := c.host(1, settings{"ui": ui}), registeredRoutes(t)
 	var tenants adminapi.Key
 	c.as(t, h.node).json(&tenants, "tenant", "key", "create", "lab")
 	key, err := clusterkey.Load(c.KeyFile)
@@ -242,6 +243,15 @@ func TestNothingIsOpenWithoutCredentials(t *testing.T) {
 			equal(t, "a reset by a page", h.get(learnerPort+"/learner/reset", sign).status, http.StatusForbidden)
 		}
 		equal(t, "a deploy by address", h.post(schedulerPort+"/system/functions", "{}").status, http.StatusUnauthorized)
+	})
+	t.Run("dashboard", func(t *testing.T) {
+		contains(t, strings.Join(routes["dashboard"], "\n"), "/data/call")
+		for _, pattern := range routes["dashboard"] {
+			if _, path := instanceOf(pattern); path != "/" { // The page itself holds no data.
+				fetch(client, "http://"+ui+path, method("GET")).fails(t, http.StatusUnauthorized, httperr.Unauthorized)
+				fetch(client, "http://"+ui+path, method("GET"), bearer, header("Origin", h.URL)).fails(t, http.StatusForbidden, httperr.Forbidden)
+			}
+		}
 	})
 	t.Run("RPCs", func(t *testing.T) { testRPCsNeedCredentials(t, c.cluster, h.node, key) })
 }
