@@ -69,7 +69,8 @@ func FuzzReply(f *testing.F) {
 
 func FuzzRequestHead(f *testing.F) {
 	for _, header := range []string{
-		"X-Dunlin-Peer-Offer: a", "x_dunlin.key: a", "Connection: X-Dunlin-Tenant\r\nX-Dunlin-Tenant: a", "X-Dunlin_Tenant: a", "Upgrade: h2c\r\nConnection: upgrade",
+		"X-Dunlin-Peer-Offer: a", "x_dunlin.key: a", "Connection: X-Dunlin-Tenant\r\nX-Dunlin-Tenant: a", "X-Dunlin_Tenant: a",
+		"Transfer_Encoding: chunked", "Upgrade: h2c\r\nConnection: upgrade",
 	} {
 		f.Add("/a%2Fb?c d", header)
 	}

@@ -79,7 +79,7 @@ func (q *Request) copies(name string, connection []string) bool {
 		if !q.copiesOwn(name) {
 			return false
 		}
-	case name == "Host", name == "Content-Length", name == "Expect", hopByHop(name, connection),
+	case name == "Host", sameName(name, "Content-Length"), sameName(name, "Transfer-Encoding"), name == "Expect", hopByHop(name, connection),
 		!q.opts.FromPeer && isForwarding(name):
 		return false
 	}
