@@ -24,7 +24,6 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/keyring"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 // Config is a node's settings; docs/configuration.md describes them.
@@ -103,6 +102,7 @@ func (n *node) start() (err error) {
 	if err = n.checkDatabases(); err != nil {
 		return err
 	}
+	n.adaptLoopback()
 	front, err := n.listen("listen", n.config.Listen)
 	if err != nil {
 		return err
@@ -160,7 +160,7 @@ func (n *node) start() (err error) {
 }
 
 func (n *node) listen(setting, address string) (net.Listener, error) {
-	listener, err := socket.Listen(address)
+	listener, err := listenOn(address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, fmt.Errorf("%s: %s is in use; stop what uses it, or choose another address with --%s or --bind", setting, address, setting)
 	}

@@ -134,7 +134,7 @@ func (c *Cluster) Await(ctx context.Context, nodes ...*Node) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("the cluster did not form: %w: %w", ctx.Err(), err)
-		case <-time.After(25 * time.Millisecond):
+		case <-time.After(max(25*time.Millisecond, time.Duration(len(nodes))*5*time.Millisecond)):
 		}
 	}
 }

@@ -71,7 +71,7 @@ func addWorker(c *localcluster.Cluster, url string, settings localcluster.Settin
 }
 
 func awaitFormed(ctx context.Context, c *localcluster.Cluster) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	return c.Await(ctx)
 }

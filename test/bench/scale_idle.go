@@ -15,8 +15,13 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
 
-// idleSettling lets the news of the last join die down.
-const idleSettling = 15 * time.Second
+const (
+	// idleBatch nodes start at a time. Each shakes hands with every other, and all of
+	// that falls on this one machine's cores.
+	idleBatch = 10
+	// idleSettling lets the news of the last join die down.
+	idleSettling = 15 * time.Second
+)
 
 // idle grows a cluster in two steps, and measures it at rest after each. Traffic is
 // all that crosses loopback, headers included, so the machine must be quiet.
@@ -35,9 +40,11 @@ func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
 			if err := addWorker(c, function.URL, localcluster.Settings{}); err != nil {
 				return err
 			}
-		}
-		if err := awaitFormed(ctx, c); err != nil {
-			return err
+			if len(c.Nodes)%idleBatch == 0 || len(c.Nodes) == size {
+				if err := awaitFormed(ctx, c); err != nil {
+					return fmt.Errorf("at %d nodes: %w", len(c.Nodes), err)
+				}
+			}
 		}
 		converged := time.Since(started)
 		sleepUntil(ctx, time.Now().Add(idleSettling))
