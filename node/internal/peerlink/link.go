@@ -84,7 +84,7 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 
 // dialControl opens a connection that the peer will hand to its gRPC server.
 func dialControl(ctx context.Context, settings *tls.Config, address string) (*tls.Conn, error) {
-	plain, err := socket.Dial(ctx, address)
+	plain, err := socket.DialImpatient(ctx, address)
 	if err != nil {
 		return nil, err
 	}
