@@ -15,8 +15,9 @@ import (
 func newDemoCommand() *cobra.Command {
 	var c demo.Config
 	cmd := &cobra.Command{
-		Use:   "demo",
-		Short: "Compare routing policies on a throwaway cluster on this machine",
+		Use:     "demo",
+		Short:   "Compare routing policies on a throwaway cluster on this machine",
+		Example: "  dunlin demo\n  dunlin demo --keep",
 		Long: "Start several nodes on free loopback ports, send the same skewed load under each policy, and print how\n" +
 			"many calls were on time. It takes under a minute, needs neither root nor Docker, and leaves nothing behind.",
 		Args: cobra.NoArgs,

@@ -14,10 +14,11 @@ import (
 func jobCommands() []*cobra.Command {
 	t := new(target)
 	cmd := &cobra.Command{
-		Use:   "job",
-		Short: "Run a function over many inputs, wherever there is room",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		Use:     "job",
+		Short:   "Run a function over many inputs, wherever there is room",
+		Example: "  dunlin job run sort logs -o sorted\n  dunlin job list",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	t.addAdminFlags(cmd)
 	cmd.AddCommand(

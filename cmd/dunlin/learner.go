@@ -35,8 +35,9 @@ type learnerFlags struct {
 func newLearnerCommand() *cobra.Command {
 	var f learnerFlags
 	cmd := &cobra.Command{
-		Use:   "learner",
-		Short: "Serve a routing policy to nodes over gRPC",
+		Use:     "learner",
+		Short:   "Serve a routing policy to nodes over gRPC",
+		Example: "  dunlin learner --listen 127.0.0.1:7948",
 		Long: "Serve a built-in policy to the nodes whose learner setting points here. Each node gets a policy of its own.\n" +
 			"Beyond loopback and Unix sockets, --tls-cert-file, --tls-key-file and --token-file are required.\n" +
 			"Each flag but --policy-option is also a variable: DUNLIN_DATA_DIR for --data-dir.",
