@@ -243,8 +243,7 @@ func holdIdle(t *testing.T, count int, addresses ...string) (open *atomic.Int64)
 		t.Cleanup(func() { conn.Close() })
 		open.Add(1)
 		go func() {
-			for _, err := conn.Read(make([]byte, 64)); err == nil; _, err = conn.Read(make([]byte, 64)) {
-			}
+			_, _ = conn.Read(make([]byte, 1)) // It returns when the node hangs up.
 			conn.Close()
 			open.Add(-1)
 		}()
