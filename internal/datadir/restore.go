@@ -36,7 +36,7 @@ type backupReader struct{ io.Reader }
 
 func (b backupReader) Read(p []byte) (int, error) {
 	n, err := b.Reader.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = damagedBackup(err)
 	}
 	return n, err
