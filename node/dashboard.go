@@ -49,14 +49,11 @@ func (n *node) openDashboard() (err error) {
 }
 
 func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
-	server := &http.Server{
-		Handler: dashboard.New(dashboard.Cluster{
-			Members:   func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
-			JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
-		}, routes),
-		TLSConfig: n.gateway.server.TLSConfig.Clone(), ErrorLog: n.gateway.server.ErrorLog, MaxHeaderBytes: n.config.MaxHeader,
-		ReadTimeout: headerTimeout, WriteTimeout: idleTimeout, IdleTimeout: idleTimeout,
-	}
+	server := n.gateway.door.Server(dashboard.New(dashboard.Cluster{
+		Members:   func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
+		JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
+	}, routes))
+	server.TLSConfig = n.gateway.server.TLSConfig.Clone()
 	n.log.Info("the dashboard is up; `dunlin dashboard` prints its link", zap.Stringer("ui", listener.Addr()))
 	done := make(chan struct{})
 	go func() {

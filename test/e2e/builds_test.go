@@ -12,13 +12,13 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 )
 
-func buildWith(t *testing.T, tags string, env ...string) (program string) {
+func buildWith(t *testing.T, flag string, env ...string) (program string) {
 	t.Helper()
 	if race || testing.Short() {
 		t.Skip("these builds are checked without -race and -short")
 	}
 	program = filepath.Join(t.TempDir(), "dunlin")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-tags", tags, "-o", program, "../../cmd/dunlin")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", flag, "-o", program, "../../cmd/dunlin")
 	build.Env = append(os.Environ(), env...)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -29,7 +29,7 @@ func buildWith(t *testing.T, tags string, env ...string) (program string) {
 func TestDefaultBuildIsStatic(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "arm": elf.EM_ARM} {
 		t.Run(arch, func(t *testing.T) {
-			file, err := elf.Open(buildWith(t, "", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOARM=7"))
+			file, err := elf.Open(buildWith(t, "-trimpath", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOARM=7"))
 			must(t, err)
 			defer file.Close()
 			equal(t, "machine", file.Machine, machine)
@@ -44,7 +44,7 @@ func TestNVMLBuildRunsWithOrWithoutADriver(t *testing.T) {
 		dockertest.Unavailable(t, "this test needs gcc on Linux")
 	}
 	c := newCluster(t)
-	c.Binary = buildWith(t, "nvml", "CGO_ENABLED=1")
+	c.Binary = buildWith(t, "-tags=nvml", "CGO_ENABLED=1")
 	n := c.add(nil)
 	c.await()
 	call(n, "work").ok(t)

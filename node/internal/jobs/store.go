@@ -70,6 +70,9 @@ func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job,
 		})
 		return tx.Bucket(jobsBucket).ForEachBucket(func(id []byte) error {
 			j, err := readJob(tx.Bucket(jobsBucket).Bucket(id))
+			if err == nil && j.ID != string(id) {
+				err = fmt.Errorf("it names the job %.40q", j.ID)
+			}
 			if unread[string(id)] = err != nil; err != nil {
 				log.Warn("a job's record is damaged, and it is left as it is", zap.ByteString("job", id), zap.Error(err))
 			} else {

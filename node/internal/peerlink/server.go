@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/connlimit"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -117,7 +118,8 @@ func (s *Server) Start(addressOf func(nodeID string) string) {
 }
 
 func (s *Server) accept(ctx context.Context) {
-	handshakes := make(chan struct{}, maxHandshakes)
+	// The oldest handshake makes way, or idle strangers would keep peers out.
+	handshakes := connlimit.New(maxHandshakes)
 	for {
 		socket, err := s.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -128,10 +130,10 @@ func (s *Server) accept(ctx context.Context) {
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
-		handshakes <- struct{}{}
+		handshakes.Admit(socket)
 		s.group.Go(func() {
 			s.greet(ctx, tls.Server(socket, s.tls))
-			<-handshakes
+			handshakes.Leave(socket)
 		})
 	}
 }
