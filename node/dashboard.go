@@ -25,7 +25,7 @@ func (n *node) openDashboard() (err error) {
 		}
 	}
 	n.onJoin(func() error {
-		routes := dashboard.Routes{Handler: n.admin, Token: n.adminToken()}
+		routes := dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
 		where := adminapi.Dashboard{Gateway: n.config.Listen, TLS: n.gateway.server.TLSConfig != nil, Problem: "its ui setting is off"}
 		// The default port is taken last, in case it is one of the node's others.
 		if n.config.UIIsDefault() {

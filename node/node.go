@@ -181,13 +181,13 @@ func (n *node) openApps(rpc net.Addr) error {
 	}
 	n.onStop(self.Close)
 	n.apps, err = apps.Open(apps.Options{
+		Ring:   n.keys.Ring,
 		Config: n.config, NodeID: id, Key: n.key, Dispatcher: n.dispatcher, Self: self.Conn(), Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err
 	}
 	n.onStop(n.apps.Close)
-	n.apps.Catalogue().LendOldKeys(n.keys.Ring)
 	return nil
 }
 

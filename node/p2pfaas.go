@@ -27,7 +27,7 @@ func (n *node) openP2PFaaS() (err error) {
 	}
 	n.onJoin(func() error {
 		dialect, err := p2pfaas.Open(p2pfaas.Options{
-			Config: n.config, Token: n.adminToken(), Dir: n.dir, Dispatcher: n.dispatcher, Cluster: n.cluster,
+			Config: n.config, Tokens: n.adminTokens, Dir: n.dir, Dispatcher: n.dispatcher, Cluster: n.cluster,
 			Apps: n.apps, Functions: n.gateway.openfaas, Log: n.log,
 		})
 		if err != nil {

@@ -69,6 +69,11 @@ func (t *target) client() (*http.Client, error) {
 	return &http.Client{Transport: transport, CheckRedirect: stay}, nil
 }
 
+var errToken = errors.New("the node refused the admin token")
+
+// packagedKey is where the deb and rpm packages put the cluster key.
+const packagedKey = "/etc/dunlin/cluster.key"
+
 const tokenHint = "set DUNLIN_ADMIN_TOKEN, or give --admin-token-file or --cluster-key-file"
 
 // token prefers flags to variables, and a token to a key.
@@ -88,6 +93,9 @@ func (t *target) token() (string, error) {
 		load = func() (clusterkey.Key, error) { return clusterkey.Load(keyFile) }
 	}
 	key, err := load()
+	if _, missing := os.Stat(packagedKey); err != nil && keyFile == "" && missing == nil {
+		key, err = clusterkey.Load(packagedKey)
+	}
 	if err != nil {
 		return "", fmt.Errorf("no admin token: %w; %s", err, tokenHint)
 	}
@@ -128,7 +136,7 @@ func (t *target) show(cmd *cobra.Command, path string, value any, plain func() e
 // withHint says what to do about the commonest failures of a request.
 func withHint(err error) error {
 	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized {
-		return fmt.Errorf("the node refused the admin token, which changes with the cluster key; %s", tokenHint)
+		return fmt.Errorf("%w, which changes with the cluster key; %s", errToken, tokenHint)
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return fmt.Errorf("%w; name the certificate to trust with --ca-file or DUNLIN_CA_FILE", err)

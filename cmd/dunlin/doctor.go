@@ -1,14 +1,12 @@
 package main
 
 import (
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/node"
 )
 
@@ -22,10 +20,7 @@ func newDoctorCommand() *cobra.Command {
 		Example: "  dunlin doctor --config node.yaml\n  sudo systemd-run --scope -p Delegate=yes dunlin doctor",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(cmd.Flags(), os.Environ(), func(policy string, options map[string]string) error {
-				_, err := learner.New(policy, options)
-				return err
-			})
+			cfg, err := loadNodeConfig(cmd)
 			if err != nil {
 				return err
 			}

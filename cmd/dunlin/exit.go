@@ -56,6 +56,9 @@ func explainExit(cmd *cobra.Command, err error) (int, error) {
 	if _, ok := errors.AsType[*url.Error](err); ok && cmd.Context().Err() == nil {
 		return exitUnreachable, err
 	}
+	if errors.Is(err, errToken) {
+		return exitDenied, err
+	}
 	if fault, ok := errors.AsType[*httperr.Error](err); ok {
 		switch fault.Status {
 		case http.StatusUnauthorized, http.StatusForbidden:

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/node"
 )
 
@@ -24,10 +23,7 @@ func newNodeCommand() *cobra.Command {
 		Example: "  dunlin node --config node.yaml\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(cmd.Flags(), os.Environ(), func(policy string, options map[string]string) error {
-				_, err := learner.New(policy, options)
-				return err
-			})
+			cfg, err := loadNodeConfig(cmd)
 			if err != nil {
 				return err
 			}

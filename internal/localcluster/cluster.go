@@ -85,7 +85,7 @@ func (c *Cluster) Add(settings Settings) (*Node, error) {
 	n.Admin = adminapi.Client{URL: n.URL, Token: c.Token}
 	c.Nodes = append(c.Nodes, n)
 	n.Settings = Settings{
-		"name": n.Name, "data_dir": n.DataDir, "listen": listen, "gossip": n.Gossip, "rpc": n.RPC,
+		"name": n.Name, "data_dir": n.DataDir, "listen": listen, "gossip": n.Gossip, "rpc": n.RPC, "ui": "127.0.0.1:0",
 		"join": []string{c.Nodes[0].Gossip}, "cluster_key_file": c.KeyFile, "function_user": strconv.Itoa(os.Getuid()),
 	}
 	maps.Copy(n.Settings, settings)

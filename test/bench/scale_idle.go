@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// idleBatch nodes start at a time. Each shakes hands with every other, and all of
-	// that falls on this one machine's cores.
+	// idleBatch nodes start at a time. All the work of their joining falls on this
+	// one machine's cores.
 	idleBatch = 10
 	// idleSettling lets the news of the last join die down.
 	idleSettling = 15 * time.Second

@@ -107,6 +107,12 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 		eventually(t, "the old token is refused", func() bool {
 			return get(n, adminapi.PeersPath, header("Authorization", "Bearer "+old.AdminToken())).status == http.StatusUnauthorized
 		})
+		var where adminapi.Dashboard
+		must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.DashboardPath, nil, &where))
+		for key, refused := range map[clusterkey.Key]bool{old: true, next: false} {
+			r := fetch(client, "http://"+where.Address+"/data/", method(http.MethodGet), header("Authorization", "Bearer "+key.AdminToken()))
+			equal(t, "the dashboard refuses the token of "+key.String(), r.status == http.StatusUnauthorized, refused)
+		}
 	}
 	if r := call(left, "brief"); r.good() {
 		t.Errorf("the node that was left out still forwards: %v", r)

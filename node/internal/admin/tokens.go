@@ -10,7 +10,8 @@ import (
 // are several while the cluster key is rotated.
 type Tokens func() []string
 
-// Guard is the package's Guard for whichever of the tokens a request presents.
+// Guard puts a route behind the checks of the admin routes: no browser, and one of
+// the tokens.
 func (tokens Tokens) Guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		valid, got := tokens(), sha256.Sum256([]byte(presented(r)))

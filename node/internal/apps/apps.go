@@ -36,9 +36,11 @@ import (
 
 // Options are what Open needs.
 type Options struct {
-	Config     config.Node
-	NodeID     string
-	Key        clusterkey.Key
+	Config config.Node
+	NodeID string
+	Key    clusterkey.Key
+	// Ring, if set, is lent the former keys that the catalogue has.
+	Ring       *clusterkey.Ring
 	Dispatcher *dispatch.Dispatcher
 	// Self leads to this node's own rpc port, so that it asks itself as it would
 	// any peer.
@@ -104,6 +106,9 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
 		return nil, err
 	}
 	s.cleanups = append(s.cleanups, func() { s.catalogue.Close() })
+	if o.Ring != nil {
+		s.catalogue.LendOldKeys(o.Ring)
+	}
 	if err = s.openFiles(); err != nil {
 		return nil, err
 	}

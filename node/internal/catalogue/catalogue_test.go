@@ -150,16 +150,9 @@ func TestSecretsOpenOnlyWithTheirNameAndKey(t *testing.T) {
 	_, err = OpenSecret("db", append([]byte{2}, sealed[1:]...), old)
 	expectError(t, err, "in format 2")
 
-	moved, err := RewrapSecret("db", sealed, old, next)
+	got, err := OpenSecret("db", sealed, next, old)
 	must(t, err)
-	again, err := RewrapSecret("db", moved, old, next)
-	must(t, err)
-	expect(t, again, moved)
-	_, err = OpenSecret("db", moved, old)
+	expect(t, got, plaintext)
+	_, err = OpenSecret("db", sealed, next)
 	expect(t, errors.Is(err, ErrOtherKey), true)
-	for _, value := range [][]byte{sealed, moved} {
-		got, err := OpenSecret("db", value, next, old)
-		must(t, err)
-		expect(t, got, plaintext)
-	}
 }

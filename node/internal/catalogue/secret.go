@@ -59,21 +59,6 @@ func openBody(name string, sealed, dataKey []byte) ([]byte, error) {
 	return plaintext, nil
 }
 
-// RewrapSecret moves a secret from one cluster key to another without
-// decrypting it. One that has moved already comes back unchanged, so a rotation
-// that was interrupted can be run again.
-func RewrapSecret(name string, sealed []byte, from, to clusterkey.Key) ([]byte, error) {
-	dataKey, err := unwrap(name, sealed, []clusterkey.Key{from, to})
-	if err != nil {
-		return nil, err
-	}
-	defer clear(dataKey)
-	if string(sealed[1:wrappedAt]) == to.Fingerprint() {
-		return sealed, nil
-	}
-	return append(wrap(name, dataKey, to), sealed[bodyAt:]...), nil
-}
-
 func wrap(name string, dataKey []byte, key clusterkey.Key) []byte {
 	key = key.Accepted()[0] // It must not change between the next two lines.
 	head := append([]byte{secretFormat}, key.Fingerprint()...)

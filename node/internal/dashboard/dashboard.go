@@ -73,7 +73,7 @@ func New(cluster Cluster, routes Routes) http.Handler {
 	files, _ := fs.Sub(page, "page") // The name is valid.
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files))
-	mux.Handle("GET /data/", ownOrigin(admin.Guard(routes.Token, data)))
+	mux.Handle("GET /data/", ownOrigin(admin.Tokens(routes.Tokens).Guard(data)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", contentPolicy)

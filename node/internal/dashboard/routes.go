@@ -15,12 +15,12 @@ import (
 // Routes is this node's admin API, which the dashboard reads without the network.
 type Routes struct {
 	Handler http.Handler
-	Token   string
+	Tokens  func() []string
 }
 
 func (r Routes) get(ctx context.Context, path string) (json.RawMessage, error) {
 	var body []byte
-	client := adminapi.Client{URL: "http://this-node", Token: r.Token, HTTP: &http.Client{Transport: r}}
+	client := adminapi.Client{URL: "http://this-node", Token: r.Tokens()[0], HTTP: &http.Client{Transport: r}}
 	if err := client.Do(ctx, http.MethodGet, path, nil, &body); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -25,6 +25,12 @@ const (
 // StartAnnouncing tells the peers of each change in what this node serves, and
 // calls gossip for the sake of those that do not hear.
 func (d *Dispatcher) StartAnnouncing(gossip func()) {
+	// Peers learn the first list when they meet the node.
+	select {
+	case <-d.listChanged:
+		gossip()
+	default:
+	}
 	d.background.Go(func() {
 		for {
 			select {
@@ -64,6 +70,18 @@ func (d *Dispatcher) Announced(peerID string) {
 	if p := d.peers[peerID]; p != nil {
 		p.stale = true
 		d.list(p)
+	}
+}
+
+// presume gives a new peer this node's own list, if it gossips the same digest. In a
+// large cluster of like nodes, that spares a handshake between each pair. Locked.
+func (d *Dispatcher) presume(p *peer, gossiped uint32) {
+	if len(d.peers) <= 2*scheduler.MaxCandidates {
+		return
+	}
+	if own := d.ownFunctions(); peerlink.Digest(own) == gossiped {
+		p.digest, p.stale = gossiped, false
+		d.setFunctions(p, own)
 	}
 }
 

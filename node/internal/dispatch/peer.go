@@ -62,6 +62,7 @@ func (d *Dispatcher) PeerChanged(m discovery.Member) {
 		}
 		p = &peer{state: scheduler.NewPeer(m.ID), link: link, stale: true}
 		p.state.Owner, d.peers[m.ID] = p, p
+		d.presume(p, peerlink.GossipedFunctions(m.Digest))
 	}
 	gossiped := peerlink.GossipedFunctions(m.Digest)
 	p.stale = p.stale || gossiped != p.digest || p.listing

@@ -99,7 +99,7 @@ func openCoach(node *Options, p learnerParameters) (*coach, error) {
 			err = damaged(err)
 		}
 	}
-	return c, node.setAside(learnedFile, err)
+	return c, node.Dir.SetAside(learnedFile, err)
 }
 
 func (c *coach) locked(work func()) { c.node.Dispatcher.Exclusively(work) }

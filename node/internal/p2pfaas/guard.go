@@ -16,7 +16,9 @@ import (
 const bodyTimeout = 30 * time.Second
 
 // deploying guards a route that always needs the admin token.
-func (d *Dialect) deploying(serve route) http.Handler { return translated(admin.Guard(d.Token, serve)) }
+func (d *Dialect) deploying(serve route) http.Handler {
+	return translated(admin.Tokens(d.Tokens).Guard(serve))
+}
 
 // changing guards a route that changes settings or what has been learned, whatever
 // its method.

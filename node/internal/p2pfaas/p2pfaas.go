@@ -33,7 +33,7 @@ const schedulerVersion, discoveryVersion, learnerVersion = "0.3.0b", "0.0.4b", "
 // Options are the parts of the node that the dialect translates to.
 type Options struct {
 	Config     config.Node
-	Token      string
+	Tokens     func() []string
 	Dir        *datadir.Dir
 	Dispatcher *dispatch.Dispatcher
 	Cluster    *discovery.Cluster

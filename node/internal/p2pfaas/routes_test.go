@@ -40,7 +40,7 @@ func must(t *testing.T, err error) {
 
 func newLone(t *testing.T, adjust ...func(*config.Node)) *lone {
 	t.Helper()
-	o, key := Options{Config: config.Default(), Token: "secret", Log: zap.NewNop()}, clusterkey.Generate()
+	o, key := Options{Config: config.Default(), Tokens: func() []string { return []string{"secret"} }, Log: zap.NewNop()}, clusterkey.Generate()
 	o.Config.Slots, o.Config.Queue = 4, 4
 	for _, apply := range adjust {
 		apply(&o.Config)

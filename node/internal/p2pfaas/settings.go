@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"path/filepath"
 
 	"go.uber.org/zap"
@@ -56,7 +55,7 @@ func (d *Dialect) restoreSettings() (err error) {
 		err = damaged(s.check())
 	}
 	if err != nil {
-		if s, err = (settings{Learner: defaultParameters}), d.setAside(settingsFile, err); err != nil {
+		if s, err = (settings{Learner: defaultParameters}), d.Dir.SetAside(settingsFile, err); err != nil {
 			return err
 		}
 	}
@@ -88,17 +87,6 @@ func damaged(err error) error {
 		err = errors.Join(datadir.ErrDamaged, err)
 	}
 	return err
-}
-
-// setAside lets the node start without a damaged file, and does not overwrite it.
-// Any other error, such as a file from a newer release, is returned.
-func (o *Options) setAside(name string, err error) error {
-	if !errors.Is(err, datadir.ErrDamaged) {
-		return err
-	}
-	path := filepath.Join(o.Dir.Path(), name)
-	o.Log.Warn("cannot use a file of the P2PFaaS ports; they start without it", zap.String("kept_as", path+".damaged"), zap.Error(err))
-	return os.Rename(path, path+".damaged")
 }
 
 // change edits a copy of the settings, stores that and applies it. After an error
