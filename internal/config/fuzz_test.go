@@ -28,7 +28,7 @@ func FuzzLoad(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "_file") {
-			t.Skip("it could name any file on this machine")
+			return // It could name any file on this machine.
 		}
 		n, err := read(t, text)
 		if err != nil {

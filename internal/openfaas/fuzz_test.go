@@ -23,7 +23,7 @@ func FuzzParseStack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(text, "_file") {
-			t.Skip("it could name any file on this machine")
+			return // It could name any file on this machine.
 		}
 		stack, err := ParseStack("stack.yml", text, func(name string) (string, bool) { return "value", name == "SET" })
 		if err != nil {

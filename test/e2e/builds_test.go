@@ -1,3 +1,7 @@
+// These tests make builds of their own, which the race detector would not see.
+
+//go:build !race
+
 package e2e_test
 
 import (
@@ -14,9 +18,6 @@ import (
 
 func buildWith(t *testing.T, flag string, env ...string) (program string) {
 	t.Helper()
-	if race || testing.Short() {
-		t.Skip("these builds are checked without -race and -short")
-	}
 	program = filepath.Join(t.TempDir(), "dunlin")
 	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", flag, "-o", program, "../../cmd/dunlin")
 	build.Env = append(os.Environ(), env...)

@@ -1,3 +1,7 @@
+// Emulation is slow, and the race detector would add nothing to it.
+
+//go:build !race
+
 package cgroup
 
 import (
@@ -10,8 +14,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -55,9 +57,6 @@ func playInit() error {
 }
 
 func TestVersion2InAGuest(t *testing.T) {
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("emulation is slow, and the pass without the race detector runs it")
-	}
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an amd64 machine")
 	}
