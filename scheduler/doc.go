@@ -34,6 +34,13 @@
 // never decided again here: one that leaves the queue without a slot is
 // refused, and its entry node decides. It needs no End.
 //
+// # The driver's other duties
+//
+// For fair share, the driver gives a ledger to [Scheduler.Share] before the first
+// call, sets each call's Tenant and Tariff, and calls [Scheduler.Accrue] before it
+// reads the ledger. It also sets Background on calls that must yield to deadlines,
+// and reports a change in the number of slots or queue places with [Scheduler.Resize].
+//
 // After any method that changes the slots or the queue, the driver must empty
 // [Scheduler.Woken].
 package scheduler
