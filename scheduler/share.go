@@ -91,7 +91,7 @@ func (s *Scheduler) arrange(now time.Duration) {
 
 // makeRoom turns the last call out of a full queue, if c outranks it.
 func (s *Scheduler) makeRoom(now time.Duration, c *Call) {
-	if last := len(s.queue) - 1; last >= 0 && len(s.queue) >= s.queueSize {
+	if last := len(s.queue) - 1; last >= 0 && len(s.queue) == s.queueSize {
 		if s.arrange(now); s.outranks(now, c, s.queue[last]) {
 			s.sendAway(last)
 		}

@@ -134,6 +134,9 @@ func TestUsageDecaysAndItsAccountCloses(t *testing.T) {
 	if l.Recompute(24*time.Second, nil); cores(l)["p/a"] != 1 {
 		t.Errorf("got %v", cores(l))
 	}
+	if l.Charge(a, Usage{Cost: 1}); l.Compare(Claim{Account: a}, Claim{Account: l.Account("q/b")}) <= 0 {
+		t.Error("its other calls still rank as if it had used nothing")
+	}
 }
 
 func TestHistoryCarriesOverToOtherPeriods(t *testing.T) {

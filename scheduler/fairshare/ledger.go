@@ -120,6 +120,14 @@ func (l *Ledger) Account(name string) *Account {
 	return a
 }
 
+// open returns the account, or its successor if it closed while a call waited.
+func (l *Ledger) open(a *Account) *Account {
+	if a.closed {
+		return l.Account(a.name)
+	}
+	return a
+}
+
 // Find returns the open account with that key, or nil.
 func (l *Ledger) Find(key uint64) *Account { return l.byKey[key] }
 

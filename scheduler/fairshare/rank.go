@@ -16,13 +16,13 @@ type Claim struct {
 // Compare is negative if a is to be served before b, and 0 if it makes no
 // difference.
 func (l *Ledger) Compare(a, b Claim) int {
-	x, y := a.Account, b.Account
+	x, y := l.open(a.Account), l.open(b.Account)
 	switch {
 	case l.config.Order == Synergy:
 		return cmp.Compare(l.Priority(b), l.Priority(a))
 	case x == y:
 		return 0
-	case x.project.name != y.project.name:
+	case x.project != y.project:
 		return cmp.Or(cmp.Compare(x.project.load/x.project.share, y.project.load/y.project.share), cmp.Compare(x.project.name, y.project.name))
 	}
 	return cmp.Or(cmp.Compare(x.load/x.share, y.load/y.share), cmp.Compare(x.name, y.name))
@@ -30,7 +30,7 @@ func (l *Ledger) Compare(a, b Claim) int {
 
 // Priority is Synergy's, as of the last Recompute. The highest is served first.
 func (l *Ledger) Priority(c Claim) int64 {
-	cores, memory := l.factors(c.Account)
+	cores, memory := l.factors(l.open(c.Account))
 	age := float64(max(0, c.Waited)/l.config.AgeUnit) - float64(c.Retries)
 	return int64(l.config.AgeWeight*age + l.config.CoresWeight*cores + l.config.MemoryWeight*memory)
 }

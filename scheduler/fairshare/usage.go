@@ -71,9 +71,7 @@ func (w weight) of(u Usage) Usage {
 
 // Charge adds work done at this node. It may be negative, to correct an advance.
 func (l *Ledger) Charge(a *Account, u Usage) {
-	if a.closed {
-		a = l.Account(a.name)
-	}
+	a = l.open(a)
 	l.record(a, 0, u)
 	a.recent += u.Cost
 	a.load += u.Cost * l.nodes

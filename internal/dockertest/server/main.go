@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log"
 	"net/http"
@@ -63,5 +64,5 @@ func main() {
 	if os.Getpid() == 1 {
 		host = ""
 	}
-	log.Fatal(http.ListenAndServe(host+":"+os.Getenv("PORT"), nil))
+	log.Fatal(http.ListenAndServe(host+":"+cmp.Or(os.Getenv("PORT"), "8080"), nil))
 }

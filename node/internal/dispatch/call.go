@@ -141,7 +141,9 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 		return d.unknownFunction(name)
 	}
 	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
-	d.enrol(c)
+	if c.w != nil { // Otherwise it is only being vetted.
+		d.enrol(c)
+	}
 	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
 		if err := checkPath(path); err != nil {
 			return err

@@ -64,6 +64,7 @@ type Dispatcher struct {
 	peers       map[string]*peer
 	history     history
 	sharing     sharing
+	queue       int // its places, which Resize changes
 	draining    bool
 	earlierRuns savedRunTimes
 	// unsaved is set when something may have been learned since the last save.
@@ -74,7 +75,7 @@ type Dispatcher struct {
 // instance yet. It restores what the node had learned.
 func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
 	d := &Dispatcher{
-		config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
+		queue: cfg.Queue, config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
 		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),

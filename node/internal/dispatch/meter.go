@@ -159,8 +159,8 @@ func (d *Dispatcher) Backlog(name string) Backlog {
 	// A slow call must not keep its slot from another function, nor let the queue fill.
 	if b.Queued, others = d.sched.Waiting(f.state); others > 0 {
 		b.Pressure = 1
-	} else if d.config.Queue > 0 {
-		b.Pressure = min(1, 2*float64(b.Queued)/float64(d.config.Queue))
+	} else if d.queue > 0 {
+		b.Pressure = min(1, 2*float64(b.Queued)/float64(d.queue))
 	} else if load := d.sched.Load(now); load.Free() == 0 {
 		b.Pressure = 1
 	}

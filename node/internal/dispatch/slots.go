@@ -11,5 +11,6 @@ func (d *Dispatcher) Resize(slots, queue int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.sched.Resize(d.now(), slots, queue)
+	d.queue = queue
 	d.wake()
 }

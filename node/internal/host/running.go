@@ -18,13 +18,11 @@ type Running struct {
 	Serving bool
 }
 
-// Running lists the instances by function, oldest first. Any may stop at any time.
+// Running lists the instances by function, oldest first, each after its GPU variant.
+// Any may stop at any time.
 func (h *Host) Running() (list []Running) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for name, started := range h.configured {
-		list = append(list, Running{name, started, true})
-	}
 	addVariant := func(v *variant) {
 		if v != nil && v.running != nil {
 			list = append(list, Running{v.function, v.running, false})
@@ -32,6 +30,9 @@ func (h *Host) Running() (list []Running) {
 	}
 	for _, v := range h.variants {
 		addVariant(v)
+	}
+	for name, started := range h.configured {
+		list = append(list, Running{name, started, true})
 	}
 	for name, instances := range h.functions {
 		var newest *hosted
@@ -42,8 +43,8 @@ func (h *Host) Running() (list []Running) {
 		}
 		for _, i := range instances {
 			if i.life != nil && i.life.running != nil {
-				list = append(list, Running{name, i.life.running, i == newest})
 				addVariant(i.life.variant)
+				list = append(list, Running{name, i.life.running, i == newest})
 			}
 		}
 	}

@@ -71,8 +71,8 @@ var (
 	allocatedCores = describe("cores_allocated", "The part of the budget that instances hold.")
 )
 
-// instanceMetrics are added up over a function's instances, of which there is more
-// than one only during an update.
+// instanceMetrics are added up over a function's instances, of which there are
+// several during an update, or with a GPU variant.
 var instanceMetrics = []struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
