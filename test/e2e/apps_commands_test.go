@@ -48,7 +48,7 @@ func TestAppCommands(t *testing.T) {
 }
 
 func testGaps(t *testing.T, _ *cluster, u user) {
-	contains(t, u.succeeds("nodes"), "n1", "memory limits of processes are not enforced", "cgroups", "off")
+	contains(t, u.succeeds("nodes"), "n1", "memory limits and CPU quotas of processes are not enforced", "cgroups", "off")
 }
 
 func testDryRun(t *testing.T, c *cluster, u user) {
