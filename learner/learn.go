@@ -133,6 +133,7 @@ func (l *learn) localOdds(c *call, pr *prospect) float64 {
 func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand) scheduler.Choice {
 	rescue := l.learned.Rescue.weights(c.Type)
 	best, bestScore, bestFallback := -1, 0.0, 0.0
+	c.quick = c.usual.Quantile(-1)
 	var bestAfter features
 	for i := range places {
 		pr, odds := &l.prospects[i], l.slotOdds[i]
@@ -144,7 +145,10 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 		if i == 0 {
 			lost = max(pr.wait, c.patience(pr)/2)
 		}
-		after := c.after(lost)
+		var after features
+		if pr.gain > 0 { // Otherwise it cannot be chosen.
+			after = c.after(lost)
+		}
 		fallback := 0.0
 		if after[xBias] != 0 && odds < 1 {
 			fallback = rescue.chance(&after) * bestGain
@@ -205,7 +209,7 @@ func (l *learn) outbid(c *call, places int) scheduler.Choice {
 // after describes the call's position if this try fails and takes that long.
 // It is all zero when no further try could be on time.
 func (c *call) after(lost time.Duration) features {
-	slack := c.Left - lost - c.usual.Quantile(-1)
+	slack := c.Left - lost - c.quick
 	if slack <= c.nearRTT || c.TriesLeft <= 1 || len(c.Candidates) == 0 {
 		return features{}
 	}

@@ -30,6 +30,8 @@ type call struct {
 	// usual and nearRTT stand in for what is not known of a place.
 	usual   scheduler.RunTime
 	nearRTT time.Duration
+	// quick is a short run of the usual kind, for [call.after].
+	quick time.Duration
 }
 
 func newCall(o *scheduler.Observation, weight float64) call {

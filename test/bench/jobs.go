@@ -31,9 +31,11 @@ const maxHelped, maxHurt = 0.70, 1.05
 
 const (
 	sortInputs = 4
+	// A long task sorts longFactor times the lines, and one job in longEvery is long.
+	longFactor, longEvery = 8, 12
 	// A line of 16 bytes takes 16 more in the sort's index.
 	sortLineBytes, sortLineMemory = 16, 32
-	// Each node has the cores for two tasks, and memory for one and this floor.
+	// Each node has the cores for two tasks, and memory for the largest and this floor.
 	sortFloor = 24 << 20
 	// sortTrialLimit ends a trial that hangs.
 	sortTrialLimit = 5 * time.Minute
@@ -43,6 +45,7 @@ const (
 type sortJob struct {
 	at    float64
 	tasks int
+	long  bool
 }
 
 type sortWorkload struct {
@@ -54,8 +57,7 @@ type sortWorkload struct {
 
 // sortTrial is one scheduler's run of a workload.
 type sortTrial struct {
-	// ranMS adds up the tasks' times.
-	meanMS, ranMS            float64
+	meanMS                   float64
 	tasks, reduced, repeated int
 }
 
@@ -64,12 +66,11 @@ type jobsRun struct {
 	nodes, lines, jobs, rounds int
 	load                       float64
 	seed                       uint64
-	others                     string
+	others, only               string
 
 	cluster *localcluster.Cluster
-	inputs  [][]byte
+	inputs  [][]byte // the last is the long one
 	sums    [][]byte // of the sorted inputs
-	memory  int64    // that a task asks for
 	// taskTime is what a task at full size takes of its node, as measured.
 	taskTime time.Duration
 }
@@ -77,12 +78,13 @@ type jobsRun struct {
 func jobsBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 	var j jobsRun
 	flags.IntVar(&j.nodes, "nodes", min(max(runtime.NumCPU()/2, 1), 4), "nodes, each of which needs two of the machine's cores")
-	flags.IntVar(&j.lines, "lines", 2_000_000, "lines in each input")
-	flags.IntVar(&j.jobs, "jobs", 28, "jobs for each node in the workload where elasticity helps")
-	flags.Float64Var(&j.load, "load", 0.9, "their work as a fraction of what regular can do")
-	flags.IntVar(&j.rounds, "rounds", 7, "rounds of the workload where elasticity hurts")
+	flags.IntVar(&j.lines, "lines", 1_000_000, "lines in a short input")
+	flags.IntVar(&j.jobs, "jobs", 36, "jobs for each node in the first two workloads")
+	flags.Float64Var(&j.load, "load", 1, "their work, as a fraction of one core of each node")
+	flags.IntVar(&j.rounds, "rounds", 9, "rounds of the workload where elasticity hurts")
 	flags.Uint64Var(&j.seed, "seed", 1, "seed of the inputs and arrivals")
-	flags.StringVar(&j.others, "also", "", "further schedulers for the first workload, such as srtf,greedy")
+	flags.StringVar(&j.others, "also", "", "further schedulers for the first two workloads, such as srtf,greedy")
+	flags.StringVar(&j.only, "only", "", "run one workload: mixed, alike or \"costly spills\"")
 	return j.run
 }
 
@@ -99,32 +101,26 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 
-	helps := sortWorkload{name: "helps", function: "sort", rounds: 1,
-		schedulers: append([]string{"regular", "peek"}, strings.FieldsFunc(j.others, func(r rune) bool { return r == ',' })...)}
-	var span, tasks float64
-	random := rand.New(rand.NewPCG(j.seed, 1))
-	for range j.jobs * j.nodes {
-		job := sortJob{span, 1 + random.IntN(4)}
-		helps.jobs, span, tasks = append(helps.jobs, job), span+random.ExpFloat64(), tasks+float64(job.tasks)
+	schedulers := append([]string{"regular", "peek"}, strings.FieldsFunc(j.others, func(r rune) bool { return r == ',' })...)
+	workloads := []sortWorkload{
+		{"alike", "sort", j.arrivals(false), schedulers, 1},
+		{"mixed", "sort", j.arrivals(true), schedulers, 1},
+		// The wait is one task long, and spilling takes several. smartg shows that it does.
+		{"costly spills", "packed", []sortJob{{tasks: 2 * j.nodes}}, []string{"regular", "peek", "smartg"}, j.rounds},
 	}
-	for i := range helps.jobs {
-		helps.jobs[i].at *= tasks / float64(j.nodes) / j.load / span
+	workloads = slices.DeleteFunc(workloads, func(w sortWorkload) bool { return j.only != "" && w.name != j.only })
+	if len(workloads) == 0 {
+		return fmt.Errorf("there is no workload %q", j.only)
 	}
-	// The wait is one task long, and spilling takes several. smartg shows that it does.
-	hurts := sortWorkload{"hurts", "packed", []sortJob{{0, 2 * j.nodes}}, []string{"regular", "peek", "smartg"}, j.rounds}
-
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(out, "nodes: %d, each with %d MiB and 2 cores; a task sorts %d MiB, asks for %d MiB and takes %v\n\n",
-		j.nodes, (j.memory+sortFloor)>>20, len(j.inputs[0])>>20, j.memory>>20, j.taskTime.Round(time.Millisecond))
-	fmt.Fprintln(out, "ELASTICITY\tSCHEDULER\tMEAN JOB TIME\tOF REGULAR\tTASKS\tWITH LESS MEMORY\tRUN AGAIN")
-	ratios, load := map[string]float64{}, 0.0
-	for _, w := range []sortWorkload{helps, hurts} {
+	fmt.Fprintf(out, "nodes: %d, each with 2 cores; a short task sorts %d MiB, asks for %d MiB and takes %v; a long one asks for %d MiB\n\n",
+		j.nodes, len(j.inputs[0])>>20, j.memory(false)>>20, j.taskTime.Round(time.Millisecond), j.memory(true)>>20)
+	fmt.Fprintln(out, "WORKLOAD\tSCHEDULER\tMEAN JOB TIME\tOF REGULAR\tTASKS\tWITH LESS MEMORY\tRUN AGAIN")
+	ratios := map[string]float64{}
+	for _, w := range workloads {
 		trials, err := j.compare(ctx, w)
 		if err != nil {
 			return err
-		}
-		if w.name == helps.name {
-			load = j.load * trials["regular"][0].ranMS / 1000 / tasks / j.taskTime.Seconds()
 		}
 		for _, scheduler := range w.schedulers {
 			var sum sortTrial
@@ -144,19 +140,60 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 		return err
 	}
 	var v verdicts
-	// Arrivals are spaced by the task time, which holds only on a quiet machine.
-	v.check(load > 0.7*j.load && load < 1.1*j.load, "the machine kept its speed: regular's tasks made a load of %.2f, and %.2f was meant", load, j.load)
-	v.check(ratios["helps peek"] <= maxHelped, "where elasticity helps, peek takes %.2f of regular's time (at most %.2f)", ratios["helps peek"], maxHelped)
-	v.check(ratios["hurts peek"] <= maxHurt, "where it hurts, peek takes %.2f of regular's time (at most %.2f)", ratios["hurts peek"], maxHurt)
-	v.check(ratios["hurts smartg"] > maxHurt, "it does hurt there: smartg takes %.2f of regular's time", ratios["hurts smartg"])
+	if helped, ran := ratios["alike peek"]; ran {
+		v.check(helped <= maxHelped, "where memory is the bottleneck, peek takes %.2f of regular's time (at most %.2f)", helped, maxHelped)
+	}
+	if hurt, ran := ratios["costly spills peek"]; ran {
+		blind := ratios["costly spills smartg"]
+		v.check(hurt <= maxHurt, "where elasticity hurts, peek takes %.2f of regular's time (at most %.2f)", hurt, maxHurt)
+		v.check(blind > maxHurt, "it does hurt there: smartg takes %.2f of regular's time", blind)
+	}
 	return v.err()
 }
 
-// makeInputs also works out the least memory in which they sort without spilling,
-// since asking for more would make regular look worse than it is.
+// arrivals are Poisson. A job has one task if they are mixed, and else one to three.
+func (j *jobsRun) arrivals(mixed bool) (jobs []sortJob) {
+	random := rand.New(rand.NewPCG(j.seed, 1))
+	var span, work float64
+	for i := range j.jobs * j.nodes {
+		job := sortJob{at: span, tasks: 1, long: mixed && i%longEvery == 0}
+		if job.long {
+			work += longFactor - 1
+		} else if !mixed {
+			job.tasks += random.IntN(3)
+		}
+		jobs, span, work = append(jobs, job), span+random.ExpFloat64(), work+float64(job.tasks)
+	}
+	for i := range jobs {
+		jobs[i].at *= work / float64(j.nodes) / j.load / span
+	}
+	return jobs
+}
+
+func (j *jobsRun) linesOf(long bool) int {
+	if long {
+		return longFactor * j.lines
+	}
+	return j.lines
+}
+
+// memory is the least in which an input sorts without spilling, since asking for more
+// would make regular look worse than it is. The sort keeps a sixteenth for the page
+// cache, and 10 MiB for the program.
+func (j *jobsRun) memory(long bool) int64 {
+	return (int64(j.linesOf(long))*sortLineMemory*16/15>>20 + 11) << 20
+}
+
+func inputOf(job sortJob, task int) int {
+	if job.long {
+		return sortInputs
+	}
+	return task % sortInputs
+}
+
 func (j *jobsRun) makeInputs(random *rand.Rand) {
-	for range sortInputs {
-		keys := make([]uint64, j.lines)
+	for i := range sortInputs + 1 {
+		keys := make([]uint64, j.linesOf(i == sortInputs))
 		for i := range keys {
 			keys[i] = random.Uint64() >> 4
 		}
@@ -171,8 +208,6 @@ func (j *jobsRun) makeInputs(random *rand.Rand) {
 		sum := sha256.Sum256(text())
 		j.sums = append(j.sums, sum[:])
 	}
-	// The sort keeps a sixteenth for the page cache, and 10 MiB for the program.
-	j.memory = (int64(j.lines)*sortLineMemory*16/15>>20 + 11) << 20
 }
 
 // setUp deploys both functions with fitted models, and gives them past runs.
@@ -180,7 +215,7 @@ func (j *jobsRun) setUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sortTrialLimit)
 	defer cancel()
 	for range j.nodes {
-		if _, err := j.cluster.Add(localcluster.Settings{"memory": j.memory + sortFloor, "job_cores": 2, "docker": "off"}); err != nil {
+		if _, err := j.cluster.Add(localcluster.Settings{"memory": j.memory(false) + sortFloor, "job_cores": 2, "docker": "off"}); err != nil {
 			return err
 		}
 	}
@@ -191,7 +226,7 @@ func (j *jobsRun) setUp(ctx context.Context) error {
 	for name, flags := range map[string]string{"sort": "", "packed": ", --compress"} {
 		app, err := manifest.Parse("app.yaml", fmt.Appendf(nil,
 			`{app: %s, functions: [{name: %[1]s, command: [%q, sample, sort%s], mode: exec, memory: %d, elastic: {floor: %d}}]}`,
-			name, j.cluster.Binary, flags, j.memory, sortFloor), "")
+			name, j.cluster.Binary, flags, j.memory(false), sortFloor), "")
 		if err != nil {
 			return err
 		}
@@ -202,15 +237,18 @@ func (j *jobsRun) setUp(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := j.trial(ctx, "smartg", name, []sortJob{{0, 6 * j.nodes}}); err != nil {
+		if _, err := j.trial(ctx, "smartg", name, []sortJob{{tasks: 6 * j.nodes}}); err != nil {
 			return err
 		}
 	}
 	if log := j.cluster.Nodes[0].Log(); strings.Contains(log, "memory limits of processes are not enforced") {
 		return errors.New("the nodes cannot enforce memory limits; run this as root, or with a delegated cgroup")
 	}
+	if _, err := j.trial(ctx, "regular", "sort", []sortJob{{tasks: 1, long: true}}); err != nil {
+		return err
+	}
 	const inTurn = 4
-	t, err := j.trial(ctx, "regular", "sort", []sortJob{{0, inTurn * j.nodes}})
+	t, err := j.trial(ctx, "regular", "sort", []sortJob{{tasks: inTurn * j.nodes}})
 	j.taskTime = time.Duration(t.meanMS / inTurn * float64(time.Millisecond))
 	return err
 }
@@ -232,15 +270,20 @@ func (j *jobsRun) compare(ctx context.Context, w sortWorkload) (map[string][]sor
 	return trials, nil
 }
 
-// trial restarts the first node with the scheduler, and gives it the jobs. A job's
+// trial restarts the nodes with the scheduler, and gives it the jobs. A job's
 // time runs from when its inputs are stored until its outputs are.
 func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []sortJob) (t sortTrial, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sortTrialLimit)
 	defer cancel()
-	node := j.cluster.Nodes[0]
-	node.Stop(roundLimit)
-	node.Settings["job_scheduler"] = scheduler
-	if err := errors.Join(node.Start(), j.cluster.Await(ctx)); err != nil {
+	for _, node := range j.cluster.Nodes {
+		node.Stop(roundLimit)
+		node.Settings["job_scheduler"] = scheduler
+		node.Settings["memory"] = j.memory(slices.ContainsFunc(jobs, func(job sortJob) bool { return job.long })) + sortFloor
+		if err := node.Start(); err != nil {
+			return t, err
+		}
+	}
+	if err := j.cluster.Await(ctx); err != nil {
 		return t, err
 	}
 	time.Sleep(quiet)
@@ -251,7 +294,7 @@ func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []
 		group.Go(func() (err error) {
 			select {
 			case <-time.After(time.Until(began.Add(time.Duration(job.at * float64(j.taskTime))))):
-				ids[i], err = j.submit(running, function, job.tasks)
+				ids[i], err = j.submit(running, function, job)
 			case <-running.Done():
 			}
 			return errors.Join(err, ctx.Err())
@@ -260,14 +303,13 @@ func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []
 	if err := group.Wait(); err != nil {
 		return t, err
 	}
-	for _, id := range ids {
-		job, err := j.verify(ctx, id)
+	for i, id := range ids {
+		job, err := j.verify(ctx, id, jobs[i])
 		if err != nil {
 			return t, err
 		}
 		t.meanMS += job.ElapsedMS / float64(len(ids))
 		for _, task := range job.Tasks {
-			t.ranMS += task.RanMS
 			if t.tasks, t.repeated = t.tasks+1, t.repeated+task.Runs-1; task.Memory < job.Memory {
 				t.reduced++
 			}
@@ -277,13 +319,15 @@ func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []
 }
 
 // submit returns once the job is over.
-func (j *jobsRun) submit(ctx context.Context, function string, tasks int) (string, error) {
-	inputs := make([]adminapi.Input, tasks)
+func (j *jobsRun) submit(ctx context.Context, function string, planned sortJob) (string, error) {
+	inputs := make([]adminapi.Input, planned.tasks)
 	for i := range inputs {
-		inputs[i] = adminapi.Input{Name: "lines", Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(j.inputs[i%sortInputs])), nil }}
+		inputs[i] = adminapi.Input{Name: "lines", Open: func() (io.ReadCloser, error) {
+			return io.NopCloser(bytes.NewReader(j.inputs[inputOf(planned, i)])), nil
+		}}
 	}
 	client := j.cluster.Nodes[0].Admin
-	job, err := client.SubmitJob(ctx, url.Values{"function": {function}}, nil, inputs)
+	job, err := client.SubmitJob(ctx, url.Values{"function": {function}, "memory": {fmt.Sprint(j.memory(planned.long))}}, nil, inputs)
 	for err == nil && !job.Over() {
 		job, err = client.AwaitJob(ctx, job.ID, 20*time.Second)
 	}
@@ -291,7 +335,7 @@ func (j *jobsRun) submit(ctx context.Context, function string, tasks int) (strin
 }
 
 // verify checks a job's outputs, and removes it.
-func (j *jobsRun) verify(ctx context.Context, id string) (job adminapi.Job, err error) {
+func (j *jobsRun) verify(ctx context.Context, id string, planned sortJob) (job adminapi.Job, err error) {
 	client, path := j.cluster.Nodes[0].Admin, adminapi.Named(adminapi.JobsPath, id)
 	if err := client.Do(ctx, http.MethodGet, path, nil, &job); err != nil {
 		return job, err
@@ -301,7 +345,7 @@ func (j *jobsRun) verify(ctx context.Context, id string) (job adminapi.Job, err 
 		if err := client.JobOutput(ctx, id, i, hash); err != nil {
 			return job, fmt.Errorf("%w: %s %q", err, task.Error, task.Stderr)
 		}
-		if !bytes.Equal(hash.Sum(nil), j.sums[i%sortInputs]) {
+		if !bytes.Equal(hash.Sum(nil), j.sums[inputOf(planned, i)]) {
 			return job, fmt.Errorf("task %d of job %s, with %d bytes of memory, did not sort its input", i, id, task.Memory)
 		}
 	}
