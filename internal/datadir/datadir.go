@@ -180,7 +180,7 @@ func (d *Dir) Write(name string, version int, value any) error {
 	if err := renameio.WriteFile(path, append(encoded, '\n'), 0o600, renameio.WithTempDir(d.path)); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return syncEntries(d.path)
+	return SyncFolder(d.path)
 }
 
 // maxSetAside bounds the damaged copies of one file.
@@ -211,8 +211,8 @@ func (d *Dir) SetAside(name string, cause error) error {
 	return fmt.Errorf("%w; %d damaged copies are there already, so check the disk", cause, maxSetAside)
 }
 
-// syncEntries makes a rename survive a power cut.
-func syncEntries(folder string) error {
+// SyncFolder makes a new or renamed file in the folder survive a power cut.
+func SyncFolder(folder string) error {
 	dir, err := os.Open(folder)
 	if err != nil {
 		return err

@@ -120,7 +120,7 @@ func Restore(r io.Reader, path string) (m Manifest, err error) {
 		return m, err
 	}
 	defer root.Close()
-	if err = errors.Join(root.WriteFile(restoringFile, nil, 0o600), syncEntries(path)); err == nil {
+	if err = errors.Join(root.WriteFile(restoringFile, nil, 0o600), SyncFolder(path)); err == nil {
 		m, err = unpack(r, func(name string, size int64, content io.Reader) error { return extract(root, name, size, content) })
 	}
 	if err == nil {
@@ -137,7 +137,7 @@ func Restore(r io.Reader, path string) (m Manifest, err error) {
 			return m, errors.Join(err, listErr)
 		}
 	}
-	return m, errors.Join(err, unlessMissing(root.Remove(restoringFile)), syncEntries(path))
+	return m, errors.Join(err, unlessMissing(root.Remove(restoringFile)), SyncFolder(path))
 }
 
 // contents leaves out the lock, and the folder that a fresh file system has.
@@ -191,7 +191,7 @@ func settle(top string) error {
 		case err != nil:
 			return err
 		case entry.IsDir():
-			err = syncEntries(path)
+			err = SyncFolder(path)
 		case isDatabase(path):
 			err = CheckDatabase(path, "start with an empty directory")
 		}

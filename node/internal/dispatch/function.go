@@ -27,7 +27,7 @@ type function struct {
 	hosting Hosting
 	demand  demand
 	meter   meter
-	cost    cost
+	tariff  scheduler.Tariff
 	lane    *lane            // nil until it has had a GPU variant here
 	series  []*metrics.Calls // by task type, made on first use
 

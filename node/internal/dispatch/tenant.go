@@ -9,7 +9,6 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/internal/tenant"
-	"github.com/dunlin-faas/dunlin/scheduler"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -112,7 +111,7 @@ func (d *Dispatcher) enrol(c *call) {
 	if c.state.Background = c.offer.Background; s.ledger == nil {
 		return
 	}
-	c.state.Tenant, c.state.Tariff = s.ledger.Account(cmp.Or(c.offer.Tenant, tenant.Default)), &c.function.cost.Tariff
+	c.state.Tenant, c.state.Tariff = s.ledger.Account(cmp.Or(c.offer.Tenant, tenant.Default)), &c.function.tariff
 	s.rivals, s.last = s.rivals || s.last != nil && s.last.Key() != c.state.Tenant.Key(), c.state.Tenant
 	if c.state.Tariff.Rate.Slots == 0 {
 		c.state.Tariff.Rate = s.unmeasured(d.slots())
@@ -122,14 +121,12 @@ func (d *Dispatcher) enrol(c *call) {
 // slots can change while the node runs. Locked.
 func (d *Dispatcher) slots() int { return d.sched.Load(d.now()).Slots }
 
-type cost struct{ scheduler.Tariff }
-
 // Billed returns the slot time that the function's calls have been charged for.
 func (d *Dispatcher) Billed(function string) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if f := d.functions[function]; f != nil {
-		return f.cost.Billed
+		return f.tariff.Billed
 	}
 	return 0
 }
@@ -141,7 +138,7 @@ func (d *Dispatcher) SetCost(function string, cores, megabytes float64) {
 	if f := d.functions[function]; f != nil {
 		rate := d.sharing.pricing(d.slots(), cores, megabytes)
 		rate.Slots, rate.Cost = 1, max(1, rate.Cost)
-		f.cost.Rate = rate
+		f.tariff.Rate = rate
 	}
 }
 

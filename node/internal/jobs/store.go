@@ -82,7 +82,7 @@ func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job,
 		})
 	})
 	if err == nil {
-		err = errors.Join(s.sweep(jobs, unread), syncFolder(dir), syncFolder(filepath.Dir(dir)))
+		err = errors.Join(s.sweep(jobs, unread), datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir)))
 	}
 	if err != nil {
 		return nil, nil, nil, errors.Join(fmt.Errorf("%s: %w", path, err), s.db.Close())
@@ -172,7 +172,7 @@ func (s *store) output(id string, index int) string {
 
 // add stores a job whose inputs have been kept.
 func (s *store) add(r record) error {
-	if err := syncFolder(s.dir); err != nil {
+	if err := datadir.SyncFolder(s.dir); err != nil {
 		return err
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
@@ -269,23 +269,11 @@ func (d *draft) Write(p []byte) (n int, err error) {
 
 // keep returns once the file would survive a power cut.
 func (d *draft) keep() error {
-	return errors.Join(d.file.Sync(), d.file.Close(), syncFolder(filepath.Dir(d.file.Name())))
+	return errors.Join(d.file.Sync(), d.file.Close(), datadir.SyncFolder(filepath.Dir(d.file.Name())))
 }
 
 // drop may follow keep.
 func (d *draft) drop() {
 	d.file.Close()
 	_ = d.store.discard(d.file.Name()) // The next start tries again.
-}
-
-func syncFolder(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := dir.Sync(); !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return nil
 }
