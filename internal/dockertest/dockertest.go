@@ -185,6 +185,23 @@ func Containers(t testing.TB, image string) []container.Summary {
 	return containers(t.Context(), t, Require(t), image)
 }
 
+// NextThaw returns a channel that gets the time at which a paused container next runs.
+func NextThaw(t testing.TB, id string) <-chan time.Time {
+	t.Helper()
+	events := Require(t).Events(t.Context(), client.EventsListOptions{
+		Since: time.Now().Format(time.RFC3339Nano), Filters: client.Filters{}.Add("container", id).Add("event", "unpause"),
+	})
+	thawed := make(chan time.Time, 1)
+	go func() {
+		select {
+		case e := <-events.Messages:
+			thawed <- time.Unix(0, e.TimeNano)
+		case <-events.Err:
+		}
+	}()
+	return thawed
+}
+
 func containers(ctx context.Context, t testing.TB, api *client.Client, image string) []container.Summary {
 	t.Helper()
 	list, err := api.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", "dunlin.test")})

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
@@ -53,11 +54,14 @@ func TestImages(t *testing.T) {
 	call(entry, "box").fails(t, http.StatusServiceUnavailable, httperr.Paused)
 	_, state := container()
 	equal(t, "state", state, "paused")
+	thawed := dockertest.NextThaw(t, first)
 	restart()
 	awaitApp(t, worker, "box", "is still paused", func(a adminapi.App) bool { return a.Settled && len(places(a, "paused")) == 1 })
 	_, state = container()
 	equal(t, "state after the node's crash", state, "paused")
+	resumed := time.Now()
 	u.succeeds("resume", "box")
+	equal(t, "it ran before the resume", receive(t, "the thaw", thawed).Before(resumed), false)
 	answers(t, "box", "3", worker)
 	last, _ := container()
 	equal(t, "container", last, first)

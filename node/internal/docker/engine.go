@@ -82,8 +82,11 @@ func (e *Engine) LimitsMemory(ctx context.Context) (bool, error) {
 	return result.Info.MemoryLimit, err
 }
 
-// Survivor is a running container of this node's.
-type Survivor struct{ ID, Name, Note string }
+// Survivor is a running or paused container of this node's.
+type Survivor struct {
+	ID, Name, Note string
+	Paused         bool
+}
 
 func (e *Engine) list(ctx context.Context, stoppedToo bool) ([]container.Summary, error) {
 	own := client.Filters{}.Add("label", labelNode+"="+e.node)
@@ -99,7 +102,7 @@ func (e *Engine) Survivors(ctx context.Context) ([]Survivor, error) {
 	containers, err := e.list(ctx, false)
 	var found []Survivor
 	for _, c := range containers {
-		found = append(found, Survivor{c.Labels[labelInstance], c.Labels[labelFunction], c.Labels[labelNote]})
+		found = append(found, Survivor{c.Labels[labelInstance], c.Labels[labelFunction], c.Labels[labelNote], c.State == container.StatePaused})
 	}
 	return found, err
 }

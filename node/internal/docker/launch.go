@@ -54,6 +54,8 @@ type Spec struct {
 	Secrets string
 	// Note comes back in a Survivor.
 	Note string
+	// Paused is as in [process.Plan].
+	Paused bool
 	// ReadyPath must answer GET with 2xx. Without it, any HTTP reply is enough.
 	ReadyPath    string
 	StartTimeout time.Duration
@@ -94,11 +96,12 @@ type Service struct {
 	*process.Service
 	engine *Engine
 	spec   Spec
+	image  client.ImageInspectResult // as of the last pull
 	leave  atomic.Bool
 }
 
-// Supervise runs the image as [process.Keep] describes. It adopts, and thaws, a
-// running container of the same instance and spec, and replaces any other of that
+// Supervise runs the image as [process.Keep] describes. It adopts a running or
+// paused container of the same instance and spec, and replaces any other of that
 // instance. Pulling does not count towards the start timeout.
 func (e *Engine) Supervise(spec Spec, onChange func(process.State)) (*Service, error) {
 	if err := spec.validate(); err != nil {
@@ -108,7 +111,10 @@ func (e *Engine) Supervise(spec Spec, onChange func(process.State)) (*Service, e
 	spec.Logger = cmp.Or(spec.Logger, zap.NewNop()).With(zap.String("function", spec.Name))
 	spec.Log = cmp.Or(spec.Log, process.NewLog(0))
 	s := &Service{engine: e, spec: spec}
-	s.Service = process.Keep(process.Plan{Launch: s.launch, StartTimeout: spec.StartTimeout, Logger: spec.Logger, Log: spec.Log}, onChange)
+	s.Service = process.Keep(process.Plan{
+		Adopt: s.adopt, Prepare: s.pull, Launch: s.launch,
+		Paused: spec.Paused, StartTimeout: spec.StartTimeout, Logger: spec.Logger, Log: spec.Log,
+	}, onChange)
 	return s, nil
 }
 
@@ -124,20 +130,16 @@ func (s *Service) name() string {
 	return fmt.Sprintf("dunlin-%x", sum[:10])
 }
 
-func (s *Service) launch(open context.Context) (process.Run, error) {
-	if r, err := s.adopt(open); err != nil {
-		return nil, err
-	} else if r != nil {
-		return r, nil
-	}
-	image, err := s.engine.ensureImage(open, s.spec.Image)
-	if err != nil {
-		return nil, err
-	}
-	// Breaking off now would leave a container that nobody knows of.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(open), callTimeout)
+func (s *Service) pull(ctx context.Context) (err error) {
+	s.image, err = s.engine.ensureImage(ctx, s.spec.Image)
+	return err
+}
+
+func (s *Service) launch() (process.Run, error) {
+	// Breaking off would leave a container that nobody knows of.
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	created, err := s.engine.api.ContainerCreate(ctx, s.configure(image))
+	created, err := s.engine.api.ContainerCreate(ctx, s.configure(s.image))
 	if err != nil {
 		return nil, fmt.Errorf("creating the container: %w", err)
 	}
@@ -155,8 +157,9 @@ func (s *Service) launch(open context.Context) (process.Run, error) {
 }
 
 // adopt returns nil if there is nothing to adopt, and the name is then free.
-func (s *Service) adopt(ctx context.Context) (*run, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func (s *Service) adopt() (process.Run, error) {
+	// Breaking off would leave the container behind, with nobody to stop it.
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	c, err := s.engine.inspect(ctx, s.name())
 	switch {
@@ -169,12 +172,7 @@ func (s *Service) adopt(ctx context.Context) (*run, error) {
 	case !c.State.Running || c.Config.Labels[labelSpec] != s.spec.fingerprint():
 		return nil, s.engine.remove(ctx, c.ID)
 	}
-	if c.State.Paused {
-		if _, err := s.engine.api.ContainerUnpause(ctx, c.ID, client.ContainerUnpauseOptions{}); err != nil {
-			return nil, fmt.Errorf("resuming the container: %w", err)
-		}
-	}
-	s.spec.Logger.Info("adopted a running container", zap.String("container", s.name()))
+	s.spec.Logger.Info("adopted a container", zap.String("container", s.name()), zap.Bool("paused", c.State.Paused))
 	return s.watch(c, "100"), nil
 }
 

@@ -230,7 +230,8 @@ func (r *run) SetFrozen(frozen bool) (err error) {
 	}
 	if err != nil {
 		// It may have ended, or someone else may have done the job.
-		if c, unknown := r.engine.inspect(ctx, r.id); unknown == nil && (!c.State.Running || c.State.Paused == frozen) {
+		c, unknown := r.engine.inspect(ctx, r.id)
+		if errdefs.IsNotFound(unknown) || unknown == nil && (!c.State.Running || c.State.Paused == frozen) {
 			return nil
 		}
 	}

@@ -233,7 +233,7 @@ func (h *Host) wakeOnDemand(i *hosted) {
 const pauseGrace = 5 * time.Second
 
 // setPaused lets go of the lock meanwhile. Locked.
-func (h *Host) setPaused(ctx context.Context, i *hosted, paused bool) (err error) {
+func (h *Host) setPaused(ctx context.Context, i *hosted, paused bool) error {
 	l := i.life
 	if l == nil {
 		return nil
@@ -250,12 +250,8 @@ func (h *Host) setPaused(ctx context.Context, i *hosted, paused bool) (err error
 		_ = onGPU.Quiet(grace, false)
 		cancel()
 	}
-	err = l.setFrozen(ctx, paused)
+	err := h.setFrozen(ctx, l, paused)
 	h.mu.Lock()
-	if err == nil {
-		l.frozen = paused
-		l.variant.setFrozen(paused)
-	}
 	i.paused = l.frozen && i.life == l
 	h.changed(i)
 	return err

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -31,6 +32,8 @@ type life struct {
 	running  *instance.Instance
 	// changed is closed, and replaced, at each readiness and failure.
 	changed chan struct{}
+	// freezing orders pauses and resumes. It comes before Host.mu.
+	freezing sync.Mutex
 
 	backend        *dispatch.Backend
 	url            string
@@ -47,7 +50,10 @@ type life struct {
 }
 
 // survivor is a container that outlived the node, and the device that it has.
-type survivor struct{ lifeID, device string }
+type survivor struct {
+	lifeID, device string
+	paused         bool
+}
 
 // The first wait before fetching files or starting again, and the longest.
 const minRetry, maxRetry = 250 * time.Millisecond, 10 * time.Second
@@ -64,18 +70,18 @@ func (h *Host) startLife(i *hosted, from survivor) error {
 		}
 	}
 	ctx, cancel := context.WithCancel(h.alive)
-	l := &life{id: id, cancel: cancel, launched: make(chan struct{}), changed: make(chan struct{})}
+	l := &life{id: id, cancel: cancel, launched: make(chan struct{}), changed: make(chan struct{}), frozen: from.paused}
 	log := h.logOf(i.spec.Name)
 	if err := h.equip(ctx, i, l, from.device, log); err != nil {
 		cancel()
 		h.ledger.Release(id)
 		return status.Error(codes.ResourceExhausted, err.Error())
 	}
-	i.life = l
+	i.life, i.paused = l, l.frozen
 	h.spawn(func() {
 		defer close(l.launched)
 		for retry := minRetry; ; retry = min(2*retry, maxRetry) {
-			running, err := h.launch(ctx, i, l, log)
+			running, err := h.launch(ctx, i, l, log, from.paused)
 			if err == nil {
 				h.mu.Lock()
 				l.running = running
@@ -108,7 +114,7 @@ type note struct {
 
 const noteVersion = 1
 
-func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log) (*instance.Instance, error) {
+func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log, paused bool) (*instance.Instance, error) {
 	f, device := i.spec, l.claim.deviceID()
 	if device != "" {
 		f = f.OnGPU()
@@ -124,7 +130,7 @@ func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log
 	if err != nil {
 		return nil, err
 	}
-	spec.Note = string(text)
+	spec.Note, spec.Paused = string(text), paused
 	return h.runtime.Start(spec, func(s instance.State) { h.follow(i, l, s) })
 }
 
@@ -217,7 +223,8 @@ func (h *Host) endLife(l *life, done func()) {
 	})
 }
 
-func (l *life) setFrozen(ctx context.Context, frozen bool) error {
+// setFrozen returns once all of the life's processes are frozen, or thawed.
+func (h *Host) setFrozen(ctx context.Context, l *life, frozen bool) error {
 	select {
 	case <-l.launched:
 	case <-ctx.Done():
@@ -226,22 +233,27 @@ func (l *life) setFrozen(ctx context.Context, frozen bool) error {
 	if l.running == nil {
 		return instance.ErrStopped
 	}
-	return setFrozen(l.running, frozen)
-}
-
-func setFrozen(running *instance.Instance, frozen bool) error {
-	if frozen {
-		return running.Pause()
+	l.freezing.Lock()
+	defer l.freezing.Unlock()
+	if err := l.running.SetPaused(frozen); err != nil {
+		return err
 	}
-	return running.Resume()
+	if err := h.freezeVariant(l.variant, frozen); err != nil {
+		return errors.Join(fmt.Errorf("its GPU variant: %w", err), l.running.SetPaused(!frozen))
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l.frozen = frozen
+	return nil
 }
 
 // adoptTimeout bounds what a slow Docker can add to the node's start.
 const adoptTimeout = 10 * time.Second
 
 // Adopt takes over the containers that outlived the node's last run, and removes
-// those that are no longer wanted. request returns how to run a function at that
-// revision, or nil if it is not wanted.
+// those that are no longer wanted. One that is paused stays so until its owner
+// resumes it. request returns how to run a function at that revision, or nil if it
+// is not wanted.
 func (h *Host) Adopt(request func(app, function, revision string) *hostv1.RunRequest) {
 	ctx, cancel := context.WithTimeout(h.alive, adoptTimeout)
 	defer cancel()
@@ -256,7 +268,7 @@ func (h *Host) Adopt(request func(app, function, revision string) *hostv1.RunReq
 			continue
 		}
 		r.Id, r.AgeNs = n.ID, int64(time.Since(n.Born))
-		if i, err := h.create(r, survivor{s.ID, n.GPU}); err == nil {
+		if i, err := h.create(r, survivor{s.ID, n.GPU, s.Paused}); err == nil {
 			h.Journal.Record(n.App, s.Name, "adopt", "instance %s outlived the node, and is taken over", n.ID)
 			h.awaitLaunch(ctx, i)
 		}

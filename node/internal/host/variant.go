@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
@@ -27,6 +28,8 @@ type variant struct {
 	// changed hears, with the lock held, of a new backend or trouble.
 	changed     func()
 	poke, ended chan struct{}
+	// freezing orders its starts against pauses and resumes. It comes before Host.mu.
+	freezing sync.Mutex
 
 	claim   *claim
 	running *instance.Instance
@@ -57,7 +60,7 @@ func (h *Host) equip(ctx context.Context, i *hosted, l *life, device string, log
 	} else if g.Beside() {
 		f, id := i.spec.OnGPU(), l.id+variantSuffix
 		l.variant = &variant{
-			id: id, app: i.app, function: f.Name, bytes: g.Memory, hostBytes: f.Memory,
+			id: id, app: i.app, function: f.Name, bytes: g.Memory, hostBytes: f.Memory, frozen: l.frozen,
 			prepare: func(ctx context.Context) (instance.Spec, error) { return h.prepare(ctx, i, id, f, log) },
 			changed: func() {
 				if i.life == l && !i.stopping {
@@ -174,16 +177,7 @@ func (h *Host) awaitGPUs(ctx context.Context, v *variant, changed <-chan struct{
 func (h *Host) runVariant(ctx context.Context, v *variant) {
 	c := v.claim
 	h.mu.Unlock()
-	var running *instance.Instance
-	spec, err := v.prepare(ctx)
-	if err == nil {
-		giveDevice(&spec, c.id)
-		running, err = h.runtime.Start(spec, func(s instance.State) {
-			h.mu.Lock()
-			defer h.mu.Unlock()
-			h.followVariant(v, s)
-		})
-	}
+	running, err := h.launchVariant(ctx, v, c.id)
 	h.mu.Lock()
 	if err != nil {
 		if ctx.Err() == nil {
@@ -191,18 +185,8 @@ func (h *Host) runVariant(ctx context.Context, v *variant) {
 		}
 		return
 	}
-	v.running = running
-	for frozen := false; ctx.Err() == nil && !c.lost(); {
-		if frozen == v.frozen {
-			h.awaitGPUs(ctx, v, h.gpus.changed, nil)
-			continue
-		}
-		frozen = v.frozen
-		h.mu.Unlock()
-		if err = setFrozen(running, frozen); err != nil {
-			h.Journal.Record(v.app, v.function, "error", "cannot pause or resume its GPU variant: %v", err)
-		}
-		h.mu.Lock()
+	for ctx.Err() == nil && !c.lost() {
+		h.awaitGPUs(ctx, v, h.gpus.changed, nil)
 	}
 	if c.lost() {
 		h.followVariant(v, instance.State{Failure: &instance.Failure{Cause: errors.New(c.device.Fault)}})
@@ -213,6 +197,51 @@ func (h *Host) runVariant(ctx context.Context, v *variant) {
 	h.mu.Lock()
 	v.backend = nil
 	v.changed()
+}
+
+func (h *Host) launchVariant(ctx context.Context, v *variant, device string) (*instance.Instance, error) {
+	spec, err := v.prepare(ctx)
+	if err != nil {
+		return nil, err
+	}
+	giveDevice(&spec, device)
+	v.freezing.Lock()
+	defer v.freezing.Unlock()
+	spec.Paused = v.frozen // It changes only under both locks.
+	running, err := h.runtime.Start(spec, func(s instance.State) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.followVariant(v, s)
+	})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	v.running = running
+	return running, err
+}
+
+// freezeVariant returns once v, which may be nil, is frozen or thawed.
+func (h *Host) freezeVariant(v *variant, frozen bool) error {
+	if v == nil {
+		return nil
+	}
+	v.freezing.Lock()
+	defer v.freezing.Unlock()
+	h.mu.Lock()
+	running := v.running
+	h.mu.Unlock()
+	if running != nil {
+		if err := running.SetPaused(frozen); err != nil && !errors.Is(err, instance.ErrStopped) {
+			return err
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	v.frozen = frozen
+	select {
+	case v.poke <- struct{}{}: // One without a device looks for it again.
+	default:
+	}
+	return nil
 }
 
 // followVariant takes a readiness or a failure. Locked.
@@ -227,17 +256,6 @@ func (h *Host) followVariant(v *variant, s instance.State) {
 }
 
 // The methods of a variant take nil for none.
-
-// setFrozen takes effect in a moment. Locked.
-func (v *variant) setFrozen(frozen bool) {
-	if v != nil {
-		v.frozen = frozen
-		select {
-		case v.poke <- struct{}{}:
-		default:
-		}
-	}
-}
 
 // awaitEnd follows the end of the variant's context.
 func (v *variant) awaitEnd(ctx context.Context) {

@@ -23,7 +23,7 @@ func TestURLIsReadyAtOnce(t *testing.T) {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }))
 	defer upstream.Close()
 	i := start(t, newRuntime(t, Options{Cgroups: Off}), Spec{ID: "1", URL: upstream.URL + "/base"})
-	if s := i.ready(); call(s, "/x") != "/base/x" || s.URL != upstream.URL+"/base" || i.Pause() != nil {
+	if s := i.ready(); call(s, "/x") != "/base/x" || s.URL != upstream.URL+"/base" || i.SetPaused(true) != nil {
 		t.Errorf("got %+v", s)
 	}
 }
@@ -68,16 +68,16 @@ func TestServerIsPausedMeasuredAndStopped(t *testing.T) {
 		if u := must(i.Usage(t.Context())); u.Memory < 100<<10 {
 			t.Errorf("it uses %+v", u)
 		}
-		check(t, errors.Join(i.Pause(), i.Pause()))
+		check(t, errors.Join(i.SetPaused(true), i.SetPaused(true)))
 		eventually(t, "silence", func() bool { return get(s.URL, 100*time.Millisecond) != "fine" })
-		check(t, i.Resume())
+		check(t, i.SetPaused(false))
 		if got := call(s, "/"); got != "fine" {
 			t.Errorf("once resumed it says %q", got)
 		}
-		check(t, i.Pause())
+		check(t, i.SetPaused(true))
 		i.Stop()
 		i.line("goodbye")
-		if err := i.Resume(); !errors.Is(err, ErrStopped) || len(i.states) != 0 {
+		if err := i.SetPaused(false); !errors.Is(err, ErrStopped) || len(i.states) != 0 {
 			t.Errorf("after Stop: %v, and %d changes", err, len(i.states))
 		}
 	})
@@ -88,13 +88,13 @@ func TestPauseStopsTheStartTimeout(t *testing.T) {
 	spec := shell("sleep 600")
 	spec.StartTimeout = time.Second
 	i := start(t, newRuntime(t, Options{Cgroups: Off}), spec)
-	check(t, i.Pause())
+	check(t, i.SetPaused(true))
 	select {
 	case s := <-i.states:
 		t.Fatalf("while paused: %v", s.Failure)
 	case <-time.After(2 * spec.StartTimeout):
 	}
-	check(t, i.Resume())
+	check(t, i.SetPaused(false))
 	_ = i.failed("not ready on $PORT")
 }
 
@@ -106,7 +106,7 @@ func TestPausedExecTurnsCallsAwayAndStillStops(t *testing.T) {
 		s, reply := i.ready(), make(chan string)
 		go func() { reply <- call(s, "/") }()
 		pid := strings.Fields(i.line("pid"))[1]
-		check(t, i.Pause())
+		check(t, i.SetPaused(true))
 		if got := call(s, "/"); !strings.Contains(got, "paused") {
 			t.Errorf("got %q", got)
 		}
@@ -224,7 +224,7 @@ func TestNextStartClearsAFrozenLeftoverButNotANeighbour(t *testing.T) {
 	old, neighbour := newRuntime(t, options), start(t, newRuntime(t, Options{Cgroups: Auto}), role("server"))
 	i := start(t, old, shell("echo pid $$; sleep 600"))
 	pid := strings.Fields(i.line("pid"))[1]
-	check(t, i.Pause())
+	check(t, i.SetPaused(true))
 	newRuntime(t, options)
 	eventually(t, "its death", func() bool { return isDead(pid) })
 	if !isGone(old.tree.Roots()[0]) || call(neighbour.ready(), "/") != "fine" {

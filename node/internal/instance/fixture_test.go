@@ -72,7 +72,7 @@ func playNode() {
 	for len(i.Log().After(0)) == 0 {
 		time.Sleep(time.Millisecond)
 	}
-	if err := i.Pause(); err != nil {
+	if err := i.SetPaused(true); err != nil {
 		panic(err)
 	}
 	fmt.Println(i.Log().After(0)[0].Text, r.secrets.processRoot, strings.Join(r.tree.Roots(), " "))

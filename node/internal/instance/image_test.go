@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -44,15 +45,15 @@ func TestImageIsPulledRunPausedAndRemoved(t *testing.T) {
 	if u := must(i.Usage(t.Context())); u.Memory <= 0 || u.Memory > spec.Memory || u.CPU <= 0 {
 		t.Errorf("it uses %+v", u)
 	}
-	check(t, i.Pause())
+	check(t, i.SetPaused(true))
 	if c := dockertest.Containers(t, spec.Image)[0]; c.State != "paused" || len(c.Ports) != 1 || !c.Ports[0].IP.IsLoopback() {
 		t.Errorf("it is %s on %v", c.State, c.Ports)
 	}
-	check(t, i.Resume())
+	check(t, i.SetPaused(false))
 	if got := call(s, "/"); got != "2\n" {
 		t.Errorf("once resumed it says %q", got)
 	}
-	check(t, i.Pause())
+	check(t, i.SetPaused(true))
 	if i.Stop(); len(dockertest.Containers(t, spec.Image)) != 0 || len(r.secrets.find("-c-")) != 0 {
 		t.Error("the container or its secrets remain")
 	}
@@ -84,13 +85,13 @@ func TestHealthcheckIsHonouredButAPauseIsNoIllness(t *testing.T) {
 	if status := c.Container.State.Health.Status; status != "healthy" {
 		t.Errorf("it was ready while %s", status)
 	}
-	check(t, i.Pause())
+	check(t, i.SetPaused(true))
 	select {
 	case s := <-i.states:
 		t.Fatalf("while paused: %v", s.Failure)
 	case <-time.After(700 * time.Millisecond):
 	}
-	check(t, i.Resume())
+	check(t, i.SetPaused(false))
 	call(s, "/sicken")
 	_ = i.failed("HEALTHCHECK", "feeling sick")
 }
@@ -106,14 +107,15 @@ func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 		i := start(t, before, spec)
 		call(i.ready(), "/")
 		if spec.ID == kept.ID {
-			check(t, i.Pause())
+			check(t, i.SetPaused(true))
 		}
 		i.Detach()
 	}
 	before.Close()
 
 	r := newRuntime(t, options)
-	if found := must(r.Survivors(t.Context())); len(found) != 3 || found[0].Note != kept.Note {
+	found := must(r.Survivors(t.Context()))
+	if len(found) != 3 || slices.ContainsFunc(found, func(s Survivor) bool { return s.Note != kept.Note || s.Paused != (s.ID == kept.ID) }) {
 		t.Errorf("the survivors are %v", found)
 	}
 	if s := start(t, r, kept).ready(); call(s, "/") != "2\n" || call(s, "/file?path=/run/secrets/key") != "old" {
@@ -126,6 +128,41 @@ func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 	check(t, r.Sweep(t.Context()))
 	if n := len(dockertest.Containers(t, kept.Image)); n != 3 || len(r.secrets.find("-c-")) != 2 || call(stranger, "/file?path=/run/secrets/key") != "old" {
 		t.Errorf("the sweep left %d containers and %v", n, r.secrets.find("-c-"))
+	}
+}
+
+func TestAdoptionKeepsToAPause(t *testing.T) {
+	spec, options := withImage(t, dockertest.Image{})
+	r := newRuntime(t, options)
+	i := start(t, r, spec)
+	call(i.ready(), "/")
+	i.Detach()
+
+	i = start(t, r, spec)
+	check(t, i.SetPaused(true))
+	c := dockertest.Containers(t, spec.Image)[0]
+	if c.State != "paused" {
+		t.Fatalf("after a pause that met its adoption it is %s", c.State)
+	}
+	thawed := dockertest.NextThaw(t, c.ID)
+	i.Detach()
+
+	spec.Paused = true
+	i = start(t, r, spec)
+	i.line("starting")
+	resumed := time.Now()
+	check(t, i.SetPaused(false))
+	if got := call(i.ready(), "/"); got != "2\n" {
+		t.Fatalf("once resumed it says %q", got)
+	}
+	if early := resumed.Sub(<-thawed); early > 0 {
+		t.Errorf("it ran %v before it was resumed", early)
+	}
+
+	check(t, i.SetPaused(true))
+	i.Detach()
+	if start(t, r, spec).Stop(); len(dockertest.Containers(t, spec.Image)) != 0 {
+		t.Error("a stop that met its adoption left the container")
 	}
 }
 

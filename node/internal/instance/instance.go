@@ -67,6 +67,9 @@ type Spec struct {
 	// Note is UTF-8 text that stays with a container and comes back in a Survivor.
 	// Whoever can use Docker can read it.
 	Note string
+	// Paused starts it as after SetPaused. A paused container is then adopted as it
+	// is, and not ready until it is thawed.
+	Paused bool
 	// Log, if set, takes the output, which thus outlives the instance.
 	Log *Log
 }
@@ -220,7 +223,7 @@ func (i *Instance) startCommand() error {
 	i.cpu.group = group
 	spec := process.Spec{
 		Name: s.Name, Command: s.Command, Dir: s.Dir, Env: s.Env, User: r.options.User, Logger: r.options.Logger,
-		ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Log: s.Log, Group: group,
+		ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Log: s.Log, Group: group, Paused: s.Paused,
 	}
 	if s.Mode == config.ModeExec {
 		exec, err := process.NewExec(spec)
@@ -242,7 +245,7 @@ func (i *Instance) startContainer() error {
 	spec := docker.Spec{
 		ID: s.ID, Name: s.Name, Image: s.Image, Command: s.Command, Port: s.Port, Env: s.Env, Memory: s.Memory,
 		Note: s.Note, ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Logger: r.options.Logger, Log: s.Log,
-		GPU: s.GPU, ReadOnly: s.ReadOnly,
+		GPU: s.GPU, ReadOnly: s.ReadOnly, Paused: s.Paused,
 	}
 	if len(s.Secrets) > 0 {
 		dir, outer, err := r.secrets.forContainer(s.ID, s.Secrets)
@@ -291,14 +294,10 @@ func (i *Instance) end(detach bool) {
 	})
 }
 
-// Pause freezes the instance, with any calls in flight, and holds back restarts. The
-// caller must keep new calls away. A URL has nothing to freeze.
-func (i *Instance) Pause() error { return i.setPaused(true) }
-
-// Resume undoes Pause. Neither is reported to onChange, and the pool stays the same.
-func (i *Instance) Resume() error { return i.setPaused(false) }
-
-func (i *Instance) setPaused(paused bool) error {
+// SetPaused returns once the instance is frozen, with any calls in flight, or thawed.
+// While it is paused it is not restarted, and the caller must keep new calls away.
+// onChange hears nothing of it, and the pool stays the same. A URL has nothing to freeze.
+func (i *Instance) SetPaused(paused bool) error {
 	if i.workload == nil {
 		return nil
 	}

@@ -44,7 +44,7 @@ const (
 type (
 	// Gap is something that the node cannot do, with its cause and its cure.
 	Gap = cgroup.Gap
-	// Survivor is a running container of this node's, with its Spec's ID, Name and Note.
+	// Survivor is a running or paused container of this node's, with its Spec's ID, Name and Note.
 	Survivor = docker.Survivor
 )
 

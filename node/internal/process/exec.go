@@ -64,7 +64,7 @@ func NewExec(spec Spec) (*Exec, error) {
 	if err := reaper.acquire(); err != nil {
 		return nil, err
 	}
-	e := &Exec{program: p, holdTime: holdTime, listener: newPairListener()}
+	e := &Exec{program: p, holdTime: holdTime, listener: newPairListener(), paused: p.Paused}
 	e.open, e.cancel = context.WithCancel(context.Background())
 	e.server = &http.Server{
 		Handler:                      e,

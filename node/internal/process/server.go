@@ -18,7 +18,7 @@ func Supervise(spec Spec, onChange func(State)) (*Service, error) {
 	if err := reaper.acquire(); err != nil {
 		return nil, err
 	}
-	return keep(Plan{Launch: p.serve, StartTimeout: p.StartTimeout, Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
+	return keep(Plan{Launch: p.serve, Paused: p.Paused, StartTimeout: p.StartTimeout, Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
 }
 
 // serverRun is the Run of a command.
@@ -27,7 +27,7 @@ type serverRun struct {
 	address string
 }
 
-func (p *program) serve(context.Context) (Run, error) {
+func (p *program) serve() (Run, error) {
 	address, err := freeAddress()
 	if err != nil {
 		return nil, err

@@ -58,8 +58,15 @@ type Run interface {
 
 // Plan tells [Keep] what to keep alive.
 type Plan struct {
+	// Adopt, if set, comes before each launch, paused or not. It returns a server
+	// that is there already, frozen or not, or nil.
+	Adopt func() (Run, error)
+	// Prepare, if set, does the slow part of a launch, and starts nothing.
+	Prepare func(ctx context.Context) error
 	// Launch starts a server and does not wait for it to be ready.
-	Launch func(ctx context.Context) (Run, error)
+	Launch func() (Run, error)
+	// Paused begins with a pause: nothing is launched or thawed until it ends.
+	Paused bool
 	// StartTimeout is the time from launch to readiness, less any pause; 30 s by default.
 	StartTimeout time.Duration
 	// Logger and Log both hear of each failure.
@@ -76,6 +83,13 @@ type Service struct {
 	done     chan struct{}
 	release  func() // runs once the last server is gone
 
+	// turn is held while a server is adopted, launched, frozen, thawed or closed, so
+	// that none is at large when SetPaused returns. It comes before mu.
+	turn sync.Mutex
+	// blind says why it is not known whether there is a server to adopt.
+	blind error
+
+	// Changing these takes both locks, and reading them either.
 	mu      sync.Mutex
 	run     Run           // nil between lives
 	resumed chan struct{} // nil unless paused
@@ -89,6 +103,11 @@ func Keep(plan Plan, onChange func(State)) *Service { return keep(plan, onChange
 func keep(plan Plan, onChange func(State), release func()) *Service {
 	s := &Service{plan: plan, onChange: onChange, release: release, done: make(chan struct{})}
 	s.open, s.cancel = context.WithCancel(context.Background())
+	if plan.Paused {
+		s.resumed = make(chan struct{})
+	}
+	// The first turn is taken here, so that no SetPaused comes before an adoption.
+	s.turn.Lock()
 	go s.supervise()
 	return s
 }
@@ -103,22 +122,25 @@ func (s *Service) Stop() {
 // Logs returns the latest lines of output, oldest first.
 func (s *Service) Logs() []Line { return s.plan.Log.After(0) }
 
-// SetPaused freezes or thaws the server. While it is paused none is launched, and
-// the start timeout stands still.
+// SetPaused returns once the server is frozen, or thawed. While it is paused none is
+// launched, and the start timeout stands still.
 func (s *Service) SetPaused(paused bool) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.open.Err() != nil {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	switch {
+	case s.open.Err() != nil:
 		return ErrStopped
-	}
-	if paused == (s.resumed != nil) {
+	case paused == (s.resumed != nil):
 		return nil
-	}
-	if s.run != nil {
+	case paused && s.blind != nil:
+		return s.blind
+	case s.run != nil:
 		if err := s.run.SetFrozen(paused); err != nil {
 			return err
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if paused {
 		s.resumed = make(chan struct{})
 	} else {
@@ -139,8 +161,9 @@ func (s *Service) Usage(ctx context.Context) (Usage, error) {
 	return run.Usage(ctx)
 }
 
-// sitOutPause reports whether there was a pause to wait for.
-func (s *Service) sitOutPause() bool {
+// sitOutPause waits until there is no pause, or until ended is closed. It reports
+// whether there was one.
+func (s *Service) sitOutPause(ended <-chan struct{}) bool {
 	s.mu.Lock()
 	resumed := s.resumed
 	s.mu.Unlock()
@@ -149,18 +172,17 @@ func (s *Service) sitOutPause() bool {
 	}
 	select {
 	case <-resumed:
+	case <-ended:
 	case <-s.open.Done():
 	}
 	return true
 }
 
+// supervise begins with the turn held.
 func (s *Service) supervise() {
 	defer close(s.done)
 	defer s.release()
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
-		if s.sitOutPause(); s.open.Err() != nil {
-			return
-		}
 		served, failure := s.runOnce()
 		if s.open.Err() != nil {
 			return
@@ -176,17 +198,22 @@ func (s *Service) supervise() {
 			return
 		case <-time.After(backoff):
 		}
+		s.turn.Lock()
 	}
 }
 
 // runOnce returns when the server is gone, with how long it served and why it ended.
+// It begins with the turn held, and gives it up.
 func (s *Service) runOnce() (served time.Duration, _ *Failure) {
-	run, err := s.plan.Launch(s.open)
-	if err != nil {
+	run, err := s.adopt()
+	if s.turn.Unlock(); run == nil && err == nil {
+		run, err = s.launch()
+	}
+	if run == nil {
 		return 0, &Failure{Cause: err}
 	}
 	ready := false
-	if err = s.setRun(run); err == nil {
+	if err == nil {
 		ready, err = s.awaitReady(run)
 	}
 	if ready {
@@ -198,7 +225,9 @@ func (s *Service) runOnce() (served time.Duration, _ *Failure) {
 		}
 		served = time.Since(readyAt)
 	}
-	_ = s.setRun(nil) // There is nothing to freeze.
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	s.setRun(nil)
 	failure := run.Close(err)
 	if !ready && err == nil {
 		failure.Cause = fmt.Errorf("%w before it was ready on $PORT", failure.Cause)
@@ -206,14 +235,44 @@ func (s *Service) runOnce() (served time.Duration, _ *Failure) {
 	return served, failure
 }
 
-// setRun also applies a pause that came during the launch.
-func (s *Service) setRun(run Run) error {
+// adopt may return a run with an error, and it must then be closed. It needs the turn.
+func (s *Service) adopt() (run Run, _ error) {
+	if s.plan.Adopt == nil {
+		return nil, nil
+	}
+	if run, s.blind = s.plan.Adopt(); run == nil {
+		return nil, s.blind
+	}
+	s.setRun(run)
+	return run, run.SetFrozen(s.resumed != nil)
+}
+
+// launch waits out any pause first.
+func (s *Service) launch() (Run, error) {
+	if s.sitOutPause(nil); s.plan.Prepare != nil {
+		if err := s.plan.Prepare(s.open); err != nil {
+			return nil, err
+		}
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	for s.resumed != nil && s.open.Err() == nil {
+		s.turn.Unlock()
+		s.sitOutPause(nil)
+		s.turn.Lock()
+	}
+	if s.open.Err() != nil {
+		return nil, ErrStopped
+	}
+	run, err := s.plan.Launch()
+	s.setRun(run)
+	return run, err
+}
+
+func (s *Service) setRun(run Run) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.run = run; run != nil && s.resumed != nil {
-		return run.SetFrozen(true)
-	}
-	return nil
+	s.run = run
 }
 
 // awaitReady returns false and no error if the server ended, or Stop was called.
@@ -221,6 +280,7 @@ func (s *Service) awaitReady(run Run) (bool, error) {
 	timeout := cmp.Or(s.plan.StartTimeout, defaultStartTimeout) + run.Allowance()
 	var spent time.Duration
 	var last error
+	s.sitOutPause(run.Ended())
 	for {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(s.open, min(probeTimeout, timeout-spent))
@@ -240,7 +300,7 @@ func (s *Service) awaitReady(run Run) (bool, error) {
 			return false, nil
 		case <-time.After(min(max(spent/50, minPoll), maxPoll)):
 		}
-		if !s.sitOutPause() {
+		if !s.sitOutPause(run.Ended()) {
 			spent += time.Since(began)
 		}
 		if spent >= timeout {

@@ -47,6 +47,8 @@ type Spec struct {
 	Log *Log
 	// Group holds every process. It may be nil, and is the caller's to remove.
 	Group *cgroup.Group
+	// Paused starts it as after SetPaused.
+	Paused bool
 
 	// ReadyPath must answer GET with 2xx before a Service is ready. Without it,
 	// accepting a connection is enough.
