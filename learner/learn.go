@@ -24,6 +24,9 @@ const (
 const (
 	// messageCost is what one exchange with a peer must gain to be worth its CPU.
 	messageCost = 0.003
+	// Jitter of leastJitter to mostJitter times that keeps nodes with the same news from
+	// all picking one peer, and one node from sticking to the peer that it heard from last.
+	leastJitter, mostJitter = 0.5, 2.5
 	// searchCost is what each try so far adds to that, as a share of the slot's
 	// cost. Where slots are dear, so is the CPU that messages take from them, and
 	// an overloaded cluster must not spend it on calls that gain next to nothing.
@@ -37,6 +40,9 @@ const (
 	// A call that comes back to a peer claims this share of its chance elsewhere:
 	// had there been a better place, it would have gone there.
 	secondThoughts = 0.25
+	// Without a deadline, a peer's latency counts this many times. The margin keeps
+	// noise in the run times from sending calls away from a free slot.
+	awayMargin = 1.1
 	// A call that finds all slots too dear looks again this often within its slack,
 	// or within its run time if that is shorter.
 	looks = 8
@@ -75,7 +81,8 @@ func place(o *scheduler.Observation, i int) *scheduler.Place {
 
 func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choice {
 	o = l.visible(o)
-	c := newCall(o, o.Weight*l.boost(o.Type))
+	var c call
+	c.begin(o, o.Weight*l.boost(o.Type))
 	places := 1 + min(len(o.Candidates), scheduler.MaxCandidates)
 	l.probes = l.probes[:0]
 	bestGain := l.assessAll(&c, places)
@@ -95,23 +102,47 @@ func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choic
 }
 
 // assessAll fills in the prospects and the chance of a slot at each place, and
-// returns the best gain among them.
+// returns the best gain among them. A peer that cannot beat staying gets odds of 0.
 func (l *learn) assessAll(c *call, places int) (bestGain float64) {
-	accept := l.learned.Accept.weights(c.Type)
-	for i := range places {
-		p, pr := place(c.Observation, i), &l.prospects[i]
-		c.assess(p, pr)
+	here := &l.prospects[0]
+	c.assess(&c.Local, here)
+	l.scores[0], l.slotOdds[0] = math.NaN(), l.localOdds(c, here)
+	if l.slotOdds[0] > 0 {
+		bestGain = max(0, here.gain)
+	}
+	if places == 1 {
+		return bestGain
+	}
+	accept, limit := l.learned.Accept.weights(c.Type), c.worthLeaving(here, l.slotOdds[0])
+	for i := 1; i < places; i++ {
+		p, pr := &c.Candidates[i-1], &l.prospects[i]
 		l.scores[i] = math.NaN()
-		if i == 0 {
-			l.slotOdds[i] = l.localOdds(c, pr)
-		} else {
-			l.slotOdds[i] = accept.chance(&pr.x)
+		if p.RTT+p.Run.Mean >= limit && !p.Run.Stale {
+			l.slotOdds[i], pr.chance, pr.cost, pr.gain = 0, 0, 0, 0
+			continue
 		}
-		if l.slotOdds[i] > 0 {
-			bestGain = max(bestGain, pr.gain)
+		c.assess(p, pr)
+		l.slotOdds[i] = accept.chance(&pr.x)
+		if pr.gain > bestGain {
+			bestGain = pr.gain
 		}
 	}
 	return bestGain
+}
+
+// worthLeaving is the round trip and run time from which a peer cannot beat this
+// node, even if it is idle and free of charge.
+func (c *call) worthLeaving(here *prospect, odds float64) time.Duration {
+	if odds < 1 || c.Local.Failing > 0 {
+		return scheduler.Never
+	}
+	if c.Deadline == 0 {
+		return time.Duration(float64(here.wait+here.run.Mean)/awayMargin) + 1
+	}
+	if short := 1 - here.gain - messageCost*leastJitter; short < latencyCost {
+		return time.Duration(short / c.delayCost)
+	}
+	return scheduler.Never
 }
 
 // localOdds is the chance that the call gets a slot if it stays.
@@ -131,37 +162,32 @@ func (l *learn) localOdds(c *call, pr *prospect) float64 {
 // likeliest makes the choice with the highest expected reward, or rejects if
 // none has any.
 func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand) scheduler.Choice {
-	rescue := l.learned.Rescue.weights(c.Type)
 	best, bestScore, bestFallback := -1, 0.0, 0.0
-	c.quick = c.usual.Quantile(-1)
-	var bestAfter features
+	var rescue rescue
+	var bestAfter afterTry
 	for i := range places {
 		pr, odds := &l.prospects[i], l.slotOdds[i]
 		if odds == 0 {
 			continue
 		}
-		// A wait that fails has used up the time until the slot was due, at least.
-		lost := pr.rtt + pr.wait/2
-		if i == 0 {
-			lost = max(pr.wait, c.patience(pr)/2)
-		}
-		var after features
-		if pr.gain > 0 { // Otherwise it cannot be chosen.
-			after = c.after(lost)
-		}
-		fallback := 0.0
-		if after[xBias] != 0 && odds < 1 {
-			fallback = rescue.chance(&after) * bestGain
-		}
-		// Hoping to be refused is no plan: a place counts for its gain at most.
-		score := odds*pr.gain + (1-odds)*min(fallback, pr.gain)
-		if i > 0 && place(c.Observation, i).Refused {
-			fallback *= secondThoughts
+		// A place without gain cannot be chosen, and a free slot needs no second try.
+		score, fallback, after := pr.gain, 0.0, afterTry{}
+		if pr.gain > 0 && odds < 1 {
+			// A wait that fails has used up the time until the slot was due, at least.
+			lost := pr.rtt + pr.wait/2
+			if i == 0 {
+				lost = max(pr.wait, c.patience(pr)/2)
+			}
+			if !rescue.ready {
+				rescue.prepare(c, &l.learned.Rescue)
+			}
+			after, fallback = rescue.after(lost)
+			fallback *= bestGain
+			// Hoping to be refused is no plan: a place counts for its gain at most.
+			score = odds*pr.gain + (1-odds)*min(fallback, pr.gain)
 		}
 		if i > 0 {
-			// The jitter keeps nodes with the same news from all picking one peer,
-			// and one node from sticking to the peer that it heard from last.
-			score -= messageCost * (0.5 + 2*rng.Float64())
+			score -= messageCost * (leastJitter + (mostJitter-leastJitter)*rng.Float64())
 		}
 		if l.scores[i] = score; score > bestScore {
 			best, bestScore, bestFallback, bestAfter = i, score, fallback, after
@@ -174,14 +200,16 @@ func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand)
 	if best > 0 {
 		l.passOn(c, bestScore/bestGain)
 	}
-	note := memo{value: bestScore, bestGain: bestGain, place: l.prospects[best].x, after: bestAfter}
+	note := memo{value: bestScore, bestGain: bestGain, place: l.prospects[best].x, after: bestAfter.features()}
 	if cell, ok := l.worthProbing(c, places, best, bestGain-bestScore, rng); ok {
 		note.kind, note.cell = memoProbe, cell
 		return scheduler.Choice{Action: scheduler.Probe, Memo: note.pack()}
 	}
 	pr := &l.prospects[best]
 	if best > 0 {
-		note.kind = memoForward
+		if note.kind = memoForward; c.Candidates[best-1].Refused {
+			bestFallback *= secondThoughts
+		}
 		return scheduler.Choice{Action: scheduler.Forward, Peer: best - 1, Fallback: bestFallback * c.weight, Memo: note.pack()}
 	}
 	if note.kind = memoRun; c.Local.Load.Free() == 0 {
@@ -204,17 +232,6 @@ func (l *learn) outbid(c *call, places int) scheduler.Choice {
 		choice.Hold = pause
 	}
 	return choice
-}
-
-// after describes the call's position if this try fails and takes that long.
-// It is all zero when no further try could be on time.
-func (c *call) after(lost time.Duration) features {
-	slack := c.Left - lost - c.quick
-	if slack <= c.nearRTT || c.TriesLeft <= 1 || len(c.Candidates) == 0 {
-		return features{}
-	}
-	tries := min(float64(slack)/float64(c.nearRTT), float64(c.TriesLeft-1))
-	return features{1, tries / (tries + 4), ratio(slack, c.usual.Mean/4), float64(c.Tries) / float64(c.Tries+3)}
 }
 
 // late finds a free slot, cheap enough for a call that will miss its deadline,
@@ -254,11 +271,10 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 		if pr.run.Stale && pr.wait == 0 {
 			run = min(run, c.usual.Mean) // It may have become quicker; only a call can tell.
 		}
-		latency := (pr.rtt + pr.wait + run).Seconds()
+		latency := seconds(pr.rtt + pr.wait + run)
 		if i > 0 {
-			// A refusal costs a round trip. The margin keeps noise in the run times
-			// from sending calls away from a free slot.
-			latency = latency*(1.1+0.05*rng.Float64()) + pr.rtt.Seconds()*(1-odds)/odds
+			// A refusal costs a round trip.
+			latency = latency*(awayMargin+0.05*rng.Float64()) + seconds(pr.rtt)*(1-odds)/odds
 		}
 		// A failure is worse than any wait.
 		latency += p.Failing * 60
@@ -278,6 +294,8 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 	}
 	return choice
 }
+
+func seconds(d time.Duration) float64 { return float64(d) * 1e-9 }
 
 // visible hides run times, and all that is forecast from them, when everything
 // is frozen.

@@ -10,7 +10,8 @@ import (
 // a refusal.
 func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 	o = l.visible(o)
-	c := newCall(o, max(o.Weight, 1e-9))
+	var c call
+	c.begin(o, max(o.Weight, 1e-9))
 	c.TriesLeft = 1
 	pr := &l.prospects[0]
 	c.assess(&o.Local, pr)

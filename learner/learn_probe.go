@@ -31,9 +31,12 @@ const (
 // the best place falls short of the best gain by atRisk. If so it lists whom to
 // ask.
 func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *rand.Rand) (cell int, ok bool) {
-	spare := float64(c.Left-c.usual.Quantile(plannedZ)) / float64(c.nearRTT)
 	odds := l.slotOdds[best]
-	if c.Probed || places < 3 || spare < 2 || odds > 0.9 {
+	if c.Probed || places < 3 || odds > 0.9 {
+		return 0, false
+	}
+	spare := float64(c.Left-c.usual.Quantile(plannedZ)) / float64(c.nearRTT)
+	if spare < 2 {
 		return 0, false
 	}
 	cell = level(odds, 0.3, 0.6)*spareLevels + level(spare, 5, 15)
@@ -47,8 +50,8 @@ func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *ran
 		p, pr := place(c.Observation, i), &l.prospects[i]
 		if pr.rtt <= 2*c.nearRTT || float64(pr.rtt) < spare*float64(c.nearRTT)/4 {
 			stale := 1.0
-			if p.Load.Slots > 0 {
-				stale -= ratio(p.Load.Turnover/4, p.Age)
+			if p.Load.Turnover > 0 {
+				stale -= ratio(float64(p.Load.Turnover)/4, float64(max(0, p.Age)))
 			}
 			worth[i] = pr.gain * stale * (l.slotOdds[i] + 0.1*rng.Float64())
 		}

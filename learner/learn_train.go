@@ -86,9 +86,6 @@ type memo struct {
 	place, after    features
 }
 
-// afterCount is how many features describe a call after a failed try.
-const afterCount = 4
-
 func (m *memo) pack() (packed scheduler.Memo) {
 	packed[0], packed[1], packed[2], packed[3] = float32(m.kind), float32(m.cell), float32(m.value), float32(m.bestGain)
 	for i, x := range &m.place {

@@ -275,25 +275,6 @@ func TestLearnAvoidsAPeerThatFailsFastUntilItIsMended(t *testing.T) {
 	}
 }
 
-func BenchmarkDecision(b *testing.B) {
-	for _, peers := range []int{12, 1000} {
-		b.Run(fmt.Sprint(peers, " peers"), func(b *testing.B) {
-			n := newNode(b, "learn", 4, peers)
-			for _, p := range n.peers {
-				p.Hear(0, n.f, idle(10*ms), ms)
-			}
-			c := &scheduler.Call{Function: n.f, Deadline: 20 * ms}
-			b.ReportAllocs()
-			for now := time.Duration(0); b.Loop(); now += ms {
-				n.Begin(now, c)
-				n.Decide(now, c)
-				n.Release(now+10*ms, c, scheduler.Succeeded)
-				n.End(now+10*ms, c, scheduler.Succeeded)
-			}
-		})
-	}
-}
-
 func TestLearnOnALoneNode(t *testing.T) {
 	t.Run("a call waits out its deadline while run times are unknown", func(t *testing.T) {
 		n := newNode(t, "learn", 1, 0)
@@ -322,4 +303,25 @@ func TestLearnOnALoneNode(t *testing.T) {
 			n.Release(0, c, scheduler.Failed)
 		}
 	})
+}
+
+func TestLogisticAgreesWithTheExactFunction(t *testing.T) {
+	for x := -20.0; x < 20; x += 0.001 {
+		if got, want := logistic(x), 1/(1+math.Exp(-x)); math.Abs(got-want) > 2e-4 || got <= 0 || got >= 1 {
+			t.Fatalf("at %g it is %g, want %g", x, got, want)
+		}
+	}
+}
+
+func TestLearnLeavesAFreeSlotOnlyForAMuchQuickerPeer(t *testing.T) {
+	for _, deadline := range []time.Duration{0, 200 * ms} {
+		for run, want := range map[time.Duration]scheduler.StepKind{10 * ms: scheduler.StepForward, 142 * ms: scheduler.StepRun} {
+			n := newNode(t, "learn", 4, 1)
+			n.f.RestoreRunTimes(0, []scheduler.RunTime{{Mean: 150 * ms, Spread: 0.01}})
+			n.peers[0].Hear(0, n.f, idle(run), ms)
+			if _, step := n.call(0, deadline); step.Kind != want {
+				t.Errorf("deadline %s, peer at %s: got step %+v, want kind %d", deadline, run, step, want)
+			}
+		}
+	}
 }

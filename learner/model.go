@@ -34,11 +34,32 @@ func (m *model) weights(taskType int) features {
 }
 
 func (w *features) chance(x *features) float64 {
-	var sum float64
-	for i := range w {
-		sum += w[i] * x[i]
+	// Three sums, so that the additions need not wait for each other.
+	return logistic((w[0]*x[0] + w[1]*x[1] + w[2]*x[2] + w[3]*x[3]) +
+		(w[4]*x[4] + w[5]*x[5] + w[6]*x[6] + w[7]*x[7]) +
+		(w[8]*x[8] + w[9]*x[9] + w[10]*x[10] + w[11]*x[11]))
+}
+
+// The logistic function is tabulated from -logisticReach to logisticReach.
+const logisticReach, logisticSteps = 12, 256
+
+var logisticTable = func() (table [logisticSteps + 1]float64) {
+	for i := range table {
+		table[i] = 1 / (1 + math.Exp(logisticReach*(1-2*float64(i)/logisticSteps)))
 	}
-	return 1 / (1 + math.Exp(-sum))
+	return table
+}()
+
+// logistic is 1/(1 + exp(-x)) to about four decimal places, and never 0 or 1.
+func logistic(x float64) float64 {
+	position := (x + logisticReach) * (logisticSteps / (2.0 * logisticReach))
+	if !(position > 0) {
+		position = 0
+	} else if position >= logisticSteps {
+		position = logisticSteps - 1
+	}
+	i := int(position)
+	return logisticTable[i] + (position-float64(i))*(logisticTable[i+1]-logisticTable[i])
 }
 
 // train takes one gradient step on the log loss.

@@ -1,6 +1,7 @@
 package learner
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -30,30 +31,34 @@ type call struct {
 	// usual and nearRTT stand in for what is not known of a place.
 	usual   scheduler.RunTime
 	nearRTT time.Duration
-	// quick is a short run of the usual kind, for [call.after].
-	quick time.Duration
+	// usable is the time left, less the client's margin.
+	usable time.Duration
+	// perWeight is 1/weight, and delayCost the latencyCost of a nanosecond.
+	perWeight, delayCost float64
 }
 
-func newCall(o *scheduler.Observation, weight float64) call {
-	c := call{Observation: o, weight: weight, usual: o.Local.Run}
+func (c *call) begin(o *scheduler.Observation, weight float64) {
+	usual, nearRTT := &o.Local.Run, time.Duration(0)
 	for i := range o.Candidates {
 		p := &o.Candidates[i]
-		if p.RTT > 0 && (c.nearRTT == 0 || p.RTT < c.nearRTT) {
-			c.nearRTT = p.RTT
+		// As unsigned numbers less one, the zeros that mean unknown are the largest.
+		if uint64(p.RTT-1) < uint64(nearRTT-1) {
+			nearRTT = p.RTT
 		}
-		if p.Run.Mean > 0 && (c.usual.Mean == 0 || p.Run.Mean < c.usual.Mean) {
-			c.usual = p.Run
+		if uint64(p.Run.Mean-1) < uint64(usual.Mean-1) {
+			usual = &p.Run
 		}
+	}
+	c.Observation, c.weight, c.perWeight, c.delayCost = o, weight, 1/weight, 0
+	c.usual, c.nearRTT, c.usable = *usual, cmp.Or(nearRTT, time.Millisecond), o.Left-min(clientMargin, o.Deadline/50)
+	if o.Deadline > 0 {
+		c.delayCost = latencyCost / float64(o.Deadline)
 	}
 	if elsewhere := len(o.Candidates) > 0 || o.Offer.Deadline > 0; c.usual.Mean == 0 && elsewhere && !o.Local.Refused {
 		// Until a call has ended, assume that the deadline leaves little room. A free
 		// slot elsewhere then beats a long wait here, unless none has been found.
 		c.usual = guess(o.Deadline)
 	}
-	if c.nearRTT == 0 {
-		c.nearRTT = time.Millisecond
-	}
-	return c
 }
 
 // guess is a run time that just fits the deadline.
@@ -76,6 +81,8 @@ type prospect struct {
 	// of one that has only just come free. Coming is how many should open within
 	// the call's slack, and anyComing the chance of at least one.
 	idle, justIdle, coming, anyComing float64
+	// fresh falls from 1 as the news ages by a turnover, and veryFresh by an eighth of one.
+	fresh, veryFresh float64
 	// x are the features that predict whether it gets a slot there.
 	x features
 }
@@ -85,7 +92,8 @@ const noDeadlineDue = time.Second
 
 // assess works out the call's prospect at a place.
 func (c *call) assess(p *scheduler.Place, pr *prospect) {
-	*pr = prospect{rtt: p.RTT, run: p.Run}
+	*pr = prospect{}
+	pr.rtt, pr.run = p.RTT, p.Run
 	local, load := p == &c.Local, p.Load
 	if !local && pr.rtt == 0 {
 		pr.rtt = c.nearRTT
@@ -97,62 +105,78 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 			pr.run = guess(c.Deadline)
 		}
 	}
-	budget := c.budget(pr.rtt)
+	budget, work := c.budget(pr.rtt), float64(pr.run.Mean)*c.perWeight
 	if c.Deadline == 0 {
 		budget = noDeadlineDue + pr.run.Mean
 	}
-	slack := max(0, budget-pr.run.Quantile(plannedZ))
 	// A call is due when it must start, plus its run time per unit of reward:
 	// of two calls that must start soon, the cheaper goes first.
-	pr.due = max(1, budget-pr.run.Mean+time.Duration(float64(pr.run.Mean)/c.weight))
+	pr.due = max(1, budget-pr.run.Mean+time.Duration(work))
+	if local && c.Deadline == 0 && load.Free() > 0 {
+		return // It starts at once, and cannot be late.
+	}
 
-	arrival, turnover := p.Age+pr.rtt/2, max(load.Turnover, pr.run.Mean/4, time.Millisecond)
+	slack := max(0, budget-pr.run.Quantile(plannedZ))
+	arrival := max(0, p.Age+pr.rtt/2)
+	turnover := float64(max(load.Turnover, pr.run.Mean/4, time.Millisecond))
+	pr.fresh, pr.veryFresh = ratio(turnover, float64(arrival)), ratio(turnover/8, float64(arrival))
 	if load.Slots > 0 {
 		pr.findOpenings(load, p.Sent, arrival, slack, turnover)
 	}
+	if load.Price > 0 || c.Local.Load.Price > 0 {
+		pr.cost = c.slotPrice(p, arrival, turnover) * work / float64(time.Second)
+	}
+	pr.describe(p, float64(slack), turnover)
+	if c.Deadline == 0 {
+		return
+	}
+
 	// A call that gets a slot at all gets it before its patience ends.
 	planned := min(pr.wait, slack)
 	pr.chance = pr.run.Within(budget - planned)
-	if pr.run.Stale && pr.wait == 0 {
-		pr.chance = max(pr.chance, scheduler.RunTime{}.Within(budget))
+	if pr.run.Stale && pr.wait == 0 && budget > 0 {
+		pr.chance = 1
 	}
 	pr.fits = pr.chance > 0.5
 	pr.chance *= 1 - p.Failing
+	slots := max(load.Slots, 1)
+	queueing := float64(min(load.Queued, 3*slots)) / float64(slots)
+	pr.gain = (pr.chance-pr.cost)*(1-queueCost*queueing) - c.delay(pr.rtt+planned+pr.run.Mean)
+}
 
-	// Prices fade with age, and the last free slot costs more than one of many.
-	price := load.Price * ratio(priceWindow, p.Age)
+// delay is what the call gives up by taking that long.
+func (c *call) delay(latency time.Duration) float64 {
+	return c.delayCost * float64(min(latency, c.Deadline))
+}
+
+// slotPrice is what the call would pay at the place for each second in a slot.
+func (c *call) slotPrice(p *scheduler.Place, arrival time.Duration, turnover float64) float64 {
+	load := p.Load
+	price := load.Price * ratio(float64(priceWindow), float64(max(0, p.Age)))
 	if load.Queued > 0 {
 		// A queue is demand that the price there may have yet to show, as at a node
 		// that has just joined a busy cluster.
 		price = max(price, c.Local.Load.Price)
 	}
-	pr.cost = price * pr.run.Mean.Seconds() / c.weight / (1 + float64(max(0, load.Free()-p.Sent-1)))
-	if load.Free() > p.Sent {
-		// A slot that stands free is evidently not wanted. This keeps a steady, small
-		// reserve for the calls that cannot wait, which a price alone does not.
-		pr.cost *= ratio(turnover/idleDiscount, load.IdleFor+arrival)
+	if free := load.Free() - p.Sent; free > 0 {
+		// The last free slot costs more than one of many, and a slot that stands free is
+		// evidently not wanted. This keeps a steady, small reserve for the calls that
+		// cannot wait, which a price alone does not.
+		price *= ratio(turnover, idleDiscount*float64(max(0, load.IdleFor+arrival))) / float64(free)
 	}
-	pr.gain = (pr.chance - pr.cost) * (1 - queueCost*min(3, float64(load.Queued)/float64(max(load.Slots, 1))))
-	if c.Deadline > 0 {
-		pr.gain -= latencyCost * min(1, float64(pr.rtt+planned+pr.run.Mean)/float64(c.Deadline))
-	}
-	pr.x[xBias], pr.x[xRefused] = 1, flag(p.Refused)
-	if load.Slots > 0 {
-		pr.describe(p, arrival, slack, turnover)
-	} else {
-		pr.x[xBusy] = min(1, float64(p.Sent)/4)
-	}
+	return price
 }
 
 // findOpenings works out what a call finds that reaches the place at arrival,
 // counted from when its load was measured.
-func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack, turnover time.Duration) {
+func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack time.Duration, turnover float64) {
 	if free := load.Free() - sent; free >= len(load.Openings)-1 {
-		pr.idle, pr.justIdle = float64(free)*ratio(turnover, arrival), ratio(turnover/8, arrival)
+		pr.idle, pr.justIdle = float64(free)*pr.fresh, pr.veryFresh
 		return
 	}
 	none, first := 1.0, time.Duration(-1)
-	for _, opening := range &load.Openings {
+	for i := range load.Openings {
+		opening := &load.Openings[i]
 		if opening.Claimed && opening.Due <= arrival+pr.due {
 			continue
 		}
@@ -167,42 +191,54 @@ func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack,
 		if first < 0 || none == 1 && pr.idle < 0.1 {
 			first = opening.In
 		}
-		by := opensBy(opening, arrival+slack)
-		if by == 0 {
-			break
+		if before < 1 {
+			by := opensBy(opening, arrival+slack)
+			if by == 0 {
+				break
+			}
+			none *= 1 - (by - before)
+			pr.coming += by - before
 		}
-		none *= 1 - (by - before)
-		pr.coming += by - before
-		if !opening.Claimed {
+		if !opening.Claimed && before > 0 {
 			// The longer a slot has stood free, the likelier that another call took it.
-			pr.idle += before * ratio(turnover, arrival-opening.In)
-			pr.justIdle = max(pr.justIdle, before*ratio(turnover/8, arrival-opening.In))
+			stood := float64(max(0, arrival-opening.In))
+			pr.idle += before * ratio(turnover, stood)
+			pr.justIdle = max(pr.justIdle, before*ratio(turnover/8, stood))
 		}
 	}
 	if first < 0 {
 		last := max(load.Backlog, load.Openings[len(load.Openings)-1].In)
 		first = last + load.Turnover*time.Duration(sent)/time.Duration(load.Slots)
-		pr.coming = opensBy(scheduler.Opening{In: first, Doubt: first / 3}, arrival+slack)
+		pr.coming = opensBy(&scheduler.Opening{In: first, Doubt: first / 3}, arrival+slack)
 		none = 1 - pr.coming
 	}
 	pr.anyComing, pr.wait = 1-none, max(0, first-arrival)
 }
 
-// opensBy is the chance that the opening has come by the given time. A cubic
-// stands in for the normal distribution.
-func opensBy(opening scheduler.Opening, t time.Duration) float64 {
-	reach := 5 * opening.Doubt / 2
-	if t >= opening.In+reach {
+// opensBy is the chance that the opening has come by the given time.
+func opensBy(opening *scheduler.Opening, t time.Duration) float64 {
+	if 2*(t-opening.In) >= 5*opening.Doubt {
 		return 1
 	}
-	if t <= opening.In-reach {
+	return mayOpenBy(opening, t)
+}
+
+// mayOpenBy is opensBy before the opening is certain. A cubic that spans 2.5
+// deviations each way stands in for the normal distribution.
+func mayOpenBy(opening *scheduler.Opening, t time.Duration) float64 {
+	earliest := opening.In - 5*opening.Doubt/2
+	if t <= earliest {
 		return 0
 	}
-	smooth := func(t time.Duration) float64 {
-		u := max(0, float64(t-opening.In+reach)/float64(2*reach))
-		return u * u * (3 - 2*u)
+	perSpan := 1 / float64(5*opening.Doubt)
+	smooth := func(u float64) float64 { return u * u * (3 - 2*u) }
+	by := smooth(float64(t-earliest) * perSpan)
+	if earliest >= 0 {
+		return by
 	}
-	return (smooth(t) - smooth(0)) / (1 - smooth(0))
+	// It had not come when the load was measured.
+	past := smooth(float64(-earliest) * perSpan)
+	return (by - past) / (1 - past)
 }
 
 // The features of a place. Those about its openings fade with the age of the
@@ -222,28 +258,29 @@ const (
 	xJustComing
 )
 
-func (pr *prospect) describe(p *scheduler.Place, arrival, slack, turnover time.Duration) {
+// describe fills in the features.
+func (pr *prospect) describe(p *scheduler.Place, slack, turnover float64) {
 	x, load := &pr.x, p.Load
-	fresh := ratio(turnover, arrival)
-	x[xBusy] = (load.Busy - 0.75) * 4 * ratio(2*priceWindow, p.Age)
-	x[xReach] = ratio(slack, turnover/time.Duration(load.Slots))
+	x[xBias], x[xRefused] = 1, flag(p.Refused)
+	if load.Slots == 0 {
+		x[xBusy] = min(1, float64(p.Sent)/4)
+		return
+	}
+	x[xBusy] = (load.Busy - 0.75) * 4 * ratio(float64(2*priceWindow), float64(max(0, p.Age)))
+	x[xReach] = ratio(slack*float64(load.Slots), turnover)
 	x[xCost] = min(1, pr.cost)
-	x[xFresh] = fresh * fresh * (1 + flag(load.Full))
+	x[xFresh] = pr.fresh * pr.fresh * (1 + flag(load.Full))
 	x[xIdle] = min(1, pr.idle)
-	x[xMoreIdle] = min(2, max(0, pr.idle-1))
+	x[xMoreIdle] = min(2, pr.idle-x[xIdle])
 	x[xJustIdle] = pr.justIdle
-	x[xComing] = fresh * pr.anyComing
-	x[xMoreComing] = fresh * min(1, pr.coming-pr.anyComing)
-	x[xJustComing] = ratio(turnover/8, arrival) * pr.anyComing
+	x[xComing] = pr.fresh * pr.anyComing
+	x[xMoreComing] = pr.fresh * min(1, pr.coming-pr.anyComing)
+	x[xJustComing] = pr.veryFresh * pr.anyComing
 }
 
-// ratio is a/(a+b): near 1 while b is small beside a, and falling to 0.
-func ratio(a, b time.Duration) float64 {
-	if a <= 0 {
-		return 0
-	}
-	return float64(a) / (float64(a) + float64(max(b, 0)))
-}
+// ratio is near 1 while b is small beside a, and falls to 0. Neither may be
+// negative, and one must be positive.
+func ratio(a, b float64) float64 { return a / (a + b) }
 
 func flag(b bool) float64 {
 	if b {
@@ -262,5 +299,5 @@ func (c *call) patience(pr *prospect) time.Duration {
 
 // budget is the time that the call has for waiting and running at a place.
 func (c *call) budget(rtt time.Duration) time.Duration {
-	return c.Left - rtt - min(clientMargin, c.Deadline/50)
+	return c.usable - rtt
 }

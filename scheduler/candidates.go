@@ -21,13 +21,13 @@ func (f *Function) befriend(now time.Duration, h *host) {
 	// Distance counts as disuse, so that near peers stay. They are the only ones
 	// that can help a call with a tight deadline.
 	disuse := func(h *host) time.Duration { return now - h.useful + 200*h.peer.rtt }
-	worst := 0
+	worst, longest := -1, disuse(h)
 	for i, other := range f.familiar {
-		if disuse(other) > disuse(f.familiar[worst]) {
-			worst = i
+		if d := disuse(other); d > longest {
+			worst, longest = i, d
 		}
 	}
-	if disuse(h) < disuse(f.familiar[worst]) {
+	if worst >= 0 {
 		f.familiar[worst] = h
 	}
 }
@@ -40,40 +40,49 @@ func (s *Scheduler) pickCandidates(now time.Duration, c *Call) {
 		return
 	}
 	f := c.Function
-	add := func(h *host) {
-		if h.healthy(now) {
-			c.candidates = append(c.candidates, h)
-		}
-	}
-	addNew := func(h *host) {
-		if len(c.candidates) < MaxCandidates && !slices.Contains(c.candidates, h) {
-			add(h)
-		}
-	}
 	switch n := len(f.hosts); {
 	case s.sampling == InTurn:
-		for i := range min(n, MaxCandidates) {
-			add(f.hosts[(f.turn%(n+1)+i)%n])
-		}
+		first, count := f.turn%(n+1), min(n, MaxCandidates)
+		c.addHealthy(now, f.hosts[first:min(n, first+count)]...)
+		c.addHealthy(now, f.hosts[:max(0, first+count-n)]...)
 	case n <= MaxCandidates:
-		for _, h := range f.hosts {
-			add(h)
-		}
+		c.addHealthy(now, f.hosts...)
 	default:
 		for _, h := range c.answered {
-			addNew(h)
+			c.addNew(now, h)
 		}
-		if s.sampling == Familiar {
+		switch {
+		case s.sampling != Familiar:
+		case len(c.candidates) == 0:
+			c.addHealthy(now, f.familiar...)
+		default:
 			for _, h := range f.familiar {
-				addNew(h)
+				c.addNew(now, h)
 			}
 		}
 		for range MaxCandidates - len(c.candidates) {
-			addNew(f.hosts[s.rng.IntN(n)])
+			c.addNew(now, f.hosts[s.rng.IntN(n)])
 		}
 	}
 	if len(c.candidates) == 0 && !s.usable(f) {
 		s.pickLastResorts(c)
+	}
+}
+
+// addHealthy takes hosts that are not yet candidates.
+func (c *Call) addHealthy(now time.Duration, hosts ...*host) {
+	candidates := c.candidates
+	for _, h := range hosts {
+		if len(candidates) < MaxCandidates && h.healthy(now) {
+			candidates = append(candidates, h)
+		}
+	}
+	c.candidates = candidates
+}
+
+func (c *Call) addNew(now time.Duration, h *host) {
+	if !slices.Contains(c.candidates, h) {
+		c.addHealthy(now, h)
 	}
 }
 
@@ -96,17 +105,20 @@ func (s *Scheduler) pickLastResorts(c *Call) {
 // unheard is the load of every peer that has sent no news.
 var unheard Load
 
-// describe fills in how the host looks to the call.
+// describe fills in how the host looks to the call. It sets each field in place,
+// since a whole Place would be built aside and copied.
 func (h *host) describe(now time.Duration, c *Call, p *Place) {
 	peer := h.peer
-	*p = Place{
-		ID: peer.id, Load: &unheard, RTT: peer.rtt, Failing: h.failures.share(now), Sent: peer.sent,
-		Usable: true, Refused: slices.Contains(c.refusers, peer), Answered: slices.Contains(c.answered, h),
-	}
+	p.ID, p.RTT, p.Sent, p.Failing = peer.id, peer.rtt, peer.sent, h.failures.share(now)
+	p.Usable, p.Refused, p.Answered = true, slices.Contains(c.refusers, peer), slices.Contains(c.answered, h)
 	if peer.news != nil {
 		p.Load, p.Age = &peer.news.Load, now-peer.news.at
+	} else {
+		p.Load, p.Age = &unheard, 0
 	}
 	if c.Type < len(h.runs) {
 		p.Run = h.runs[c.Type]
+	} else {
+		p.Run = RunTime{}
 	}
 }

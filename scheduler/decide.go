@@ -83,7 +83,7 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 	o.Candidates = slices.Grow(o.Candidates, len(c.candidates))[:len(c.candidates)]
 	for i, h := range c.candidates {
 		h.describe(now, c, &o.Candidates[i])
-		if news := h.peer.news; news != nil && news.crowd != (Crowd{}) {
+		if news := h.peer.news; news != nil && news.crowd.mayYield(c) {
 			s.discount(now, c, i, &o.Candidates[i])
 		}
 	}
@@ -99,18 +99,15 @@ func (s *Scheduler) observe(now time.Duration, c *Call) *Observation {
 	f, o := c.Function, &s.observation
 	s.measureFor(now, c, &s.load)
 	s.state[0] = c.Type
-	*o = Observation{
-		Now: now, Function: f.name, Type: c.Type, State: s.state,
-		Weight: s.types[c.Type].Weight, RejectLate: s.types[c.Type].RejectLate,
-		Deadline: c.Deadline, Left: c.left(now),
-		Tries: c.tries, TriesLeft: max(0, s.maxTries-c.tries), Probed: c.probing,
-		Peers: len(f.hosts), Turn: f.turn,
-		Local: Place{
-			ID: s.id, Load: &s.load, Run: f.runs[c.Type].estimate(now), Failing: f.failures.share(now),
-			Usable: s.usable(f) && !c.brokenHere, Refused: c.refusedHere,
-		},
-		Candidates: o.Candidates[:0],
-	}
+	// Setting each field in place spares building the whole aside and copying it.
+	t := &s.types[c.Type]
+	o.Now, o.Function, o.Type, o.State = now, f.name, c.Type, s.state
+	o.Weight, o.RejectLate, o.Deadline, o.Left = t.Weight, t.RejectLate, c.Deadline, c.left(now)
+	o.Tries, o.TriesLeft, o.Probed = c.tries, max(0, s.maxTries-c.tries), c.probing
+	o.Peers, o.Turn, o.Candidates, o.Offer = len(f.hosts), f.turn, o.Candidates[:0], Offer{}
+	here := &o.Local
+	here.ID, here.Load, here.Run, here.Failing = s.id, &s.load, f.runs[c.Type].estimate(now), f.failures.share(now)
+	here.Usable, here.Refused = s.usable(f) && !c.brokenHere, c.refusedHere
 	return o
 }
 

@@ -88,10 +88,10 @@ func (s *Scheduler) account(now time.Duration) {
 // measure describes this node as if it had only that queue.
 func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 	s.account(now)
-	*l = Load{
-		Slots: s.slots, Running: len(s.running), Queued: len(queue),
-		Full: len(s.running) >= s.slots && len(queue) >= s.queueSize, Busy: s.busy, Turnover: time.Duration(s.turnover),
-	}
+	*l = Load{}
+	l.Slots, l.Running, l.Queued = s.slots, len(s.running), len(queue)
+	l.Full = l.Running >= l.Slots && l.Queued >= s.queueSize
+	l.Busy, l.Turnover = s.busy, time.Duration(s.turnover)
 	if l.Free() > 0 {
 		l.IdleFor = now - s.lastFull
 	}
@@ -101,8 +101,9 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 	if l.Free() >= len(l.Openings) {
 		return
 	}
-	ends := s.forecast(now)
-	for i := 0; i <= max(len(queue), len(l.Openings)-1); i++ {
+	count := max(len(queue)+1, len(l.Openings))
+	ends := s.forecast(now, count)
+	for i := range count {
 		opening, hold := Opening{In: ends[0].in, Doubt: ends[0].doubt}, s.typicalRun()
 		if i < len(queue) {
 			opening.Claimed, opening.Due, hold = true, queue[i].due-now, queue[i].run
@@ -127,7 +128,7 @@ func (s *Scheduler) typicalRun() time.Duration {
 // slotEnd is how soon a slot is free, and the standard deviation of that.
 type slotEnd struct{ in, doubt time.Duration }
 
-// timeline holds the ends of all slots, earliest first.
+// timeline holds the ends of slots, earliest first.
 type timeline []slotEnd
 
 // take occupies the earliest slot for the given time.
@@ -139,11 +140,13 @@ func (t timeline) take(hold time.Duration) {
 	t[i-1] = end
 }
 
-// forecast says how soon each slot will be free. The result lasts until the
-// next forecast.
-func (s *Scheduler) forecast(now time.Duration) timeline {
-	ends := s.ends[:0]
-	for range s.slots - len(s.running) {
+// forecast says how soon the slots will be free, for as many of the earliest as
+// that number of calls can take. The result lasts until the next forecast.
+func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
+	// After a Resize, the first calls to end may free no slot.
+	excess := max(0, len(s.running)-s.slots)
+	ends, wanted := s.ends[:0], excess+min(calls, s.slots)
+	for range min(wanted, s.slots-len(s.running)) {
 		ends = append(ends, slotEnd{})
 	}
 	idle := len(ends)
@@ -151,21 +154,27 @@ func (s *Scheduler) forecast(now time.Duration) timeline {
 	for _, c := range s.running {
 		end := c.end(now)
 		randomness += c.spread * c.spread
-		i := len(ends)
-		for ends = append(ends, end); i > idle && ends[i-1].in > end.in; i-- {
-			ends[i], ends[i-1] = ends[i-1], ends[i]
+		if len(ends) < wanted {
+			ends = append(ends, end)
+		} else if end.in >= ends[wanted-1].in {
+			continue
 		}
+		i := len(ends) - 1
+		for ; i > idle && ends[i-1].in > end.in; i-- {
+			ends[i] = ends[i-1]
+		}
+		ends[i] = end
 	}
 	// Of n calls with wholly random run times, the first ends after 1/n of the
 	// mean. Steady run times need no such correction.
-	n := float64(len(s.running))
+	each := 1 / float64(len(s.running))
+	randomness = min(1, randomness*each)
 	for i := idle; i < len(ends); i++ {
-		keep := 1 - min(1, randomness/n)*(1-float64(i-idle+1)/n)
+		keep := 1 - randomness*(1-float64(i-idle+1)*each)
 		ends[i] = slotEnd{time.Duration(float64(ends[i].in) * keep), time.Duration(float64(ends[i].doubt) * keep)}
 	}
-	// After a Resize, the first calls to end may free no slot.
 	s.ends = ends
-	return ends[len(ends)-s.slots:]
+	return ends[excess:]
 }
 
 // end forecasts when a running call ends, given that it has not yet.

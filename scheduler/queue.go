@@ -68,7 +68,7 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 // displace sends away the calls that the newcomer at the given position has
 // pushed past their start, while they still have time to go elsewhere.
 func (s *Scheduler) displace(now time.Duration, newcomer int) {
-	ends := s.forecast(now)
+	ends := s.forecast(now, len(s.queue))
 	for i := 0; i < len(s.queue); {
 		c := s.queue[i]
 		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2 > c.startBy {

@@ -16,8 +16,8 @@ type RunTime struct {
 	Stale bool
 }
 
-// Within is the chance that a call ends within the budget. An unknown run time
-// fits any positive budget.
+// Within is the chance that a call ends within the budget, to about four decimal
+// places. An unknown run time fits any positive budget.
 func (r RunTime) Within(budget time.Duration) float64 {
 	if budget <= 0 {
 		return 0
@@ -25,17 +25,21 @@ func (r RunTime) Within(budget time.Duration) float64 {
 	if r.Mean == 0 {
 		return 1
 	}
-	spread := max(r.Spread, minSpread)
-	z := math.Log(float64(budget)/float64(r.Mean))/spread + spread/2
-	if z > 5 {
-		return 1
+	spread := r.Spread
+	if spread < minSpread {
+		spread = minSpread
 	}
-	return math.Erfc(-z/math.Sqrt2) / 2
+	return normal(log2(float64(budget)/float64(r.Mean))*(math.Ln2/spread) + spread/2)
 }
 
-// Quantile is the run time that lies z standard deviations above the median.
+// Quantile is the run time that lies z standard deviations above the median, to
+// about six digits.
 func (r RunTime) Quantile(z float64) time.Duration {
-	return time.Duration(float64(r.Mean) * math.Exp(r.Spread*(z-r.Spread/2)))
+	power := r.Spread * (z - r.Spread/2) * math.Log2E
+	if power < -64 {
+		return 0
+	}
+	return time.Duration(float64(r.Mean) * exp2(power))
 }
 
 const (
@@ -56,28 +60,24 @@ const (
 
 // runStats learns a RunTime, and starts afresh when the node's speed changes.
 type runStats struct {
-	samples       float64
-	mean, vari    float64 // of log(nanoseconds)
-	spreadKnown   bool
-	onTrial       bool // a call has started while the estimate was stale
-	slower        drift
-	faster        drift
-	since, tested time.Duration // when this estimate began, and last started a call
+	samples        float64
+	mean, vari     float64 // of log(nanoseconds)
+	spreadKnown    bool
+	onTrial        bool // a call has started while the estimate was stale
+	slower, faster drift
+	previous       float64       // the latest sample
+	since, tested  time.Duration // when this estimate began, and last started a call
 	// learned is what the samples say. current is that at the function's pace.
 	learned, current RunTime
 	pace             *pace // nil unless the function has a CPU quota
 }
 
 // drift gathers evidence that samples have moved to one side of the estimate.
-type drift struct {
-	score float64
-	// latest are the last two samples. Earlier ones may predate the change.
-	latest [2]float64
-}
+type drift float64
 
-func (d *drift) add(z, sample float64) (alarm bool) {
-	d.score, d.latest = max(0, d.score+z-driftSlack), [2]float64{d.latest[1], sample}
-	return d.score > driftAlarm
+func (d *drift) add(z float64) (alarm bool) {
+	*d = max(0, *d+drift(z-driftSlack))
+	return *d > driftAlarm
 }
 
 func (r *runStats) estimate(now time.Duration) RunTime {
@@ -92,7 +92,7 @@ func (r *runStats) start(now time.Duration) {
 }
 
 func (r *runStats) observe(now, took time.Duration) {
-	x := math.Log(float64(max(r.pace.unhindered(now, took), time.Microsecond)))
+	x := math.Ln2 * log2(float64(max(r.pace.unhindered(now, took), time.Microsecond)))
 	if r.samples == 0 {
 		r.restart(now, x, priorSpread*priorSpread)
 		return
@@ -108,16 +108,13 @@ func (r *runStats) observe(now, took time.Duration) {
 		r.spreadKnown = known
 		return
 	}
-	for _, side := range [...]struct {
-		*drift
-		z float64
-	}{{&r.slower, z}, {&r.faster, -z}} {
-		if side.add(side.z, x) {
-			r.restart(now, (side.latest[0]+side.latest[1])/2, r.vari)
-			r.spreadKnown = true
-			return
-		}
+	// The sample before this one counts too. Earlier ones may predate the change.
+	if r.slower.add(z) || r.faster.add(-z) {
+		r.restart(now, (r.previous+x)/2, r.vari)
+		r.spreadKnown = true
+		return
 	}
+	r.previous = x
 	// While samples are few the spread is a guess, so nothing is an outlier.
 	diff := x - r.mean
 	if r.spreadKnown = r.spreadKnown || r.samples >= 8; r.spreadKnown {
@@ -145,7 +142,7 @@ func (r *runStats) restart(now time.Duration, mean, vari float64) {
 
 func (r *runStats) publish() {
 	vari := min(r.vari, 4)
-	r.learned = RunTime{Mean: time.Duration(math.Exp(r.mean + vari/2)), Spread: math.Sqrt(vari)}
+	r.learned = RunTime{Mean: time.Duration(exp2((r.mean + vari/2) * math.Log2E)), Spread: math.Sqrt(vari)}
 	r.current = r.pace.stretched(r.learned)
 }
 
@@ -171,11 +168,13 @@ func (f *failures) observe(now time.Duration, failed bool) {
 	f.rate *= 0.8
 	if failed {
 		f.rate, f.last = f.rate+0.2, now
+	} else if f.rate < 1e-6 {
+		f.rate = 0 // Otherwise it would stick at a subnormal number, which is slow to compute with.
 	}
 }
 
 func (f *failures) share(now time.Duration) float64 {
-	if float64(now-f.last) >= f.rate*f.rate*float64(maxShunning) {
+	if f.rate == 0 || float64(now-f.last) >= f.rate*f.rate*float64(maxShunning) {
 		return 0
 	}
 	return f.rate

@@ -31,6 +31,11 @@ type Crowd struct {
 	Behind, Background int
 }
 
+// mayYield reports whether the crowd holds any call that c might pass.
+func (crowd *Crowd) mayYield(c *Call) bool {
+	return crowd.Background > 0 || crowd.Tenant != 0 && c.Tenant != nil && crowd.Tenant != c.Tenant.Key()
+}
+
 // Tariff is shared by calls that cost alike, such as one function's.
 type Tariff struct {
 	// Rate is the charge for a second in a slot.
@@ -51,7 +56,7 @@ const maxAdvance = 100 * time.Millisecond
 // charge brings a running call's bill to that much time in its slot.
 func (s *Scheduler) charge(c *Call, held time.Duration) {
 	if s.ledger != nil {
-		s.ledger.Charge(c.Tenant, c.Tariff.Rate.Times((held - c.charged).Seconds()))
+		s.ledger.Charge(c.Tenant, c.Tariff.Rate.Times(float64(held-c.charged)*1e-9))
 		c.Tariff.Billed += held - c.charged
 		c.charged = held
 	}

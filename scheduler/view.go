@@ -34,19 +34,21 @@ func (c *Call) view(o *Observation) {
 	c.views = slices.Grow(c.views[:n-1], 1)[:n]
 	v := &c.views[n-1]
 	v.State, v.Left = append(v.State[:0], o.State...), o.Left
-	v.Places = append(slices.Grow(v.Places[:0], 1+len(o.Candidates)), o.Local.view())
+	places := slices.Grow(v.Places[:0], 1+len(o.Candidates))[:1+len(o.Candidates)]
+	v.Places = places
+	places[0].set(&o.Local)
 	for i := range o.Candidates {
-		v.Places = append(v.Places, o.Candidates[i].view())
+		places[1+i].set(&o.Candidates[i])
 	}
 }
 
-func (p *Place) view() PlaceView {
-	return PlaceView{
-		ID: p.ID, Age: p.Age, RTT: p.RTT, Run: p.Run.Mean, Backlog: p.Load.Backlog,
-		Price: float32(p.Load.Price), Score: float32(math.NaN()),
-		Slots: int32(p.Load.Slots), Running: int32(p.Load.Running), Queued: int32(p.Load.Queued),
-		Usable: p.Usable,
-	}
+var unscored = float32(math.NaN())
+
+func (v *PlaceView) set(p *Place) {
+	load := p.Load
+	v.ID, v.Age, v.RTT, v.Run, v.Usable = p.ID, p.Age, p.RTT, p.Run.Mean, p.Usable
+	v.Backlog, v.Price, v.Score = load.Backlog, float32(load.Price), unscored
+	v.Slots, v.Running, v.Queued = int32(load.Slots), int32(load.Running), int32(load.Queued)
 }
 
 func (c *Call) score(scores []float64) {
