@@ -26,6 +26,10 @@ const (
 	redialDelay = 200 * time.Millisecond
 	// flushDelay is how long an outcome waits for a request to travel with.
 	flushDelay = 5 * time.Millisecond
+	// maxGather is the longest that requests wait for the answer to the batch before
+	// theirs, or a tenth of the timeout if that is less. A batch costs both ends far
+	// more than a request in it does.
+	maxGather = time.Millisecond
 	// closeTimeout keeps a hung plug-in from holding up a node's exit.
 	closeTimeout = 500 * time.Millisecond
 	// maxBatch, in bytes, stays clear of the 4 MiB that a stock server accepts.
@@ -96,17 +100,21 @@ type Client struct {
 	workers sync.WaitGroup
 	wake    chan struct{} // for the sender
 	flush   *time.Timer
+	gather  *time.Timer
 	expiry  *time.Timer
 
 	mu sync.Mutex
 	// changed is signalled when the stream comes or goes, and when room is made.
-	changed  sync.Cond
-	stream   *stream // nil while down
-	closed   bool
-	unsent   batch
-	outcomes uint64 // in unsent
-	pending  pending
-	health   health
+	changed sync.Cond
+	stream  *stream // nil while down
+	closed  bool
+	unsent  batch
+	// requests and outcomes count what is in unsent.
+	requests, outcomes uint64
+	// asking is set from when requests are sent until the plug-in says anything.
+	asking  bool
+	pending pending
+	health  health
 	// These are set while their timers run.
 	flushing, expiring bool
 
@@ -139,7 +147,8 @@ func Dial(config ClientConfig) (*Client, error) {
 		link: link, hello: wireHello(&config, rand.Uint64()),
 		timeout: cmp.Or(config.Timeout, DefaultTimeout), lossless: config.Lossless,
 		log:   cmp.Or(config.Log, zap.NewNop()).With(zap.String("plugin_address", config.Address)),
-		epoch: time.Now(), wake: make(chan struct{}, 1), flush: time.NewTimer(0), expiry: time.NewTimer(0),
+		epoch: time.Now(), wake: make(chan struct{}, 1),
+		flush: time.NewTimer(0), gather: time.NewTimer(0), expiry: time.NewTimer(0),
 		pending: pending{byID: map[uint64]*Query{}},
 	}
 	c.changed.L = &c.mu
@@ -362,7 +371,7 @@ func (c *Client) converse(s *stream) error {
 	}
 	c.stream, c.lastErr = nil, err
 	c.dropped += c.outcomes
-	c.unsent, c.outcomes = c.unsent[:0], 0
+	c.unsent, c.requests, c.outcomes, c.asking = c.unsent[:0], 0, 0, false
 	var ended []*Query
 	for down := c.down(); c.pending.oldest != nil; {
 		ended = c.settle(c.pending.oldest, down, ended)
@@ -383,6 +392,7 @@ func (c *Client) send(s *stream) {
 			return
 		case <-c.flush.C:
 			due = true
+		case <-c.gather.C:
 		case <-c.wake:
 			// Calls that are ready to run get to join the batch.
 			runtime.Gosched()
@@ -391,7 +401,9 @@ func (c *Client) send(s *stream) {
 		c.flushing = c.flushing && !due
 		sending, c.unsent = c.unsent, sending[:0]
 		outcomes, closed := c.outcomes, c.closed
-		c.outcomes = 0
+		c.asking = c.asking || c.requests > 0
+		c.requests, c.outcomes = 0, 0
+		c.gather.Stop()
 		c.changed.Broadcast()
 		c.mu.Unlock()
 		// After a failure the receiver learns the cause.
@@ -418,6 +430,9 @@ func (c *Client) receive(s *stream) error {
 		var invalid error
 		c.mu.Lock()
 		c.health.heard()
+		if c.asking = false; c.requests > 0 {
+			c.wakeSender()
+		}
 		for _, m := range reply.GetChoices() {
 			q := c.pending.byID[m.GetDecisionId()]
 			if q == nil {

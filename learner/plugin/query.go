@@ -49,7 +49,13 @@ func (c *Client) Prepare(decisionID uint64, o *scheduler.Observation) *Query {
 	q.done.Add(1)
 	c.pending.add(q)
 	c.unsent = c.unsent.request(decisionID, o)
-	c.wakeSender()
+	switch c.requests++; {
+	case c.requests > 1: // The first has seen to it.
+	case c.asking:
+		c.gather.Reset(min(maxGather, c.timeout/10))
+	default:
+		c.wakeSender()
+	}
 	if !c.expiring {
 		c.expiring = true
 		c.expiry.Reset(c.timeout)
