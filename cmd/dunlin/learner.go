@@ -14,14 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
 	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/learner/plugin"
-	learnerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -115,9 +112,6 @@ func (f *learnerFlags) serve(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	status := health.NewServer()
-	status.SetServingStatus(learnerv1.PolicyService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
-	grpc_health_v1.RegisterHealthServer(server, status)
 	fmt.Fprintf(cmd.OutOrStdout(), "serving policy %s on %s\n", f.server.Name, server.Address())
 	return server.Serve(cmd.Context())
 }

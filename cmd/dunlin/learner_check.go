@@ -8,11 +8,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/dunlin-faas/dunlin/learner/plugin"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 )
 
 func newLearnerCheckCommand() *cobra.Command {
-	var config plugin.CheckConfig
+	var config pluginclient.CheckConfig
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "check ADDRESS",
@@ -31,7 +31,7 @@ func newLearnerCheckCommand() *cobra.Command {
 				return err
 			}
 			config.Address = args[0]
-			findings, err := plugin.Check(cmd.Context(), config)
+			findings, err := pluginclient.Check(cmd.Context(), config)
 			if err != nil {
 				return err
 			}
@@ -41,13 +41,13 @@ func newLearnerCheckCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&config.TokenFile, "learner-token-file", "", "file with the token to present to the plug-in")
 	flags.StringVar(&config.CAFile, "learner-ca-file", "", "PEM certificates that verify the plug-in")
-	flags.DurationVar(&config.Timeout, "learner-timeout", plugin.DefaultTimeout, "time within which nine in ten answers must come")
+	flags.DurationVar(&config.Timeout, "learner-timeout", pluginclient.DefaultTimeout, "time within which nine in ten answers must come")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
 // printFindings returns an error if any check failed.
-func printFindings(w io.Writer, findings []plugin.Finding, asJSON bool) (err error) {
+func printFindings(w io.Writer, findings []pluginclient.Finding, asJSON bool) (err error) {
 	failed := 0
 	for _, f := range findings {
 		if !f.Passed {

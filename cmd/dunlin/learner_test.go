@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/learner"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -54,7 +54,7 @@ func TestLearnerPassesItsCheckWithEveryPolicy(t *testing.T) {
 		var out bytes.Buffer
 		var report struct {
 			Passed bool
-			Checks []plugin.Finding
+			Checks []pluginclient.Finding
 		}
 		err := runLearnerCommand(t.Context(), &out, "check", address, "--json", "--learner-timeout=1m")
 		if err != nil || json.Unmarshal(out.Bytes(), &report) != nil || !report.Passed || !strings.HasSuffix(report.Checks[0].Detail, name) {
@@ -80,7 +80,7 @@ func TestLearnerKeepsStateAcrossARestart(t *testing.T) {
 	var states [2]string
 	for life, calls := range []int{20, 0} {
 		address, stop := startLearner(t)
-		client, err := plugin.Dial(plugin.ClientConfig{Address: address, NodeID: "../Odd ID", Lossless: true})
+		client, err := pluginclient.Dial(pluginclient.Config{Address: address, NodeID: "../Odd ID", Lossless: true})
 		if err != nil {
 			t.Fatal(err)
 		}

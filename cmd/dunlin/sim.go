@@ -10,10 +10,10 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/progress"
 	"github.com/dunlin-faas/dunlin/internal/report"
 	"github.com/dunlin-faas/dunlin/internal/sim"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 )
 
 func newSimCommand() *cobra.Command {
@@ -32,7 +32,7 @@ type simFlags struct {
 	seeds                  int
 	cpu                    bool
 	importFile, exportFile string
-	plugin                 plugin.ClientConfig
+	plugin                 pluginclient.Config
 	output                 *report.Output
 }
 

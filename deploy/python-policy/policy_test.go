@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/learner/plugin"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -39,7 +39,7 @@ func TestPythonPolicy(t *testing.T) {
 	address := strings.TrimSpace(line[strings.LastIndex(line, " "):])
 
 	t.Run("conforms", func(t *testing.T) {
-		findings, err := plugin.Check(t.Context(), plugin.CheckConfig{Address: address, Timeout: ample})
+		findings, err := pluginclient.Check(t.Context(), pluginclient.CheckConfig{Address: address, Timeout: ample})
 		must(t, err)
 		for _, f := range findings {
 			if !f.Passed {
@@ -61,9 +61,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func connect(t *testing.T, config plugin.ClientConfig) *plugin.Client {
+func connect(t *testing.T, config pluginclient.Config) *pluginclient.Client {
 	t.Helper()
-	client, err := plugin.Dial(config)
+	client, err := pluginclient.Dial(config)
 	must(t, err)
 	t.Cleanup(func() { client.Close() })
 	ctx, cancel := context.WithTimeout(t.Context(), ample)
@@ -79,7 +79,7 @@ var observation = &scheduler.Observation{
 }
 
 // play rewards one action only, and counts how many of 100 calls take it.
-func play(t *testing.T, client *plugin.Client, good scheduler.Action, teach bool) (taken int) {
+func play(t *testing.T, client *pluginclient.Client, good scheduler.Action, teach bool) (taken int) {
 	t.Helper()
 	for id := uint64(1); id <= 100; id++ {
 		choice, err := client.Prepare(id, observation).Wait()
@@ -101,8 +101,8 @@ func play(t *testing.T, client *plugin.Client, good scheduler.Action, teach bool
 
 func testLearning(t *testing.T, address string) {
 	for _, good := range []scheduler.Action{scheduler.Local, scheduler.Forward} {
-		teacher := connect(t, plugin.ClientConfig{Address: address, NodeID: good.String(), Lossless: true})
-		pupil := connect(t, plugin.ClientConfig{Address: address, NodeID: good.String() + "-copy", Lossless: true})
+		teacher := connect(t, pluginclient.Config{Address: address, NodeID: good.String(), Lossless: true})
+		pupil := connect(t, pluginclient.Config{Address: address, NodeID: good.String() + "-copy", Lossless: true})
 		play(t, teacher, good, true)
 		state, err := teacher.Export(t.Context())
 		must(t, err)
@@ -119,7 +119,7 @@ func testLearning(t *testing.T, address string) {
 }
 
 func testStop(t *testing.T, address string, process *os.Process) {
-	client := connect(t, plugin.ClientConfig{Address: address, NodeID: "stopped", Timeout: 50 * time.Millisecond})
+	client := connect(t, pluginclient.Config{Address: address, NodeID: "stopped", Timeout: 50 * time.Millisecond})
 	var id uint64
 	until := func(holds func(error) bool) {
 		t.Helper()
@@ -134,7 +134,7 @@ func testStop(t *testing.T, address string, process *os.Process) {
 	}
 	must(t, process.Signal(syscall.SIGSTOP))
 	defer func() { must(t, process.Signal(syscall.SIGCONT)) }()
-	until(func(err error) bool { return errors.Is(err, plugin.ErrDown) && !client.Status().Connected })
+	until(func(err error) bool { return errors.Is(err, pluginclient.ErrDown) && !client.Status().Connected })
 	must(t, process.Signal(syscall.SIGCONT))
 	until(func(err error) bool { return err == nil })
 }

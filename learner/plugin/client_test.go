@@ -1,75 +1,28 @@
 package plugin
 
 import (
-	"context"
 	"errors"
-	"os"
-	"path/filepath"
+	"fmt"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
-	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// socketPath is shorter than t.TempDir, which can exceed the limit for a socket.
-func socketPath(t *testing.T) string {
-	t.Helper()
-	dir, err := os.MkdirTemp("", "plugin") //nolint:usetesting // see above
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	return filepath.Join(dir, "s")
-}
-
-func TestConcurrentQueriesGetTheirOwnAnswers(t *testing.T) {
-	plugin := script{answer: func(_ context.Context, r *pb.DecisionRequest) []*pb.Choice {
-		last := r.GetCandidates()[len(r.GetCandidates())-1]
-		return []*pb.Choice{
-			{DecisionId: 1 << 60},
-			{DecisionId: r.GetDecisionId(), Action: pb.Action_ACTION_FORWARD, Peer: last.GetId(), Weight: float64(r.GetTurn())},
-		}
-	}}
-	c := connect(t, ClientConfig{Address: plugin.serve(t)})
-	var callers sync.WaitGroup
-	for id := uint64(1); id <= 200; id++ {
-		callers.Go(func() {
-			o := sampleObservation(id)
-			q, last := c.Prepare(id, o), len(o.Candidates)-1
-			clear(o.Candidates)
-			if choice, err := q.Wait(); err != nil || choice.Peer != last || choice.Weight != float64(id) {
-				t.Errorf("decision %d: %+v, %v", id, choice, err)
-			}
-		})
-	}
-	callers.Wait()
-	same(t, c.Status(), Status{Connected: true, Name: "script?"})
-	if _, err := c.Export(t.Context()); !errors.Is(err, errors.ErrUnsupported) {
-		t.Errorf("export: %v", err)
-	}
-}
-
-func TestAnInvalidChoiceSpoilsOnlyItself(t *testing.T) {
-	plugin := script{answer: func(_ context.Context, r *pb.DecisionRequest) []*pb.Choice {
-		return []*pb.Choice{{DecisionId: r.GetDecisionId(), Action: pb.Action(r.GetDecisionId())}}
-	}}
-	c := connect(t, ClientConfig{Address: plugin.serve(t)})
-	if _, err := c.Prepare(9, sampleObservation(9)).Wait(); !errors.Is(err, ErrInvalid) {
-		t.Errorf("got %v", err)
-	}
-	same(t, ask(t, c, 2).Action, scheduler.Local)
-}
+// These tests are of the server and the node's client together.
 
 func TestAPluginThatStartsLateOrDiesComesIntoUse(t *testing.T) {
 	config := new(lab).config()
 	config.Address = "unix:" + socketPath(t)
-	c := start(t, ClientConfig{Address: config.Address})
+	c := start(t, pluginclient.Config{Address: config.Address})
 	for round := range uint64(2) {
-		q := c.Prepare(1, sampleObservation(1))
-		if _, err := q.Wait(); q != nil || !errors.Is(err, ErrDown) {
+		q := c.Prepare(1, pluginwire.SampleObservation(1))
+		if _, err := q.Wait(); q != nil || !errors.Is(err, pluginclient.ErrDown) {
 			t.Fatalf("with no plug-in: %v", err)
 		}
 		c.Report(&scheduler.Outcome{})
@@ -82,137 +35,34 @@ func TestAPluginThatStartsLateOrDiesComesIntoUse(t *testing.T) {
 	}
 }
 
-func TestAHungPluginIsNotWaitedForUntilItReturns(t *testing.T) {
+func TestCheckPassesAServerAndLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
-	var hung atomic.Bool
-	resume := make(chan struct{})
-	hang := func(ctx context.Context) error {
-		if hung.Load() {
-			select {
-			case <-resume:
-			case <-ctx.Done():
-			}
-		}
-		return ctx.Err()
-	}
-	plugin := script{greet: hang, answer: func(ctx context.Context, r *pb.DecisionRequest) []*pb.Choice {
-		_ = hang(ctx)
-		return keep(ctx, r)
-	}}
-	c := connect(t, ClientConfig{Address: plugin.serve(t), Timeout: 50 * time.Millisecond})
-	hung.Store(true)
-	id := uint64(0)
-	try := func() error {
-		id++
-		_, err := c.Prepare(id, sampleObservation(id)).Wait()
-		return err
-	}
-	for range lateLimit {
-		if err := try(); !errors.Is(err, ErrLate) {
-			t.Fatal(err)
+	var lab lab
+	config := lab.config()
+	config.SaveEvery = time.Millisecond
+	address, stop := serve(t, config)
+	findings, err := pluginclient.Check(t.Context(), pluginclient.CheckConfig{Address: address, Timeout: ample})
+	same(t, []any{err, len(findings), stop()}, []any{nil, 15, nil})
+	for _, f := range findings {
+		if !f.Passed {
+			t.Errorf("%s: %s", f.Name, f.Detail)
 		}
 	}
-	eventually(t, "the silent session is dropped", func() bool {
-		if c.Prepare(1000, sampleObservation(1)) != nil {
-			t.Fatal("a call waits for a plug-in that shows no sign of life")
-		}
-		return !c.Status().Connected
-	})
-	close(resume)
-	eventually(t, "back in use", func() bool { return try() == nil })
-}
-
-func TestASlowPluginIsTriedNowAndThen(t *testing.T) {
-	const timeout = 10 * time.Millisecond
-	var h health
-	var trials int
-	var expires, arrives time.Duration
-	for now := time.Millisecond; now < 10*time.Second; now += time.Millisecond {
-		switch now {
-		case expires:
-			h.missed(now)
-		case arrives:
-			h.heard()
-		}
-		if (now > arrives || h.slow()) && h.allow(now) {
-			trials, expires, arrives = trials+1, now+timeout, now+2*timeout
-		}
-	}
-	if trials < 20 || trials > 30 {
-		t.Errorf("%d of 10,000 calls waited; want about two a second", trials)
-	}
-	if h.answered(); !h.allow(0) || !h.allow(1) {
-		t.Error("an answer in time does not put the plug-in back in use")
-	}
-}
-
-func TestThenRunsOnceHoweverAQueryEnds(t *testing.T) {
-	plugin := script{answer: func(ctx context.Context, r *pb.DecisionRequest) []*pb.Choice {
-		if r.GetDecisionId() == 1 {
-			return keep(ctx, r)
-		}
-		return nil
-	}}
-	address := plugin.serve(t)
-	results := make(chan error, 8)
-	record := func(_ scheduler.Choice, err error) { results <- err }
-	expect := func(want error) {
-		t.Helper()
-		if err := <-results; !errors.Is(err, want) {
-			t.Errorf("got %v, want %v", err, want)
-		}
-	}
-	c, o := connect(t, ClientConfig{Address: address}), sampleObservation(1)
-	c.Prepare(1, o).Then(record)
-	expect(nil)
-	connect(t, ClientConfig{Address: address, Timeout: time.Millisecond}).Prepare(2, o).Then(record)
-	expect(ErrLate)
-	c.Prepare(3, o).Then(record)
-	c.Close()
-	expect(ErrDown)
-	c.Prepare(4, o).Then(record)
-	expect(ErrDown)
-	same(t, len(results), 0)
-}
-
-// stuck serves a plug-in that stops reading at its first request.
-func stuck(t *testing.T) string {
-	plugin := script{answer: func(ctx context.Context, _ *pb.DecisionRequest) []*pb.Choice {
-		<-ctx.Done()
-		return nil
-	}}
-	return plugin.serve(t)
-}
-
-func TestOutcomesForAStuckPluginAreBounded(t *testing.T) {
-	t.Parallel()
-	big := &scheduler.Outcome{Decisions: make([]scheduler.Decision, 5000)}
-	for _, config := range []ClientConfig{{}, {Lossless: true, Timeout: 100 * time.Millisecond}} {
-		config.Address = stuck(t)
-		c := connect(t, config)
-		c.Prepare(1, sampleObservation(1))
-		eventually(t, "a drop", func() bool {
-			c.Report(big)
-			return c.Status().Dropped > 0
-		})
-		if err := c.Close(); config.Lossless {
-			wantError(t, err, "did not catch up")
-		} else {
-			same(t, err, nil)
-		}
+	for id := range lab.disk.Range {
+		t.Errorf("state was saved for %v", id)
 	}
 }
 
 func TestALosslessClientDeliversEverythingInOrder(t *testing.T) {
 	var lab lab
 	address, _ := serve(t, lab.config())
-	c := connect(t, ClientConfig{Address: address, Lossless: true})
+	c := connect(t, pluginclient.Config{Address: address, Lossless: true})
 	// More than fits in a batch, and Close follows at once.
 	const calls = 5000
-	o := sampleObservation(1)
+	o := pluginwire.SampleObservation(1)
 	for id := uint64(1); id <= calls; id++ {
 		c.Prepare(id, o)
-		c.Report(sampleOutcome(id, o, scheduler.Choice{Action: scheduler.Forward}))
+		c.Report(pluginwire.SampleOutcome(id, o, scheduler.Choice{Action: scheduler.Forward}))
 	}
 	same(t, c.Close(), nil)
 	lessons := lab.lessons()
@@ -222,25 +72,43 @@ func TestALosslessClientDeliversEverythingInOrder(t *testing.T) {
 	}
 }
 
-// BenchmarkDecision counts both ends, since they share the process.
+// BenchmarkDecision is a decision and its outcome. The CPU time counts both ends,
+// since they share the process.
 func BenchmarkDecision(b *testing.B) {
-	address, _ := serve(b, ServerConfig{New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
-	c, o := connect(b, ClientConfig{Address: address}), sampleObservation(1)
-	for len(o.Candidates) < scheduler.MaxCandidates {
-		o.Candidates = append(o.Candidates, sampleObservation(uint64(len(o.Candidates))).Local)
-	}
-	outcome := sampleOutcome(1, o, scheduler.Choice{Action: scheduler.Local})
-	var id atomic.Uint64
-	b.SetParallelism(32)
-	b.ReportAllocs()
-	b.ResetTimer()
-	b.RunParallel(func(loop *testing.PB) {
-		for loop.Next() {
-			if _, err := c.Prepare(id.Add(1), o).Wait(); err != nil {
-				b.Error(err)
-				return
+	for _, size := range []struct{ callers, candidates int }{{1, 0}, {64, 0}, {64, scheduler.MaxCandidates}} {
+		b.Run(fmt.Sprintf("callers=%d/candidates=%d", size.callers, size.candidates), func(b *testing.B) {
+			address, _ := serve(b, ServerConfig{New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
+			c, o := connect(b, pluginclient.Config{Address: address}), pluginwire.SampleObservation(1)
+			for o.Candidates = nil; len(o.Candidates) < size.candidates; {
+				o.Candidates = append(o.Candidates, pluginwire.SampleObservation(uint64(len(o.Candidates))).Local)
 			}
-			c.Report(outcome)
-		}
-	})
+			outcome := pluginwire.SampleOutcome(1, o, scheduler.Choice{Action: scheduler.Local})
+			var ids atomic.Uint64
+			var callers sync.WaitGroup
+			b.ReportAllocs()
+			b.ResetTimer()
+			before := cpuTime(b)
+			for range size.callers {
+				callers.Go(func() {
+					for id := ids.Add(1); id <= uint64(b.N); id = ids.Add(1) {
+						if _, err := c.Prepare(id, o).Wait(); err != nil {
+							b.Error(err)
+							return
+						}
+						c.Report(outcome)
+					}
+				})
+			}
+			callers.Wait()
+			b.ReportMetric(float64(cpuTime(b)-before)/float64(b.N), "cpu-ns/op")
+		})
+	}
+}
+
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
-	"net"
+	"os"
+	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -12,9 +14,9 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	"google.golang.org/grpc"
 
-	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -42,7 +44,7 @@ func wantError(t *testing.T, err error, cause string) {
 }
 
 // start returns a client that may not have connected yet.
-func start(t testing.TB, config ClientConfig) *Client {
+func start(t testing.TB, config pluginclient.Config) *pluginclient.Client {
 	t.Helper()
 	if config.NodeID == "" {
 		config.NodeID = "n"
@@ -50,8 +52,8 @@ func start(t testing.TB, config ClientConfig) *Client {
 	if config.Timeout == 0 {
 		config.Timeout = ample
 	}
-	config.Types = sampleTypes
-	c, err := Dial(config)
+	config.Types = pluginwire.SampleTypes
+	c, err := pluginclient.Dial(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -59,7 +61,7 @@ func start(t testing.TB, config ClientConfig) *Client {
 	return c
 }
 
-func connect(t testing.TB, config ClientConfig) *Client {
+func connect(t testing.TB, config pluginclient.Config) *pluginclient.Client {
 	t.Helper()
 	c := start(t, config)
 	ctx, cancel := context.WithTimeout(t.Context(), ample)
@@ -71,7 +73,7 @@ func connect(t testing.TB, config ClientConfig) *Client {
 }
 
 // refusal returns why a client cannot connect.
-func refusal(t *testing.T, config ClientConfig) error {
+func refusal(t *testing.T, config pluginclient.Config) error {
 	t.Helper()
 	c := start(t, config)
 	defer c.Close()
@@ -81,9 +83,9 @@ func refusal(t *testing.T, config ClientConfig) error {
 	return c.WaitConnected(ctx)
 }
 
-func ask(t testing.TB, c *Client, id uint64) scheduler.Choice {
+func ask(t testing.TB, c *pluginclient.Client, id uint64) scheduler.Choice {
 	t.Helper()
-	choice, err := c.Prepare(id, sampleObservation(id)).Wait()
+	choice, err := c.Prepare(id, pluginwire.SampleObservation(id)).Wait()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -177,56 +179,20 @@ func (l *lab) lessons() []scheduler.Decision {
 	return slices.Clone(l.taught)
 }
 
-// script is a plug-in on a stock gRPC server, free to break the rules.
-type script struct {
-	pb.UnimplementedPolicyServiceServer
-	// greet may delay or refuse the welcome.
-	greet func(context.Context) error
-	// answer returns the choices for one request.
-	answer func(context.Context, *pb.DecisionRequest) []*pb.Choice
-}
-
-func keep(_ context.Context, r *pb.DecisionRequest) []*pb.Choice {
-	return []*pb.Choice{{DecisionId: r.GetDecisionId(), Action: pb.Action_ACTION_LOCAL}}
-}
-
-func (s *script) Session(stream pb.PolicyService_SessionServer) error {
-	if s.greet != nil {
-		if err := s.greet(stream.Context()); err != nil {
-			return err
-		}
-	}
-	for {
-		m, err := stream.Recv()
-		if err != nil {
-			return stream.Context().Err()
-		}
-		var reply pb.SessionResponse
-		if m.GetHello() != nil {
-			reply.Welcome = &pb.Welcome{Name: "script\x1b"}
-		}
-		for _, event := range m.GetEvents() {
-			if r := event.GetRequest(); r != nil {
-				reply.Choices = append(reply.Choices, s.answer(stream.Context(), r)...)
-			}
-		}
-		if reply.Welcome != nil || reply.Choices != nil {
-			if err := stream.Send(&reply); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-func (s *script) serve(t testing.TB) string {
+func same(t *testing.T, got, want any) {
 	t.Helper()
-	listener, err := net.Listen("tcp", anyPort)
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+// socketPath is shorter than t.TempDir, which can exceed the limit for a socket.
+func socketPath(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "plugin") //nolint:usetesting // see above
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := grpc.NewServer(grpc.WaitForHandlers(true))
-	pb.RegisterPolicyServiceServer(server, s)
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(server.Stop)
-	return listener.Addr().String()
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return filepath.Join(dir, "s")
 }

@@ -1,48 +1,18 @@
 package plugin
 
 import (
-	"errors"
 	"math"
 	"math/rand/v2"
 	"testing"
 
 	"go.uber.org/zap"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	"github.com/dunlin-faas/dunlin/learner"
-	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
-
-func FuzzChoice(f *testing.F) {
-	for _, m := range []*pb.Choice{
-		{}, {Action: pb.Action_ACTION_FORWARD, Peer: "b", PatienceNs: 5, Weight: 1, Fallback: 0.5, Scores: []float64{1, math.NaN(), -1}},
-		{Action: pb.Action_ACTION_PROBE, Probes: []string{"a", "b", "a"}, HoldNs: 1}, {Action: pb.Action_ACTION_LOCAL, Weight: math.NaN()},
-		{Action: pb.Action_ACTION_LOCAL, DueNs: math.MinInt64}, {Action: pb.Action_ACTION_REJECT, Scores: []float64{math.Inf(1), 0, 0}},
-	} {
-		data, _ := proto.Marshal(m) // These are valid.
-		f.Add(data)
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var m pb.Choice
-		if proto.Unmarshal(data, &m) != nil {
-			return
-		}
-		c, err := readChoice(&m, []string{"a", "b"})
-		if err != nil {
-			if !errors.Is(err, ErrInvalid) {
-				t.Fatal(err)
-			}
-			return
-		}
-		// Encoding brings each field within its limits, so it changes any that is not.
-		again, err := readChoice(wireChoice(1, &c, []scheduler.Place{{ID: "a"}, {ID: "b"}}), []string{"a", "b"})
-		if err != nil || again.Action != c.Action || again.Peer != c.Peer || again.Hold != c.Hold || again.Patience != c.Patience ||
-			again.Due != c.Due || again.Weight != c.Weight || again.Fallback != c.Fallback || len(again.Scores) != len(c.Scores) {
-			t.Fatalf("%+v comes back as %+v, %v", c, again, err)
-		}
-	})
-}
 
 // FuzzEvents plays a node against the learners that `dunlin learner` serves.
 func FuzzEvents(f *testing.F) {
@@ -59,28 +29,24 @@ func FuzzEvents(f *testing.F) {
 			}
 		},
 	} {
-		var events batch
+		var events pluginwire.Batch
 		for id := range uint64(4) {
-			o := sampleObservation(id + 1)
-			end := sampleOutcome(id+1, o, scheduler.Choice{Action: scheduler.Action(id)})
+			o := pluginwire.SampleObservation(id + 1)
+			end := pluginwire.SampleOutcome(id+1, o, scheduler.Choice{Action: scheduler.Action(id)})
 			change(o, end)
-			events = events.request(id+1, o).outcome(end)
+			events = events.Request(id+1, o).Outcome(end)
 		}
 		f.Add([]byte(events))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var m pb.SessionRequest
-		if proto.Unmarshal(data, &m) != nil {
-			return
-		}
 		for _, name := range []string{"learn", "sarsa"} {
 			policy, err := learner.New(name, nil)
 			if err != nil {
 				t.Fatal(err)
 			}
 			n := &node{policy: policy, rng: rand.New(rand.NewPCG(1, 1))}
-			s := session{nodes: newNodes(ServerConfig{Log: zap.NewNop()}), node: n, run: new(run), reader: reader{types: len(sampleTypes)}}
-			if _, err := s.handle(m.GetEvents()); err != nil {
+			s := session{nodes: newNodes(ServerConfig{Log: zap.NewNop()}), node: n, run: new(run), reader: pluginwire.Reader{Types: len(pluginwire.SampleTypes)}}
+			if _, err := s.handle(data); err != nil && status.Code(err) != codes.InvalidArgument {
 				t.Fatalf("%s: %v", name, err)
 			}
 			state, err := learner.Export(policy)

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 )
 
 func writeFile(t *testing.T, content string) string {
@@ -37,10 +39,10 @@ func TestTLSAndToken(t *testing.T) {
 	config.CertFile, config.KeyFile = selfSigned(t)
 	config.TokenFile = writeFile(t, "0123456789abcdef\r\n")
 	address, _ := serve(t, config)
-	same(t, ask(t, connect(t, ClientConfig{Address: address, CAFile: config.CertFile, TokenFile: config.TokenFile}), 1).Weight, 1.0)
+	same(t, ask(t, connect(t, pluginclient.Config{Address: address, CAFile: config.CertFile, TokenFile: config.TokenFile}), 1).Weight, 1.0)
 
 	stranger, _ := selfSigned(t)
-	for cause, client := range map[string]ClientConfig{
+	for cause, client := range map[string]pluginclient.Config{
 		"token is wrong":    {CAFile: config.CertFile, TokenFile: writeFile(t, "fedcba9876543210")},
 		"or missing":        {CAFile: config.CertFile},
 		"unknown authority": {CAFile: stranger, TokenFile: config.TokenFile},
@@ -61,8 +63,6 @@ func TestOnlyLocalLinksMayBePlain(t *testing.T) {
 		"127.0.0.2:1": true, "[::1]:1": true, "localhost:1": true, "unix:s": true,
 		"0.0.0.0:1": false, "[::]:1": false, "192.0.2.1:1": false, "localhost.invalid:1": false,
 	} {
-		_, err := newLink(address, "", cert)
-		same(t, err == nil, local)
 		for i, files := range [][3]string{{cert, key, token}, {}, {cert, key, ""}, {"", "", token}} {
 			config.Address, config.CertFile, config.KeyFile, config.TokenFile = address, files[0], files[1], files[2]
 			if _, _, err := config.check(); local || i == 0 {
@@ -71,16 +71,6 @@ func TestOnlyLocalLinksMayBePlain(t *testing.T) {
 				wantError(t, err, "needs TLS and a token")
 			}
 		}
-	}
-	for cause, args := range map[string][3]string{
-		"neither host:port":   {"http://127.0.0.1:1"},
-		"needs a path":        {"unix:"},
-		"at least 16":         {"unix:s", writeFile(t, "short")},
-		"no PEM certificate":  {"unix:s", "", token},
-		"the plug-in's token": {"unix:s", token + ".missing"},
-	} {
-		_, err := newLink(args[0], args[1], args[2])
-		wantError(t, err, cause)
 	}
 }
 
@@ -100,5 +90,5 @@ func TestOnlyAStaleSocketIsReplaced(t *testing.T) {
 	address, _ := serve(t, config)
 	_, err = Listen(config)
 	wantError(t, err, "another program listens there")
-	same(t, ask(t, connect(t, ClientConfig{Address: address}), 1).Weight, 1.0)
+	same(t, ask(t, connect(t, pluginclient.Config{Address: address}), 1).Weight, 1.0)
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -72,7 +73,7 @@ const (
 // acquire returns a node that stays in the table until it is released. Its
 // errors are gRPC statuses.
 func (t *nodes) acquire(id string, use use) (*node, error) {
-	if err := checkNodeID(id); err != nil {
+	if err := pluginwire.CheckNodeID(id); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	t.mu.Lock()
@@ -203,7 +204,7 @@ func (t *nodes) export(n *node) ([]byte, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	state, err := t.config.Export(n.policy)
-	if len(state) > maxState {
+	if len(state) > pluginwire.MaxState {
 		return nil, errors.New("the state is over the limit of 64 MiB")
 	}
 	return state, err
@@ -213,7 +214,7 @@ func (t *nodes) export(n *node) ([]byte, error) {
 // refused node is back five times a second.
 func (t *nodes) complain(message, id string, err error) {
 	const maxComplaints = 100
-	id = printable(id, maxIDSize)
+	id = pluginwire.Printable(id, pluginwire.MaxIDSize)
 	c, key := &t.complaints, [2]string{message, id}
 	c.Lock()
 	defer c.Unlock()

@@ -9,10 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -26,7 +25,7 @@ func TestIdleConnectionsKeepNoNodeOut(t *testing.T) {
 	// After this greeting gRPC would keep a connection for ever.
 	const greeting = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00"
 	address := serveLocalPolicy(t)
-	first := connect(t, ClientConfig{Address: address, NodeID: "first"})
+	first := connect(t, pluginclient.Config{Address: address, NodeID: "first"})
 	var idle []net.Conn
 	for range 60 {
 		conn, err := net.Dial("tcp", address)
@@ -37,7 +36,7 @@ func TestIdleConnectionsKeepNoNodeOut(t *testing.T) {
 		_, _ = io.WriteString(conn, greeting) // It may have made way already.
 		idle = append(idle, conn)
 	}
-	ask(t, connect(t, ClientConfig{Address: address, NodeID: "second"}), 1)
+	ask(t, connect(t, pluginclient.Config{Address: address, NodeID: "second"}), 1)
 	if ask(t, first, 1); first.Status().LastError != "" {
 		t.Errorf("a node's session was disturbed: %s", first.Status().LastError)
 	}
@@ -48,13 +47,8 @@ func TestIdleConnectionsKeepNoNodeOut(t *testing.T) {
 }
 
 func TestHugeHeadersAreRefused(t *testing.T) {
-	conn, err := grpc.NewClient(serveLocalPolicy(t), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	service := pb.NewPolicyServiceClient(conn)
-	_, err = service.Export(t.Context(), new(pb.ExportRequest))
+	service := pb.NewPolicyServiceClient(dialPlain(t, serveLocalPolicy(t)))
+	_, err := service.Export(t.Context(), new(pb.ExportRequest))
 	wantError(t, err, "keeps no state")
 	_, err = service.Export(metadata.AppendToOutgoingContext(t.Context(), "filler", strings.Repeat("x", maxHeaders)), new(pb.ExportRequest))
 	wantError(t, err, "header list size")

@@ -8,21 +8,21 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
 	"github.com/dunlin-faas/dunlin/internal/connlimit"
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -84,7 +84,7 @@ func Listen(config ServerConfig) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := e.listen()
+	listener, err := e.Listen()
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen on %.200q: %w", config.Address, err)
 	}
@@ -93,11 +93,14 @@ func Listen(config ServerConfig) (*Server, error) {
 	// A node may have a session and a shadow, and be replacing both.
 	s := &Server{seatedListener{listener, connlimit.New(4*config.MaxNodes + 16)}, grpc.NewServer(options...), newNodes(config)}
 	pb.RegisterPolicyServiceServer(s.grpc, &service{nodes: s.nodes})
+	serving := health.NewServer()
+	serving.SetServingStatus(pb.PolicyService_ServiceDesc.ServiceName, grpc_health_v1.HealthCheckResponse_SERVING)
+	grpc_health_v1.RegisterHealthServer(s.grpc, serving)
 	return s, nil
 }
 
 // check reads the files, but does not touch the network.
-func (c *ServerConfig) check() (e endpoint, options []grpc.ServerOption, err error) {
+func (c *ServerConfig) check() (e pluginwire.Endpoint, options []grpc.ServerOption, err error) {
 	switch {
 	case c.Name == "" || c.New == nil:
 		return e, nil, errors.New("a plug-in needs Name and New")
@@ -108,18 +111,18 @@ func (c *ServerConfig) check() (e endpoint, options []grpc.ServerOption, err err
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return e, nil, errors.New("TLS needs both a certificate file and a key file")
 	}
-	if e, err = parseEndpoint(c.Address); err != nil {
+	if e, err = pluginwire.ParseEndpoint(c.Address); err != nil {
 		return e, nil, err
 	}
-	if !e.local && (c.CertFile == "" || c.TokenFile == "") {
+	if !e.Local && (c.CertFile == "" || c.TokenFile == "") {
 		return e, nil, fmt.Errorf("%.200q is neither loopback nor a Unix socket, so it needs TLS and a token; "+
 			"give a certificate file, a key file and a token file, or listen on 127.0.0.1", c.Address)
 	}
 	options = []grpc.ServerOption{
-		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window), grpc.MaxRecvMsgSize(maxMessage),
-		grpc.MaxConcurrentStreams(64), grpc.ConnectionTimeout(welcomeTimeout), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(pluginwire.Window), grpc.StaticConnWindowSize(pluginwire.Window), grpc.MaxRecvMsgSize(pluginwire.MaxMessage),
+		grpc.MaxConcurrentStreams(64), grpc.ConnectionTimeout(pluginwire.WelcomeTimeout), grpc.WaitForHandlers(true),
 		grpc.MaxHeaderListSize(maxHeaders), grpc.ReadBufferSize(connBuffer), grpc.WriteBufferSize(connBuffer),
-		grpc.StreamInterceptor(seatedStream), grpc.UnaryInterceptor(seatedUnary),
+		grpc.StreamInterceptor(seatedStream), grpc.UnaryInterceptor(seatedUnary), grpc.ForceServerCodecV2(pluginwire.Codec()),
 	}
 	if c.CertFile != "" {
 		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
@@ -129,7 +132,7 @@ func (c *ServerConfig) check() (e endpoint, options []grpc.ServerOption, err err
 		config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
-	token, err := readToken(c.TokenFile)
+	token, err := pluginwire.ReadToken(c.TokenFile)
 	if token != "" {
 		options = append(options, grpc.InTapHandle(requireToken(token)))
 	}
@@ -149,41 +152,7 @@ func requireToken(token string) tap.ServerInHandle {
 	}
 }
 
-func (e endpoint) listen() (net.Listener, error) {
-	if e.network == "unix" {
-		if err := removeStaleSocket(e.address); err != nil {
-			return nil, err
-		}
-	}
-	listener, err := net.Listen(e.network, e.address)
-	if errors.Is(err, syscall.EADDRINUSE) {
-		return nil, errors.New("another program listens there; stop it, or choose another address")
-	} else if err != nil {
-		return nil, err
-	}
-	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && e.local && !tcp.IP.IsLoopback() {
-		listener.Close()
-		return nil, errors.New("the name does not resolve to loopback; give 127.0.0.1 instead")
-	}
-	return listener, nil
-}
-
-// removeStaleSocket clears away what a killed server left behind.
-func removeStaleSocket(path string) error {
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
-		return errors.New("the path exists and is not a socket; choose another")
-	}
-	conn, err := net.DialTimeout("unix", path, dialTimeout)
-	if err == nil {
-		return conn.Close()
-	}
-	if errors.Is(err, syscall.ECONNREFUSED) {
-		return os.Remove(path)
-	}
-	return nil
-}
-
-// Address returns the bound address, in the form that [Dial] takes.
+// Address returns the bound address, in the form that a node's learner setting takes.
 func (s *Server) Address() string {
 	address := s.listener.Addr()
 	if address.Network() == "unix" {

@@ -7,6 +7,13 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -15,10 +22,10 @@ func TestLearnGetsOnlyItsOwnDecisionsWithTheirMemos(t *testing.T) {
 	for _, shadow := range []bool{false, true} {
 		var lab lab
 		address, _ := serve(t, lab.config())
-		c := connect(t, ClientConfig{Address: address, Shadow: shadow})
+		c := connect(t, pluginclient.Config{Address: address, Shadow: shadow})
 		forward := func(id uint64, peer string, external bool) scheduler.Decision {
 			if peer == "" {
-				peer = sampleObservation(id).Candidates[ask(t, c, id).Peer].ID
+				peer = pluginwire.SampleObservation(id).Candidates[ask(t, c, id).Peer].ID
 			} else {
 				ask(t, c, id)
 			}
@@ -39,17 +46,32 @@ func TestLearnGetsOnlyItsOwnDecisionsWithTheirMemos(t *testing.T) {
 	}
 }
 
-func openSession(t *testing.T, address string, runID uint64) *stream {
+// dialPlain is a stock gRPC client, free to break the rules.
+func dialPlain(t *testing.T, address string) *grpc.ClientConn {
 	t.Helper()
-	link, err := newLink(address, "", "")
+	conn, err := grpc.NewClient(address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	same(t, err, nil)
-	s, err := link.open(t.Context(), wireHello(&ClientConfig{NodeID: "n", Types: sampleTypes}, runID))
+	t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func greet(t *testing.T, address string, hello *pb.Hello) (pb.PolicyService_SessionClient, error) {
+	t.Helper()
+	s, err := pb.NewPolicyServiceClient(dialPlain(t, address)).Session(t.Context())
 	same(t, err, nil)
-	t.Cleanup(s.close)
+	same(t, s.Send(&pb.SessionRequest{Hello: hello}), nil)
+	_, err = s.Recv()
+	return s, err
+}
+
+func openSession(t *testing.T, address string, runID uint64) pb.PolicyService_SessionClient {
+	t.Helper()
+	s, err := greet(t, address, pluginwire.Hello("n", "", pluginwire.SampleTypes, runID))
+	same(t, err, nil)
 	return s
 }
 
-func exchange(t *testing.T, s *stream, m *pb.SessionRequest) *pb.Choice {
+func exchange(t *testing.T, s pb.PolicyService_SessionClient, m *pb.SessionRequest) *pb.Choice {
 	t.Helper()
 	same(t, s.Send(m), nil)
 	reply, err := s.Recv()
@@ -60,11 +82,11 @@ func exchange(t *testing.T, s *stream, m *pb.SessionRequest) *pb.Choice {
 func TestOpenDecisionsSurviveAReconnectButNotARestart(t *testing.T) {
 	var lab lab
 	address, _ := serve(t, lab.config())
-	o := sampleObservation(1)
+	o := pluginwire.SampleObservation(1)
 	call := func(runID, ends, begins uint64, now time.Duration) {
 		o.Now = now
-		outcome := sampleOutcome(ends, o, scheduler.Choice{Action: scheduler.Forward})
-		exchange(t, openSession(t, address, runID), batch(nil).outcome(outcome).request(begins, o).message())
+		outcome := pluginwire.SampleOutcome(ends, o, scheduler.Choice{Action: scheduler.Forward})
+		exchange(t, openSession(t, address, runID), pluginwire.Batch(nil).Outcome(outcome).Request(begins, o).Message())
 	}
 	call(1, 99, 1, time.Hour)
 	call(1, 1, 2, time.Hour+time.Second)
@@ -92,7 +114,11 @@ func TestOpenDecisionsAreBounded(t *testing.T) {
 func TestMalformedRequestsNeverReachThePolicy(t *testing.T) {
 	address, _ := serve(t, new(lab).config())
 	s := openSession(t, address, 1)
-	valid := batch(nil).request(1, sampleObservation(1)).message()
+	valid := func() *pb.SessionRequest {
+		m := new(pb.SessionRequest)
+		same(t, proto.Unmarshal(pluginwire.Batch(nil).Request(1, pluginwire.SampleObservation(1)), m), nil)
+		return m
+	}
 	for name, spoil := range map[string]func(*pb.DecisionRequest){
 		"type too high":   func(r *pb.DecisionRequest) { r.TaskType, r.State[0] = 2, 2 },
 		"negative type":   func(r *pb.DecisionRequest) { r.TaskType, r.State[0] = -1, -1 },
@@ -107,31 +133,33 @@ func TestMalformedRequestsNeverReachThePolicy(t *testing.T) {
 		"many openings":   func(r *pb.DecisionRequest) { r.Local.Load.Openings = slices.Repeat([]*pb.Opening{{}}, 5) },
 		"many candidates": func(r *pb.DecisionRequest) { r.Candidates = slices.Repeat(r.Candidates[:1], 15) },
 	} {
-		m := transmit(t, valid)
+		m := valid()
 		spoil(m.GetEvents()[0].GetRequest())
 		if choice := exchange(t, s, m); choice.GetDecisionId() != 1 || choice.GetAction() != pb.Action_ACTION_UNSPECIFIED {
 			t.Errorf("%s: %v", name, choice)
 		}
 	}
 	// A peer with no load is only unknown, and unknown events are skipped.
-	m := transmit(t, valid)
+	m := valid()
 	m.GetEvents()[0].GetRequest().Candidates[0].Load = nil
 	m.Events = append(m.Events, &pb.Event{}, &pb.Event{Kind: &pb.Event_Outcome{Outcome: &pb.Outcome{TaskType: 9}}})
 	same(t, exchange(t, s, m).GetWeight(), 1.0)
 
-	link, _ := newLink(address, "", "")
-	_, err := link.open(t.Context(), nil)
+	same(t, s.Send(pluginwire.Batch("\x12\x7f").Message()), nil)
+	_, err := s.Recv()
+	wantError(t, err, "cannot read a batch")
+	_, err = greet(t, address, nil)
 	wantError(t, err, "must hold a hello")
-	_, err = link.open(t.Context(), wireHello(&ClientConfig{}, 1))
+	_, err = greet(t, address, pluginwire.Hello("", "", nil, 1))
 	wantError(t, err, "node ID")
 }
 
 func TestAPanicEndsOneSessionOnly(t *testing.T) {
 	address, _ := serve(t, new(lab).config())
-	bystander := connect(t, ClientConfig{Address: address, NodeID: "other"})
-	o := sampleObservation(1)
+	bystander := connect(t, pluginclient.Config{Address: address, NodeID: "other"})
+	o := pluginwire.SampleObservation(1)
 	o.Function = "panic"
-	_, err := connect(t, ClientConfig{Address: address}).Prepare(1, o).Wait()
+	_, err := connect(t, pluginclient.Config{Address: address}).Prepare(1, o).Wait()
 	wantError(t, err, "the policy panicked: as asked")
 	same(t, ask(t, bystander, 1).Weight, 1.0)
 }
@@ -140,17 +168,17 @@ func TestStateIsSavedPeriodicallyAndOnShutdown(t *testing.T) {
 	var lab lab
 	config := lab.config()
 	address, stop := serve(t, config)
-	ask(t, connect(t, ClientConfig{Address: address}), 1)
+	ask(t, connect(t, pluginclient.Config{Address: address}), 1)
 	same(t, []any{stop(), lab.saved("n")}, []any{nil, `{"Count":1}`})
 
 	config.SaveEvery = time.Millisecond
 	address, _ = serve(t, config)
-	same(t, ask(t, connect(t, ClientConfig{Address: address}), 1).Weight, 2.0)
+	same(t, ask(t, connect(t, pluginclient.Config{Address: address}), 1).Weight, 2.0)
 	eventually(t, "a periodic save", func() bool { return lab.saved("n") == `{"Count":2}` })
 
 	config.Save = func(string, []byte) error { return errors.New("disk full") }
 	address, stop = serve(t, config)
-	ask(t, connect(t, ClientConfig{Address: address}), 1)
+	ask(t, connect(t, pluginclient.Config{Address: address}), 1)
 	wantError(t, stop(), "disk full")
 }
 
@@ -158,7 +186,7 @@ func TestUnreadableStateIsReportedAndKept(t *testing.T) {
 	var lab lab
 	lab.disk.Store("n", "garbage")
 	address, stop := serve(t, lab.config())
-	wantError(t, refusal(t, ClientConfig{Address: address}), "mend it or move it away")
+	wantError(t, refusal(t, pluginclient.Config{Address: address}), "mend it or move it away")
 	same(t, []any{stop(), lab.saved("n")}, []any{nil, "garbage"})
 }
 
@@ -167,11 +195,13 @@ func TestTheNodeLongestAwayMakesRoom(t *testing.T) {
 	config := lab.config()
 	config.MaxNodes = 2
 	address, _ := serve(t, config)
-	join := func(id string) *Client { return connect(t, ClientConfig{Address: address, NodeID: id, Lossless: true}) }
+	join := func(id string) *pluginclient.Client {
+		return connect(t, pluginclient.Config{Address: address, NodeID: id, Lossless: true})
+	}
 	a, b := join("a"), join("b")
 	ask(t, a, 1)
 	ask(t, b, 1)
-	wantError(t, refusal(t, ClientConfig{Address: address, NodeID: "c"}), "limit of 2 nodes")
+	wantError(t, refusal(t, pluginclient.Config{Address: address, NodeID: "c"}), "limit of 2 nodes")
 	same(t, errors.Join(b.Close(), a.Close()), nil)
 	join("c")
 	same(t, []string{lab.saved("a"), lab.saved("b")}, []string{"", `{"Count":1}`})
@@ -181,11 +211,17 @@ func TestTheNodeLongestAwayMakesRoom(t *testing.T) {
 func TestExportAndImport(t *testing.T) {
 	var lab lab
 	address, _ := serve(t, lab.config())
-	a, b := connect(t, ClientConfig{Address: address, NodeID: "a"}), connect(t, ClientConfig{Address: address, NodeID: "b"})
+	a, b := connect(t, pluginclient.Config{Address: address, NodeID: "a"}), connect(t, pluginclient.Config{Address: address, NodeID: "b"})
 	ask(t, a, 1)
 	state, err := a.Export(t.Context())
 	same(t, errors.Join(err, b.Import(t.Context(), state)), nil)
 	same(t, lab.saved("b"), `{"Count":1}`)
 	wantError(t, b.Import(t.Context(), []byte("garbage")), "InvalidArgument")
 	same(t, ask(t, b, 1).Weight, 2.0)
+}
+
+func TestTheHealthCheckIsAnswered(t *testing.T) {
+	request := &grpc_health_v1.HealthCheckRequest{Service: pb.PolicyService_ServiceDesc.ServiceName}
+	reply, err := grpc_health_v1.NewHealthClient(dialPlain(t, serveLocalPolicy(t))).Check(t.Context(), request)
+	same(t, []any{reply.GetStatus(), err}, []any{grpc_health_v1.HealthCheckResponse_SERVING, nil})
 }

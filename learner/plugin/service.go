@@ -10,12 +10,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // maxTypes is far above what a node allows. It bounds a policy's tables.
 const maxTypes = 1024
+
+// keptBatch is the largest buffer that a session keeps between batches.
+const keptBatch = 256 << 10
 
 // service implements the RPCs.
 type service struct {
@@ -34,28 +38,32 @@ func (s *service) Session(stream pb.PolicyService_SessionServer) error {
 		n, err = s.nodes.acquire(hello.GetNodeId(), use)
 	}
 	if err != nil {
-		s.nodes.complain("refused a node", hello.GetNodeId(), explain(err))
+		s.nodes.complain("refused a node", hello.GetNodeId(), errors.New(status.Convert(err).Message()))
 		return err
 	}
 	defer s.nodes.release(n)
 	if !n.throwaway {
 		log := s.nodes.config.Log.With(zap.String("node_id", n.id),
-			zap.String("node", printable(hello.GetNodeName(), 80)), zap.Bool("shadow", hello.GetShadow()))
+			zap.String("node", pluginwire.Printable(hello.GetNodeName(), 80)), zap.Bool("shadow", hello.GetShadow()))
 		log.Info("node connected")
 		defer log.Info("node disconnected")
 	}
-	session := session{nodes: s.nodes, node: n, run: n.join(hello), reader: reader{types: len(hello.GetTaskTypes())}}
+	session := session{nodes: s.nodes, node: n, run: n.join(hello), reader: pluginwire.Reader{Types: len(hello.GetTaskTypes())}}
 	if err := stream.Send(&pb.SessionResponse{Welcome: &pb.Welcome{Name: s.nodes.config.Name}}); err != nil {
 		return err
 	}
+	var events pluginwire.Batch
 	for {
-		request, err := stream.Recv()
+		if cap(events) > keptBatch {
+			events = nil
+		}
+		err := stream.RecvMsg(&events)
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		choices, err := session.handle(request.GetEvents())
+		choices, err := session.handle(events)
 		if err == nil && len(choices) > 0 {
 			err = stream.Send(&pb.SessionResponse{Choices: choices})
 		}
@@ -78,8 +86,8 @@ func awaitHello(stream pb.PolicyService_SessionServer) (*pb.Hello, error) {
 			return hello, status.Errorf(codes.InvalidArgument, "the first message must hold a hello with 1 to %d task types", maxTypes)
 		}
 		return hello, nil
-	case <-time.After(welcomeTimeout):
-		return nil, status.Errorf(codes.DeadlineExceeded, "no hello within %v", welcomeTimeout)
+	case <-time.After(pluginwire.WelcomeTimeout):
+		return nil, status.Errorf(codes.DeadlineExceeded, "no hello within %v", pluginwire.WelcomeTimeout)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -42,13 +43,13 @@ const maxJitter = time.Second
 
 // session feeds one stream's events to a node's policy.
 type session struct {
-	nodes *nodes
-	node  *node
-	run   *run
-	reader
+	nodes  *nodes
+	node   *node
+	run    *run
+	reader pluginwire.Reader
 }
 
-func (s *session) handle(events []*pb.Event) (choices []*pb.Choice, err error) {
+func (s *session) handle(events pluginwire.Batch) (choices []*pb.Choice, err error) {
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	// One node's odd request must not end the service for all of them.
@@ -59,12 +60,9 @@ func (s *session) handle(events []*pb.Event) (choices []*pb.Choice, err error) {
 		}
 	}()
 	s.node.changed = true
-	for _, event := range events {
-		if request := event.GetRequest(); request != nil {
-			choices = append(choices, s.decide(request))
-		} else if outcome := event.GetOutcome(); outcome != nil {
-			s.learn(outcome)
-		}
+	err = events.Each(func(request []byte) { choices = append(choices, s.decide(request)) }, s.learn)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "cannot read a batch: %v", err)
 	}
 	return choices, nil
 }
@@ -74,32 +72,32 @@ func (s *session) advance(now time.Duration) time.Duration {
 	if now+s.run.offset < s.node.now-maxJitter {
 		s.run.offset = s.node.now - now
 	}
-	s.node.now = min(max(s.node.now, now+s.run.offset), maxTime)
+	s.node.now = min(max(s.node.now, now+s.run.offset), pluginwire.MaxTime)
 	return s.node.now
 }
 
-func (s *session) decide(m *pb.DecisionRequest) *pb.Choice {
-	o, err := s.readRequest(m)
+func (s *session) decide(request []byte) *pb.Choice {
+	id, o, err := s.reader.Request(request)
 	if err != nil {
 		s.nodes.complain("a request is malformed", s.node.id, err)
 		// With no action, the node decides at once instead of waiting.
-		return &pb.Choice{DecisionId: m.GetDecisionId()}
+		return &pb.Choice{DecisionId: id}
 	}
 	o.Now = s.advance(o.Now)
 	choice := s.node.policy.Decide(o, s.node.rng)
-	reply := wireChoice(m.GetDecisionId(), &choice, o.Candidates)
+	reply := pluginwire.WriteChoice(id, &choice, o.Candidates)
 	if _, learns := s.node.policy.(scheduler.Learner); learns {
-		s.run.notes.put(m.GetDecisionId(), note{choice.Memo, choice.Action, reply.GetPeer()})
+		s.run.notes.put(id, note{choice.Memo, choice.Action, reply.GetPeer()})
 	}
 	return reply
 }
 
-func (s *session) learn(m *pb.Outcome) {
+func (s *session) learn(outcome []byte) {
 	learner, learns := s.node.policy.(scheduler.Learner)
 	if !learns {
 		return
 	}
-	o, err := s.readOutcome(m)
+	o, err := s.reader.Outcome(outcome)
 	if err != nil {
 		s.nodes.complain("an outcome is malformed", s.node.id, err)
 		return

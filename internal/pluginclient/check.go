@@ -1,4 +1,4 @@
-package plugin
+package pluginclient
 
 import (
 	"cmp"
@@ -12,11 +12,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// CheckConfig sets up [Check]. Its fields are as in [ClientConfig].
+// CheckConfig sets up [Check]. Its fields are as in [Config].
 type CheckConfig struct {
 	Address, TokenFile, CAFile string
 	// Timeout is what nine in ten answers must meet. Zero means [DefaultTimeout].
@@ -98,7 +99,7 @@ func (c *checker) run(ctx context.Context) ([]Finding, error) {
 }
 
 func (c *checker) newNode() *fakeNode {
-	hello := wireHello(&ClientConfig{NodeID: "check-" + rand.Text(), NodeName: "check", Types: sampleTypes}, 1)
+	hello := pluginwire.Hello("check-"+rand.Text(), "check", pluginwire.SampleTypes, 1)
 	hello.Throwaway = true
 	return &fakeNode{checker: c, hello: hello}
 }
@@ -134,10 +135,10 @@ func checkLargeBatch(_ context.Context, n *fakeNode) (string, error) {
 
 func checkUnknownOutcomes(_ context.Context, n *fakeNode) (string, error) {
 	for id := range uint64(10) {
-		o := sampleObservation(id)
-		n.unsent = n.unsent.outcome(sampleOutcome(1<<63+id, o, scheduler.Choice{Action: scheduler.Local}))
+		o := pluginwire.SampleObservation(id)
+		n.unsent = n.unsent.Outcome(pluginwire.SampleOutcome(1<<63+id, o, scheduler.Choice{Action: scheduler.Local}))
 	}
-	if err := n.Send(n.unsent.message()); err != nil {
+	if err := n.Send(n.unsent.Message()); err != nil {
 		return "", n.explain(err)
 	}
 	n.unsent = nil

@@ -1,4 +1,4 @@
-package plugin
+package pluginclient
 
 import (
 	"context"
@@ -48,7 +48,7 @@ func (c *Client) Prepare(decisionID uint64, o *scheduler.Observation) *Query {
 	}
 	q.done.Add(1)
 	c.pending.add(q)
-	c.unsent = c.unsent.request(decisionID, o)
+	c.unsent = c.unsent.Request(decisionID, o)
 	switch c.requests++; {
 	case c.requests > 1: // The first has seen to it.
 	case c.asking:

@@ -1,4 +1,4 @@
-package plugin
+package pluginwire
 
 import (
 	"encoding/json"
@@ -98,25 +98,75 @@ func same(t *testing.T, got, want any) {
 	}
 }
 
+func encode(t *testing.T, m proto.Message) []byte {
+	t.Helper()
+	data, err := proto.Marshal(m)
+	same(t, err, nil)
+	return data
+}
+
+// matchByName compares each field of a message with its namesake in one of the
+// scheduler's types. A wrong field number that a Batch and a Reader share would
+// survive the round trip, but not this.
+func matchByName(t *testing.T, m protoreflect.Message, v reflect.Value) {
+	t.Helper()
+	v = reflect.Indirect(v)
+	same(t, len(m.GetUnknown()), 0)
+	for i := range m.Descriptor().Fields().Len() {
+		f := m.Descriptor().Fields().Get(i)
+		name := strings.NewReplacer("_ns", "", "_", "", "task", "", "decision_id", "id").Replace(string(f.Name()))
+		owner := v
+		if rest, ok := strings.CutPrefix(string(f.Name()), "run_"); ok {
+			owner, name = v.FieldByName("Run"), strings.TrimSuffix(rest, "_ns")
+		}
+		want := owner.FieldByNameFunc(func(field string) bool { return strings.EqualFold(field, name) })
+		switch got := m.Get(f); {
+		case !want.IsValid():
+			same(t, string(f.FullName()), "dunlin.learner.v1.DecisionRequest.decision_id")
+		case f.IsList():
+			for j := range got.List().Len() {
+				matchValue(t, f, got.List().Get(j), want.Index(j))
+			}
+		default:
+			matchValue(t, f, got, want)
+		}
+	}
+}
+
+func matchValue(t *testing.T, f protoreflect.FieldDescriptor, got protoreflect.Value, want reflect.Value) {
+	t.Helper()
+	switch f.Kind() {
+	case protoreflect.MessageKind:
+		matchByName(t, got.Message(), want)
+	case protoreflect.EnumKind:
+		same(t, []any{f.Name(), uint64(got.Enum())}, []any{f.Name(), want.Uint() + 1})
+	default:
+		same(t, []any{f.Name(), reflect.ValueOf(got.Interface()).Convert(want.Type()).Interface()}, []any{f.Name(), want.Interface()})
+	}
+}
+
 func TestEveryFieldCrossesTheWire(t *testing.T) {
 	eachFilled(t, func(o *scheduler.Observation) {
-		r := reader{types: o.Type + 1}
-		o.State = append([]int{o.Type}, slices.Repeat([]int{300, 0}, r.types)...)
+		r := Reader{Types: o.Type + 1}
+		o.State = append([]int{o.Type}, slices.Repeat([]int{300, 0}, r.Types)...)
 		o.Left, o.Local.Load.Openings[1].Due = -o.Left, -time.Second
 		o.Local.Load.Openings[0], o.Local.Load.Openings[3] = scheduler.Opening{}, scheduler.Opening{}
-		m := transmit(t, batch(nil).request(7, o).message()).GetEvents()[0].GetRequest()
-		got, err := r.readRequest(m)
-		same(t, []any{m.GetDecisionId(), got, err}, []any{uint64(7), o, nil})
+		m := transmit(t, Batch(nil).Request(7, o).Message()).GetEvents()[0].GetRequest()
+		matchByName(t, m.ProtoReflect(), reflect.ValueOf(o))
+		id, got, err := r.Request(encode(t, m))
+		same(t, []any{id, got, err}, []any{uint64(7), o, nil})
 	})
 	eachFilled(t, func(o *scheduler.Outcome) {
-		r := reader{types: o.Type + 1}
-		got, err := r.readOutcome(transmit(t, batch(nil).outcome(o).message()).GetEvents()[0].GetOutcome())
+		r := Reader{Types: o.Type + 1}
+		m := transmit(t, Batch(nil).Outcome(o).Message()).GetEvents()[0].GetOutcome()
+		matchByName(t, m.ProtoReflect(), reflect.ValueOf(o))
+		got, err := r.Outcome(encode(t, m))
 		same(t, []any{got, err}, []any{o, nil})
 	})
 	eachFilled(t, func(c *scheduler.Choice) {
 		c.Action, c.Peer, c.Probes = scheduler.Forward, 1, []int{1, 0}
-		m := transmit(t, wireChoice(7, c, []scheduler.Place{{ID: "a"}, {ID: "b"}}))
-		got, err := readChoice(m, []string{"a", "b"})
+		m := transmit(t, WriteChoice(7, c, []scheduler.Place{{ID: "a"}, {ID: "b"}}))
+		got, err := ReadChoice(m, []string{"a", "b"})
 		same(t, []any{m.GetDecisionId(), &got, err}, []any{uint64(7), c, nil})
 	})
 }
@@ -137,7 +187,7 @@ func TestEnumsMatchTheSchedulers(t *testing.T) {
 }
 
 func TestInvalidTextDoesNotBreakTheStream(t *testing.T) {
-	m := transmit(t, batch(nil).outcome(&scheduler.Outcome{Function: "a\xffb"}).message())
+	m := transmit(t, Batch(nil).Outcome(&scheduler.Outcome{Function: "a\xffb"}).Message())
 	same(t, m.GetEvents()[0].GetOutcome().GetFunction(), "a?b")
 }
 
@@ -159,7 +209,7 @@ func TestInvalidChoicesNameTheirFault(t *testing.T) {
 		"3 scores":         {Action: local, Scores: []float64{1, 2, 3}},
 		"infinite":         {Action: local, Scores: []float64{1, math.Inf(-1)}},
 	} {
-		if _, err := readChoice(m, []string{"a"}); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), cause) {
+		if _, err := ReadChoice(m, []string{"a"}); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("want %s, got %v", cause, err)
 		}
 	}
@@ -170,10 +220,22 @@ func TestAServedChoiceIsBroughtWithinLimits(t *testing.T) {
 		Action: scheduler.Local, Probes: []int{-1, 0, 0, 5}, Hold: -1, Patience: scheduler.Never,
 		Weight: math.NaN(), Fallback: math.Inf(1), Scores: []float64{math.Inf(-1), 1},
 	}
-	got, err := readChoice(wireChoice(1, &wild, []scheduler.Place{{ID: "a"}}), []string{"a"})
+	got, err := ReadChoice(WriteChoice(1, &wild, []scheduler.Place{{ID: "a"}}), []string{"a"})
 	if err != nil || !math.IsNaN(got.Scores[0]) {
 		t.Fatal(got, err)
 	}
 	got.Scores = nil
 	same(t, got, scheduler.Choice{Action: scheduler.Local, Probes: []int{0}, Patience: maxWait, Fallback: maxReward})
+}
+
+func TestABrokenRequestIsRefusedWithItsID(t *testing.T) {
+	whole := encode(t, transmit(t, Batch(nil).Request(7, SampleObservation(1)).Message()).GetEvents()[0].GetRequest())
+	r := Reader{Types: len(SampleTypes)}
+	for _, data := range [][]byte{whole[:len(whole)-1], append(slices.Clone(whole), "\x1a\x01\xff"...)} {
+		id, _, err := r.Request(data)
+		same(t, []any{id, err}, []any{uint64(7), errEncoding})
+	}
+	// Field 99 is one that a later version might add.
+	_, got, err := r.Request(append(whole, "\x98\x06\x01"...))
+	same(t, []any{got, err}, []any{SampleObservation(1), nil})
 }

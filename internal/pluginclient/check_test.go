@@ -1,4 +1,4 @@
-package plugin
+package pluginclient
 
 import (
 	"context"
@@ -13,19 +13,6 @@ import (
 
 func failures(findings []Finding) []Finding {
 	return slices.DeleteFunc(findings, func(f Finding) bool { return f.Passed })
-}
-
-func TestCheckPassesAServerAndLeavesNothingBehind(t *testing.T) {
-	t.Parallel()
-	var lab lab
-	config := lab.config()
-	config.SaveEvery = time.Millisecond
-	address, stop := serve(t, config)
-	findings, err := Check(t.Context(), CheckConfig{Address: address, Timeout: ample})
-	same(t, []any{err, len(findings), len(failures(findings)), stop()}, []any{nil, 15, 0, nil})
-	for id := range lab.disk.Range {
-		t.Errorf("state was saved for %v", id)
-	}
 }
 
 func TestCheckNamesTheFault(t *testing.T) {

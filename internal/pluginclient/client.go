@@ -1,4 +1,4 @@
-package plugin
+package pluginclient
 
 import (
 	"cmp"
@@ -6,15 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -41,11 +40,11 @@ const (
 var (
 	ErrLate    = errors.New("the plug-in did not answer in time")
 	ErrDown    = errors.New("the plug-in is not available")
-	ErrInvalid = errors.New("the plug-in's choice is invalid")
+	ErrInvalid = pluginwire.ErrInvalid
 )
 
-// ClientConfig sets up a [Client]. Address and NodeID are required.
-type ClientConfig struct {
+// Config sets up a [Client]. Address and NodeID are required.
+type Config struct {
 	// Address is host:port or unix:PATH.
 	Address string
 	// TokenFile holds the bearer token, which is required beyond loopback.
@@ -108,7 +107,7 @@ type Client struct {
 	changed sync.Cond
 	stream  *stream // nil while down
 	closed  bool
-	unsent  batch
+	unsent  pluginwire.Batch
 	// requests and outcomes count what is in unsent.
 	requests, outcomes uint64
 	// asking is set from when requests are sent until the plug-in says anything.
@@ -129,8 +128,8 @@ type Client struct {
 
 // Dial returns a client that connects in the background. It fails only for a
 // bad configuration.
-func Dial(config ClientConfig) (*Client, error) {
-	if err := checkNodeID(config.NodeID); err != nil {
+func Dial(config Config) (*Client, error) {
+	if err := pluginwire.CheckNodeID(config.NodeID); err != nil {
 		return nil, err
 	}
 	if config.Timeout < 0 {
@@ -144,26 +143,19 @@ func Dial(config ClientConfig) (*Client, error) {
 		config.Timeout = cmp.Or(config.Timeout, time.Minute)
 	}
 	c := &Client{
-		link: link, hello: wireHello(&config, rand.Uint64()),
+		link: link, hello: pluginwire.Hello(config.NodeID, config.NodeName, config.Types, rand.Uint64()),
 		timeout: cmp.Or(config.Timeout, DefaultTimeout), lossless: config.Lossless,
 		log:   cmp.Or(config.Log, zap.NewNop()).With(zap.String("plugin_address", config.Address)),
 		epoch: time.Now(), wake: make(chan struct{}, 1),
 		flush: time.NewTimer(0), gather: time.NewTimer(0), expiry: time.NewTimer(0),
 		pending: pending{byID: map[uint64]*Query{}},
 	}
-	c.changed.L = &c.mu
+	c.hello.Shadow, c.changed.L = config.Shadow, &c.mu
 	ctx, stop := context.WithCancel(context.Background())
 	c.stop = stop
 	c.workers.Go(func() { c.connect(ctx) })
 	c.workers.Go(func() { c.watch(ctx) })
 	return c, nil
-}
-
-func checkNodeID(id string) error {
-	if id == "" || len(id) > maxIDSize || !utf8.ValidString(id) {
-		return fmt.Errorf("a node ID must be 1 to %d bytes of UTF-8", maxIDSize)
-	}
-	return nil
 }
 
 // Status describes the link now.
@@ -217,7 +209,7 @@ func (c *Client) Report(o *scheduler.Outcome) {
 		c.dropped++
 		return
 	}
-	c.unsent = c.unsent.outcome(o)
+	c.unsent = c.unsent.Outcome(o)
 	c.outcomes++
 	if !c.flushing {
 		c.flushing = true
@@ -319,140 +311,4 @@ func (c *Client) Close() error {
 		return fmt.Errorf("the plug-in missed %d outcomes while it was not connected", dropped)
 	}
 	return nil
-}
-
-// connect runs one session after another.
-func (c *Client) connect(ctx context.Context) {
-	var logged time.Time
-	for {
-		s, err := c.link.open(ctx, c.hello)
-		if err == nil {
-			err = c.converse(s)
-		}
-		c.mu.Lock()
-		closed := c.closed
-		if !closed {
-			c.lastErr = err
-		}
-		c.mu.Unlock()
-		if closed {
-			return
-		}
-		if s != nil || time.Since(logged) > time.Minute {
-			logged = time.Now()
-			c.log.Warn("the policy plug-in is not available; trying again", zap.Error(err))
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(redialDelay):
-		}
-	}
-}
-
-// converse uses a session until it ends, and returns why it did.
-func (c *Client) converse(s *stream) error {
-	c.mu.Lock()
-	c.stream, c.name = s, s.name
-	c.health.reconnected()
-	c.changed.Broadcast()
-	c.mu.Unlock()
-	c.log.Info("connected to the policy plug-in", zap.String("plugin", s.name))
-
-	var sender sync.WaitGroup
-	sender.Go(func() { c.send(s) })
-	err := s.explain(c.receive(s))
-	s.close()
-	sender.Wait()
-
-	c.mu.Lock()
-	if clean := c.closed && errors.Is(err, errEnded); !clean && c.broke == nil {
-		c.broke = err
-	}
-	c.stream, c.lastErr = nil, err
-	c.dropped += c.outcomes
-	c.unsent, c.requests, c.outcomes, c.asking = c.unsent[:0], 0, 0, false
-	var ended []*Query
-	for down := c.down(); c.pending.oldest != nil; {
-		ended = c.settle(c.pending.oldest, down, ended)
-	}
-	c.changed.Broadcast()
-	c.mu.Unlock()
-	notify(ended)
-	return err
-}
-
-// send sends whatever has gathered, so batches grow with the load.
-func (c *Client) send(s *stream) {
-	var sending batch
-	for {
-		var due bool
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-c.flush.C:
-			due = true
-		case <-c.gather.C:
-		case <-c.wake:
-			// Calls that are ready to run get to join the batch.
-			runtime.Gosched()
-		}
-		c.mu.Lock()
-		c.flushing = c.flushing && !due
-		sending, c.unsent = c.unsent, sending[:0]
-		outcomes, closed := c.outcomes, c.closed
-		c.asking = c.asking || c.requests > 0
-		c.requests, c.outcomes = 0, 0
-		c.gather.Stop()
-		c.changed.Broadcast()
-		c.mu.Unlock()
-		// After a failure the receiver learns the cause.
-		if len(sending) > 0 && s.Send(sending.message()) != nil {
-			c.mu.Lock()
-			c.dropped += outcomes
-			c.mu.Unlock()
-			return
-		}
-		if closed {
-			_ = s.CloseSend()
-			return
-		}
-	}
-}
-
-func (c *Client) receive(s *stream) error {
-	var ended []*Query
-	for {
-		reply, err := s.Recv()
-		if err != nil {
-			return err
-		}
-		var invalid error
-		c.mu.Lock()
-		c.health.heard()
-		if c.asking = false; c.requests > 0 {
-			c.wakeSender()
-		}
-		for _, m := range reply.GetChoices() {
-			q := c.pending.byID[m.GetDecisionId()]
-			if q == nil {
-				continue
-			}
-			if q.choice, err = readChoice(m, q.peers[:q.candidates]); err != nil {
-				invalid, c.lastErr = err, err
-			}
-			c.health.answered()
-			ended = c.settle(q, err, ended)
-		}
-		warn := invalid != nil && time.Since(c.warned) > time.Minute
-		if warn {
-			c.warned = time.Now()
-		}
-		c.changed.Broadcast()
-		c.mu.Unlock()
-		ended = notify(ended)
-		if warn {
-			c.log.Warn("ignoring a choice of the policy plug-in", zap.Error(invalid))
-		}
-	}
 }
