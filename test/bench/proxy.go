@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -15,162 +15,259 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
 
-// maxCPURatio is the target for Dunlin's CPU per call over HAProxy's.
-const maxCPURatio = 2.2
+// The targets. Ratios are to HAProxy, but for the spread one, and memory is in MB.
+const (
+	maxLocalCPU, maxPluginCPU, maxForwardedCPU = 1.7, 2.6, 4.0
+	maxLatency, maxSpreadCPU                   = 1.2, 1.15
+	maxIdleMemory, maxLoadedMemory             = 40, 80
+	maxDecision                                = 2 * time.Microsecond
+	// minByPlugin keeps decisions that the node made in its place from flattering a plug-in.
+	minByPlugin = 0.99
+)
 
-const nginxConfig = `daemon off;
-master_process off;
-pid nginx.pid;
-events { worker_connections 4096; }
-http {
-  access_log off;
-  keepalive_requests 100000000;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-  server { listen LISTEN; location / { return 200 "BODY"; } }
+// A contest is one load, given to each of several balancers in turn. The first is
+// the measure of the rest.
+type contest struct {
+	name, title, path string
+	connections       int
+	entrants          []entrant
+	// judge, if set, checks the targets.
+	judge func(context.Context, *verdicts, []*standing) error
 }
-`
 
-// wrkScript prints the totals in a form that is easy to read back. nginx answers
-// only 200, and a balancer's own errors are 400 or more, which wrk counts.
-const wrkScript = `function done(summary, latency)
-  local e = summary.errors
-  io.write(string.format("totals %d %d %d %d %d\n", summary.requests, summary.duration,
-    e.connect + e.read + e.write + e.status + e.timeout, latency:percentile(50), latency:percentile(99)))
-end
-`
+type entrant struct {
+	start  starter
+	script string
+}
 
-// round is one run of wrk against one balancer.
-type round struct{ cpuMicros, perSecond, p50Millis, p99Millis float64 }
+func alike(script string, starters ...starter) (entrants []entrant) {
+	for _, start := range starters {
+		entrants = append(entrants, entrant{start, script})
+	}
+	return entrants
+}
 
-type balancer struct {
-	name, url string
-	pid       int
-	rounds    []round
+func contests() []contest {
+	const work = "/function/work"
+	three := []starter{haproxyBalancer, nginxBalancer, localNode(nil)}
+	return []contest{
+		{"cpu", "64 connections, a 100-byte reply", work, 64, alike("", append(three, pluginNode, forwardingNodes)...), judgeCPU},
+		{"latency", "One connection", work, 1, alike("", three...), judgeLatency},
+		{"spread", "64 connections, many functions and tenants", "/", 64, []entrant{
+			{spreadNode("one of each", 1), wrkSpread(1, 1)},
+			{spreadNode(fmt.Sprintf("%d and %d", manyFunctions, manyTenants), manyFunctions), wrkSpread(manyFunctions, manyTenants)},
+		}, judgeSpread},
+		{"download", "64 connections, a 1 MiB reply", work + "/large", 64, alike("", three...), nil},
+		{"upload", "64 connections, a 1 MiB request", work, 64, alike(wrkUpload(largeBody), three...), nil},
+		// HAProxy queues what exceeds its 128 connections, so the node is given as long a queue.
+		{"crowd", "1,000 connections, a 100-byte reply", work, 1000, alike("", haproxyBalancer, nginxBalancer, localNode(localcluster.Settings{"queue": 1000})), nil},
+	}
+}
+
+// standing is how one balancer has done.
+type standing struct {
+	balancer
+	rounds []round
+	// Memory is in MB: of the first process before any call, and the most of any process.
+	idle, peak float64
+}
+
+// round is one run of wrk. The ratios are to the first entrant's run just before.
+type round struct {
+	tally
+	cpuMicros, cpuRatio, p50Ratio float64
+}
+
+func (s *standing) cpuRatio() float64 {
+	return median(s.rounds, func(r round) float64 { return r.cpuRatio })
 }
 
 type proxyRun struct {
-	rounds, connections int
-	length              time.Duration
-	wrk, script         string
+	verdicts
+	rounds int
+	length time.Duration
+	only   string
+	wrk    wrk
 }
 
 func proxyBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 	var p proxyRun
 	flags.IntVar(&p.rounds, "rounds", 7, "rounds for each balancer, taken in turn")
-	flags.IntVar(&p.connections, "connections", 64, "connections that wrk keeps open")
-	flags.DurationVar(&p.length, "duration", 4*time.Second, "length of a round, in whole seconds")
+	flags.DurationVar(&p.length, "duration", 3*time.Second, "length of a round, in whole seconds")
+	flags.StringVar(&p.only, "only", "", "parts to run, with commas between: cpu, latency, spread, download, upload, crowd, decision")
 	return p.run
 }
 
+func (p *proxyRun) wants(part string) bool {
+	return p.only == "" || slices.Contains(strings.Split(p.only, ","), part)
+}
+
 func (p *proxyRun) run(ctx context.Context, binary string) (err error) {
-	if p.rounds < 1 || p.connections < 1 || p.length < time.Second {
-		return errors.New("-rounds and -connections must be at least 1, and -duration at least 1s")
+	if p.rounds < 1 || p.length < time.Second {
+		return errors.New("-rounds must be at least 1, and -duration at least 1s")
 	}
-	if p.wrk, err = tool("wrk", "wrk"); err != nil {
+	for part := range strings.FieldsFuncSeq(p.only, func(r rune) bool { return r == ',' }) {
+		if part != "decision" && !slices.ContainsFunc(contests(), func(c contest) bool { return c.name == part }) {
+			return fmt.Errorf("-only: there is no part %q; -h lists them", part)
+		}
+	}
+	if p.wrk.program, err = tool("wrk", "wrk"); err != nil {
 		return err
 	}
-	cluster, err := localcluster.New(binary)
-	if err != nil {
+	y := &yard{binary: binary}
+	defer func() { err = errors.Join(err, y.closeFrom(0)) }()
+	if err := y.startUpstream(ctx); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, cluster.Close()) }()
-	p.script = filepath.Join(cluster.Dir, "totals.lua")
-	if err := os.WriteFile(p.script, []byte(wrkScript), 0o600); err != nil {
-		return err
-	}
-	balancers, err := startBalancers(ctx, cluster)
-	if err != nil {
-		return err
-	}
-	for i := range p.rounds + 1 {
-		for _, b := range balancers {
-			length := p.length
-			if i == 0 {
-				length = time.Second // to warm up
-			}
-			r, err := p.measure(ctx, b, length)
-			if err != nil {
-				return fmt.Errorf("%s: %w", b.name, err)
-			}
-			if i > 0 {
-				b.rounds = append(b.rounds, r)
-				fmt.Fprintf(os.Stderr, "round %d of %d: %s %.1f µs a call\n", i, p.rounds, b.name, r.cpuMicros)
+	p.wrk.dir = y.clusters[0].Dir
+	for _, c := range contests() {
+		if p.wants(c.name) {
+			if err := errors.Join(p.hold(ctx, y, c), y.closeFrom(1)); err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
 			}
 		}
 	}
-	return p.report(balancers)
+	if p.wants("decision") {
+		if err := p.judgeDecisions(ctx); err != nil {
+			return err
+		}
+	}
+	return p.err()
 }
 
-// startBalancers returns HAProxy and then Dunlin, in front of one nginx.
-func startBalancers(ctx context.Context, cluster *localcluster.Cluster) ([]*balancer, error) {
-	config := strings.Replace(nginxConfig, "BODY", strings.Repeat("x", 100), 1)
-	nginx, err := startServer(ctx, cluster, "nginx", "nginx-light", config, "-p", cluster.Dir, "-e", "stderr", "-c")
-	if err != nil {
-		return nil, err
-	}
-	haproxy, err := startHAProxy(ctx, cluster, "  option forwardfor\n  balance leastconn\n  server nginx "+nginx.address+" maxconn 128\n")
-	if err != nil {
-		return nil, err
-	}
-	// The SLA gives every call a deadline, so that `learn` does all its work.
-	node, err := cluster.Add(localcluster.Settings{
-		"slots": 128, "policy": "learn",
-		"functions": []localcluster.Settings{{"name": "work", "url": "http://" + nginx.address, "sla": "1s"}},
-	})
-	if err != nil {
-		return nil, err
-	}
-	return []*balancer{
-		{name: "HAProxy", url: "http://" + haproxy.address + "/function/work", pid: haproxy.PID()},
-		{name: "Dunlin", url: node.URL + "/function/work", pid: node.PID()},
-	}, cluster.Await(ctx)
-}
-
-func (p *proxyRun) measure(ctx context.Context, b *balancer, length time.Duration) (round, error) {
-	before, err := cpuTime(b.pid)
-	if err != nil {
-		return round{}, err
-	}
-	output, err := exec.CommandContext(ctx, p.wrk, "-t1", fmt.Sprintf("-c%d", p.connections),
-		fmt.Sprintf("-d%ds", length/time.Second), "-s", p.script, b.url).CombinedOutput()
-	if err != nil {
-		return round{}, fmt.Errorf("wrk: %w: %s", err, output)
-	}
-	after, err := cpuTime(b.pid)
-	if err != nil {
-		return round{}, err
-	}
-	var calls, micros, faults, p50, p99 float64
-	_, totals, _ := strings.Cut(string(output), "totals ")
-	if _, err := fmt.Sscan(totals, &calls, &micros, &faults, &p50, &p99); err != nil {
-		return round{}, fmt.Errorf("cannot read wrk's totals: %w: %s", err, output)
-	}
-	if faults > 0 || calls == 0 {
-		return round{}, fmt.Errorf("%.0f of %.0f calls did not get a 200:\n%s", faults, calls, output)
-	}
-	return round{float64((after - before).Microseconds()) / calls, calls / micros * 1e6, p50 / 1000, p99 / 1000}, nil
-}
-
-func (p *proxyRun) report(balancers []*balancer) error {
-	fmt.Printf("\nMedians of %d rounds of %s, %d connections, a 100-byte reply\n", p.rounds, p.length, p.connections)
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprintln(out, "\tCPU µs/call\tcalls/s\tp50 ms\tp99 ms\tpeak MB\t")
-	var cpu []float64
-	for _, b := range balancers {
-		memory, err := peakMemory(b.pid)
+func (p *proxyRun) hold(ctx context.Context, y *yard, c contest) error {
+	var field []*standing
+	for _, e := range c.entrants {
+		cluster, err := y.cluster()
 		if err != nil {
 			return err
 		}
-		cpu = append(cpu, median(b.rounds, func(r round) float64 { return r.cpuMicros }))
-		fmt.Fprintf(out, "%s\t%.1f\t%.0f\t%.2f\t%.2f\t%.0f\t\n", b.name, cpu[len(cpu)-1],
-			median(b.rounds, func(r round) float64 { return r.perSecond }),
-			median(b.rounds, func(r round) float64 { return r.p50Millis }),
-			median(b.rounds, func(r round) float64 { return r.p99Millis }), memory)
+		b, err := e.start(ctx, cluster, y.upstream)
+		if err != nil {
+			return err
+		}
+		field = append(field, &standing{balancer: b})
 	}
-	if err := out.Flush(); err != nil {
+	sleepUntil(ctx, time.Now().Add(p.length))
+	for _, s := range field {
+		var err error
+		if s.idle, _, err = residentMemory(s.pids[0]); err != nil {
+			return err
+		}
+	}
+	for i := range p.rounds + 1 { // The first warms up.
+		for j, s := range field {
+			r, err := p.measure(ctx, s, c, c.entrants[j].script)
+			if err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
+			}
+			if i > 0 {
+				s.rounds = append(s.rounds, r)
+				own, first := &s.rounds[i-1], field[0].rounds[i-1]
+				own.cpuRatio, own.p50Ratio = r.cpuMicros/first.cpuMicros, float64(r.p50)/float64(first.p50)
+				fmt.Fprintf(os.Stderr, "round %d of %d: %s %.1f µs a call\n", i, p.rounds, s.name, r.cpuMicros)
+			}
+		}
+	}
+	if err := p.report(c, field); err != nil || c.judge == nil {
 		return err
 	}
-	var v verdicts
-	v.check(cpu[1] <= maxCPURatio*cpu[0], "Dunlin takes %.2f times HAProxy's CPU per call; the target is at most %.1f", cpu[1]/cpu[0], maxCPURatio)
-	return v.err()
+	return c.judge(ctx, &p.verdicts, field)
+}
+
+func (p *proxyRun) measure(ctx context.Context, s *standing, c contest, script string) (round, error) {
+	before, err := cpuTime(s.pids...)
+	if err != nil {
+		return round{}, err
+	}
+	t, err := p.wrk.run(ctx, s.url+c.path, script, c.connections, p.length)
+	if err != nil {
+		return round{}, err
+	}
+	after, err := cpuTime(s.pids...)
+	if err != nil {
+		return round{}, err
+	}
+	s.peak, err = peakMemory(s.pids...)
+	return round{tally: t, cpuMicros: float64((after - before).Microseconds()) / t.good}, err
+}
+
+func (p *proxyRun) report(c contest, field []*standing) error {
+	fmt.Printf("\n%s. Medians of %d rounds of %s:\n", c.title, p.rounds, p.length)
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprintln(out, "\tCPU µs/call\tratio\tlowest\thighest\tcalls/s\tp50 ms\tp99 ms\tnot 200\tidle MB\tpeak MB\t")
+	for _, s := range field {
+		bad, lowest, highest := 0.0, s.rounds[0].cpuRatio, 0.0
+		for _, r := range s.rounds {
+			bad, lowest, highest = bad+r.bad, min(lowest, r.cpuRatio), max(highest, r.cpuRatio)
+		}
+		fmt.Fprintf(out, "%s\t%.1f\t%.2f\t%.2f\t%.2f\t%.0f\t%.3f\t%.3f\t%.0f\t%.0f\t%.0f\t\n", s.name,
+			median(s.rounds, func(r round) float64 { return r.cpuMicros }), s.cpuRatio(), lowest, highest,
+			median(s.rounds, func(r round) float64 { return r.good / r.length.Seconds() }),
+			median(s.rounds, func(r round) float64 { return r.p50.Seconds() * 1000 }),
+			median(s.rounds, func(r round) float64 { return r.p99.Seconds() * 1000 }), bad, s.idle, s.peak)
+	}
+	return out.Flush()
+}
+
+func judgeCPU(ctx context.Context, v *verdicts, field []*standing) error {
+	local, plugin, forwarded := field[2], field[3], field[4]
+	scrape, err := plugin.node.Metrics(ctx)
+	if err != nil {
+		return err
+	}
+	byPlugin := scrape.Sum("dunlin_decisions_total", `source="plugin"`) / scrape.Sum("dunlin_decisions_total")
+	v.check(local.cpuRatio() <= maxLocalCPU, "a local call takes %.2f times HAProxy's CPU; the target is at most %.1f", local.cpuRatio(), maxLocalCPU)
+	v.check(plugin.cpuRatio() <= maxPluginCPU && byPlugin >= minByPlugin,
+		"with a plug-in, which made %.1f%% of the decisions, it takes %.2f times; the target is at most %.1f", 100*byPlugin, plugin.cpuRatio(), maxPluginCPU)
+	v.check(forwarded.cpuRatio() <= maxForwardedCPU, "through a peer it takes %.2f times; the target is at most %.1f", forwarded.cpuRatio(), maxForwardedCPU)
+	v.check(local.idle < maxIdleMemory, "an idle node has %.1f MB; the target is under %d", local.idle, maxIdleMemory)
+	peak := max(local.peak, plugin.peak, forwarded.peak)
+	v.check(peak < maxLoadedMemory, "no node at full load had over %.1f MB; the target is under %d", peak, maxLoadedMemory)
+	return nil
+}
+
+func judgeLatency(_ context.Context, v *verdicts, field []*standing) error {
+	ratio := median(field[2].rounds, func(r round) float64 { return r.p50Ratio })
+	v.check(ratio <= maxLatency, "the median latency is %.2f times HAProxy's; the target is at most %.1f", ratio, maxLatency)
+	return nil
+}
+
+func judgeSpread(_ context.Context, v *verdicts, field []*standing) error {
+	ratio := field[1].cpuRatio()
+	v.check(ratio <= maxSpreadCPU, "with %d functions and %d tenants a call takes %.2f times the CPU; the target is at most %.2f",
+		manyFunctions, manyTenants, ratio, maxSpreadCPU)
+	return nil
+}
+
+// judgeDecisions runs the learner's Go benchmark, and takes each case's median.
+func (p *proxyRun) judgeDecisions(ctx context.Context) error {
+	output, err := exec.CommandContext(ctx, "go", "test", "./learner", "-run", "^$", "-bench", "^BenchmarkDecision$",
+		"-benchtime", "100ms", "-count", fmt.Sprint(p.rounds)).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("go test: %w: %s", err, output)
+	}
+	type result struct{ nanos, allocations float64 }
+	var names []string
+	results := map[string][]result{}
+	for line := range strings.Lines(string(output)) {
+		var name string
+		var r result
+		var count, bytes int
+		if _, err := fmt.Sscanf(line, "BenchmarkDecision/%s %d %g ns/op %d B/op %g allocs/op", &name, &count, &r.nanos, &bytes, &r.allocations); err == nil {
+			if results[name] = append(results[name], r); len(results[name]) == 1 {
+				names = append(names, name)
+			}
+		}
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("the benchmark of decisions printed no result:\n%s", output)
+	}
+	fmt.Printf("\nOne decision. Medians of %d runs; the target is under %s, with no allocation:\n", p.rounds, maxDecision)
+	for _, name := range names {
+		nanos := median(results[name], func(r result) float64 { return r.nanos })
+		allocations := median(results[name], func(r result) float64 { return r.allocations })
+		p.check(time.Duration(nanos) < maxDecision && allocations == 0, "%s takes %.0f ns and %.0f allocations", name, nanos, allocations)
+	}
+	return nil
 }

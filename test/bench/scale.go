@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
 
@@ -74,15 +72,4 @@ func awaitFormed(ctx context.Context, c *localcluster.Cluster) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	return c.Await(ctx)
-}
-
-// residentMemory returns a process's resident size, and the part of that which no
-// other process can share, in MB.
-func residentMemory(pid int) (all, own float64, err error) {
-	process, err := procfs.NewProc(pid)
-	if err != nil {
-		return 0, 0, err
-	}
-	status, err := process.NewStatus()
-	return float64(status.VmRSS) / 1e6, float64(status.RssAnon) / 1e6, err
 }

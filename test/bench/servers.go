@@ -7,9 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
@@ -82,34 +83,44 @@ listen functions
 `+lines, "-db", "-f")
 }
 
-// cpuTime is a process's user and system time so far.
-func cpuTime(pid int) (time.Duration, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, err
-	}
-	// The fields follow the program's name, which may hold spaces. Linux reports
-	// them in hundredths of a second on every architecture.
-	fields := strings.Fields(string(text[strings.LastIndexByte(string(text), ')')+1:]))
-	var total time.Duration
-	for _, field := range fields[11:13] {
-		ticks, err := strconv.ParseInt(field, 10, 64)
+// cpuTime is the processes' user and system time so far.
+func cpuTime(pids ...int) (total time.Duration, err error) {
+	for _, pid := range pids {
+		process, err := procfs.NewProc(pid)
 		if err != nil {
 			return 0, err
 		}
-		total += time.Duration(ticks) * 10 * time.Millisecond
+		stat, err := process.Stat()
+		if err != nil {
+			return 0, err
+		}
+		total += time.Duration(stat.CPUTime() * float64(time.Second))
 	}
 	return total, nil
 }
 
-// peakMemory is a process's highest resident size, in MB.
-func peakMemory(pid int) (float64, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+func processStatus(pid int) (procfs.ProcStatus, error) {
+	process, err := procfs.NewProc(pid)
 	if err != nil {
-		return 0, err
+		return procfs.ProcStatus{}, err
 	}
-	_, rest, _ := strings.Cut(string(text), "VmHWM:")
-	var kib float64
-	_, err = fmt.Sscan(rest, &kib)
-	return kib * 1024 / 1e6, err
+	return process.NewStatus()
+}
+
+// residentMemory is a process's resident size, and the private part of it, in MB.
+func residentMemory(pid int) (all, own float64, err error) {
+	status, err := processStatus(pid)
+	return float64(status.VmRSS) / 1e6, float64(status.RssAnon) / 1e6, err
+}
+
+// peakMemory is the highest resident size that any of the processes has had, in MB.
+func peakMemory(pids ...int) (peak float64, err error) {
+	for _, pid := range pids {
+		status, err := processStatus(pid)
+		if err != nil {
+			return 0, err
+		}
+		peak = max(peak, float64(status.VmHWM)/1e6)
+	}
+	return peak, nil
 }

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/localcluster"
+)
+
+const (
+	// largeBody is the size of the reply at /function/work/large, and of an upload.
+	largeBody                  = 1 << 20
+	manyFunctions, manyTenants = 500, 1000
+)
+
+// nginxConfig takes the rest of the http block.
+const nginxConfig = `daemon off;
+master_process off;
+pid nginx.pid;
+events { worker_connections 4096; }
+http {
+  access_log off;
+  keepalive_requests 100000000;
+  client_max_body_size 0;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  %s
+}
+`
+
+// balancer is one or more processes that take calls at a URL.
+type balancer struct {
+	name, url string
+	pids      []int
+	// node is the one that takes the calls, if the balancer is Dunlin.
+	node *localcluster.Node
+}
+
+// yard starts balancers in front of one nginx, each in a cluster of its own.
+type yard struct {
+	binary, upstream string
+	clusters         []*localcluster.Cluster
+}
+
+func (y *yard) cluster() (*localcluster.Cluster, error) {
+	c, err := localcluster.New(y.binary)
+	if err == nil {
+		y.clusters = append(y.clusters, c)
+	}
+	return c, err
+}
+
+// closeFrom stops the clusters after the first n.
+func (y *yard) closeFrom(n int) (err error) {
+	for _, c := range y.clusters[n:] {
+		err = errors.Join(err, c.Close())
+	}
+	y.clusters = y.clusters[:n]
+	return err
+}
+
+func startNginx(ctx context.Context, c *localcluster.Cluster, lines string) (server, error) {
+	return startServer(ctx, c, "nginx", "nginx-light", fmt.Sprintf(nginxConfig, lines), "-p", c.Dir, "-e", "stderr", "-c")
+}
+
+func (y *yard) startUpstream(ctx context.Context) error {
+	c, err := y.cluster()
+	if err != nil {
+		return err
+	}
+	large := filepath.Join(c.Dir, "large")
+	if err := os.WriteFile(large, make([]byte, largeBody), 0o600); err != nil {
+		return err
+	}
+	nginx, err := startNginx(ctx, c, fmt.Sprintf(
+		`sendfile on; server { listen LISTEN backlog=4096; location / { return 200 %q; } location ~ /large$ { alias %q; } }`, strings.Repeat("x", 100), large))
+	y.upstream = nginx.address
+	return err
+}
+
+// A starter starts one kind of balancer in an empty cluster.
+type starter func(context.Context, *localcluster.Cluster, string) (balancer, error)
+
+func (s server) balancer(name string) balancer {
+	if s.Process == nil {
+		return balancer{}
+	}
+	return balancer{name: name, url: "http://" + s.address, pids: []int{s.PID()}}
+}
+
+func haproxyBalancer(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+	s, err := startHAProxy(ctx, c, "  option forwardfor\n  balance leastconn\n  server nginx "+upstream+" maxconn 128\n")
+	return s.balancer("HAProxy"), err
+}
+
+// nginxBalancer keeps its connections and streams both ways, as the others do.
+func nginxBalancer(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+	s, err := startNginx(ctx, c, `upstream work { server `+upstream+`; keepalive 1024; keepalive_requests 100000000; }
+  server { listen LISTEN backlog=4096; location / {
+    proxy_pass http://work; proxy_http_version 1.1; proxy_set_header Connection "";
+    proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+    proxy_request_buffering off; client_body_buffer_size 64k; proxy_max_temp_file_size 0; proxy_buffers 8 64k;
+  } }`)
+	return s.balancer("nginx"), err
+}
+
+// nodeSettings are the defaults but for the slots. The SLA gives every call a
+// deadline, so that `learn` does all its work.
+func nodeSettings(upstream string, names ...string) localcluster.Settings {
+	var functions []localcluster.Settings
+	for _, name := range names {
+		functions = append(functions, localcluster.Settings{"name": name, "url": "http://" + upstream, "sla": "1s"})
+	}
+	return localcluster.Settings{"slots": 128, "functions": functions}
+}
+
+// startNodes returns a balancer of all the nodes, which takes calls at the first.
+func startNodes(ctx context.Context, c *localcluster.Cluster, name string, each ...localcluster.Settings) (balancer, error) {
+	b := balancer{name: name}
+	for _, settings := range each {
+		n, err := c.Add(settings)
+		if err != nil {
+			return b, err
+		}
+		b.pids = append(b.pids, n.PID())
+	}
+	b.node, b.url = c.Nodes[0], c.Nodes[0].URL
+	return b, awaitFormed(ctx, c)
+}
+
+func localNode(extra localcluster.Settings) starter {
+	return func(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+		settings := nodeSettings(upstream, "work")
+		maps.Copy(settings, extra)
+		return startNodes(ctx, c, "Dunlin", settings)
+	}
+}
+
+func pluginNode(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+	address, err := localcluster.FreeAddress()
+	if err != nil {
+		return balancer{}, err
+	}
+	learner, err := c.SpawnLearner(address)
+	if err != nil {
+		return balancer{}, err
+	}
+	b, err := localNode(localcluster.Settings{"learner": address})(ctx, c, upstream)
+	if err != nil {
+		return b, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	b.name, b.pids = "with a plug-in", append(b.pids, learner.PID())
+	return b, b.node.AwaitLearner(ctx)
+}
+
+// forwardingNodes takes calls at a node that lacks the function.
+func forwardingNodes(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+	return startNodes(ctx, c, "through a peer", nodeSettings(upstream), nodeSettings(upstream, "work"))
+}
+
+// spreadNode has the functions that wrkSpread calls.
+func spreadNode(name string, functions int) starter {
+	return func(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+		names := make([]string, functions)
+		for i := range names {
+			names[i] = fmt.Sprintf("work-%03d", i)
+		}
+		return startNodes(ctx, c, name, nodeSettings(upstream, names...))
+	}
+}
