@@ -62,7 +62,7 @@ func (d *Door) Server(next http.Handler) *http.Server {
 		HTTP2: &http.HTTP2Config{WriteByteTimeout: d.limits.ClientTimeout},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			socket.LimitUnread(conn, d.limits.ClientTimeout)
-			ctx = proxy.WithClientTimeout(proxy.ConnContext(ctx, conn), d.limits.ClientTimeout)
+			ctx = proxy.ConnContext(ctx, conn, d.limits.ClientTimeout)
 			return context.WithValue(ctx, seatKey{}, d.connections.Admit(conn))
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {

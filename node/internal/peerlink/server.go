@@ -86,7 +86,7 @@ func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHead
 		}),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			id := clusterkey.PeerID(c.(*tls.Conn).ConnectionState())
-			return context.WithValue(proxy.ConnContext(ctx, c), peerIDKey{}, id)
+			return context.WithValue(proxy.ConnContext(ctx, c, 0), peerIDKey{}, id)
 		},
 		IdleTimeout: serverIdle, MaxHeaderBytes: maxHeader + headerRoom, ErrorLog: zap.NewStdLog(s.log),
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/dunlin-faas/dunlin/node/internal/backstop"
 	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
@@ -22,7 +24,11 @@ const (
 	largeBuffer = maxHeld + smallBuffer
 )
 
-var largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+// A connection borrows its buffer for each try, so idle ones take little memory.
+var (
+	smallBuffers = sync.Pool{New: func() any { return new([smallBuffer]byte) }}
+	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
+)
 
 // conn is one upstream connection. It is idle in its pool or belongs to one try.
 type conn struct {
@@ -32,14 +38,26 @@ type conn struct {
 	raw    syscall.RawConn // nil if socket is not the kernel's
 	wire   *countingConn   // nil without TLS
 
-	// buf[r:w] is read but not consumed. buf is small, or large while borrowed.
+	// buf[r:w] is read but not consumed. buf is small, or large if there is one.
 	buf   []byte
 	r, w  int
-	small []byte
+	small *[smallBuffer]byte
 	large *[largeBuffer]byte
 
 	calls     int64 // replies heard
 	idleSince time.Time
+	// bodiless is set if the last reply had to have no body, and assumeQuiet if the
+	// next ask need not look.
+	bodiless, assumeQuiet bool
+
+	// guard sets the cut-off of a try that has turned out slow, and has the end of
+	// its context close the connection. detach then undoes the latter.
+	guard  *backstop.Timer
+	ctx    context.Context
+	cutoff time.Time
+	detach func() bool
+	// timed is set if the connection may have a deadline.
+	timed bool
 
 	// These closures are made once, to keep allocations out of each call.
 	interrupt func()
@@ -68,17 +86,50 @@ func (c *countingConn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func newConn(p *Pool, socket net.Conn) *conn {
-	c := &conn{pool: p, stream: socket, socket: socket, raw: rawConn(socket), small: make([]byte, smallBuffer)}
-	c.buf = c.small
-	c.interrupt = func() { _ = socket.Close() }
+func newConn(p *Pool, plain net.Conn) *conn {
+	c := &conn{pool: p, stream: plain, socket: plain, raw: socket.Raw(plain)}
+	c.guard = backstop.New(c.startGuarding)
+	c.interrupt = func() { _ = plain.Close() }
 	c.peekFD = func(fd uintptr) { c.peeked = peek(fd) }
 	c.askFD = c.askStep
 	if p.tls != nil {
-		c.wire = &countingConn{Conn: socket}
+		c.wire = &countingConn{Conn: plain}
 		c.stream = tls.Client(c.wire, p.tls)
 	}
 	return c
+}
+
+// watch ends the try when ctx ends or at the cut-off, until unwatch.
+func (c *conn) watch(ctx context.Context, cutoff, now time.Time) {
+	if c.timed {
+		c.setDeadline(time.Time{})
+	}
+	c.ctx, c.cutoff = ctx, cutoff
+	if !cutoff.IsZero() && cutoff.Sub(now) < 2*backstop.Delay {
+		c.startGuarding()
+	} else {
+		c.guard.Start()
+	}
+}
+
+func (c *conn) startGuarding() {
+	c.setDeadline(c.cutoff)
+	c.detach = context.AfterFunc(c.ctx, c.interrupt)
+}
+
+// unwatch reports whether the connection is still open. A cut-off may or may not be
+// left in force.
+func (c *conn) unwatch() bool {
+	c.guard.Stop()
+	open := c.detach == nil || c.detach()
+	c.ctx, c.detach = nil, nil
+	return open
+}
+
+// setDeadline must not be called while the connection is watched.
+func (c *conn) setDeadline(t time.Time) {
+	c.timed = !t.IsZero()
+	_ = c.stream.SetDeadline(t) // If c is closed, the next read or write says so.
 }
 
 // write sends p and returns how many bytes that put on the wire.
@@ -91,7 +142,7 @@ func (c *conn) write(p []byte) (int, error) {
 	return int(c.wire.written.Load() - before), err
 }
 
-// ask is write for a whole request on a seasoned connection. It first checks that
+// ask is write for a whole request on a seasoned connection. It may first check that
 // the connection is quiet, and afterwards waits until there is something to read,
 // which spares the read that would only find that the reply has not come yet.
 // All three steps share one RawConn.Read, so that no readiness is missed between.
@@ -111,7 +162,10 @@ func (c *conn) askStep(fd uintptr) (done bool) {
 	if q.request == nil {
 		return true
 	}
-	if c.peekFD(fd); c.peeked == socketQuiet {
+	if c.peeked = socketQuiet; !c.assumeQuiet {
+		c.peekFD(fd)
+	}
+	if c.peeked == socketQuiet {
 		q.sent, q.err = c.write(q.request)
 	} else {
 		q.err = errClosedWhileIdle
@@ -140,6 +194,13 @@ func (c *conn) fill() error {
 	return err
 }
 
+func (c *conn) borrow() {
+	if c.buf == nil {
+		c.small = smallBuffers.Get().(*[smallBuffer]byte)
+		c.buf = c.small[:]
+	}
+}
+
 func (c *conn) grow() {
 	if c.large == nil {
 		c.large = largeBuffers.Get().(*[largeBuffer]byte)
@@ -148,12 +209,15 @@ func (c *conn) grow() {
 	}
 }
 
-// resetBuffer drops what is buffered and gives back a borrowed buffer.
+// resetBuffer drops what is buffered and gives back the buffers.
 func (c *conn) resetBuffer() {
 	if c.large != nil {
 		largeBuffers.Put(c.large)
 	}
-	c.buf, c.large, c.r, c.w = c.small, nil, 0, 0
+	if c.small != nil {
+		smallBuffers.Put(c.small)
+	}
+	c.buf, c.small, c.large, c.r, c.w = nil, nil, nil, 0, 0
 }
 
 type socketState int
@@ -189,7 +253,8 @@ func (c *conn) alive() bool {
 			return c.peeked == socketQuiet
 		}
 		// Only TLS can tell a session ticket from a goodbye.
-		_ = c.stream.SetDeadline(time.Now().Add(time.Millisecond))
+		c.setDeadline(time.Now().Add(time.Millisecond))
+		c.borrow()
 		if err := c.fill(); !errors.Is(err, os.ErrDeadlineExceeded) {
 			return false
 		}
@@ -206,5 +271,5 @@ func (c *conn) closedBefore(sent int, readErr error) bool {
 		return false
 	}
 	var pending int
-	return c.raw.Control(func(fd uintptr) { pending = unacknowledged(fd) }) == nil && pending >= sent
+	return c.raw.Control(func(fd uintptr) { pending = socket.Unacknowledged(fd) }) == nil && pending >= sent
 }

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -53,7 +54,9 @@ func must[T any](v T, err error) T {
 
 func newServer(t testing.TB, h http.Handler) *httptest.Server {
 	s := httptest.NewUnstartedServer(h)
-	s.Config.ConnContext = ConnContext
+	s.Listener.Close()
+	s.Listener = must(socket.Listen("127.0.0.1:0"))
+	s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return ConnContext(ctx, c, 0) }
 	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	t.Cleanup(s.Close)
 	return s

@@ -150,6 +150,19 @@ func (p *Pool) Abort() {
 	}
 }
 
+// Secured returns the pool's open TLS connections, idle or not. The caller may
+// read their state, and break one off by closing its NetConn.
+func (p *Pool) Secured() (all []*tls.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for c := range p.conns {
+		if secure, ok := c.stream.(*tls.Conn); ok {
+			all = append(all, secure)
+		}
+	}
+	return all
+}
+
 // takeIdle returns a connection that is safe to reuse and how long it was idle,
 // or nil. One that will ask, and so check itself, is not checked here.
 func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
@@ -163,12 +176,13 @@ func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 		c := p.idle[last]
 		p.idle[last], p.idle = nil, p.idle[:last]
 		limit, proven := p.limit.value(), p.limit.proven
+		idle := now.Sub(c.idleSince)
+		c.assumeQuiet = p.limit.reuse(idle, c.bodiless)
 		p.mu.Unlock()
 
 		if streamed && !p.cfg.Peer { // A peer gets the body only once it has answered.
 			limit = min(limit, maxIdleForStream)
 		}
-		idle := now.Sub(c.idleSince)
 		if !proven && c.calls > 0 && idle < probation {
 			time.Sleep(probation - idle)
 			idle = probation
@@ -189,6 +203,13 @@ func (p *Pool) found(open bool, idle time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.limit.found(open, idle)
+}
+
+// distrust follows a reply that was malformed, or longer than it said.
+func (p *Pool) distrust() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.limit.streak = 0
 }
 
 // put makes c idle. keepAlive is the idle timeout its upstream announced, or zero.

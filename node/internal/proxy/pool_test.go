@@ -19,6 +19,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 const okReply = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -88,7 +90,7 @@ func TestRequestThatCrossedACloseIsSentAgain(t *testing.T) {
 		c := p.idle[0]
 		s.CloseClientConnections()
 		eventually(t, "the close arrives", func() (gone bool) {
-			_ = c.raw.Control(func(fd uintptr) { gone = hungUp(fd) })
+			_ = c.raw.Control(func(fd uintptr) { gone = socket.HungUp(fd) })
 			return gone
 		})
 		c.peekFD = func(uintptr) { c.peeked = socketQuiet } // As if it had come just after the check.
@@ -287,5 +289,31 @@ func TestHandshakesAreBoundedAndShareAFailure(t *testing.T) {
 	})
 	if got := dials.Load(); got != maxHandshakes {
 		t.Errorf("%d dials were made, want %d", got, maxHandshakes)
+	}
+}
+
+func TestOnlyAFreshConnectionToAProvenUpstreamIsAssumedQuiet(t *testing.T) {
+	var l reuseLimit
+	earnTrust := func() {
+		t.Helper()
+		for i := 1; i <= trustAfter; i++ {
+			if l.reuse(0, false) != (i == trustAfter) {
+				t.Fatalf("wrong at reuse %d", i)
+			}
+		}
+	}
+	earnTrust()
+	if l.reuse(freshFor, false) || l.reuse(0, true) {
+		t.Error("no look at a connection that was idle, or had a reply without a body")
+	}
+	l.found(false, time.Second)
+	earnTrust()
+}
+
+func TestStrayBytesEndTheTrustInAnUpstream(t *testing.T) {
+	p := poolFor(t, Config{URL: serveText(t, okReply+"stray")})
+	p.limit.streak = trustAfter
+	if must(try(p)); p.limit.streak != 0 || len(p.idle) != 0 {
+		t.Errorf("the streak is %d, with %d connections kept", p.limit.streak, len(p.idle))
 	}
 }

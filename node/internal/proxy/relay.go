@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"crypto/tls"
 	"errors"
 	"io"
 	"maps"
@@ -9,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 const (
@@ -113,6 +114,7 @@ func (r *Response) stream(w http.ResponseWriter, rc *http.ResponseController) er
 	// Without a flush the server would give a short reply a length, and no trailers.
 	if uploading || len(r.body.trailers) > 0 {
 		r.unwatch() // A client that has its reply may leave.
+		c.setDeadline(q.opts.Cutoff)
 		if err := flush(rc); err != nil {
 			return q.blame(ClientGone, err)
 		}
@@ -152,9 +154,7 @@ func (q *Request) breakReply(rc *http.ResponseController) {
 	if err != nil {
 		return
 	}
-	if secure, ok := client.(*tls.Conn); ok {
-		client = secure.NetConn()
-	}
+	client = socket.Beneath(client)
 	if tcp, ok := client.(interface{ SetLinger(int) error }); ok {
 		_ = tcp.SetLinger(0)
 	}
@@ -167,8 +167,8 @@ func (r *Response) Discard() {
 	if c == nil {
 		return
 	}
-	if r.reusable && !r.Upgraded() {
-		_ = c.stream.SetReadDeadline(time.Now().Add(discardWait))
+	if r.unwatch() && r.reusable && !r.Upgraded() {
+		c.setDeadline(time.Now().Add(discardWait))
 		for dropped := 0; !r.body.ended && dropped <= maxHeld; {
 			data, err := r.body.next(c)
 			if errors.Is(err, errNeedMore) {

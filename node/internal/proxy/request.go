@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -40,6 +41,7 @@ type Request struct {
 	ctx  context.Context
 	opts Options
 
+	client   client
 	patience allowance
 
 	extra      []field
@@ -54,15 +56,19 @@ type Request struct {
 	resp Response // of the latest try
 }
 
+var requests = sync.Pool{New: func() any { return new(Request) }}
+
 // NewRequest prepares a call, reading its body if that is small and of known
 // length. The Request is never nil and must be closed, even after an error.
 func NewRequest(w http.ResponseWriter, r *http.Request, opts Options) (*Request, error) {
-	q := &Request{w: w, in: r, ctx: r.Context(), opts: opts}
+	q := requests.Get().(*Request)
+	q.w, q.in, q.ctx, q.opts = w, r, r.Context(), opts
 	q.extra = q.extraSpace[:0]
+	q.client, _ = q.ctx.Value(clientKey{}).(client)
 	q.notePatience()
 	switch {
 	case r.ContentLength == 0 && len(r.Trailer) == 0 || r.Body == nil:
-		q.received.Store(true)
+		q.arrived()
 		return q, nil
 	case opts.MaxBody > 0 && r.ContentLength > opts.MaxBody:
 		return q, q.tooLarge()
@@ -85,7 +91,7 @@ func (q *Request) hold() error {
 		return q.bodyFailure(err)
 	}
 	_ = rc.SetReadDeadline(time.Time{})
-	q.received.Store(true)
+	q.arrived()
 	return nil
 }
 
@@ -110,7 +116,8 @@ func (q *Request) SetHeader(name, value string) {
 	q.extra = append(q.extra, field{name, value})
 }
 
-// Close frees whatever the call still holds. Call it before the handler returns.
+// Close frees whatever the call still holds. Call it once, before the handler
+// returns, and use neither the Request nor its Response afterwards.
 func (q *Request) Close() {
 	q.resp.finish(false)
 	if q.stopWatch != nil {
@@ -121,6 +128,8 @@ func (q *Request) Close() {
 		// The server discards some of the rest, and would wait for it for ever.
 		_ = http.NewResponseController(q.w).SetReadDeadline(time.Now().Add(500 * time.Millisecond))
 	}
+	*q = Request{}
+	requests.Put(q)
 }
 
 // uploadPending reports whether body bytes stand between this request and the

@@ -28,9 +28,9 @@ type Response struct {
 	req    *Request
 	conn   *conn // nil once finished
 	upload *upload
-	detach func() bool
 
 	trusted   bool
+	watched   bool // see conn.watch
 	cancelled bool // the client's leaving closed conn
 	heard     bool // the upstream has sent something
 	reusable  bool
@@ -160,8 +160,9 @@ func (r *Response) parseHead(head []byte) error {
 		}
 		return !r.admits(f.name)
 	})
-	if r.req.in.Method == http.MethodHead || status < http.StatusOK ||
-		status == http.StatusNoContent || status == http.StatusNotModified {
+	r.conn.bodiless = r.req.in.Method == http.MethodHead || status < http.StatusOK ||
+		status == http.StatusNoContent || status == http.StatusNotModified
+	if r.conn.bodiless {
 		r.body = bodyReader{framing: sized}
 	}
 	if r.body.framing == untilClose {

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net"
@@ -28,13 +27,15 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 		return nil, err
 	}
 	if c, idle := p.takeIdle(now, q.streamed); c != nil {
-		err := r.exchange(q, c)
+		err := r.exchange(q, c, now)
 		if err == nil {
 			return r, nil
 		}
 		kind := KindOf(err)
 		if kind == NotStarted || kind == Broken && !r.heard {
 			p.found(false, idle)
+		} else if kind == Broken {
+			p.distrust()
 		}
 		if kind != NotStarted {
 			return nil, err
@@ -46,7 +47,7 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 		return nil, q.blame(NotStarted, err)
 	}
 	dialled := time.Since(now)
-	if err := r.exchange(q, c); err != nil {
+	if err := r.exchange(q, c, now.Add(dialled)); err != nil {
 		return nil, err
 	}
 	r.DialTime = dialled
@@ -54,13 +55,12 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 }
 
 // exchange makes one try over c, which r holds from here until finish.
-func (r *Response) exchange(q *Request, c *conn) error {
+func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 	p := c.pool
-	*r = Response{req: q, conn: c, trusted: p.cfg.Trusted}
-	_ = c.stream.SetDeadline(q.opts.Cutoff) // If c is closed, the write says so.
-	r.detach = context.AfterFunc(q.ctx, c.interrupt)
+	*r = Response{req: q, conn: c, trusted: p.cfg.Trusted, watched: true}
+	c.watch(q.ctx, q.opts.Cutoff, now)
 
-	if len(q.held) > smallBuffer/2 {
+	if c.borrow(); len(q.held) > smallBuffer/2 {
 		c.grow()
 	}
 	write := (*conn).write
@@ -152,8 +152,8 @@ func (r *Response) finish(replyEnded bool) {
 	if c == nil {
 		return
 	}
-	r.conn = nil
 	keep := r.unwatch() && replyEnded && r.reusable && c.r == c.w
+	r.conn = nil
 	if u := r.upload; u != nil && !u.delivered() {
 		keep = false
 		c.interrupt()
@@ -162,6 +162,9 @@ func (r *Response) finish(replyEnded bool) {
 	if keep {
 		c.pool.put(c, r.keepAlive)
 	} else {
+		if replyEnded && c.r != c.w {
+			c.pool.distrust()
+		}
 		c.pool.discard(c)
 	}
 }
@@ -169,8 +172,8 @@ func (r *Response) finish(replyEnded bool) {
 // unwatch stops the client's leaving from closing the connection, and reports
 // whether that was in time.
 func (r *Response) unwatch() bool {
-	if r.detach != nil {
-		r.cancelled, r.detach = !r.detach(), nil
+	if r.watched {
+		r.cancelled, r.watched = !r.conn.unwatch(), false
 	}
 	return !r.cancelled
 }

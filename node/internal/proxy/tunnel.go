@@ -35,7 +35,7 @@ func (r *Response) Tunnel(ctx context.Context, w http.ResponseWriter) error {
 		c.interrupt()
 		_ = client.SetDeadline(longAgo)
 	}
-	_ = c.stream.SetDeadline(time.Time{})
+	c.setDeadline(time.Time{})
 	_ = client.SetWriteDeadline(q.opts.Cutoff)
 	if err := r.writeUpgrade(early.Writer, w.Header()); err != nil {
 		return q.blame(ClientGone, err)

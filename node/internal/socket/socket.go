@@ -1,17 +1,25 @@
-// Package socket makes reads and writes on TCP connections cheaper.
+// Package socket owns the node's TCP connections beneath HTTP: it makes their reads,
+// writes and deadlines cheaper, and asks the kernel what package net does not tell.
 //
 // Go's sockets never block in the kernel, yet each read and write tells the
 // runtime that it might. That wakes the runtime's monitor thread, which then
 // polls every 20 µs and takes processors away from calls in progress. For a proxy,
 // which does little between system calls, this was a tenth of all CPU time under
 // load and a quarter when mostly idle. The connections here use the same poller
-// and deadlines, but make the system calls directly. Off Linux they are unchanged.
+// and deadlines, but make the system calls directly. Off Linux they go
+// through package net.
 package socket
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
+	"syscall"
+	"time"
 )
+
+// ackLimit is how long sent data may go unacknowledged on an impatient connection.
+const ackLimit = 8 * time.Second
 
 // Dial connects over TCP.
 func Dial(ctx context.Context, address string) (net.Conn, error) {
@@ -19,12 +27,37 @@ func Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wrap(conn), nil
+	return wrap(conn.(*net.TCPConn)), nil
 }
 
-// Listen listens on a TCP address.
+// DialImpatient is Dial for a connection that is cheap to replace, and whose other
+// end always reads. On Linux it fails soon after its link does. TCP would otherwise
+// double its wait between tries, and stay silent after the link's return for about
+// as long as that was down.
+func DialImpatient(ctx context.Context, address string) (net.Conn, error) {
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { limitAckWait(fd, ackLimit) })
+	}}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return wrap(conn.(*net.TCPConn)), nil
+}
+
+// Listen listens on a TCP address. Its connections are of type [*Accepted].
 func Listen(address string) (net.Listener, error) {
 	inner, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return listener{inner}, nil
+}
+
+// ListenEverywhere listens on the port at every address, of IPv6 at least. Listen
+// takes "[::]" for 0.0.0.0 on a machine whose loopback has no IPv4.
+func ListenEverywhere(port int) (net.Listener, error) {
+	inner, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6unspecified, Port: port})
 	if err != nil {
 		return nil, err
 	}
@@ -38,5 +71,31 @@ func (l listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return wrap(conn), nil
+	return accepted(wrap(conn.(*net.TCPConn))), nil
+}
+
+// Beneath returns the connection that carries any TLS.
+func Beneath(c net.Conn) net.Conn {
+	if secure, ok := c.(*tls.Conn); ok {
+		return secure.NetConn()
+	}
+	return c
+}
+
+// Raw returns the kernel's socket under c, or nil if there is none.
+func Raw(c net.Conn) syscall.RawConn {
+	if socket, ok := Beneath(c).(syscall.Conn); ok {
+		if raw, err := socket.SyscallConn(); err == nil {
+			return raw
+		}
+	}
+	return nil
+}
+
+// LimitUnread has Linux break off a connection whose other side takes none of what
+// is waiting for it for that long. Unlike a deadline, it costs a write nothing.
+func LimitUnread(c net.Conn, timeout time.Duration) {
+	if raw := Raw(c); raw != nil {
+		_ = raw.Control(func(fd uintptr) { limitAckWait(fd, timeout) }) // It fails only once closed.
+	}
 }

@@ -3,10 +3,12 @@ package socket
 import (
 	"errors"
 	"io"
+	"math"
 	"net"
 	"os"
 	"sync"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -32,14 +34,10 @@ type transfer struct {
 	step  func(fd uintptr) (finished bool)
 }
 
-func wrap(inner net.Conn) net.Conn {
-	tcp, ok := inner.(*net.TCPConn)
-	if !ok {
-		return inner
-	}
+func wrap(tcp *net.TCPConn) tcpConn {
 	raw, err := tcp.SyscallConn()
 	if err != nil {
-		return inner
+		return tcp
 	}
 	c := &conn{TCPConn: tcp, raw: raw}
 	c.reading.step, c.writing.step = c.reading.receive, c.writing.send
@@ -117,4 +115,26 @@ func (c *conn) finish(t *transfer, op string, waitErr error) (int, error) {
 		return t.done, &net.OpError{Op: op, Net: "tcp", Source: c.LocalAddr(), Addr: c.RemoteAddr(), Err: os.NewSyscallError(op, t.errno)}
 	}
 	return t.done, nil
+}
+
+func limitAckWait(fd uintptr, limit time.Duration) {
+	// A sandbox may lack the option, and the connection works without it.
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(min(limit.Milliseconds(), math.MaxInt32)))
+}
+
+// Unacknowledged counts the bytes written to a TCP socket that the other side
+// has not acknowledged.
+func Unacknowledged(fd uintptr) int {
+	n, err := unix.IoctlGetUint32(int(fd), unix.SIOCOUTQ)
+	if err != nil {
+		return 0
+	}
+	return int(n)
+}
+
+// HungUp reports whether the other side has closed, even behind unread data.
+func HungUp(fd uintptr) bool {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	n, err := unix.Poll(fds, 0)
+	return err == nil && n > 0
 }
