@@ -17,7 +17,7 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	defer recycle(c)
 	c.w, c.arrived, c.fromPeer = w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
-	if observe := d.history.observer; observe != nil {
+	if observe := d.observer; observe != nil {
 		c.observation = observe(r, true)
 	}
 	name, rest := splitTarget(proxy.RawTarget(r))
@@ -47,7 +47,7 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 		d.fail(c, err)
 	}
 	d.endForwarded(c, r, peerID)
-	d.carry(c.tunnel, c.upgraded, w)
+	d.carry(c, w)
 }
 
 func (d *Dispatcher) admit(c *call, peerID string) error {

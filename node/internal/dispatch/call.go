@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
@@ -14,7 +15,7 @@ import (
 )
 
 // call is one call at this node, from a client or from a peer. Values are
-// reused, so nothing may keep one past its handler, except the history.
+// reused, so nothing may keep one past its handler.
 type call struct {
 	state scheduler.Call
 	// woken gets a value when a wait in the queue ends.
@@ -54,13 +55,13 @@ type trip struct {
 	// has its tunnel.
 	backend, upgraded *Backend
 
+	notes notes
+
 	// How it ended.
 	ending  scheduler.Ending
 	outcome metrics.Outcome
 	status  int
 	ranOn   string
-	latency time.Duration
-	reward  float64
 	// tunnel is the reply that upgraded the connection, if one did.
 	tunnel *proxy.Response
 }
@@ -72,10 +73,8 @@ var calls = sync.Pool{New: func() any {
 }}
 
 func recycle(c *call) {
-	if c != nil {
-		c.trip, c.state.Function, c.state.Tenant, c.state.Tariff = trip{}, nil, nil, nil
-		calls.Put(c)
-	}
+	c.trip, c.state.Function, c.state.Tenant, c.state.Tariff = trip{}, nil, nil, nil
+	calls.Put(c)
 }
 
 // errAgain means that a try came to nothing, and the call can be decided again.
@@ -87,9 +86,9 @@ func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.Serve
 // Serve is ServeHTTP for a call that needs special handling.
 func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Handling) {
 	c := calls.Get().(*call)
-	c.handling = handling
-	c.w, c.arrived, c.id = w, d.now(), callID(r.Header)
-	if observe := d.history.observer; observe != nil {
+	defer recycle(c)
+	c.w, c.arrived, c.id, c.handling = w, d.now(), CallID(r.Header), handling
+	if observe := d.observer; observe != nil {
 		c.observation = observe(r, false)
 	}
 	w.Header()[callIDHeader] = []string{c.id}
@@ -107,7 +106,6 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	}
 	if err != nil {
 		d.turnAway(c, err)
-		recycle(c)
 		return
 	}
 
@@ -115,9 +113,8 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	c.request, err = proxy.NewRequest(w, r, proxy.Options{
 		Target: rest, PeerTarget: target, Cutoff: d.epoch.Add(c.cutoff), MaxBody: d.config.MaxBody,
 	})
-	request := c.request
-	defer request.Close()
-	request.SetHeader(callIDHeader, c.id)
+	defer c.request.Close()
+	c.request.SetHeader(callIDHeader, c.id)
 	d.vouch(c)
 	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
 	if err == nil {
@@ -127,9 +124,8 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	if err != nil {
 		d.fail(c, err)
 	}
-	tunnel, backend := c.tunnel, c.upgraded
 	d.finish(c)
-	d.carry(tunnel, backend, w)
+	d.carry(c, w)
 }
 
 // find looks up the call's function. The path is the whole one, decoded.
@@ -150,6 +146,17 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 		}
 	}
 	return f.checkPaused()
+}
+
+// Vet returns the error that a call to be made later would get for its function,
+// decoded path or headers. A pause is none, since it may be over by then.
+func (d *Dispatcher) Vet(function, path string, h http.Header) error {
+	var c call
+	err := d.find(&c, function, path)
+	if fault, ok := errors.AsType[*httperr.Error](err); err != nil && (!ok || fault.Slug != httperr.Paused) {
+		return err
+	}
+	return d.classify(&c, h)
 }
 
 // route takes steps until the client has its answer, or there is an error to
@@ -236,8 +243,7 @@ func fallbackReason(err error) string {
 	return "down"
 }
 
-// finish reports the call's reward to whoever learns, and files it. The call
-// must not be used afterwards.
+// finish reports the call's reward to whoever learns, and files it.
 func (d *Dispatcher) finish(c *call) {
 	d.mu.Lock()
 	outcome := d.sched.End(d.now(), &c.state, c.ending)
@@ -251,7 +257,7 @@ func (d *Dispatcher) finish(c *call) {
 	case c.outcome != metrics.Rejected:
 		c.outcome = metrics.Failed
 	}
-	c.latency, c.reward, d.unsaved = outcome.Latency, outcome.Reward, true
+	d.unsaved = true
 	if c.ending != scheduler.Abandoned && len(outcome.Decisions) > 0 {
 		if learner := d.routing.learner; learner != nil {
 			learner.Report(outcome)
@@ -261,15 +267,13 @@ func (d *Dispatcher) finish(c *call) {
 		}
 	}
 	if series := d.series(c); series != nil {
-		series.Ended(c.outcome, c.latency.Seconds())
+		series.Ended(c.outcome, outcome.Latency.Seconds())
 	}
 	if observation := c.observation; observation != nil {
 		defer observation.End(d.record(c, c.outcome.String()))
 	}
-	c.w, c.request, c.tunnel, c.trial, c.answers, c.upgraded, c.observation = nil, nil, nil, nil, nil, nil, nil
-	oldest := d.history.add(c)
+	d.history.add(c, outcome)
 	d.mu.Unlock()
-	recycle(oldest)
 }
 
 // series returns the call's metrics, or nil if its function is gone. Locked.

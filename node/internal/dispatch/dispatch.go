@@ -7,6 +7,11 @@
 // steps, and accept.go is the other end of a forward. hold.go keeps a call
 // while its function has no instance that is ready.
 //
+// The other files hold what a call finds on its way: functions (function.go,
+// hosting.go, backend.go, gpu.go), peers (peer.go, listing.go), the policy (routing.go,
+// learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
+// glance.go, meter.go, observe.go).
+//
 // Methods that say "locked" must be called with Dispatcher.mu held.
 package dispatch
 
@@ -23,6 +28,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/internal/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -52,6 +58,9 @@ type Dispatcher struct {
 	// changing serialises changes of the routing and of its stored state, which
 	// do I/O. It is taken before mu.
 	changing sync.Mutex
+
+	// observer, if set, follows every call. It never changes, so it needs no lock.
+	observer Observer
 
 	// listChanged is ready when what this node serves has changed.
 	listChanged chan struct{}
@@ -103,27 +112,12 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	}
 	d.addGauges()
 	d.life, d.end = context.WithCancel(context.Background())
-	d.every(watchInterval, d.watchPeers)
-	d.every(saveInterval, d.save)
+	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.watchPeers) })
+	d.background.Go(func() { periodic.Run(d.life, saveInterval, d.save) })
 	return d, nil
 }
 
 func (d *Dispatcher) now() time.Duration { return time.Since(d.epoch) }
-
-func (d *Dispatcher) every(interval time.Duration, work func()) {
-	d.background.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				work()
-			case <-d.life.Done():
-				return
-			}
-		}
-	})
-}
 
 // spawn runs work in the background, unless the dispatcher is closing. Locked.
 func (d *Dispatcher) spawn(work func()) bool {
@@ -134,17 +128,28 @@ func (d *Dispatcher) spawn(work func()) bool {
 	return true
 }
 
-func (d *Dispatcher) load() scheduler.Load {
+// Load describes this node's slots and queue.
+func (d *Dispatcher) Load() scheduler.Load {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.sched.Load(d.now())
 }
 
+// Resize sets the slots, at least one, and the length of the queue, at once. Calls
+// that run or wait beyond the new limits are still served.
+func (d *Dispatcher) Resize(slots, queue int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sched.Resize(d.now(), slots, queue)
+	d.queue = queue
+	d.wake()
+}
+
 func (d *Dispatcher) addGauges() {
-	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.load().Slots) })
-	d.metrics.Gauge("running_calls", "Calls that hold a slot.", func() float64 { return float64(d.load().Running) })
-	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.load().Queued) })
-	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.load().Price })
+	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.Load().Slots) })
+	d.metrics.Gauge("running_calls", "Calls that hold a slot.", func() float64 { return float64(d.Load().Running) })
+	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.Load().Queued) })
+	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.Load().Price })
 	d.metrics.Gauge("upgraded_connections", "Open WebSockets and other upgrades.", func() float64 { return float64(d.tunnels.Load()) })
 	d.metrics.Gauge("peers", "Other live nodes.", func() float64 {
 		d.mu.Lock()
@@ -169,7 +174,7 @@ func (d *Dispatcher) Drain() {
 
 // Busy counts the calls that run or wait here, and the upgraded connections.
 func (d *Dispatcher) Busy() int {
-	load := d.load()
+	load := d.Load()
 	return load.Running + load.Queued + int(d.tunnels.Load())
 }
 

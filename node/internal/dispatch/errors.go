@@ -65,7 +65,7 @@ func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
 	if c.breakage != nil {
 		return c.breakage // A broken function is the cause, not the load.
 	}
-	c.outcome, c.handling.notes.reason = metrics.Rejected, reason
+	c.outcome, c.notes.reason = metrics.Rejected, reason
 	d.metrics.Rejections.WithLabelValues(reason.String()).Inc()
 	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Rejected, Message: [...]string{
 		scheduler.ByPolicy:   "the routing policy rejected the call",
@@ -73,6 +73,18 @@ func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
 		scheduler.TooLate:    fmt.Sprintf("no node could answer the call within its deadline of %s", c.state.Deadline),
 		scheduler.NoInstance: "no node that serves the function can take calls now",
 	}[reason]}
+}
+
+// turnAway answers a call that cannot be routed for its function or its headers.
+func (d *Dispatcher) turnAway(c *call, err error) {
+	d.fail(c, err)
+	d.metrics.Invalid(first(c.w.Header(), httperr.Header))
+	if c.observation != nil {
+		d.mu.Lock()
+		r := d.record(c, "invalid")
+		d.mu.Unlock()
+		c.observation.End(r)
+	}
 }
 
 // fail answers the call with a gateway error.

@@ -2,9 +2,7 @@ package dispatch
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
@@ -38,21 +36,6 @@ type function struct {
 	held    int
 	turns   chan struct{} // of calls that go to a host that was silent
 	roused  time.Duration // when a cold instance was last asked to start
-}
-
-// Hosting is how this node serves a function.
-type Hosting struct {
-	Terms    peerlink.Function
-	Stateful bool
-	// Backend takes the calls. While it is nil, Standby says why.
-	Backend *Backend
-	Standby peerlink.Standby
-	// GPU, from [Device.Backend], shares the calls with Backend. It is Backend
-	// itself for a function that has no CPU variant, and nil while that is.
-	GPU *Backend
-	// Wake, if set, starts a cold instance. It is called under no lock, perhaps
-	// many times.
-	Wake func()
 }
 
 // Deployed is what the catalogue says of a function, wherever it runs.
@@ -114,34 +97,6 @@ func (f *function) checkPaused() error {
 		"function %s is paused; an operator can resume it with: dunlin resume %s", f.terms.Name, f.deployed.App)}
 }
 
-// Host says how this node serves a function from now on. Calls that an earlier
-// backend has are not disturbed.
-func (d *Dispatcher) Host(name string, h Hosting) {
-	if h.Backend != nil {
-		h.Standby = peerlink.Ready
-	}
-	d.setHosting(name, h, true)
-}
-
-// Unhost says that this node no longer has the function.
-func (d *Dispatcher) Unhost(name string) { d.setHosting(name, Hosting{}, false) }
-
-func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.function(name)
-	if f.local != local || f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
-		select {
-		case d.listChanged <- struct{}{}:
-		default:
-		}
-	}
-	f.local, f.hosting = local, h
-	f.state.SetServed(h.Backend != nil)
-	f.changeLane(name)
-	d.settle(name, f)
-}
-
 // SetDeployed replaces the catalogue's functions, by name.
 func (d *Dispatcher) SetDeployed(deployed map[string]Deployed) {
 	d.mu.Lock()
@@ -158,38 +113,6 @@ func (d *Dispatcher) SetDeployed(deployed map[string]Deployed) {
 			d.settle(name, f)
 		}
 	}
-}
-
-// Starting lists the configured functions whose first instance is neither ready
-// nor failed.
-func (d *Dispatcher) Starting() (names []string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, spec := range d.config.Functions {
-		if d.functions[spec.Name].hosting.Standby == peerlink.Coming {
-			names = append(names, spec.Name)
-		}
-	}
-	return names
-}
-
-// Functions lists what this node has, by name.
-func (d *Dispatcher) Functions() []peerlink.Function {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.ownFunctions()
-}
-
-// ownFunctions is Functions, locked.
-func (d *Dispatcher) ownFunctions() (list []peerlink.Function) {
-	for _, name := range slices.Sorted(maps.Keys(d.functions)) {
-		if f := d.functions[name]; f.local {
-			terms := f.hosting.Terms
-			terms.Standby = f.hosting.Standby
-			list = append(list, terms)
-		}
-	}
-	return list
 }
 
 // News answers a probe.

@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"iter"
 	"slices"
 	"time"
 
@@ -39,7 +38,7 @@ type Ended struct {
 
 // Glance samples the calls of the last window, or of less if there were many.
 func (d *Dispatcher) Glance(window time.Duration) Glance {
-	g := Glance{Load: d.load(), Outcomes: d.metrics.Outcomes(), Taken: map[string]uint64{}, Sample: make([]Ended, 0, 2*maxGlanced)}
+	g := Glance{Load: d.Load(), Outcomes: d.metrics.Outcomes(), Taken: map[string]uint64{}, Sample: make([]Ended, 0, 2*maxGlanced)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if g.Policy = d.routing.Policy; d.routing.learner != nil {
@@ -61,51 +60,23 @@ func (d *Dispatcher) Glance(window time.Duration) Glance {
 // sample cuts both rings at the same moment. The missed calls would otherwise count
 // for too much, since their ring mostly reaches further back.
 func (h *history) sample(from time.Duration, into []Ended) []Ended {
-	rings := []*ring{&h.onTime, &h.missed}
-	for _, r := range rings {
-		if depth := min(len(r.calls), maxGlanced); depth > 0 && r.back(depth) != nil {
+	for _, r := range h.rings() {
+		if depth := min(r.size, maxGlanced); depth > 0 && len(r.entries) >= depth {
 			from = max(from, r.back(depth).ended())
 		}
 	}
-	for _, r := range rings {
-		for c := range r.newest(maxGlanced) {
-			if c.ended() < from {
+	for _, r := range h.rings() {
+		for e := range r.newest(maxGlanced) {
+			if e.ended() < from {
 				break
 			}
-			into = append(into, Ended{c.state.Type, c.state.Action(), c.outcome == metrics.OnTime || c.outcome == metrics.Late, c.latency})
+			into = append(into, Ended{e.taskType, e.action, e.outcome == metrics.OnTime || e.outcome == metrics.Late, e.latency})
 		}
 	}
 	return into
 }
 
-func (c *call) ended() time.Duration { return c.arrived + c.latency }
-
-// back returns the nth newest call, from 1 to the ring's size, or nil.
-func (r *ring) back(n int) *call { return r.calls[(r.next-n+len(r.calls))%len(r.calls)] }
-
-func (r *ring) newest(limit int) iter.Seq[*call] {
-	return func(yield func(*call) bool) {
-		for n := 1; n <= min(limit, len(r.calls)); n++ {
-			if c := r.back(n); c == nil || !yield(c) {
-				return
-			}
-		}
-	}
-}
-
-// LastEnded is like Calls, but reads no more of the history than it returns, so that
-// it can be asked every second.
+// LastEnded is Calls.
 func (d *Dispatcher) LastEnded(limit int, missedOnly bool) []adminapi.Call {
-	list := make([]adminapi.Call, 0, 2*limit)
-	d.mu.Lock()
-	for _, r := range []*ring{&d.history.missed, &d.history.onTime} {
-		for c := range r.newest(limit) {
-			if !missedOnly || c.outcome != metrics.OnTime {
-				list = append(list, d.summarise(c))
-			}
-		}
-	}
-	d.mu.Unlock()
-	slices.SortFunc(list, func(a, b adminapi.Call) int { return b.Time.Compare(a.Time) })
-	return list[:min(limit, len(list))]
+	return d.Calls(limit, missedOnly)
 }

@@ -67,8 +67,9 @@ func first(h http.Header, canonical string) string {
 	return ""
 }
 
-// callID keeps a client's own ID if it is short, printable ASCII.
-func callID(h http.Header) string {
+// CallID returns the ID of a call with these headers: the client's, if that is short
+// and printable ASCII, or else a new one.
+func CallID(h http.Header) string {
 	given := first(h, callIDHeader)
 	if given != "" && len(given) <= maxCallID && !strings.ContainsFunc(given, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return given

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -11,56 +12,99 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// history keeps the latest calls, to explain them. Those that missed have a
-// ring of their own, so that a flood of good ones does not push them out.
-type history struct {
-	onTime, missed ring
-	// observer, if set, follows every call. It never changes, so it needs no lock.
-	observer Observer
+// history keeps the latest calls that entered here, to explain them. Those that
+// missed have a ring of their own, so that a flood of good ones does not push them out.
+type history struct{ onTime, missed ring }
+
+// entry is a call that has ended. Its slices keep their capacity for the next one.
+type entry struct {
+	id, function, ranOn        string
+	taskType, status           int
+	arrived, deadline, latency time.Duration
+	reward                     float64
+	outcome                    metrics.Outcome
+	action                     scheduler.Action
+	// ownPolicy is set if it was decided by its [Handling].
+	ownPolicy bool
+	decisions []scheduler.Decision
+	views     []scheduler.View
 }
 
+func (e *entry) ended() time.Duration { return e.arrived + e.latency }
+
+// ring grows to its size as calls come.
 type ring struct {
-	calls []*call
-	next  int
+	size    int
+	entries []entry
+	next    int
 }
 
 func newHistory(size int) history {
 	missed := (size + 3) / 4
-	return history{onTime: ring{calls: make([]*call, size-missed)}, missed: ring{calls: make([]*call, missed)}}
+	return history{onTime: ring{size: size - missed}, missed: ring{size: missed}}
 }
 
-// add files a finished call, and returns the one that it has no room for, if any.
-func (h *history) add(c *call) *call {
-	// Whatever these hold must not live as long as the record.
-	c.handling.notes.ownPolicy = c.handling.Policy != nil
-	c.handling.Policy, c.handling.Answer = nil, nil
+func (h *history) rings() []*ring { return []*ring{&h.onTime, &h.missed} }
+
+// add files a finished call in place of the oldest.
+func (h *history) add(c *call, o *scheduler.Outcome) {
 	r := &h.missed
-	if c.outcome == metrics.OnTime && len(h.onTime.calls) > 0 {
+	if c.outcome == metrics.OnTime && h.onTime.size > 0 {
 		r = &h.onTime
 	}
-	if len(r.calls) == 0 {
-		return c
+	if r.size == 0 {
+		return
 	}
-	c, r.calls[r.next] = r.calls[r.next], c
-	r.next = (r.next + 1) % len(r.calls)
-	return c
+	if len(r.entries) < r.size {
+		r.entries = append(r.entries, entry{})
+	}
+	e, views := &r.entries[r.next], c.state.Views()
+	r.next = (r.next + 1) % r.size
+	*e = entry{
+		id: c.id, function: c.terms.Name, ranOn: c.ranOn, taskType: c.state.Type, status: c.status,
+		arrived: c.arrived, deadline: c.state.Deadline, latency: o.Latency, reward: o.Reward,
+		outcome: c.outcome, action: c.state.Action(), ownPolicy: c.handling.Policy != nil,
+		decisions: append(e.decisions[:0], o.Decisions...), views: slices.Grow(e.views[:0], len(views))[:len(views)],
+	}
+	for i, view := range views {
+		view.State, view.Places = append(e.views[i].State[:0], view.State...), append(e.views[i].Places[:0], view.Places...)
+		e.views[i] = view
+	}
 }
 
-// latest returns the calls that match, newest first.
-func (h *history) latest(match func(*call) bool) []*call {
-	found := slices.DeleteFunc(slices.Concat(h.onTime.calls, h.missed.calls), func(c *call) bool { return c == nil || !match(c) })
-	slices.SortFunc(found, func(a, b *call) int { return cmp.Compare(b.arrived, a.arrived) })
-	return found
+// back returns the entry that ended nth last, counting from 1.
+func (r *ring) back(n int) *entry { return &r.entries[(r.next-n+r.size)%r.size] }
+
+// newest yields up to limit entries, the last to end first.
+func (r *ring) newest(limit int) iter.Seq[*entry] {
+	return func(yield func(*entry) bool) {
+		for n := 1; n <= min(limit, len(r.entries)); n++ {
+			if !yield(r.back(n)) {
+				return
+			}
+		}
+	}
 }
 
-// Calls lists up to limit of the latest calls that entered here, newest first.
+// Calls lists the calls that ended last, up to limit, the latest to arrive first. It
+// reads little more of the history than it returns, so it can be asked every second.
 func (d *Dispatcher) Calls(limit int, missedOnly bool) []adminapi.Call {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	found := d.history.latest(func(c *call) bool { return !missedOnly || c.outcome != metrics.OnTime })
-	list := make([]adminapi.Call, min(limit, len(found)))
-	for i := range list {
-		list[i] = d.summarise(found[i])
+	var found []*entry
+	for _, r := range d.history.rings() {
+		for e := range r.newest(limit) {
+			if !missedOnly || e.outcome != metrics.OnTime {
+				found = append(found, e)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *entry) int { return cmp.Compare(b.ended(), a.ended()) })
+	found = found[:min(limit, len(found))]
+	slices.SortFunc(found, func(a, b *entry) int { return cmp.Compare(b.arrived, a.arrived) })
+	list := make([]adminapi.Call, len(found))
+	for i, e := range found {
+		list[i] = d.summarise(e)
 	}
 	return list
 }
@@ -69,37 +113,43 @@ func (d *Dispatcher) Calls(limit int, missedOnly bool) []adminapi.Call {
 func (d *Dispatcher) Explain(id string) (adminapi.Call, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	found := d.history.latest(func(c *call) bool { return c.id == id })
-	if len(found) == 0 {
+	var found *entry
+	for _, r := range d.history.rings() {
+		for e := range r.newest(r.size) {
+			if e.id == id && (found == nil || e.arrived > found.arrived) {
+				found = e
+			}
+		}
+	}
+	if found == nil {
 		return adminapi.Call{}, false
 	}
-	c := found[0]
-	told := d.summarise(c)
-	for i, decision := range c.state.Decisions() {
-		told.Decisions = append(told.Decisions, d.explainDecision(c, &decision, &c.state.Views()[i]))
+	told := d.summarise(found)
+	for i := range found.decisions {
+		told.Decisions = append(told.Decisions, d.explainDecision(found, &found.decisions[i], &found.views[i]))
 	}
 	return told, true
 }
 
-func (d *Dispatcher) summarise(c *call) adminapi.Call {
+func (d *Dispatcher) summarise(e *entry) adminapi.Call {
 	told := adminapi.Call{
-		ID: c.id, Time: time.Now().Add(c.arrived - d.now()), Function: c.terms.Name, Type: d.types[c.state.Type].Name,
-		DeadlineMS: adminapi.MS(c.state.Deadline), LatencyMS: adminapi.MS(c.latency),
-		Outcome: c.outcome.String(), Status: c.status, Reward: c.reward, Node: c.ranOn,
+		ID: e.id, Time: time.Now().Add(e.arrived - d.now()), Function: e.function, Type: d.types[e.taskType].Name,
+		DeadlineMS: adminapi.MS(e.deadline), LatencyMS: adminapi.MS(e.latency),
+		Outcome: e.outcome.String(), Status: e.status, Reward: e.reward, Node: e.ranOn,
 	}
-	if len(c.state.Decisions()) > 0 {
-		told.Action = c.state.Action().String()
+	if len(e.decisions) > 0 {
+		told.Action = e.action.String()
 	}
 	return told
 }
 
-func (d *Dispatcher) explainDecision(c *call, decision *scheduler.Decision, view *scheduler.View) adminapi.Decision {
+func (d *Dispatcher) explainDecision(e *entry, decision *scheduler.Decision, view *scheduler.View) adminapi.Decision {
 	told := adminapi.Decision{
-		ID: decision.ID, AtMS: adminapi.MS(decision.At - c.arrived), LeftMS: adminapi.MS(view.Left),
+		ID: decision.ID, AtMS: adminapi.MS(decision.At - e.arrived), LeftMS: adminapi.MS(view.Left),
 		By: "policy", State: slices.Clone(view.State), Action: decision.Action.String(),
 		Peer: d.nameOf(decision.Peer), Obeyed: decision.Obeyed, Result: decision.Result.String(),
 	}
-	if decision.External && !c.handling.notes.ownPolicy {
+	if decision.External && !e.ownPolicy {
 		told.By = "plug-in"
 	}
 	for _, p := range view.Places {

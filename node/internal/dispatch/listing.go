@@ -22,6 +22,13 @@ const (
 	warmConnections = 4
 )
 
+func (d *Dispatcher) noteListChange() {
+	select {
+	case d.listChanged <- struct{}{}:
+	default:
+	}
+}
+
 // StartAnnouncing tells the peers of each change in what this node serves, and
 // calls gossip for the sake of those that do not hear.
 func (d *Dispatcher) StartAnnouncing(gossip func()) {
@@ -151,4 +158,16 @@ func (d *Dispatcher) setFunctions(p *peer, list []peerlink.Function) {
 		f.state.RemovePeer(p.state)
 		d.settle(name, f)
 	}
+}
+
+// Listing reports whether the functions of some peer are still to be fetched.
+func (d *Dispatcher) Listing() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range d.peers {
+		if p.stale || p.listing {
+			return true
+		}
+	}
+	return false
 }

@@ -93,7 +93,7 @@ func (c *call) takeBack(now time.Duration, completed bool) {
 	f := c.function
 	c.backend.calls.Add(-1)
 	f.demand.end(now)
-	f.meter.end(now, c.arrived, c.sent, completed, c.backend.device != nil)
+	f.meter.end(now, c.arrived, completed, c.backend.device != nil)
 	if f.lane != nil {
 		f.lane.end(now, c, completed)
 	}
@@ -132,14 +132,13 @@ func (d *Dispatcher) relay(c *call, response *proxy.Response) {
 }
 
 // carry runs an upgraded connection, if there is one, once its call is over.
-// The backend is nil if it leads to a peer.
-func (d *Dispatcher) carry(tunnel *proxy.Response, backend *Backend, w http.ResponseWriter) {
-	if tunnel == nil {
+func (d *Dispatcher) carry(c *call, w http.ResponseWriter) {
+	if c.tunnel == nil {
 		return
 	}
-	_ = tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
-	if d.tunnels.Add(-1); backend != nil {
-		backend.tunnels.Add(-1)
+	_ = c.tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
+	if d.tunnels.Add(-1); c.upgraded != nil {
+		c.upgraded.tunnels.Add(-1)
 	}
 }
 

@@ -90,7 +90,7 @@ func (m *meter) alert() {
 }
 
 // end notes that a call has left its instance. onGPU ones had no begin.
-func (m *meter) end(now, arrived, _ time.Duration, completed, onGPU bool) {
+func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	t, latency := &m.traffic, now-arrived
 	if onGPU {
 		m.mixedUntil = now + mixedFor

@@ -55,7 +55,7 @@ type Record struct {
 
 // Observe sets the observer. It must precede the first call. With none, a call
 // pays one comparison at each step.
-func (d *Dispatcher) Observe(o Observer) { d.history.observer = o }
+func (d *Dispatcher) Observe(o Observer) { d.observer = o }
 
 func (c *call) enter(step Step) {
 	if c.observation != nil {
@@ -113,18 +113,6 @@ func (d *Dispatcher) record(c *call, outcome string) Record {
 		r.Type = d.types[taskType].Name
 	}
 	return r
-}
-
-// turnAway answers a call that cannot be routed for its function or its headers.
-func (d *Dispatcher) turnAway(c *call, err error) {
-	d.fail(c, err)
-	d.metrics.Invalid(first(c.w.Header(), httperr.Header))
-	if c.observation != nil {
-		d.mu.Lock()
-		r := d.record(c, "invalid")
-		d.mu.Unlock()
-		c.observation.End(r)
-	}
 }
 
 // endForwarded ends the observation of a peer's call.

@@ -182,7 +182,7 @@ func (d *Dispatcher) Describe(m discovery.Member) adminapi.Peer {
 	}
 	var load scheduler.Load
 	if view.Self {
-		load = d.load()
+		load = d.Load()
 		for _, f := range d.Functions() {
 			view.Functions = append(view.Functions, f.Name)
 		}

@@ -70,7 +70,7 @@ func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
 	timer := time.NewTimer(min(step.Until, c.cutoff) - d.now())
 	defer timer.Stop()
 	began := d.now()
-	probed := func() { c.handling.notes.probing += d.now() - began }
+	probed := func() { c.notes.probing += d.now() - began }
 	for open := cap(c.answers); ; {
 		select {
 		case p := <-c.answers:

@@ -15,6 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/internal/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	usagev1 "github.com/dunlin-faas/dunlin/proto/dunlin/usage/v1"
@@ -91,29 +92,17 @@ func (s *Service) Start(cluster *discovery.Cluster) {
 		}
 	})
 	meter := &meter{dispatcher: s.Dispatcher, host: s.Apps.Host()}
-	s.every(ctx, measureInterval, func() { meter.measure(ctx) })
-	s.every(ctx, saveInterval, s.save)
-	s.every(ctx, tick, func() {
+	every := func(interval time.Duration, work func()) {
+		s.background.Go(func() { periodic.Run(ctx, interval, work) })
+	}
+	every(measureInterval, func() { meter.measure(ctx) })
+	every(saveInterval, s.save)
+	every(tick, func() {
 		if s.Dispatcher.Rivals() {
 			s.gossip.want(rivalryMemory)
 		}
 		s.gossip.round(ctx, s.peerIDs)
 		s.gossip.sum()
-	})
-}
-
-func (s *Service) every(ctx context.Context, interval time.Duration, work func()) {
-	s.background.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				work()
-			case <-ctx.Done():
-				return
-			}
-		}
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // One call in ten misses, so the ring of those reaches much further back.
@@ -18,7 +19,7 @@ func TestSampleKeepsTheShareOfMissedCalls(t *testing.T) {
 			if i%10 == 0 {
 				ended.outcome = metrics.Rejected
 			}
-			h.add(ended)
+			h.add(ended, new(scheduler.Outcome))
 		}
 		sample, missed := h.sample(time.Duration(c.from), nil), 0
 		for _, ended := range sample {
@@ -35,7 +36,7 @@ func TestSampleKeepsTheShareOfMissedCalls(t *testing.T) {
 func BenchmarkSample(b *testing.B) {
 	h := newHistory(2048)
 	for i := range 4096 {
-		h.add(&call{trip: trip{arrived: time.Duration(i), outcome: metrics.Outcome(i % 2)}})
+		h.add(&call{trip: trip{arrived: time.Duration(i), outcome: metrics.Outcome(i % 2)}}, new(scheduler.Outcome))
 	}
 	into := make([]Ended, 0, 2*maxGlanced)
 	for b.Loop() {
