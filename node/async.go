@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -61,7 +62,10 @@ func (n *node) ownAddresses() []string {
 	self := n.cluster.Self()
 	own := []string{self.GatewayAddr, self.GossipAddr, self.RPCAddr, n.config.UI, n.config.Learner, n.config.Shadow, strings.TrimPrefix(n.config.Docker, "tcp://")}
 	if n.config.P2PFaaS {
-		own = append(own, ":18080", ":19000", ":19020")
+		for _, l := range n.config.P2PListeners() {
+			_, port, _ := net.SplitHostPort(l.Address)
+			own = append(own, ":"+port)
+		}
 	}
 	return own
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -53,7 +54,6 @@ func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handle
 	if err != nil {
 		return nil, err
 	}
-	warnOfExposedSecrets(cfg, log)
 	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
 	g.closing, g.stop = context.WithCancel(context.Background())
 	g.door = door.New(clientLimits(cfg, log), &g.active, errorLog)
@@ -70,6 +70,25 @@ func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handle
 		g.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
 	return g, nil
+}
+
+// filesPerClient allows for a call's connection to its instance or peer, and for
+// the node's own files.
+const filesPerClient = 4
+
+// clientLimits keeps clients from using up the files that the node may open.
+func clientLimits(cfg Config, log *zap.Logger) door.Limits {
+	limits := door.Limits{
+		MaxConnections: cfg.MaxConnections, MaxHeader: cfg.MaxHeader,
+		ClientTimeout: cfg.ClientTimeout, HeaderTimeout: min(headerTimeout, cfg.ClientTimeout), IdleTimeout: idleTimeout,
+	}
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil && files.Cur/filesPerClient < uint64(limits.MaxConnections) {
+		limits.MaxConnections = int(files.Cur / filesPerClient)
+		log.Warn("max_connections is lowered to fit the limit on open files; raise that with ulimit -n, or LimitNOFILE under systemd",
+			zap.Int("max_connections", limits.MaxConnections), zap.Uint64("open_files", files.Cur))
+	}
+	return limits
 }
 
 func (g *gateway) serve(listener net.Listener, admin http.Handler) {

@@ -92,6 +92,7 @@ func (n *node) start() (err error) {
 		return err
 	}
 	n.key = n.keys.Ring.Key()
+	warnOfExposedSecrets(n.config, n.log)
 	if n.dir, err = datadir.Open(n.config.DataDir); err != nil {
 		return err
 	}

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
+
+	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
@@ -61,4 +65,28 @@ func (n *node) checkDatabases() error {
 		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "async.db"), "move it aside to start without its calls"),
 		jobs.CheckStore(n.dir.Path()),
 	)
+}
+
+// warnOfExposedSecrets does not refuse such a file: orchestrators mount secrets
+// that way, in containers whose functions may all run elsewhere.
+func warnOfExposedSecrets(cfg Config, log *zap.Logger) {
+	for _, path := range []string{cfg.ClusterKeyFile, cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile, cfg.OpenFaaSCredentialsFile} {
+		if path != "" && anyoneCanRead(path) {
+			log.Warn("every user can read a file that holds a secret, and so can functions; run chmod o-r on it", zap.String("file", path))
+		}
+	}
+}
+
+func anyoneCanRead(path string) bool {
+	path, err := filepath.EvalSymlinks(path)
+	for right := fs.FileMode(0o004); err == nil; path, right = filepath.Dir(path), 0o001 {
+		var info fs.FileInfo
+		if info, err = os.Stat(path); err != nil || info.Mode()&right == 0 {
+			break
+		}
+		if path == filepath.Dir(path) {
+			return true
+		}
+	}
+	return false
 }
