@@ -153,8 +153,8 @@ func TestNodesStartedInAnyOrderFindEachOther(t *testing.T) {
 	a := startNode(t, Config{ID: "a", Name: "twin", Bind: seed[0], Join: seed, GatewayAddr: "0.0.0.0:8080"}, patient)
 	c := startNode(t, Config{ID: "c", Advertise: "localhost", Join: []string{strings.Replace(seed[0], "127.0.0.1", "localhost", 1)}}, patient)
 	converge(t, a, b, c)
-	if m := a.Self(); m.RPCAddr != "127.0.0.1:7947" || m.GatewayAddr != "127.0.0.1:8080" || c.AdvertisedHost() != "127.0.0.1" {
-		t.Errorf("a published %+v, and c advertises %s", m, c.AdvertisedHost())
+	if m := a.Self(); m.RPCAddr != "127.0.0.1:7947" || m.GatewayAddr != "127.0.0.1:8080" || c.host.String() != "127.0.0.1" {
+		t.Errorf("a published %+v, and c advertises %s", m, c.host.String())
 	}
 	if err := errors.Join(a.JoinError(), b.JoinError(), c.JoinError()); err != nil {
 		t.Error(err)
@@ -249,7 +249,7 @@ func TestBothSidesReportAWrongKeyOnce(t *testing.T) {
 		defer b.mu.Unlock()
 		return b.targets[a.address()[0]].delay >= 4*firstRetry
 	})
-	if err := b.JoinError(); !errors.Is(err, ErrWrongKey) || len(a.Peers())+len(b.Peers()) > 0 {
+	if err := b.JoinError(); !errors.Is(err, errWrongKey) || len(a.Peers())+len(b.Peers()) > 0 {
 		t.Errorf("JoinError %v, peers %v and %v", err, a.Peers(), b.Peers())
 	}
 	for _, n := range []*testNode{a, b} {
@@ -266,7 +266,7 @@ func TestACopiedIdentityIsReportedAndIgnored(t *testing.T) {
 	converge(t, a, b)
 	clone := startNode(t, Config{ID: "b", Join: a.address()}, patient)
 	eventually(t, "all three report it", func() bool {
-		return errors.Is(clone.JoinError(), ErrDuplicateID) && errors.Is(b.JoinError(), ErrDuplicateID) &&
+		return errors.Is(clone.JoinError(), errDuplicateID) && errors.Is(b.JoinError(), errDuplicateID) &&
 			a.logs.FilterMessageSnippet("data directory was probably copied").Len() > 0
 	})
 	converge(t, a, b)

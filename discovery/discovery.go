@@ -24,10 +24,10 @@ import (
 )
 
 var (
-	// ErrWrongKey means that a node at a join address holds another key.
-	ErrWrongKey = errors.New("the cluster key differs")
-	// ErrDuplicateID means that another running node has this node's ID.
-	ErrDuplicateID = errors.New("another running node has the same ID")
+	// errWrongKey means that a node at a join address holds another key.
+	errWrongKey = errors.New("the cluster key differs")
+	// errDuplicateID means that another running node has this node's ID.
+	errDuplicateID = errors.New("another running node has the same ID")
 )
 
 // Config describes this node and how it finds the others.
@@ -113,7 +113,7 @@ func start(config Config, tune func(*memberlist.Config)) (*Cluster, error) {
 	if err := install(keyring, config.Key, config.OtherKeys); err != nil {
 		return nil, err
 	}
-	if !idForm.MatchString(config.ID) {
+	if !validID(config.ID) {
 		return nil, fmt.Errorf(`the node ID %.80q is not 1 to 64 letters, digits, ".", "-" and "_"`, config.ID)
 	}
 	if config.Logger == nil {
@@ -205,9 +205,6 @@ func (c *Cluster) Self() Member {
 	defer c.mu.Unlock()
 	return c.self
 }
-
-// AdvertisedHost returns the IP address at which peers gossip with this node.
-func (c *Cluster) AdvertisedHost() string { return c.host.String() }
 
 // SetDigest publishes a new Member.Digest. It does not wait for the news to spread.
 func (c *Cluster) SetDigest(digest uint64) { c.publish(func(m *Member) { m.Digest = digest }) }

@@ -54,7 +54,7 @@ func (c *Cluster) JoinError() error {
 	var reason error
 	for _, address := range slices.Sorted(maps.Keys(c.targets)) {
 		t := c.targets[address]
-		if errors.Is(t.err, ErrWrongKey) && (t.seed || alone) {
+		if errors.Is(t.err, errWrongKey) && (t.seed || alone) {
 			return t.err
 		}
 		if alone && t.err != nil && (reason == nil || t.seed) {
@@ -62,6 +62,19 @@ func (c *Cluster) JoinError() error {
 		}
 	}
 	return reason
+}
+
+// Complete reports whether the node is looking for nobody: it has reached each join
+// address, and every peer that it remembers or has lost is a member again.
+func (c *Cluster) Complete() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, t := range c.targets {
+		if tried := t.delay > 0; !t.seed || !tried || t.err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 func (c *Cluster) addTargets() error {
@@ -189,11 +202,11 @@ func (c *Cluster) attempt(ctx context.Context, address string) error {
 	for _, node := range nodes {
 		err := c.joinNode(node)
 		reached = reached || err == nil
-		if err != nil && !errors.Is(failure, ErrWrongKey) {
+		if err != nil && !errors.Is(failure, errWrongKey) {
 			failure = fmt.Errorf("cannot join %s: %w", address, err)
 		}
 	}
-	if reached && !errors.Is(failure, ErrWrongKey) {
+	if reached && !errors.Is(failure, errWrongKey) {
 		return nil
 	}
 	return failure
@@ -215,7 +228,7 @@ func (c *Cluster) joinNode(node netip.AddrPort) error {
 	case err == nil:
 		return nil
 	case strings.Contains(err.Error(), undecryptable):
-		return fmt.Errorf("%w from this node's; %s", ErrWrongKey, keyFix)
+		return fmt.Errorf("%w from this node's; %s", errWrongKey, keyFix)
 	}
 	// memberlist flattens the cause into text, so there is nothing to wrap.
 	cause := strings.TrimPrefix(err.Error(), "failed to join "+address+": ")
@@ -223,7 +236,7 @@ func (c *Cluster) joinNode(node netip.AddrPort) error {
 }
 
 func (c *Cluster) record(address string, t *target, err error) {
-	wrongKey := errors.Is(err, ErrWrongKey)
+	wrongKey := errors.Is(err, errWrongKey)
 	c.mu.Lock()
 	limit := slowRetry
 	if t.seed && err != nil && !wrongKey {

@@ -21,7 +21,7 @@ func (c *Cluster) SetKeys(key []byte, others [][]byte) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range c.targets {
-		if errors.Is(t.err, ErrWrongKey) {
+		if errors.Is(t.err, errWrongKey) {
 			t.due, t.delay = time.Time{}, 0
 		}
 	}

@@ -24,7 +24,7 @@ func TestTheKeyChangesWithoutADeparture(t *testing.T) {
 		t.Error("a short key was taken")
 	}
 	late := startNode(t, Config{ID: "late", Key: old, Join: a.address()}, patient)
-	eventually(t, "the old key is refused", func() bool { return errors.Is(late.JoinError(), ErrWrongKey) })
+	eventually(t, "the old key is refused", func() bool { return errors.Is(late.JoinError(), errWrongKey) })
 	if err := late.SetKeys(next, nil); err != nil {
 		t.Fatal(err)
 	}

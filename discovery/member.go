@@ -60,6 +60,7 @@ const (
 	metadataVersion = 1
 	metadataHeader  = 10
 	maxText         = 128
+	maxID           = 64
 	maxAlias        = 64
 
 	flagDraining = 1 << 0
@@ -68,11 +69,13 @@ const (
 )
 
 var (
-	idForm   = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+	idForm   = regexp.MustCompile(`^[A-Za-z0-9._-]+$`)
 	hostForm = regexp.MustCompile(`^[A-Za-z0-9._:%-]+$`)
 
 	errShortMetadata = errors.New("its metadata is cut short")
 )
+
+func validID(id string) bool { return len(id) <= maxID && idForm.MatchString(id) }
 
 // instanceName names one run of a node. To memberlist a restarted node is thus
 // a newcomer, free of its rules on changed addresses and old incarnation
@@ -133,7 +136,7 @@ func decodeNode(node *memberlist.Node) (m Member, leaving bool, err error) {
 	id, _, ok := strings.Cut(node.Name, "@")
 	data := node.Meta
 	switch {
-	case !ok || !idForm.MatchString(id) || len(node.Name) > maxText:
+	case !ok || !validID(id) || len(node.Name) > maxText:
 		return m, false, errors.New("its ID is not valid")
 	case node.Addr.To16() == nil || node.Port == 0:
 		return m, false, errors.New("its gossip address is not valid")

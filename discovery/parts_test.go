@@ -1,6 +1,7 @@
 package discovery
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -112,5 +113,23 @@ func TestRememberedAddressesAreBoundedAndCoverBothSides(t *testing.T) {
 	kept := strings.Join(c.worthRemembering(), " ")
 	if len(c.targets) != maxRemembered || strings.Count(kept, "lost") != maxRemembered/2 || strings.Count(kept, "live") != maxRemembered/2 {
 		t.Errorf("%d targets, remembering %s", len(c.targets), kept)
+	}
+}
+
+func TestCompleteOnlyWhenNobodyIsLookedFor(t *testing.T) {
+	reached := &target{seed: true, delay: firstRetry}
+	for name, c := range map[string]struct {
+		other *target
+		want  bool
+	}{
+		"a seed that was reached": {reached, true},
+		"a seed not yet tried":    {&target{seed: true}, false},
+		"a seed that is down":     {&target{seed: true, delay: firstRetry, err: errors.New("refused")}, false},
+		"a remembered peer":       {&target{delay: firstRetry}, false},
+	} {
+		cluster := &Cluster{targets: map[string]*target{"a:1": reached, "b:1": c.other}}
+		if got := cluster.Complete(); got != c.want {
+			t.Errorf("with %s: got %t", name, got)
+		}
 	}
 }

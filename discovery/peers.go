@@ -226,7 +226,7 @@ func (c *Cluster) settle(asked map[string]*instance) {
 		slices.Sort(answered)
 		youngest := p.instances[answered[len(answered)-1]].member.GossipAddr
 		if id == c.self.ID {
-			c.duplicate = fmt.Errorf("%w (%s, at %s): %s", ErrDuplicateID, id, youngest, fix)
+			c.duplicate = fmt.Errorf("%w (%s, at %s): %s", errDuplicateID, id, youngest, fix)
 			c.warnings.warn("another running node has this node's ID: "+fix, youngest, zap.String("id", id))
 			continue
 		}

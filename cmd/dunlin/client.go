@@ -149,22 +149,3 @@ func withHint(err error) error {
 	}
 	return err
 }
-
-func newTokenCommand() *cobra.Command {
-	var t target
-	cmd := &cobra.Command{
-		Use:     "token",
-		Short:   "Print the admin token that a cluster key yields",
-		Example: `  curl -H "Authorization: Bearer $(dunlin token)" http://127.0.0.1:8080/system/peers`,
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			token, err := t.token()
-			if err == nil {
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
-			}
-			return err
-		},
-	}
-	cmd.Flags().StringVar(&t.keyFile, "cluster-key-file", "", "the key (default: this user's own)")
-	return cmd
-}

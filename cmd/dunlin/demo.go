@@ -43,5 +43,6 @@ func newDemoCommand() *cobra.Command {
 	flags.BoolVar(&c.Keep, "keep", false, "leave the last cluster up until Ctrl-C, and print a link to its dashboard and commands to try")
 	flags.DurationVar(&c.Duration, "duration", 0, "how long each policy runs (default 8s)")
 	flags.Uint64Var(&c.Seed, "seed", 1, "the same seed sends the same calls")
+	flags.BoolVar(&c.JSON, "json", false, "print JSON in place of the table, and all else on standard error")
 	return cmd
 }

@@ -10,9 +10,12 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/dunlin-faas/dunlin/internal/release"
 )
 
 func main() {
+	release.Version = version
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// The first signal asks for an orderly stop. A second one ends the process.
 	context.AfterFunc(ctx, stop)
@@ -44,9 +47,9 @@ func newRootCommand() *cobra.Command {
 		newDeployCommand(), newAppsCommand(), newLogsCommand(), newEventsCommand(), newScaleCommand(), newRollbackCommand(),
 		newPauseCommand(), newResumeCommand(), newKillCommand(), newSecretCommand(), newNodesCommand(), newMigrateCommand(), newDrainCommand())
 	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
-	group("Resources", slices.Concat(resourceCommands(), tenantCommands())...)
+	group("Resources", newTopCommand(), newDoctorCommand(), newSharesCommand(), newTenantCommand())
 	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
-	group("Upkeep", append(upkeepCommands(), newConfigCommand())...)
+	group("Upkeep", newDashboardCommand(), newClusterKeyCommand(), newBackupCommand(), newRestoreCommand(), newConfigCommand())
 	group("Measure", newBenchCommand(), newSimCommand())
 	root.AddCommand(newVersionCommand())
 	markRunErrors(root)

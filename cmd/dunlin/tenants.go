@@ -11,10 +11,6 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/tenant"
 )
 
-func tenantCommands() []*cobra.Command {
-	return []*cobra.Command{newSharesCommand(), newTenantCommand()}
-}
-
 func newSharesCommand() *cobra.Command {
 	var t target
 	var all bool

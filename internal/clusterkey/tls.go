@@ -21,8 +21,8 @@ import (
 var (
 	// ErrWrongKey means that the other end of a handshake holds another key.
 	ErrWrongKey = errors.New("the peer has a different cluster key")
-	// ErrWrongPeer means that a node of this cluster answered, but not the one wanted.
-	ErrWrongPeer = errors.New("another node answered at that address")
+	// errWrongPeer means that a node of this cluster answered, but not the one wanted.
+	errWrongPeer = errors.New("another node answered at that address")
 )
 
 // serverName is what a client asks for. It only improves errors; it grants nothing.
@@ -125,7 +125,7 @@ func (k Key) peerTLS(nodeID, wantPeerID string) (*tls.Config, error) {
 				return k.wrongKey()
 			}
 			if id := PeerID(state); wantPeerID != "" && id != wantPeerID {
-				return fmt.Errorf("%w: wanted %q, reached %q", ErrWrongPeer, wantPeerID, id)
+				return fmt.Errorf("%w: wanted %q, reached %q", errWrongPeer, wantPeerID, id)
 			}
 			return nil
 		},

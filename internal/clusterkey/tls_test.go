@@ -72,7 +72,7 @@ func TestBothEndsNameAWrongKey(t *testing.T) {
 
 func TestClientRefusesAnotherNode(t *testing.T) {
 	key := Generate()
-	if client, server := handshake(t, key, key, "c", nil); !errors.Is(client.err, ErrWrongPeer) || errors.Is(server.err, ErrWrongKey) {
+	if client, server := handshake(t, key, key, "c", nil); !errors.Is(client.err, errWrongPeer) || errors.Is(server.err, ErrWrongKey) {
 		t.Errorf("client %v, server %v", client.err, server.err)
 	}
 }

@@ -60,7 +60,7 @@ type Node struct {
 	LearnerTokenFile string
 	LearnerCAFile    string
 	// Shadow is a policy's name, an address like Learner, or empty; see
-	// ShadowIsAddress.
+	// shadowIsAddress.
 	Shadow       string
 	ExplainCalls int
 
@@ -105,9 +105,9 @@ type Node struct {
 	Functions []Function
 }
 
-// ShadowIsAddress reports whether Shadow is a plug-in's address rather than
+// shadowIsAddress reports whether Shadow is a plug-in's address rather than
 // the name of a built-in policy.
-func (n Node) ShadowIsAddress() bool { return strings.Contains(n.Shadow, ":") }
+func (n Node) shadowIsAddress() bool { return strings.Contains(n.Shadow, ":") }
 
 // Default returns the configuration of a node given no file, variable or flag.
 func Default() Node {

@@ -352,7 +352,7 @@ func (l *loader) checkPolicies(check PolicyCheck) error {
 	if err := check(n.Policy, n.PolicyOptions); err != nil {
 		return l.errorf(l.policyCulprit(check, err), "%w", err)
 	}
-	if n.Shadow != "" && !n.ShadowIsAddress() {
+	if n.Shadow != "" && !n.shadowIsAddress() {
 		if err := check(n.Shadow, nil); err != nil {
 			return l.errorf("shadow", "%w", err)
 		}

@@ -28,6 +28,8 @@ type Config struct {
 	Seed     uint64
 	// Keep leaves the last cluster up, under a light load, until the context ends.
 	Keep bool
+	// JSON has Out get the table as JSON, and Progress the rest.
+	JSON bool
 	// Out gets the results, and Progress what only tells of the wait.
 	Out, Progress io.Writer
 }
@@ -58,14 +60,18 @@ var entrants = []entrant{
 const settingsNote = `Each policy got the same calls on a new cluster, so learn began from cold, with its defaults.
 The baselines are tuned for this load: queue=1, and for power-of-n probes=2 headroom=1.`
 
-// ErrInterrupted means that the context ended before the table was complete.
-var ErrInterrupted = errors.New("interrupted; the demo's processes and files are gone")
+// errInterrupted means that the context ended before the table was complete.
+var errInterrupted = errors.New("interrupted; the demo's processes and files are gone")
 
 // Run plays the demo. Whenever it returns, its processes and files are gone.
 func Run(ctx context.Context, c Config) (err error) {
 	w, err := loadWorkload(c.Duration)
 	if err != nil {
 		return err
+	}
+	results, printResults := c.Out, printTable
+	if c.JSON {
+		c.Out, printResults = c.Progress, printJSON
 	}
 	if err := introduce(c.Out, w, c.Seed); err != nil {
 		return err
@@ -89,7 +95,7 @@ func Run(ctx context.Context, c Config) (err error) {
 		label := fmt.Sprintf("[%d/%d] %s", i+1, len(entrants), e.label)
 		r, err := play(ctx, c, cluster, w, e, label)
 		if ctx.Err() != nil {
-			return ErrInterrupted
+			return errInterrupted
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", e.label, err)
@@ -97,7 +103,7 @@ func Run(ctx context.Context, c Config) (err error) {
 		fmt.Fprintf(c.Progress, "%s: %s on time\n", label, percent(r.Run.OnTime))
 		rows = append(rows, r)
 	}
-	if err := printTable(c.Out, rows); err != nil || !c.Keep {
+	if err := printResults(results, rows); err != nil || !c.Keep {
 		return err
 	}
 	return keep(ctx, c, cluster, w)

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -85,6 +86,21 @@ func printTable(out io.Writer, rows []row) error {
 	}
 	_, err := fmt.Fprint(out, "\n", text.String())
 	return err
+}
+
+func printJSON(out io.Writer, rows []row) error {
+	type result struct {
+		Policy string `json:"policy"`
+		report.Sample
+		Notes []string `json:"notes,omitempty"`
+	}
+	var results []result
+	for _, r := range rows {
+		results = append(results, result{r.label, r.Run.Sample, r.notes()})
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(map[string]any{"results": results})
 }
 
 // notes say what a reader must know before trusting the row.

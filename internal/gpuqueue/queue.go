@@ -48,6 +48,12 @@ func NewQueue(name string, types int) *Queue {
 	return &Queue{name: name, onGPU: make([]estimate, types), onCPU: make([]estimate, types)}
 }
 
+// Fit makes room for calls of so many task types, which must be no fewer than before.
+func (q *Queue) Fit(types int) {
+	q.onGPU = append(q.onGPU, make([]estimate, types-len(q.onGPU))...)
+	q.onCPU = append(q.onCPU, make([]estimate, types-len(q.onCPU))...)
+}
+
 // Enqueue adds a call that was told to wait.
 func (q *Queue) Enqueue(c *Call) { q.waiting = append(q.waiting, c) }
 

@@ -26,12 +26,16 @@ const (
 	NotFound         = "not_found"          // 404
 	UnknownFunction  = "unknown_function"   // 404
 	MethodNotAllowed = "method_not_allowed" // 405
+	SlowClient       = "slow_client"        // 408
+	Conflict         = "conflict"           // 409
 	BodyTooLarge     = "body_too_large"     // 413
 	Internal         = "internal"           // 500
 	FunctionFailed   = "function_failed"    // 502
 	Rejected         = "rejected"           // 503
 	Paused           = "paused"             // 503
-	Conflict         = "conflict"           // 409
+	StoreFull        = "store_full"         // 503
+	Unreachable      = "unreachable"        // 503
+	Expired          = "expired"            // 503
 	Timeout          = "timeout"            // 504
 )
 

@@ -13,12 +13,12 @@ import (
 // SpawnLearner starts `dunlin learner` on the address. Its state stays in the
 // cluster's folder, so one started again goes on where the last left off.
 func (c *Cluster) SpawnLearner(address string, args ...string) (*Process, error) {
-	args = append([]string{"learner", "--listen", address, "--data-dir", c.LearnerDir()}, args...)
+	args = append([]string{"learner", "--listen", address, "--data-dir", c.learnerDir()}, args...)
 	return c.Spawn("learner", nil, c.Binary, args...)
 }
 
-// LearnerDir is the data directory of SpawnLearner.
-func (c *Cluster) LearnerDir() string { return filepath.Join(c.Dir, "learner") }
+// learnerDir is the data directory of SpawnLearner.
+func (c *Cluster) learnerDir() string { return filepath.Join(c.Dir, "learner") }
 
 // Routing returns what makes the node's decisions.
 func (n *Node) Routing(ctx context.Context) (status adminapi.RoutingStatus, err error) {

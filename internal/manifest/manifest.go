@@ -1,7 +1,7 @@
 // Package manifest owns the description of an app: the app.yaml that people
 // write, and the JSON form that the admin API takes and the catalogue stores.
 //
-// An App from Load, Parse or ParseJSON has its defaults filled in, and
+// An App from Parse or ParseJSON has its defaults filled in, and
 // json.Marshal writes them out, so a stored app keeps its meaning when a default
 // changes. One from YAML names its files by path, in Function.Sources; whoever
 // deploys it packs those and puts their hashes in Function.Files.

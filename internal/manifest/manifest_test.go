@@ -47,10 +47,7 @@ func load(t *testing.T, text string) (App, error) {
 	if err := os.Mkdir(filepath.Join(dir, "build"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return Load(path)
+	return Parse(path, []byte(text), dir)
 }
 
 // packed loads an app as it is once its files have been packed.

@@ -15,18 +15,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
 )
 
-// Load reads the manifest at path. The files that it names are relative to its
-// folder, and must exist. Errors start with "path:line:".
-func Load(path string) (App, error) {
-	root, err := yamlfile.Read(path)
-	if err != nil {
-		return App{}, err
-	}
-	return decodeApp(root, filepath.Dir(path))
-}
-
-// Parse is Load for a manifest in memory. Errors call it name, and its files
-// are relative to dir.
+// Parse reads a manifest. The files that it names are relative to dir, and must
+// exist. Errors start with "name:line:".
 func Parse(name string, data []byte, dir string) (App, error) {
 	root, err := yamlfile.Parse(name, data)
 	if err != nil {

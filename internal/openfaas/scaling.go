@@ -93,8 +93,8 @@ func ScalingOf(labels map[string]string) (Scaling, []Remark, error) {
 	return s, unhonoured, nil
 }
 
-// Cooling is how long a request for replicas holds.
-func (s Scaling) Cooling() time.Duration { return min(coolDown, cmp.Or(s.ZeroAfter, coolDown)) }
+// cooling is how long a request for replicas holds.
+func (s Scaling) cooling() time.Duration { return min(coolDown, cmp.Or(s.ZeroAfter, coolDown)) }
 
 // Replicas returns how many to ask for at this many calls a second, when the last
 // call was idle ago.
@@ -103,7 +103,7 @@ func (s Scaling) Replicas(rate float64, idle time.Duration) int {
 	if s.Rate > 0 {
 		wanted = int(min(math.Ceil(rate/float64(s.Rate)), float64(s.Max)))
 	}
-	if rate > 0 || idle <= s.ZeroAfter-s.Cooling() {
+	if rate > 0 || idle <= s.ZeroAfter-s.cooling() {
 		wanted = max(wanted, s.Min)
 	}
 	return wanted
@@ -112,7 +112,7 @@ func (s Scaling) Replicas(rate float64, idle time.Duration) int {
 func (t *translation) scale() error {
 	s, unhonoured, err := ScalingOf(t.Labels)
 	t.unhonoured = append(t.unhonoured, unhonoured...)
-	t.f.Replicas, t.f.Concurrency, t.f.Idle = manifest.Replicas{Min: s.Min, Max: s.Max}, s.InFlight, manifest.Duration(s.Cooling())
+	t.f.Replicas, t.f.Concurrency, t.f.Idle = manifest.Replicas{Min: s.Min, Max: s.Max}, s.InFlight, manifest.Duration(s.cooling())
 	if s.ZeroAfter > 0 {
 		t.f.Replicas.Min = 0
 	}

@@ -4,6 +4,9 @@
 //
 // What a manifest has no place for, but a client expects to read back, is kept in
 // one reserved annotation.
+//
+// This package is only the formats, which the command and the node share. The
+// gateway routes that take them are in node/internal/openfaas.
 package openfaas
 
 import (

@@ -65,6 +65,18 @@ func (o *Output) Check(inputs ...string) error {
 	return nil
 }
 
+// File is an output of another kind of report, and the flag that names it.
+type File struct{ Flag, Path string }
+
+// CheckFiles is Output.Check for such files. Those with no path are skipped.
+func CheckFiles(files []File, inputs ...string) error {
+	var o Output
+	for _, f := range files {
+		o.files = append(o.files, outputFile{flag: f.Flag, path: &f.Path})
+	}
+	return o.Check(inputs...)
+}
+
 func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)

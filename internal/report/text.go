@@ -46,7 +46,7 @@ func (r *Report) WriteCSV(w io.Writer) error {
 	}
 	for _, res := range r.Results() {
 		for _, t := range append([]TypeResult{{Summary: res.Summary}}, res.Types...) {
-			row := []string{inert(res.Scenario), inert(res.Policy), inert(t.Name), strconv.Itoa(len(res.Runs)), strconv.FormatInt(t.Offered, 10)}
+			row := []string{CSVText(res.Scenario), CSVText(res.Policy), CSVText(t.Name), strconv.Itoa(len(res.Runs)), strconv.FormatInt(t.Offered, 10)}
 			for i, mean := range t.fields() {
 				row = append(row, mean.plain(""), t.CI95.fields()[i].plain(""))
 			}
@@ -56,8 +56,8 @@ func (r *Report) WriteCSV(w io.Writer) error {
 	return csv.NewWriter(w).WriteAll(rows)
 }
 
-// inert keeps a spreadsheet from running a name as a formula.
-func inert(s string) string {
+// CSVText makes a user's text safe for a cell, which a spreadsheet might run as a formula.
+func CSVText(s string) string {
 	if s = printable(s); strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0 {
 		return "'" + s
 	}

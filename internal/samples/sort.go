@@ -18,8 +18,8 @@ const (
 	// sortOverhead is what the process takes besides its lines: the Go runtime,
 	// the program's own data, and buffers.
 	sortOverhead = 10 << 20
-	// MinSortMemory is the least in which a Sorter works.
-	MinSortMemory = 12 << 20
+	// minSortMemory is the least in which a Sorter works.
+	minSortMemory = 12 << 20
 	ioBuffer      = 64 << 10
 	lineSize      = int(unsafe.Sizeof(line{}))
 )
@@ -98,8 +98,8 @@ func (b *batch) drain(w *bufio.Writer) error {
 
 // Sort copies the lines of in to out. The last gets a newline if it has none.
 func (s Sorter) Sort(out io.Writer, in io.Reader) (stats SortStats, err error) {
-	if s.Memory < MinSortMemory {
-		return stats, fmt.Errorf("sorting needs %d MiB of memory, and has %d bytes", MinSortMemory>>20, s.Memory)
+	if s.Memory < minSortMemory {
+		return stats, fmt.Errorf("sorting needs %d MiB of memory, and has %d bytes", minSortMemory>>20, s.Memory)
 	}
 	// The page cache counts against a cgroup, and cannot be dropped while it is dirty.
 	dirty := (s.Memory - sortOverhead) / 16

@@ -23,14 +23,14 @@ func TestSortGivesTheSameLinesInAnyMemory(t *testing.T) {
 	input := strings.Join(append(lines, "no newline"), "\n")
 	want := strings.Join(slices.Sorted(strings.SplitSeq(input, "\n")), "\n") + "\n"
 
-	for _, s := range []Sorter{{Memory: 32 << 20}, {Memory: MinSortMemory}, {Memory: MinSortMemory, Compress: true}} {
+	for _, s := range []Sorter{{Memory: 32 << 20}, {Memory: minSortMemory}, {Memory: minSortMemory, Compress: true}} {
 		var out bytes.Buffer
 		s.Dir = t.TempDir()
 		stats, err := s.Sort(&out, strings.NewReader(input))
 		if err != nil || out.String() != want || stats.Lines != len(lines)+1 {
 			t.Fatalf("%+v: %+v, %v; the output is right: %t", s, stats, err, out.String() == want)
 		}
-		switch tight := s.Memory == MinSortMemory; {
+		switch tight := s.Memory == minSortMemory; {
 		case !tight && stats.Spilled != 0, tight && stats.Runs < 3, tight && !s.Compress && stats.Spilled <= int64(len(want)):
 			t.Errorf("%+v spilled %+v of %d bytes", s, stats, len(want))
 		}
@@ -46,8 +46,8 @@ func TestSortSaysWhatItCannotDo(t *testing.T) {
 		input string
 	}{
 		"needs 12 MiB":     {Sorter{Memory: 1 << 20}, ""},
-		"line 2 is over":   {Sorter{Memory: MinSortMemory}, "a\n" + strings.Repeat("b", 1<<20)},
-		"spilling to disk": {Sorter{Memory: MinSortMemory, Dir: t.TempDir() + "/missing"}, strings.Repeat("line\n", 200_000)},
+		"line 2 is over":   {Sorter{Memory: minSortMemory}, "a\n" + strings.Repeat("b", 1<<20)},
+		"spilling to disk": {Sorter{Memory: minSortMemory, Dir: t.TempDir() + "/missing"}, strings.Repeat("line\n", 200_000)},
 	} {
 		if _, err := c.Sort(new(bytes.Buffer), strings.NewReader(c.input)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -1,4 +1,5 @@
-// Package tenant owns the form of the names of tenants: "project/user".
+// Package tenant owns the form of the names of tenants: "project/user". Their
+// shares, keys and usage on a running node are in node/internal/tenants.
 package tenant
 
 import (
@@ -42,14 +43,14 @@ func Check(name string) error {
 
 // Whole turns a project's name into that of its default user.
 func Whole(name string) string {
-	if IsProject(name) {
+	if isProject(name) {
 		return name + "/" + defaultUser
 	}
 	return name
 }
 
-// IsProject reports whether the name lacks a user.
-func IsProject(name string) bool { return !strings.Contains(name, "/") }
+// isProject reports whether the name lacks a user.
+func isProject(name string) bool { return !strings.Contains(name, "/") }
 
 // Project returns the first part of a name.
 func Project(name string) string {

@@ -36,12 +36,6 @@ func (p Penalty) parse() (jobmodel.Penalty, error) {
 	return parsed, parsed.Check()
 }
 
-// Check reports an unknown model, or a bump that the model needs and lacks.
-func (p Penalty) Check() error {
-	_, err := p.parse()
-	return err
-}
-
 // Run is a task that ran to its end.
 type Run struct {
 	// Share is the memory that it was granted, over what it needed.

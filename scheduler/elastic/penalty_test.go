@@ -21,7 +21,7 @@ func TestFitRecoversEachModelDespiteNoiseAndAFreakRun(t *testing.T) {
 			runs = append(runs, r)
 		}
 		ideal, got := Fit(runs)
-		if got.Model != want.Model || math.Abs(got.Bump-want.Bump) > 0.1 || (ideal-2*time.Second).Abs() > 40*time.Millisecond || got.Check() != nil {
+		if _, err := got.parse(); got.Model != want.Model || math.Abs(got.Bump-want.Bump) > 0.1 || (ideal-2*time.Second).Abs() > 40*time.Millisecond || err != nil {
 			t.Errorf("got %v and %v, want 2s and %v", ideal, got, want)
 		}
 	}

@@ -10,11 +10,11 @@ import (
 // ErrNoRoom reports that a need for memory cannot be met.
 var ErrNoRoom = errors.New("not enough free memory")
 
-// Place assigns tasks to nodes by worst-fit decreasing: the largest need first,
+// worstFit assigns tasks to nodes by worst-fit decreasing: the largest need first,
 // each to the node with the most free memory, which must be strictly more than
 // the need. Ties go to the first listed. It returns an index into free for each
 // need, or ErrNoRoom and no assignment if any task does not fit.
-func Place(free, needs []int64) ([]int, error) {
+func worstFit(free, needs []int64) ([]int, error) {
 	order := make([]int, len(needs))
 	for task, need := range needs {
 		if need < 0 {
@@ -40,9 +40,9 @@ func Place(free, needs []int64) ([]int, error) {
 	return placed, nil
 }
 
-// Diff returns the kills, migrations and runs, in that order and then by
+// diff returns the kills, migrations and runs, in that order and then by
 // instance, that turn one mapping of instance IDs to node IDs into another.
-func Diff(current, desired map[string]string) []Action {
+func diff(current, desired map[string]string) []Action {
 	var actions []Action
 	for id, from := range current {
 		if to, ok := desired[id]; !ok {

@@ -149,7 +149,7 @@ func (r *round) wait(g *group, count int, on *host) {
 
 func (r *round) result() Result {
 	actions := r.inPlace
-	for _, change := range Diff(r.current, r.desired) {
+	for _, change := range diff(r.current, r.desired) {
 		a := r.details[change.Instance]
 		a.Kind, a.Node, a.To = change.Kind, change.Node, change.To
 		actions = append(actions, a)

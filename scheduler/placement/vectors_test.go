@@ -97,7 +97,7 @@ func TestPlaceVectors(t *testing.T) {
 		for _, task := range c.Tasks {
 			needs = append(needs, task.Memory*mb)
 		}
-		placed, err := Place(free, needs)
+		placed, err := worstFit(free, needs)
 		if !c.Expected.OK {
 			if !errors.Is(err, ErrNoRoom) || placed != nil {
 				t.Errorf("%s: got %v, %v, want ErrNoRoom", c.Name, placed, err)
@@ -116,7 +116,7 @@ func TestPlaceVectors(t *testing.T) {
 				t.Errorf("%s: %s has %d free, want %d", c.Name, d.ID, free[i], want)
 			}
 		}
-		sameActions(t, c.Name, Diff(current, desired), c.Expected.Actions)
+		sameActions(t, c.Name, diff(current, desired), c.Expected.Actions)
 	}
 }
 
@@ -131,7 +131,7 @@ func TestDiffVectors(t *testing.T) {
 		return m
 	}
 	for _, c := range loadVectors(t).Diff {
-		sameActions(t, c.Name, Diff(invert(c.Current), invert(c.Desired)), c.Actions)
+		sameActions(t, c.Name, diff(invert(c.Current), invert(c.Desired)), c.Actions)
 	}
 }
 

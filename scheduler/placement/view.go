@@ -235,7 +235,7 @@ func roomiest(hosts []*host, need int64, room func(*host) int64) *host {
 	for i, h := range hosts {
 		free[i] = room(h)
 	}
-	placed, err := Place(free, []int64{need})
+	placed, err := worstFit(free, []int64{need})
 	if err != nil {
 		return nil
 	}

@@ -1,7 +1,0 @@
-package main
-
-import "github.com/spf13/cobra"
-
-func upkeepCommands() []*cobra.Command {
-	return []*cobra.Command{newDashboardCommand(), newClusterKeyCommand(), newBackupCommand(), newRestoreCommand()}
-}
