@@ -57,9 +57,10 @@ fi
 stage=$(mktemp -d) nfpm=''
 trap 'rm -rf "$stage"' EXIT
 
-# build FILE OS ARCH CGO [FLAG...]
+# build FILE OS ARCH CGO [TAG]
+# grpcnotrace drops a debug page whose templates keep the linker from dropping unused methods.
 build() {
-  GOOS=$2 GOARCH=$3 GOARM=7 CGO_ENABLED=$4 go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o "$1" "${@:5}" ./cmd/dunlin
+  GOOS=$2 GOARCH=$3 GOARM=7 CGO_ENABLED=$4 go build -trimpath -tags "grpcnotrace${5:+,$5}" -ldflags "-s -w -X main.version=$VERSION" -o "$1" ./cmd/dunlin
 }
 
 # prepare lays out what every package holds besides its binary.
@@ -96,7 +97,7 @@ for target in "${targets[@]}"; do
   nvml)
     binary=$DIST/dunlin-linux-$host_arch-nvml
     # The bindings wrap all of NVML, its deprecated functions too.
-    CGO_CFLAGS="$(go env CGO_CFLAGS) -Wno-deprecated-declarations" build "$binary" linux "$host_arch" 1 -tags nvml
+    CGO_CFLAGS="$(go env CGO_CFLAGS) -Wno-deprecated-declarations" build "$binary" linux "$host_arch" 1 nvml
     package "$binary" dunlin-nvml "${host_arch/%arm/arm7}"
     ;;
   linux-*)

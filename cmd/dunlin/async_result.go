@@ -15,9 +15,6 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 )
 
-// ticketForm matches a ticket, alone or at the end of a Location.
-var ticketForm = regexp.MustCompile(`(?:^|` + adminapi.AsyncResultPrefix + `)([0-9a-f]{16}\.[0-9a-f]{32})$`)
-
 func (f *asyncFlags) newResultCommand() *cobra.Command {
 	var wait bool
 	cmd := &cobra.Command{
@@ -44,6 +41,8 @@ func (f *asyncFlags) newResultCommand() *cobra.Command {
 }
 
 func (f *asyncFlags) ticket(cmd *cobra.Command, id string) (string, error) {
+	// A ticket comes alone, or at the end of a Location.
+	ticketForm := regexp.MustCompile(`(?:^|` + adminapi.AsyncResultPrefix + `)([0-9a-f]{16}\.[0-9a-f]{32})$`)
 	if match := ticketForm.FindStringSubmatch(id); match != nil {
 		return match[1], nil
 	}

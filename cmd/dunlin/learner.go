@@ -137,10 +137,10 @@ type learnerFiles struct {
 const learnerFileVersion = 1
 
 // plainNodeID has no capitals, which some file systems do not tell apart.
-var plainNodeID = regexp.MustCompile(`^[a-z0-9_-]{1,63}$`)
+var plainNodeID = regexp.MustCompile(`^[a-z0-9_-]+$`)
 
 func (f learnerFiles) name(nodeID string) string {
-	if !plainNodeID.MatchString(nodeID) {
+	if len(nodeID) > 63 || !plainNodeID.MatchString(nodeID) {
 		nodeID = fmt.Sprintf("%x", sha256.Sum256([]byte(nodeID)))
 	}
 	return f.policy + "." + nodeID + ".json"

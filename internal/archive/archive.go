@@ -7,6 +7,7 @@
 package archive
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,12 +25,12 @@ const (
 	maxDepth = 64
 )
 
-var hashForm = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var hashForm = regexp.MustCompile(`^[0-9a-f]+$`)
 
 // CheckHash says why the text is not an archive's hash, if it is not. One that
 // passes is safe as a file's name.
 func CheckHash(hash string) error {
-	if !hashForm.MatchString(hash) {
+	if len(hash) != 2*sha256.Size || !hashForm.MatchString(hash) {
 		return fmt.Errorf("%.80q is not a SHA-256; give 64 hexadecimal digits in lower case", hash)
 	}
 	return nil

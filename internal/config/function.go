@@ -49,7 +49,7 @@ type Function struct {
 	GPU        GPU
 }
 
-var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
 func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
 	decoders := f.SharedDecoders()
@@ -246,7 +246,9 @@ func processText(v yamlfile.Value) (string, error) {
 }
 
 // ValidFunctionName reports whether the name is safe in a path, header or label.
-func ValidFunctionName(name string) bool { return functionNameForm.MatchString(name) }
+func ValidFunctionName(name string) bool {
+	return len(name) <= 63 && functionNameForm.MatchString(name)
+}
 
 // ParseName accepts the name of a function or an app.
 func ParseName(text string) (string, error) {

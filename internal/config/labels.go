@@ -16,7 +16,7 @@ const MaxNodeLabel = 256
 
 const maxLabels = 64
 
-var labelNameForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._/-]{0,252}$`)
+var labelNameForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._/-]*$`)
 
 // DecodeLabels reads a mapping of labels whose values have up to maxValue
 // bytes. Values stay as written: 1.10, 007 and yes are all text.
@@ -62,7 +62,7 @@ func checkLabel(name, value string, maxValue int) error {
 	switch {
 	case strings.ContainsAny(name, ":="):
 		return fmt.Errorf(`%.80q is not a usable label name; write "name: value", with a space after the colon`, name)
-	case !labelNameForm.MatchString(name):
+	case len(name) > 253 || !labelNameForm.MatchString(name):
 		return fmt.Errorf(`%.80q is not a usable label name; use 1 to 253 letters, digits, ".", "/", "-" and "_"`, name)
 	case len(value) > maxValue:
 		return fmt.Errorf("the value of %q has %d bytes; shorten it to %d", name, len(value), maxValue)

@@ -47,7 +47,7 @@ var gpusSettings = []setting{
 const maxDeclaredGPUs = 64
 
 // An index, or a UUID such as GPU-8932f937-... or MIG-....
-var gpuIDForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9/_-]{0,95}$`)
+var gpuIDForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9/_-]*$`)
 
 func parseGPUs(text string) (gpus GPUs, err error) {
 	if choice, err := parseAutoOrOff(text); err == nil {
@@ -57,7 +57,7 @@ func parseGPUs(text string) (gpus GPUs, err error) {
 		id, size, paired := strings.Cut(item, "=")
 		d := DeclaredGPU{ID: strings.TrimSpace(id)}
 		switch {
-		case !paired || !gpuIDForm.MatchString(d.ID):
+		case !paired || len(d.ID) > 96 || !gpuIDForm.MatchString(d.ID):
 			return GPUs{}, fmt.Errorf("%.80q is not auto, off or a device; give each one's index or UUID and its memory, as in 0=8GiB,1=8GiB", item)
 		case slices.ContainsFunc(gpus.Declared, func(other DeclaredGPU) bool { return other.ID == d.ID }):
 			return GPUs{}, fmt.Errorf("the device %s is listed twice; remove one", d.ID)

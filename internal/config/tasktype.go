@@ -32,7 +32,7 @@ type TaskType struct {
 }
 
 var (
-	typeNameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+	typeNameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 	numberForm   = regexp.MustCompile(`^[0-9]+(\.[0-9]*)?$`)
 )
 
@@ -74,7 +74,7 @@ func decodeTaskTypes(list yamlfile.Value) ([]TaskType, error) {
 }
 
 func parseTypeName(text string) (string, error) {
-	if !typeNameForm.MatchString(text) {
+	if len(text) > 63 || !typeNameForm.MatchString(text) {
 		return "", fmt.Errorf(`%.80q is not a usable name; use up to %d letters, digits, ".", "-" and "_", starting with a letter or digit`, text, maxName)
 	}
 	if numberForm.MatchString(text) {

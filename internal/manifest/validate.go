@@ -8,6 +8,7 @@ import (
 	"math"
 	"regexp"
 	"slices"
+	"sync"
 
 	"github.com/dustin/go-humanize"
 
@@ -29,10 +30,13 @@ var errTooLarge = fmt.Errorf("the app takes over %d MiB as JSON; shorten its lab
 
 var (
 	// A secret's name is also the name of its file.
-	secretForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,127}$`)
-	// [HOST[:PORT]/]PATH[:TAG][@DIGEST], a little looser than the Engine's rule.
-	imageForm = regexp.MustCompile(`^(([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?/)?` +
-		`[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$`)
+	secretForm = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]*$`)
+	// [HOST[:PORT]/]PATH[:TAG][@DIGEST], a little looser than the Engine's rule. Its
+	// counted repeats take 100 KB to compile, which most nodes never need.
+	imageForm = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?/)?` +
+			`[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$`)
+	})
 )
 
 // Validate says why the app cannot be deployed, if it cannot. It expects the
@@ -66,7 +70,7 @@ func (a App) Validate() error {
 
 // CheckSecretName says why a secret cannot have the name, if it cannot.
 func CheckSecretName(name string) error {
-	if !secretForm.MatchString(name) {
+	if len(name) > 128 || !secretForm.MatchString(name) {
 		return fmt.Errorf(`%.80q is not a usable name for a secret; use 1 to 128 letters, digits, ".", "-" and "_", not starting with "." or "-"`, name)
 	}
 	return nil
@@ -148,7 +152,7 @@ func (f Function) checkRuntime() (string, error) {
 			}
 		}
 	case f.Image == "":
-	case len(f.Image) > maxImage || !imageForm.MatchString(f.Image):
+	case len(f.Image) > maxImage || !imageForm().MatchString(f.Image):
 		return "image", fmt.Errorf("%.80q is not an image's name; write it in lower case, like nginx:1.27 or registry.example:5000/team/app:v2", f.Image)
 	case hasFiles:
 		return "files", errors.New(`does not go with "image"; build the files into the image`)

@@ -75,11 +75,11 @@ func Qualify(name, namespace string) string {
 // NamespaceOr returns the namespace, or the default one for none.
 func NamespaceOr(namespace string) string { return cmp.Or(namespace, DefaultNamespace) }
 
-var namespaceForm = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,58}[a-z0-9])?$`)
+var namespaceForm = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
 
 // CheckNamespace says why a namespace cannot have the name, if it cannot.
 func CheckNamespace(name string) error {
-	if !namespaceForm.MatchString(name) {
+	if len(name) > 60 || !namespaceForm.MatchString(name) {
 		return fmt.Errorf(`%.80q is not a usable name for a namespace; use 1 to 60 lower-case letters and digits, with "-" between them`, name)
 	}
 	return nil
