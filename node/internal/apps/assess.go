@@ -71,6 +71,18 @@ func (v *view) hasInstancesOf(app string) bool {
 	return false
 }
 
+// lagLimit is how long a node that lacks a change keeps an app from being settled.
+// One that cannot store it, as on a full disk, must not hold up every deploy.
+const lagLimit = 10 * time.Second
+
+// spreading reports whether a node is still about to hear of the app's version. Until
+// then it answers calls by the last one.
+func (v *view) spreading(a *app) bool {
+	return v.began.Sub(a.learned) < lagLimit && slices.ContainsFunc(v.nodes, func(n nodeView) bool {
+		return n.err == nil && n.status.GetVersions()[a.name] < a.stamp.Time
+	})
+}
+
 func (v *view) nameOf(id string) string {
 	if at := slices.IndexFunc(v.nodes, func(n nodeView) bool { return n.ID == id }); at >= 0 {
 		return v.nodes[at].Name

@@ -62,12 +62,14 @@ type app struct {
 	record
 	name  string
 	stamp catalogue.Stamp
+	// learned is when this node first had this version.
+	learned time.Time
 	// hashes holds the InstanceHash of each function.
 	hashes map[string]string
 }
 
 func newApp(name string, r record, stamp catalogue.Stamp) *app {
-	a := &app{record: r, name: name, stamp: stamp, hashes: map[string]string{}}
+	a := &app{record: r, name: name, stamp: stamp, learned: time.Now(), hashes: map[string]string{}}
 	for _, f := range r.Spec.Functions {
 		a.hashes[f.Name] = f.InstanceHash()
 	}
@@ -118,7 +120,6 @@ func (s *Service) read() *goals {
 		g.drained[strings.TrimPrefix(e.Key, drainKey)] = true
 	}
 	g.index()
-	s.goals.Store(g)
 
 	deployed := map[string]dispatch.Deployed{}
 	for name, f := range g.functions {
@@ -127,7 +128,9 @@ func (s *Service) read() *goals {
 			Paused: f.app.Status == placement.Paused, Stateful: f.spec.Stateful,
 		}
 	}
+	// The dispatcher comes first, so that a version that Versions reports holds for calls.
 	s.Dispatcher.SetDeployed(deployed)
+	s.goals.Store(g)
 	return g
 }
 

@@ -99,7 +99,7 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 		}
 		// An action under way may yet start what the view does not show, and a killed
 		// app has not exited until its last process has.
-		moving := t.busy || v.began.Before(t.idleSince) || a.Status == placement.Exited && v.hasInstancesOf(name)
+		moving := t.busy || v.began.Before(t.idleSince) || a.Status == placement.Exited && v.hasInstancesOf(name) || v.spreading(a)
 		told.Settled = err == nil && len(pending) == 0 && told.Waiting == "" && !moving && placement.Settled(goal, cluster)
 		pending = append(pending, result.Pending...)
 		for function, s := range t.setbacks {
