@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
+	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -73,18 +76,39 @@ func (r serverRun) Close(cause error) *Failure {
 	return r.failure(cause)
 }
 
+// Servers' ports lie above those that Linux gives to whoever asks for any port, and
+// are handed out in turn. A port is unbound while its server starts. Were it given
+// out again meanwhile, the other server would pass the first one's probe and get its calls.
+const firstPort, portCount, portTries = 61000, 1<<16 - 61000, 64
+
+var (
+	// portOffset keeps the nodes of one machine apart.
+	portOffset = rand.Uint32N(portCount)
+	portsTried atomic.Uint32
+)
+
 // freeAddress finds a loopback port. If another program takes it first, the
 // process fails to bind and is restarted on another.
 func freeAddress() (string, error) {
 	var errs []error
-	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
-		listener, err := net.Listen("tcp", address)
+	for _, host := range []string{"127.0.0.1", "::1"} {
+		listener, err := listenInTurn(host)
 		if err == nil {
 			return listener.Addr().String(), listener.Close()
 		}
 		errs = append(errs, err)
 	}
 	return "", fmt.Errorf("finding a free loopback port: %w", errors.Join(errs...))
+}
+
+func listenInTurn(host string) (net.Listener, error) {
+	for range portTries {
+		port := firstPort + (portOffset+portsTried.Add(1))%portCount
+		if listener, err := net.Listen("tcp", net.JoinHostPort(host, fmt.Sprint(port))); !errors.Is(err, syscall.EADDRINUSE) {
+			return listener, err
+		}
+	}
+	return net.Listen("tcp", net.JoinHostPort(host, "0"))
 }
 
 // ProbePath checks that the server at address answers GET path with 2xx.

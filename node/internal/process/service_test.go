@@ -64,6 +64,17 @@ func TestServiceIsRestartedAfterACrash(t *testing.T) {
 	}
 }
 
+func TestServersThatStartTogetherGetPortsOfTheirOwn(t *testing.T) {
+	given := map[string]bool{}
+	for range 1000 {
+		address := must(freeAddress())
+		if given[address] {
+			t.Fatalf("%s was given again after %d others", address, len(given))
+		}
+		given[address] = true
+	}
+}
+
 func TestStopKillsAProcessThatIgnoresSIGTERM(t *testing.T) {
 	spec := server("stubborn")
 	spec.StopTimeout = 20 * time.Millisecond
