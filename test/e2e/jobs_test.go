@@ -71,9 +71,15 @@ func (u user) jobOutput(path string) string {
 func TestJobs(t *testing.T) {
 	t.Parallel()
 	gates := t.TempDir()
-	small := settings{"job_cores": 2, "job_retries": 1, "job_store": "1MiB"}
+	small := settings{"job_cores": 2, "job_retries": 1, "job_store": "1MiB", "cores_interval": "100ms"}
 	c, nodes := form(t, host(small), host(small, settings{"functions": []settings{script("local", "rev"), {"name": "remote", "url": "http://" + freeAddress(t)}}}))
 	u, other := c.as(t, nodes[0]), c.as(t, nodes[1])
+	budget := func() float64 {
+		m, err := nodes[0].Metrics(t.Context())
+		must(t, err)
+		return m.Sum("dunlin_cores_budget")
+	}
+	wholeBudget := budget()
 	u.deploy("batch",
 		script("upper", `if [ "$DUNLIN_TASK_NAME" = bad ]; then echo "no good" >&2; exit 3; fi; tr a-z A-Z`),
 		script("grant", `cd "$TMPDIR" && touch spill && echo $DUNLIN_TASK_MEMORY $DUNLIN_TASK_CORES $DUNLIN_TASK_INDEX "$DUNLIN_TASK_SCRATCH"`),
@@ -134,6 +140,7 @@ func TestJobs(t *testing.T) {
 		id := u.startJob("gated", "one", "two", "three")
 		taskProcess(t, gates, "one")
 		second := taskProcess(t, gates, "two")
+		eventually(t, "the task's core has left the budget for calls", func() bool { return budget() < wholeBudget })
 		job := other.job(id)
 		if job.Running != 2 || job.Tasks[0].Node == job.Tasks[1].Node || job.Tasks[2].State != adminapi.JobQueued {
 			t.Fatalf("got %+v", job)
@@ -150,6 +157,7 @@ func TestJobs(t *testing.T) {
 		equal(t, "the output from before", other.jobOutput("job-"+id+"/one"), "one")
 		other.succeeds("job", "remove", id)
 		contains(t, u.fails("job", "wait", id), "there is no job")
+		eventually(t, "the budget is whole again", func() bool { return budget() == wholeBudget })
 	})
 }
 

@@ -76,6 +76,8 @@ type Host struct {
 	variants map[string]*variant
 	gpus     *devices
 	leaving  bool
+	// taskMillicores adds up the quotas of the tasks that run.
+	taskMillicores int
 	// available is the machine's spare memory as last sampled, or negative.
 	available int64
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"runtime"
 	"slices"
 	"time"
@@ -114,6 +115,13 @@ func (h *Host) Lend(usedForJobs func(manifest.Function) bool) {
 	}
 }
 
+// TaskCores returns the cores that running tasks have been granted.
+func (h *Host) TaskCores() float64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return float64(h.taskMillicores) / 1000
+}
+
 // RunTask runs the function once, with a limit on its memory and these variables
 // besides its own. The caller has reserved the memory.
 func (h *Host) RunTask(ctx context.Context, id string, r *Runnable, memory int64, env map[string]string, t instance.Task) instance.Outcome {
@@ -121,8 +129,14 @@ func (h *Host) RunTask(ctx context.Context, id string, r *Runnable, memory int64
 	f.Memory, f.Env = memory, maps.Clone(env)
 	maps.Copy(f.Env, r.Env)
 	h.mu.Lock()
-	log := h.logOf(f.Name)
+	log, millicores := h.logOf(f.Name), int(math.Round(t.Cores*1000))
+	h.taskMillicores += millicores
 	h.mu.Unlock()
+	defer func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.taskMillicores -= millicores
+	}()
 	spec, err := h.prepare(ctx, &hosted{secrets: r.Secrets, sources: r.FileSources}, id, f, log)
 	if err != nil {
 		return instance.Outcome{Err: err}

@@ -92,10 +92,12 @@ func (c *Controller) nudge() {
 // survey follows the host's instances and the machine's limit, and has each
 // instance measured.
 func (c *Controller) survey() {
-	running, machine := c.host.Running(), c.host.Cores()
+	running, machine, settings := c.host.Running(), c.host.Cores(), c.config.CoresSettings
+	// Tasks count as reserve, so that a job cannot leave calls less than half the machine.
+	settings.CoresReserve += c.host.TaskCores()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.machine, c.budget = machine, Budget(c.config.CoresSettings, machine)
+	c.machine, c.budget = machine, Budget(settings, machine)
 	gone := map[*instance.Instance]*subject{}
 	for _, s := range c.subjects {
 		gone[s.Instance] = s
