@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
@@ -30,8 +30,6 @@ const (
 	maxOwners  = 4096
 	secretSize = 16
 )
-
-var nameForm = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 
 func refusal(status int, slug, format string, args ...any) error {
 	return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
@@ -75,7 +73,7 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 		return err
 	}
 	err = s.Dispatcher.Vet(call.Function, dispatch.Prefix+strings.TrimPrefix(r.URL.Path, prefix), r.Header)
-	if err != nil && (!hasSlug(err, httperr.UnknownFunction) || !nameForm.MatchString(call.Function) || !s.Learning()) {
+	if err != nil && (!hasSlug(err, httperr.UnknownFunction) || !config.ValidFunctionName(call.Function) || !s.Learning()) {
 		return err
 	}
 	if callback := r.Header.Get(callbackHeader); callback != "" {
@@ -179,7 +177,7 @@ func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket s
 	if e.storing = nil; err != nil {
 		s.settle(e, removal(call), began)
 		s.metrics.refused.WithLabelValues("disk").Inc()
-		s.seldom.Error("cannot store an async call, so it is refused", zap.Error(err))
+		s.seldom().Error("cannot store an async call, so it is refused", zap.Error(err))
 		return "", refusal(http.StatusServiceUnavailable, httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
 	}
 	e.queuedAt = began

@@ -34,7 +34,7 @@ func (s *Service) post(e *entry) signal {
 		next.DueNs, label = time.Now().Add(backoff(s.Settings.AsyncBackoff, maxBackoff, int(next.CallbackAttempts))).UnixNano(), "retried"
 	default:
 		next.Callback, label = callbackFailed, "failed"
-		s.seldom.Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
+		s.seldom().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
 	}
 	// A dead letter keeps the cause of its death.
 	if next.State == done {

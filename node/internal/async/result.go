@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -21,7 +22,8 @@ import (
 // maxResult is above the largest async_max_body that a peer can have.
 const maxResult = 257 << 20
 
-var ticketForm = regexp.MustCompile(`^([0-9a-f]{16})\.[0-9a-f]{32}$`)
+// ticketForm has the ID of the call's node as its group.
+var ticketForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([0-9a-f]{16})\.[0-9a-f]{32}$`) })
 
 // serveResult answers as the function did, or with a 202 while it has not.
 func (s *Service) serveResult(w http.ResponseWriter, r *http.Request, ticket string) error {
@@ -54,7 +56,7 @@ func (s *Service) serveResult(w http.ResponseWriter, r *http.Request, ticket str
 
 func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.FetchResponse, err error) {
 	request := &asyncv1.FetchRequest{Ticket: ticket}
-	if parts := ticketForm.FindStringSubmatch(ticket); parts == nil || parts[1] == s.NodeID {
+	if parts := ticketForm().FindStringSubmatch(ticket); parts == nil || parts[1] == s.NodeID {
 		found, err = server{s: s}.Fetch(ctx, request)
 	} else {
 		found, err = ask(ctx, s, parts[1], func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.FetchResponse, error) {
@@ -74,7 +76,7 @@ func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.Fetc
 
 // nameOf returns the name of a ticket's node, or its ID if it is away.
 func (s *Service) nameOf(ticket string) string {
-	parts := ticketForm.FindStringSubmatch(ticket)
+	parts := ticketForm().FindStringSubmatch(ticket)
 	if parts == nil {
 		return ""
 	}

@@ -67,7 +67,7 @@ type Service struct {
 	poster  *http.Transport
 	metrics meters
 	// seldom logs what can happen to every call.
-	seldom   *zap.Logger
+	seldom   func() *zap.Logger
 	inMemory int64
 	// uploading counts the bytes of the bodies that are not yet stored.
 	uploading atomic.Int64
@@ -107,9 +107,12 @@ func Open(o Options) (*Service, error) {
 	s := &Service{
 		Options: o, store: store, inMemory: inMemory, wake: make(chan struct{}, 1),
 		guard: &guard{list: limits.AsyncCallbacks, own: o.OwnAddresses},
-		seldom: o.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-			return zapcore.NewSamplerWithOptions(core, 10*time.Second, 5, 0)
-		})),
+		seldom: sync.OnceValue(func() *zap.Logger {
+			// A sampler's counters take 448 KiB, and most nodes never need them.
+			return o.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+				return zapcore.NewSamplerWithOptions(core, 10*time.Second, 5, 0)
+			}))
+		}),
 		entries: map[string]*entry{}, unsent: map[*entry]context.CancelFunc{},
 		held:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxStore}, storeGreed),
 		owed:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxResults}, storeGreed),

@@ -76,10 +76,10 @@ func (e *Engine) Ping(ctx context.Context) error {
 	return err
 }
 
-// LimitsMemory reports whether Docker can enforce a memory limit.
-func (e *Engine) LimitsMemory(ctx context.Context) (bool, error) {
+// Limits reports whether Docker can enforce a memory limit, and a CPU quota.
+func (e *Engine) Limits(ctx context.Context) (memory, cpu bool, err error) {
 	result, err := e.api.Info(ctx, client.InfoOptions{})
-	return result.Info.MemoryLimit, err
+	return result.Info.MemoryLimit, result.Info.CPUCfsQuota && result.Info.CPUCfsPeriod, err
 }
 
 // Survivor is a running or paused container of this node's.

@@ -10,12 +10,6 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 )
 
-// LimitsCPU reports whether Docker can enforce a CPU quota.
-func (e *Engine) LimitsCPU(ctx context.Context) (bool, error) {
-	result, err := e.api.Info(ctx, client.InfoOptions{})
-	return result.Info.CPUCfsQuota && result.Info.CPUCfsPeriod, err
-}
-
 // SetQuota caps the present container's CPU, and returns the cap that Docker
 // confirms. The next container starts with none.
 func (s *Service) SetQuota(ctx context.Context, q cgroup.Quota) (cgroup.Quota, error) {

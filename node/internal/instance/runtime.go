@@ -170,9 +170,8 @@ func (r *Runtime) checkDocker(ctx context.Context) ([]Gap, error) {
 	if err := r.engine.Ping(ctx); err != nil {
 		return nil, err
 	}
-	memory, memoryErr := r.engine.LimitsMemory(ctx)
-	cpu, cpuErr := r.engine.LimitsCPU(ctx)
-	if err := cmp.Or(memoryErr, cpuErr); err != nil {
+	memory, cpu, err := r.engine.Limits(ctx)
+	if err != nil {
 		return nil, err
 	}
 	var gaps []Gap

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -28,7 +29,7 @@ const (
 	maxAsking = 64
 )
 
-var idForm = regexp.MustCompile(`^[0-9a-f]{8}-[0-9a-f]{8}$`)
+var idForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{8}-[0-9a-f]{8}$`) })
 
 // askAll returns the answers of the live nodes, this one's first, and the names of
 // those that gave none.
@@ -60,7 +61,7 @@ func askAll[T any](ctx context.Context, s *Service, call func(context.Context, g
 
 // keeperOf finds the node that took a job.
 func (s *Service) keeperOf(id string) (jobv1.JobServiceClient, error) {
-	if !idForm.MatchString(id) {
+	if !idForm().MatchString(id) {
 		return nil, fault(http.StatusNotFound, httperr.NotFound, "there is no job %.40q; `dunlin job list` shows the IDs", id)
 	}
 	for _, m := range s.members() {

@@ -30,9 +30,9 @@ type machine struct {
 	Seeds []string `json:"init_servers"`
 }
 
-const maxName, maxSeeds = 64, 512
+const maxName, maxSeed, maxSeeds = 64, 261, 512
 
-var seedForm = regexp.MustCompile(`^[A-Za-z0-9._:%\[\]-]{1,261}$`)
+var seedForm = regexp.MustCompile(`^[A-Za-z0-9._:%\[\]-]+$`)
 
 func (m machine) check() error {
 	err := within("the length of init_servers", len(m.Seeds), 0, maxSeeds)
@@ -44,7 +44,7 @@ func (m machine) check() error {
 			err = errors.Join(err, fmt.Errorf("%s: %w", field.key, bad))
 		}
 	}
-	if i := slices.IndexFunc(m.Seeds, func(seed string) bool { return !seedForm.MatchString(seed) }); i >= 0 {
+	if i := slices.IndexFunc(m.Seeds, func(seed string) bool { return len(seed) > maxSeed || !seedForm.MatchString(seed) }); i >= 0 {
 		err = errors.Join(err, fmt.Errorf("init_servers: %.80q is not a host, or a host and its gossip port", m.Seeds[i]))
 	}
 	return err
