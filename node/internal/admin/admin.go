@@ -3,8 +3,6 @@
 package admin
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -32,24 +30,17 @@ type API struct {
 	apps       *apps.Service
 }
 
-// route answers with a value for JSON, raw bytes, a stream, or an error.
+// route answers with a value for JSON, raw bytes, a Stream, or an error.
 type route func(*http.Request) (any, error)
 
-// stream writes lines of JSON for as long as it likes.
-type stream func(w io.Writer, flush func() error) error
+// Methods serves one path.
+type Methods map[string]route
 
-// methods serves one path.
-type methods map[string]route
+// Stream is an answer that writes lines of JSON for as long as it likes.
+type Stream func(w io.Writer, flush func() error) error
 
-// These let another package write routes, for [API.Handle].
-type (
-	// Methods serves one path.
-	Methods = methods
-	// Stream is an answer of JSON lines.
-	Stream = stream
-	// Accepted is an answer to send with status 202.
-	Accepted struct{ Answer any }
-)
+// Accepted is an answer to send with status 202.
+type Accepted struct{ Answer any }
 
 // Handle adds a route behind the token.
 func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern, route) }
@@ -57,49 +48,24 @@ func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern,
 // New returns the admin routes behind the token.
 func New(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
 	mux := http.NewServeMux()
-	a := &API{guard(token, mux), mux, dispatcher, cluster, service}
+	a := &API{mux: mux, dispatcher: dispatcher, cluster: cluster, apps: service}
+	a.Accept(func() []string { return []string{token} })
 	a.addAppRoutes(mux)
-	mux.Handle(adminapi.PeersPath, methods{http.MethodGet: a.peers})
-	mux.Handle(adminapi.CallsPath, methods{http.MethodGet: a.calls})
-	mux.Handle(adminapi.CallsPath+"/{id}", methods{http.MethodGet: a.explain})
-	mux.Handle(adminapi.PolicyPath, methods{http.MethodGet: a.routing, http.MethodPatch: withBody(a.changeRouting)})
-	mux.Handle(adminapi.StatePath, methods{http.MethodGet: a.exportState, http.MethodPut: a.importState})
+	mux.Handle(adminapi.PeersPath, Methods{http.MethodGet: a.peers})
+	mux.Handle(adminapi.CallsPath, Methods{http.MethodGet: a.calls})
+	mux.Handle(adminapi.CallsPath+"/{id}", Methods{http.MethodGet: a.explain})
+	mux.Handle(adminapi.PolicyPath, Methods{http.MethodGet: a.routing, http.MethodPatch: withBody(a.changeRouting)})
+	mux.Handle(adminapi.StatePath, Methods{http.MethodGet: a.exportState, http.MethodPut: a.importState})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, fmt.Sprintf("there is no admin route %.80q", r.URL.Path))
 	})
 	return a
 }
 
-func guard(token string, next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(token))
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A function's page has this very origin, so no page may use these routes.
-		// The challenge is not Basic either, or a browser would ask for the token
-		// and then lend it to such a page.
-		if r.Header.Get("Origin") != "" || r.Header.Get("Referer") != "" || r.Header.Get("Sec-Fetch-Site") != "" {
-			httperr.Write(w, http.StatusForbidden, httperr.Forbidden, "admin routes do not answer browsers; use the dunlin command or curl")
-			return
-		}
-		if got := sha256.Sum256([]byte(presented(r))); subtle.ConstantTimeCompare(got[:], want[:]) != 1 {
-			w.Header().Set("WWW-Authenticate", `Bearer realm="dunlin"`)
-			httperr.Write(w, http.StatusUnauthorized, httperr.Unauthorized, "the admin token is missing or wrong; send it as a bearer token, or as the password of user admin")
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
-}
+// Accept replaces the token given to New.
+func (a *API) Accept(tokens Tokens) { a.Handler = tokens.Guard(a.mux) }
 
-func presented(r *http.Request) string {
-	if user, password, ok := r.BasicAuth(); ok && user == "admin" {
-		return password
-	}
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return strings.TrimSpace(token)
-	}
-	return ""
-}
-
-func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (m Methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	serve := m[r.Method]
 	if serve == nil {
 		allowed := strings.Join(slices.Sorted(maps.Keys(m)), ", ")
@@ -119,7 +85,7 @@ func (m methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case []byte:
 		w.Header().Set("Content-Type", "application/octet-stream")
 		_, _ = w.Write(answer)
-	case stream:
+	case Stream:
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		_ = answer(w, http.NewResponseController(w).Flush)
 	case Accepted:

@@ -17,32 +17,32 @@ import (
 
 func (a *API) addAppRoutes(mux *http.ServeMux) {
 	app := adminapi.AppsPath + "/{name}"
-	mux.Handle(adminapi.AppsPath, methods{http.MethodGet: func(r *http.Request) (any, error) {
+	mux.Handle(adminapi.AppsPath, Methods{http.MethodGet: func(r *http.Request) (any, error) {
 		return a.apps.Apps(r.Context(), isSet(r, "all")), nil
 	}})
-	mux.Handle(app, methods{http.MethodPut: a.deploy, http.MethodDelete: a.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
+	mux.Handle(app, Methods{http.MethodPut: a.deploy, http.MethodDelete: a.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
 		return a.apps.App(r.Context(), r.PathValue("name"))
 	}})
-	mux.Handle(app+"/pause", methods{http.MethodPost: a.transition(placement.Pause)})
-	mux.Handle(app+"/resume", methods{http.MethodPost: a.transition(placement.Resume)})
-	mux.Handle(app+"/rollback", methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
+	mux.Handle(app+"/pause", Methods{http.MethodPost: a.transition(placement.Pause)})
+	mux.Handle(app+"/resume", Methods{http.MethodPost: a.transition(placement.Resume)})
+	mux.Handle(app+"/rollback", Methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
 		return a.apps.Rollback(r.Context(), r.PathValue("name"), to.Revision)
 	})})
-	mux.Handle(adminapi.ScalePath, methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
+	mux.Handle(adminapi.ScalePath, Methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
 		return a.apps.Scale(r.Context(), scale)
 	})})
-	mux.Handle(adminapi.MigratePath, methods{http.MethodPost: withBody(func(r *http.Request, m adminapi.Migration) (any, error) {
+	mux.Handle(adminapi.MigratePath, Methods{http.MethodPost: withBody(func(r *http.Request, m adminapi.Migration) (any, error) {
 		return a.apps.Migrate(r.Context(), m)
 	})})
-	mux.Handle(adminapi.FilesPath+"/{hash}", methods{http.MethodHead: a.hasFiles, http.MethodPut: a.putFiles})
-	mux.Handle(adminapi.NodesPath, methods{http.MethodGet: func(r *http.Request) (any, error) { return a.apps.Nodes(r.Context()), nil }})
-	mux.Handle(adminapi.NodesPath+"/{node}/drain", methods{http.MethodPost: a.drain, http.MethodDelete: a.drain})
-	mux.Handle(adminapi.SecretsPath, methods{http.MethodGet: func(*http.Request) (any, error) { return a.apps.Secrets(), nil }})
-	mux.Handle(adminapi.SecretsPath+"/{name}", methods{http.MethodPut: a.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
+	mux.Handle(adminapi.FilesPath+"/{hash}", Methods{http.MethodHead: a.hasFiles, http.MethodPut: a.putFiles})
+	mux.Handle(adminapi.NodesPath, Methods{http.MethodGet: func(r *http.Request) (any, error) { return a.apps.Nodes(r.Context()), nil }})
+	mux.Handle(adminapi.NodesPath+"/{node}/drain", Methods{http.MethodPost: a.drain, http.MethodDelete: a.drain})
+	mux.Handle(adminapi.SecretsPath, Methods{http.MethodGet: func(*http.Request) (any, error) { return a.apps.Secrets(), nil }})
+	mux.Handle(adminapi.SecretsPath+"/{name}", Methods{http.MethodPut: a.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
 		return a.apps.RemoveSecret(r.Context(), r.PathValue("name"))
 	}})
-	mux.Handle(adminapi.LogsPath+"/{name}", methods{http.MethodGet: a.logs})
-	mux.Handle(adminapi.EventsPath, methods{http.MethodGet: a.events})
+	mux.Handle(adminapi.LogsPath+"/{name}", Methods{http.MethodGet: a.logs})
+	mux.Handle(adminapi.EventsPath, Methods{http.MethodGet: a.events})
 }
 
 func (a *API) deploy(r *http.Request) (any, error) {
@@ -112,7 +112,7 @@ func (a *API) logs(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return stream(func(w io.Writer, flush func() error) error {
+	return Stream(func(w io.Writer, flush func() error) error {
 		encoder := json.NewEncoder(w)
 		return a.apps.Logs(r.Context(), functions, min(tail, math.MaxInt32), isSet(r, "follow"), func(lines []adminapi.LogLine) error {
 			for _, line := range lines {

@@ -24,7 +24,7 @@ func (a *API) AddJobRoutes(service *jobs.Service) {
 	cancel := func(r *http.Request) (any, error) {
 		return service.Cancel(r.Context(), r.PathValue("id"), r.Method == http.MethodDelete)
 	}
-	a.mux.Handle(adminapi.JobsPath, methods{
+	a.mux.Handle(adminapi.JobsPath, Methods{
 		http.MethodGet: func(r *http.Request) (any, error) { return service.List(r.Context()) },
 		http.MethodPost: func(r *http.Request) (any, error) {
 			request, err := a.jobRequest(r)
@@ -34,14 +34,14 @@ func (a *API) AddJobRoutes(service *jobs.Service) {
 			return service.Submit(r.Context(), request)
 		},
 	})
-	a.mux.Handle(job, methods{http.MethodDelete: cancel, http.MethodGet: func(r *http.Request) (any, error) {
+	a.mux.Handle(job, Methods{http.MethodDelete: cancel, http.MethodGet: func(r *http.Request) (any, error) {
 		var wait time.Duration
 		if err := parameter(r, "wait", &wait, yamlfile.ParseDuration); err != nil {
 			return nil, badRequest(err)
 		}
 		return service.Get(r.Context(), r.PathValue("id"), !isSet(r, "brief"), min(wait, maxJobWait))
 	}})
-	a.mux.Handle(job+"/cancel", methods{http.MethodPost: cancel})
+	a.mux.Handle(job+"/cancel", Methods{http.MethodPost: cancel})
 	a.mux.HandleFunc("GET "+job+"/outputs/{index}", func(w http.ResponseWriter, r *http.Request) {
 		if err := writeOutput(w, r, service); err != nil {
 			httperr.WriteError(w, err)

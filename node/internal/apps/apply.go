@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
@@ -66,7 +67,7 @@ func (o *owner) apply(g *goals, a *app, t *tended, actions []placement.Action) {
 		if end < 0 {
 			end = len(actions)
 		}
-		each(actions[:end], maxActing, func(_ int, action placement.Action) {
+		fanout.Each(actions[:end], maxActing, func(_ int, action placement.Action) {
 			if _, err := o.take(o.alive, g, a, action); err != nil {
 				o.setBack(t, a, action, err)
 			}

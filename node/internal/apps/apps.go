@@ -188,6 +188,12 @@ func (s *Service) Close() {
 	}
 }
 
+// Host returns what runs this node's instances.
+func (s *Service) Host() *host.Host { return s.host }
+
+// Catalogue is for other parts of the node, each with a key prefix of its own.
+func (s *Service) Catalogue() *catalogue.Catalogue { return s.catalogue }
+
 // Digest stands for the catalogue in gossip.
 func (s *Service) Digest() uint64 { return s.catalogue.Digest() }
 
@@ -231,6 +237,14 @@ func (s *Service) members() []discovery.Member {
 		return nil
 	}
 	return append([]discovery.Member{s.cluster.Self()}, s.cluster.Peers()...)
+}
+
+// NodeIDs lists the live nodes, this one first.
+func (s *Service) NodeIDs() (ids []string) {
+	for _, m := range s.members() {
+		ids = append(ids, m.ID)
+	}
+	return ids
 }
 
 // member finds a node by its ID or its name.
@@ -284,23 +298,6 @@ func ask[Client, Answer any](
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return call(ctx, connect(conn))
-}
-
-// maxAsking bounds the nodes that are asked something at once.
-const maxAsking = 64
-
-// each does the work for all items side by side, and waits.
-func each[T any](items []T, limit int, work func(i int, item T)) {
-	var group sync.WaitGroup
-	turns := make(chan struct{}, limit)
-	for i, item := range items {
-		turns <- struct{}{}
-		group.Go(func() {
-			work(i, item)
-			<-turns
-		})
-	}
-	group.Wait()
 }
 
 func notFound(what, name string, known []string) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
@@ -45,7 +46,7 @@ func (s *Service) assessWithin(ctx context.Context, timeout time.Duration) *view
 	complete := s.started.Load() && s.cluster.Complete() // Before the members, so that it is true of them.
 	members := s.members()
 	v := &view{began: time.Now(), complete: complete, nodes: make([]nodeView, len(members)), instances: map[[2]string][]placed{}}
-	each(members, maxAsking, func(i int, m discovery.Member) {
+	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
 		status, err := ask(ctx, s, m.ID, timeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.StatusResponse, error) {
 			return c.Status(ctx, &hostv1.StatusRequest{})
 		})

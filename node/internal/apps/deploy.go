@@ -19,8 +19,8 @@ import (
 // spreadWait is how long an answer waits for the peers to have a change too.
 const spreadWait = 500 * time.Millisecond
 
-// accept finishes a write that is on disk.
-func (s *Service) accept(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
+// Spread finishes a write to the catalogue: it waits a moment for the peers to have it.
+func (s *Service) Spread(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
 	s.read()
 	ctx, cancel := context.WithTimeout(ctx, spreadWait)
 	defer cancel()
@@ -54,7 +54,7 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 		return adminapi.Accepted{}, err
 	}
 	s.journal.Record(name, "", kind, "%s", did)
-	accepted := s.accept(ctx, e)
+	accepted := s.Spread(ctx, e)
 	accepted.App, accepted.Revision = name, r.Number
 	return accepted, nil
 }
@@ -242,5 +242,5 @@ func (s *Service) SetDrained(ctx context.Context, nameOrID string, drained bool)
 		return adminapi.Accepted{}, err
 	}
 	s.journal.Record("", "", "drain", "node %s %s", m.Name, did)
-	return s.accept(ctx, e), nil
+	return s.Spread(ctx, e), nil
 }

@@ -38,9 +38,6 @@ func (s *Service) Deployments() (list []Deployment) {
 	return list
 }
 
-// NodeIDs lists the live nodes, this one first.
-func (s *Service) NodeIDs() []string { return s.memberIDs() }
-
 // OwnerID names the node that places the app.
 func (s *Service) OwnerID(app string) string { return ownerAmong(s.members(), app) }
 

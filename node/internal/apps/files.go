@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/files"
 	"github.com/dunlin-faas/dunlin/node/internal/process"
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
@@ -118,19 +119,12 @@ func keepersOf(hash string, ids []string) (chosen []string) {
 	return chosen
 }
 
-func (s *Service) memberIDs() (ids []string) {
-	for _, m := range s.members() {
-		ids = append(ids, m.ID)
-	}
-	return ids
-}
-
 // FetchFiles implements host.Cluster.
 func (s *Service) FetchFiles(ctx context.Context, hash string, first []string) error {
 	if s.files.Has(hash) {
 		return nil
 	}
-	ids := s.memberIDs()
+	ids := s.NodeIDs()
 	rand.Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
 	var sources []files.Source
 	asked := map[string]bool{}
@@ -147,8 +141,8 @@ func (s *Service) FetchFiles(ctx context.Context, hash string, first []string) e
 func (s *Service) awaitSpares(ctx context.Context, spec manifest.App) {
 	ctx, cancel := context.WithTimeout(ctx, spareWait)
 	defer cancel()
-	ids := s.memberIDs()
-	each(slices.Collect(maps.Keys(hashesOf(spec))), maxActing, func(_ int, hash string) {
+	ids := s.NodeIDs()
+	fanout.Each(slices.Collect(maps.Keys(hashesOf(spec))), maxActing, func(_ int, hash string) {
 		others := slices.DeleteFunc(keepersOf(hash, ids), func(id string) bool { return id == s.NodeID })
 		for pause := time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 10*pollInterval) {
 			awaited := false
@@ -181,7 +175,7 @@ func (s *Service) askKeeper(ctx context.Context, id, hash string) (has, answered
 // keepFiles fetches the archives that this node is a keeper of, and removes
 // those that nothing uses.
 func (s *Service) keepFiles() {
-	g, ids, keep := s.goals.Load(), s.memberIDs(), s.host.FilesInUse()
+	g, ids, keep := s.goals.Load(), s.NodeIDs(), s.host.FilesInUse()
 	for _, a := range g.apps {
 		hashes := hashesOf(a.Spec)
 		for _, earlier := range a.Earlier {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
@@ -20,7 +21,7 @@ func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi
 	}
 	members := s.members()
 	lists := make([][]adminapi.Event, len(members))
-	each(members, maxAsking, func(i int, m discovery.Member) {
+	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
 		// A node that does not answer has no events to show.
 		answer, _ := ask(ctx, s, m.ID, statusTimeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.EventsResponse, error) {
 			return c.Events(ctx, &hostv1.EventsRequest{})

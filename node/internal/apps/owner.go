@@ -13,6 +13,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
@@ -139,7 +140,7 @@ func (s *Service) nudgeOwners() {
 	for app := range changed {
 		owners[ownerAmong(members, app)] = true
 	}
-	each(slices.Collect(maps.Keys(owners)), maxAsking, func(_ int, id string) {
+	fanout.Each(slices.Collect(maps.Keys(owners)), fanout.Nodes, func(_ int, id string) {
 		// An owner that does not hear finds out at its next periodic round.
 		_, _ = ask(s.alive, s, id, statusTimeout, hostv1.NewOwnerServiceClient, func(ctx context.Context, c hostv1.OwnerServiceClient) (any, error) {
 			return c.Nudge(ctx, &hostv1.NudgeRequest{})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
@@ -44,7 +45,7 @@ func (s *Service) describe(ctx context.Context, names []string) []adminapi.App {
 	}
 	owners := slices.Collect(maps.Keys(byOwner))
 	answers := make([][]adminapi.App, len(owners))
-	each(owners, maxAsking, func(i int, id string) {
+	fanout.Each(owners, fanout.Nodes, func(i int, id string) {
 		answer, err := ask(ctx, s, id, 2*statusTimeout, hostv1.NewOwnerServiceClient, func(ctx context.Context, c hostv1.OwnerServiceClient) (*hostv1.ReportResponse, error) {
 			return c.Report(ctx, &hostv1.ReportRequest{Apps: byOwner[id]})
 		})

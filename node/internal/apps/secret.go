@@ -23,7 +23,7 @@ func (s *Service) SetSecret(ctx context.Context, name string, value []byte) (adm
 		return adminapi.Accepted{}, err
 	}
 	s.journal.Record("", "", "secret", "secret %s was set", name)
-	return s.accept(ctx, e), nil
+	return s.Spread(ctx, e), nil
 }
 
 // RemoveSecret deletes a secret that no function uses.
@@ -40,7 +40,7 @@ func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accep
 		return adminapi.Accepted{}, err
 	}
 	s.journal.Record("", "", "secret", "secret %s was removed", name)
-	return s.accept(ctx, e), nil
+	return s.Spread(ctx, e), nil
 }
 
 // Secrets lists the secrets, without their values.

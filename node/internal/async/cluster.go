@@ -11,13 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
 )
 
@@ -47,23 +47,17 @@ func ask[T any](ctx context.Context, s *Service, nodeID string, q question[T]) (
 
 // askAll hands each node's answer to use, one at a time, and says which gave none.
 func askAll[T any](ctx context.Context, s *Service, q question[T], use func(node string, answer T)) (failures []string) {
-	var group errgroup.Group
 	var mu sync.Mutex
-	group.SetLimit(maxAsking)
-	for _, m := range s.Members() {
-		group.Go(func() error {
-			answer, err := ask(ctx, s, m.ID, q)
-			mu.Lock()
-			defer mu.Unlock()
-			if err != nil {
-				failures = append(failures, m.Name+": "+status.Convert(err).Message())
-			} else {
-				use(m.Name, answer)
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // None returns an error.
+	fanout.Each(s.Members(), maxAsking, func(_ int, m discovery.Member) {
+		answer, err := ask(ctx, s, m.ID, q)
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			failures = append(failures, m.Name+": "+status.Convert(err).Message())
+		} else {
+			use(m.Name, answer)
+		}
+	})
 	slices.Sort(failures)
 	return failures
 }

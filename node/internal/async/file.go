@@ -19,6 +19,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/datadir"
 	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
 )
 
@@ -144,12 +145,7 @@ func createFile(path string) error {
 	if err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return datadir.SyncFolder(filepath.Dir(path))
 }
 
 // load checks every call. Requests and results are checked as they are read.
@@ -173,4 +169,10 @@ func load(tx *bbolt.Tx) (salt []byte, calls []*asyncv1.Call, err error) {
 		return nil
 	})
 	return bytes.Clone(meta.Get(saltKey)), calls, err
+}
+
+// Snapshot implements datadir.Store.
+func (v server) Snapshot(stage *datadir.Stage) error {
+	db := v.s.store.db
+	return db.View(func(tx *bbolt.Tx) error { return stage.Copy(db.Path(), tx) })
 }

@@ -103,7 +103,7 @@ func TestUpdateIsAtomic(t *testing.T) {
 	_, err := c.Update("k", func(old []byte) ([]byte, error) { clear(old); return old, refusal })
 	expect(t, err, refusal)
 	expect(t, listing(c, ""), "k=xxxxxxxx")
-	_, err = c.Put("k", make([]byte, MaxValue+1))
+	_, err = c.Put("k", make([]byte, maxValue+1))
 	expectError(t, err, "over the limit")
 }
 
@@ -154,5 +154,5 @@ func TestSecretsOpenOnlyWithTheirNameAndKey(t *testing.T) {
 	must(t, err)
 	expect(t, got, plaintext)
 	_, err = OpenSecret("db", sealed, next)
-	expect(t, errors.Is(err, ErrOtherKey), true)
+	expect(t, errors.Is(err, errOtherKey), true)
 }

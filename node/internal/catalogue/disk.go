@@ -14,6 +14,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/datadir"
 	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
 )
 
@@ -98,11 +99,7 @@ func create(path string) error {
 	if err := os.Rename(partial, path); err != nil {
 		return err
 	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return datadir.SyncFolder(filepath.Dir(path))
 }
 
 func readAll(tx *bbolt.Tx) (entries []Entry, err error) {
@@ -149,3 +146,9 @@ func (d *disk) store(entries []Entry) error {
 }
 
 func (d *disk) close() error { return d.db.Close() }
+
+// Snapshot implements datadir.Store.
+func (s server) Snapshot(stage *datadir.Stage) error {
+	db := s.catalogue.disk.db
+	return db.View(func(tx *bbolt.Tx) error { return stage.Copy(db.Path(), tx) })
+}

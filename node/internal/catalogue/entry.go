@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 )
 
-// MaxValue is the largest value, in bytes.
-const MaxValue = 32 << 20
+// maxValue is the largest value, in bytes.
+const maxValue = 32 << 20
 
 const (
 	maxKey    = 512
@@ -117,8 +117,8 @@ func (e Entry) check() error {
 		return err
 	}
 	switch {
-	case len(e.Value) > MaxValue:
-		return fmt.Errorf("the value has %d bytes, over the limit of %d MiB", len(e.Value), MaxValue>>20)
+	case len(e.Value) > maxValue:
+		return fmt.Errorf("the value has %d bytes, over the limit of %d MiB", len(e.Value), maxValue>>20)
 	case e.Deleted && len(e.Value) > 0:
 		return errors.New("a deleted entry has a value")
 	case len(e.seen) > maxSeen:

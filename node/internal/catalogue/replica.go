@@ -22,8 +22,8 @@ const (
 	maxStride = 4096
 )
 
-// ErrFull means that the catalogue has no room for a write.
-var ErrFull = errors.New("the catalogue is full")
+// errFull means that the catalogue has no room for a write.
+var errFull = errors.New("the catalogue is full")
 
 // Conflict is a write of this node that was replaced by one made without
 // knowledge of it.
@@ -69,10 +69,10 @@ func (r *replica) write(key string, value []byte, deleted bool, now time.Time) (
 		return Entry{}, err
 	}
 	if !exists && len(r.entries) >= maxEntries {
-		return Entry{}, fmt.Errorf("%w: it has %d keys, counting deleted ones; reuse a name", ErrFull, len(r.entries))
+		return Entry{}, fmt.Errorf("%w: it has %d keys, counting deleted ones; reuse a name", errFull, len(r.entries))
 	}
 	if growth := int64(len(value) - len(old.Value)); growth > 0 && r.bytes+growth > maxBytes {
-		return Entry{}, fmt.Errorf("%w: it may hold %d MiB; delete what is no longer used", ErrFull, maxBytes>>20)
+		return Entry{}, fmt.Errorf("%w: it may hold %d MiB; delete what is no longer used", errFull, maxBytes>>20)
 	}
 	return e.withSum(), nil
 }
@@ -93,7 +93,7 @@ func (r *replica) merge(incoming []Entry) (winners []Entry, conflicts []Conflict
 			continue
 		}
 		if err == nil && (!exists && count >= 2*maxEntries || bytes+growth > 2*maxBytes) {
-			err = ErrFull
+			err = errFull
 		}
 		if err != nil {
 			if refused == nil {

@@ -192,7 +192,7 @@ func TestAFullReplicaStillDeletesAndMerges(t *testing.T) {
 	r.apply([]Entry{{Key: "k", Stamp: Stamp{1, "a"}, Value: []byte("x")}}, noon)
 	r.bytes = maxBytes
 	_, err := r.write("new", []byte("x"), false, noon)
-	expect(t, errors.Is(err, ErrFull), true)
+	expect(t, errors.Is(err, errFull), true)
 	_, err = r.write("k", nil, true, noon)
 	must(t, err)
 	_, _, err = r.merge([]Entry{{Key: "new", Stamp: Stamp{1, "b"}, Value: []byte("x")}})

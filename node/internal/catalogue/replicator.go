@@ -51,8 +51,9 @@ type Replicator struct {
 	cancel               context.CancelFunc
 	workers              sync.WaitGroup
 	pushSlots, syncSlots chan struct{}
-	synced               chan struct{}
-	markSynced           func()
+	// synced is closed once a sync with any peer has succeeded.
+	synced     chan struct{}
+	markSynced func()
 
 	mu sync.Mutex
 	// offered is the serial of the last write that was handed to the outboxes.
@@ -99,10 +100,6 @@ func (r *Replicator) Close() {
 	r.mu.Unlock()
 	r.workers.Wait()
 }
-
-// Synced is closed once a sync with any peer has succeeded. Until then the
-// catalogue may be as old as the node's last stop. A node alone never syncs.
-func (r *Replicator) Synced() <-chan struct{} { return r.synced }
 
 // Sync starts an exchange in both directions and returns at once. Calls that
 // come while one with that peer is under way add up to a single further one.

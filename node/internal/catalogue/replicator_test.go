@@ -91,7 +91,7 @@ func TestANodeAloneDoesNotWait(t *testing.T) {
 	have, peers := r.Wait(t.Context(), put(t, a.Catalogue, "k", "v"), 1)
 	expect(t, []int{have, peers}, []int{0, 0})
 	select {
-	case <-r.Synced():
+	case <-r.synced:
 		t.Error("synced with nobody")
 	default:
 	}
@@ -106,7 +106,7 @@ func TestPeriodicSyncGoesBothWays(t *testing.T) {
 	must(t, b.merge(many))
 	put(t, b.Catalogue, "large", strings.Repeat("x", 5<<20))
 	must(t, a.merge([]Entry{Entry{Key: "from a", Stamp: Stamp{1, "c"}}.withSum()}))
-	<-a.replicate(t, time.Millisecond, b.peer).Synced()
+	<-a.replicate(t, time.Millisecond, b.peer).synced
 	expect(t, a.Digest(), b.Digest())
 	expect(t, len(a.List("")), len(many)+2)
 }

@@ -26,9 +26,9 @@ const (
 	bodyAt    = wrappedAt + dataKeySize + gcmOverhead
 )
 
-// ErrOtherKey means that a secret was sealed under a cluster key not among
+// errOtherKey means that a secret was sealed under a cluster key not among
 // those given.
-var ErrOtherKey = errors.New("sealed under another cluster key")
+var errOtherKey = errors.New("sealed under another cluster key")
 
 // SealSecret returns the value to store for a secret.
 func SealSecret(name string, plaintext []byte, key clusterkey.Key) ([]byte, error) {
@@ -79,7 +79,7 @@ func unwrap(name string, sealed []byte, keys []clusterkey.Key) ([]byte, error) {
 		}
 	}
 	return nil, fmt.Errorf("the secret %.80q was %w, with the fingerprint %q; set it again, or add that key to cluster_key_file for a moment",
-		name, ErrOtherKey, fingerprint)
+		name, errOtherKey, fingerprint)
 }
 
 func unwrapWith(name string, sealed, wrapping []byte) ([]byte, error) {

@@ -17,7 +17,7 @@ const (
 	chunkSize      = 64 << 10
 	keysPerMessage = 1024
 	// maxEncoded leaves room for an entry's key and stamps.
-	maxEncoded = MaxValue + 1<<20
+	maxEncoded = maxValue + 1<<20
 	// Entries that arrive together share a write to disk, up to this many bytes.
 	batchBytes = 4 << 20
 )

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,13 +17,11 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
 )
 
-const (
-	askTimeout = 1500 * time.Millisecond
-	maxAsking  = 64
-)
+const askTimeout = 1500 * time.Millisecond
 
 // Cluster is how the dashboard reaches the nodes.
 type Cluster struct {
@@ -59,21 +56,15 @@ func (a answered[T]) problem() string {
 
 func askEach[T any](ctx context.Context, c Cluster, members []discovery.Member, ask func(context.Context, client) (T, error)) []answered[T] {
 	answers := make([]answered[T], len(members))
-	var group errgroup.Group
-	group.SetLimit(maxAsking)
-	for i, m := range members {
-		group.Go(func() error {
-			a := &answers[i]
-			a.Member, a.err = m, status.Error(codes.Unavailable, "the node has left")
-			if conn := c.Conn(m.ID); conn != nil {
-				ctx, cancel := context.WithTimeout(ctx, askTimeout)
-				defer cancel()
-				a.value, a.err = ask(ctx, overviewv1.NewOverviewServiceClient(conn))
-			}
-			return nil
-		})
-	}
-	_ = group.Wait() // Each answer has its own error.
+	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
+		a := &answers[i]
+		a.Member, a.err = m, status.Error(codes.Unavailable, "the node has left")
+		if conn := c.Conn(m.ID); conn != nil {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			defer cancel()
+			a.value, a.err = ask(ctx, overviewv1.NewOverviewServiceClient(conn))
+		}
+	})
 	return answers
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/dunlin-faas/dunlin/internal/archive"
+	"github.com/dunlin-faas/dunlin/internal/datadir"
 )
 
 const (
@@ -38,12 +39,12 @@ const (
 var layoutForm = regexp.MustCompile(`^v[0-9]+$`)
 
 var (
-	// ErrNotFound means that an archive is not in the store, or at any source.
-	ErrNotFound = errors.New("no such archive")
-	// ErrMismatch means that content does not have the hash given for it.
-	ErrMismatch = errors.New("the content does not match its hash")
-	// ErrTooLarge means that an archive is over Config.MaxBytes.
-	ErrTooLarge = errors.New("the archive is too large")
+	// errNotFound means that an archive is not in the store, or at any source.
+	errNotFound = errors.New("no such archive")
+	// errMismatch means that content does not have the hash given for it.
+	errMismatch = errors.New("the content does not match its hash")
+	// errTooLarge means that an archive is over Config.MaxBytes.
+	errTooLarge = errors.New("the archive is too large")
 )
 
 // Config is what Open needs. No other node may use either folder.
@@ -110,7 +111,7 @@ func (s *Store) prepare() error {
 	if err := os.MkdirAll(s.archives, 0o700); err != nil {
 		return err
 	}
-	if err := cmp.Or(syncFolder(dir), syncFolder(filepath.Dir(dir)), sweep(s.archives, isPartial)); err != nil {
+	if err := cmp.Or(datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir)), sweep(s.archives, isPartial)); err != nil {
 		return err
 	}
 	return sweep(s.unpacked, func(name string) bool { return isPartial(name) || archive.CheckHash(name) == nil })
@@ -133,10 +134,10 @@ func (s *Store) Put(hash string, r io.Reader) error {
 		return err
 	}
 	if size > s.maxBytes {
-		return fmt.Errorf("%w: the limit is %s; ship fewer files, or raise max_files", ErrTooLarge, humanize.IBytes(uint64(s.maxBytes)))
+		return fmt.Errorf("%w: the limit is %s; ship fewer files, or raise max_files", errTooLarge, humanize.IBytes(uint64(s.maxBytes)))
 	}
 	if got := hex.EncodeToString(sum.Sum(nil)); got != hash {
-		return fmt.Errorf("%w: expected %s, got %s", ErrMismatch, hash, got)
+		return fmt.Errorf("%w: expected %s, got %s", errMismatch, hash, got)
 	}
 	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
 		return err
@@ -149,7 +150,7 @@ func (s *Store) Put(hash string, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return syncFolder(s.archives)
+	return datadir.SyncFolder(s.archives)
 }
 
 // Has reports whether the archive is stored. If so, Collect spares it for
@@ -173,7 +174,7 @@ func (s *Store) Open(hash string) (*os.File, error) {
 		return nil, err
 	}
 	if !s.Has(hash) {
-		return nil, fmt.Errorf("%w: %s", ErrNotFound, hash)
+		return nil, fmt.Errorf("%w: %s", errNotFound, hash)
 	}
 	return os.Open(filepath.Join(s.archives, hash))
 }
@@ -268,14 +269,6 @@ func sweep(folder string, unwanted func(name string) bool) error {
 		}
 	}
 	return err
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(folder.Sync(), folder.Close())
 }
 
 func unlessMissing(err error) error {

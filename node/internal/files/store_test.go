@@ -82,13 +82,13 @@ func serve(t *testing.T, s *Store, before func(context.Context)) Source {
 
 func TestPutKeepsNothingThatItRefuses(t *testing.T) {
 	s, hash := open(t, t.TempDir()), strings.Repeat("0", 64)
-	if err := s.Put(hash, strings.NewReader("other")); !errors.Is(err, ErrMismatch) {
+	if err := s.Put(hash, strings.NewReader("other")); !errors.Is(err, errMismatch) {
 		t.Errorf("other content: %v", err)
 	}
-	if err := s.Put(hash, bytes.NewReader(make([]byte, s.maxBytes+1))); !errors.Is(err, ErrTooLarge) {
+	if err := s.Put(hash, bytes.NewReader(make([]byte, s.maxBytes+1))); !errors.Is(err, errTooLarge) {
 		t.Errorf("too much content: %v", err)
 	}
-	if _, err := s.Open(hash); !errors.Is(err, ErrNotFound) {
+	if _, err := s.Open(hash); !errors.Is(err, errNotFound) {
 		t.Errorf("open: %v", err)
 	}
 	if _, err := s.Open(".."); err == nil || s.Has("..") || s.Put("../x", strings.NewReader("")) == nil {
@@ -108,7 +108,7 @@ func TestEnsureSkipsBadSourcesAndFetchesOnce(t *testing.T) {
 	empty := serve(t, open(t, t.TempDir()), nil)
 	wrong := serve(t, damaged, nil)
 	right := serve(t, good, func(context.Context) { fetches.Add(1) })
-	if err := s.Ensure(t.Context(), hash, []Source{empty}); !errors.Is(err, ErrNotFound) {
+	if err := s.Ensure(t.Context(), hash, []Source{empty}); !errors.Is(err, errNotFound) {
 		t.Errorf("with no copy: %v", err)
 	}
 	if err := s.Ensure(t.Context(), hash, []Source{wrong}); !strings.Contains(fmt.Sprint(err), "does not match") {
@@ -148,7 +148,7 @@ func TestUnpackedLeavesNothingOfABadArchive(t *testing.T) {
 	data, err := os.ReadFile(path)
 	must(t, err)
 	must(t, os.WriteFile(path, bytes.Replace(data, []byte("content"), []byte("CONTENT"), 1), 0o600))
-	if _, err := s.Unpacked(hash); !errors.Is(err, ErrMismatch) || s.Has(hash) {
+	if _, err := s.Unpacked(hash); !errors.Is(err, errMismatch) || s.Has(hash) {
 		t.Errorf("a damaged archive: %v", err)
 	}
 	hash = fmt.Sprintf("%x", sha256.Sum256([]byte("text")))

@@ -60,7 +60,7 @@ func (s *Store) Ensure(ctx context.Context, hash string, sources []Source) error
 		}
 	}
 	if len(causes) == 0 {
-		return fmt.Errorf("%w: no peer has %.12s; start a node that has it, or deploy again", ErrNotFound, hash)
+		return fmt.Errorf("%w: no peer has %.12s; start a node that has it, or deploy again", errNotFound, hash)
 	}
 	return fmt.Errorf("cannot fetch the archive %.12s %s", hash, strings.Join(causes, "; "))
 }
@@ -135,7 +135,7 @@ func (s server) Fetch(request *cataloguev1.FetchRequest, stream cataloguev1.File
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
 	file, err := s.store.Open(request.GetHash())
-	if errors.Is(err, ErrNotFound) {
+	if errors.Is(err, errNotFound) {
 		return status.Error(codes.NotFound, err.Error())
 	} else if err != nil {
 		return status.Error(codes.Internal, err.Error())

@@ -19,7 +19,7 @@ import (
 
 // Unpacked returns the absolute path of a folder with a stored archive's files,
 // unpacking them on first use. If the archive has been damaged on disk, it is
-// dropped and the error is ErrMismatch; Ensure then fetches it again.
+// dropped with an error; Ensure then fetches it again.
 func (s *Store) Unpacked(hash string) (string, error) {
 	if err := archive.CheckHash(hash); err != nil {
 		return "", err
@@ -65,7 +65,7 @@ func (s *Store) unpack(file *os.File, hash, folder string) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.wanted, hash)
-		return cmp.Or(os.Remove(file.Name()), fmt.Errorf("%w; the damaged copy was removed", ErrMismatch))
+		return cmp.Or(os.Remove(file.Name()), fmt.Errorf("%w; the damaged copy was removed", errMismatch))
 	}
 	if unpackErr != nil {
 		return unpackErr

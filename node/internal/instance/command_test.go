@@ -22,14 +22,14 @@ import (
 func TestURLIsReadyAtOnce(t *testing.T) {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }))
 	defer upstream.Close()
-	i := start(t, newRuntime(t, Options{Cgroups: Off}), Spec{ID: "1", URL: upstream.URL + "/base"})
+	i := start(t, newRuntime(t, Options{Cgroups: config.Off}), Spec{ID: "1", URL: upstream.URL + "/base"})
 	if s := i.ready(); call(s, "/x") != "/base/x" || s.URL != upstream.URL+"/base" || i.SetPaused(true) != nil {
 		t.Errorf("got %+v", s)
 	}
 }
 
 func TestBadInputIsRefused(t *testing.T) {
-	r, sh := newRuntime(t, Options{Cgroups: Off}), []string{"sh"}
+	r, sh := newRuntime(t, Options{Cgroups: config.Off}), []string{"sh"}
 	start(t, r, Spec{ID: "taken", Command: sh, Mode: config.ModeExec})
 	for want, spec := range map[string]Spec{
 		"no ID":                 {Command: sh},
@@ -87,7 +87,7 @@ func TestPauseStopsTheStartTimeout(t *testing.T) {
 	t.Parallel()
 	spec := shell("sleep 600")
 	spec.StartTimeout = time.Second
-	i := start(t, newRuntime(t, Options{Cgroups: Off}), spec)
+	i := start(t, newRuntime(t, Options{Cgroups: config.Off}), spec)
 	check(t, i.SetPaused(true))
 	select {
 	case s := <-i.states:
@@ -118,7 +118,7 @@ func TestPausedExecTurnsCallsAwayAndStillStops(t *testing.T) {
 }
 
 func TestRunningOutOfMemoryIsReportedAsSuch(t *testing.T) {
-	r := newRuntime(t, Options{Cgroups: Auto})
+	r := newRuntime(t, Options{Cgroups: config.Auto})
 	spec := role("server")
 	spec.Memory = 128 << 20
 	i := start(t, r, spec)
@@ -168,7 +168,7 @@ func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
 }
 
 func TestStopEndsWhatLeftTheProcessGroup(t *testing.T) {
-	r := newRuntime(t, Options{Cgroups: Auto, User: "nobody"})
+	r := newRuntime(t, Options{Cgroups: config.Auto, User: "nobody"})
 	i := start(t, r, shell(`setsid sh -c 'echo pid $$; exec sleep 600' & wait`))
 	pid := strings.Fields(i.line("pid"))[1]
 	i.Stop()
@@ -181,7 +181,7 @@ func TestStopEndsWhatLeftTheProcessGroup(t *testing.T) {
 }
 
 func TestSecretsArePrivateFiles(t *testing.T) {
-	options := Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: Off, User: "nobody"}
+	options := Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: config.Off, User: "nobody"}
 	r := newRuntime(t, options)
 	spec := shell(`cd "$DUNLIN_SECRETS_DIR" && echo "$PWD" "$(cat api-key)"`)
 	spec.Mode, spec.Secrets = config.ModeExec, map[string][]byte{"api-key": []byte("sesame")}
@@ -199,7 +199,7 @@ func TestSecretsArePrivateFiles(t *testing.T) {
 }
 
 func TestKilledNodeLeavesNothingEvenIfFrozen(t *testing.T) {
-	newRuntime(t, Options{Cgroups: Auto})
+	newRuntime(t, Options{Cgroups: config.Auto})
 	node := exec.Command(must(os.Executable()))
 	node.Env = append(os.Environ(), roleVar+"=node", "NODE_ID="+rand.Text())
 	out := must(node.StdoutPipe())
@@ -220,8 +220,8 @@ func TestKilledNodeLeavesNothingEvenIfFrozen(t *testing.T) {
 }
 
 func TestNextStartClearsAFrozenLeftoverButNotANeighbour(t *testing.T) {
-	options := Options{NodeID: rand.Text(), Cgroups: Auto}
-	old, neighbour := newRuntime(t, options), start(t, newRuntime(t, Options{Cgroups: Auto}), role("server"))
+	options := Options{NodeID: rand.Text(), Cgroups: config.Auto}
+	old, neighbour := newRuntime(t, options), start(t, newRuntime(t, Options{Cgroups: config.Auto}), role("server"))
 	i := start(t, old, shell("echo pid $$; sleep 600"))
 	pid := strings.Fields(i.line("pid"))[1]
 	check(t, i.SetPaused(true))
@@ -262,7 +262,7 @@ func BenchmarkColdStart(b *testing.B) {
 			return func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
 		})
 	})
-	for _, setting := range []string{Off, Auto} {
+	for _, setting := range []string{config.Off, config.Auto} {
 		b.Run("cgroups "+setting, func(b *testing.B) {
 			r := newRuntime(b, Options{Cgroups: setting})
 			measure(b, func() func() {

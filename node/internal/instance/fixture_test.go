@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
@@ -65,7 +66,7 @@ func playServer() {
 // playNode pauses a function that has a child outside its process group, prints
 // their IDs and the paths that must not outlive the node, and waits to be killed.
 func playNode() {
-	r := must(NewRuntime(Options{NodeID: os.Getenv("NODE_ID"), Docker: Off}))
+	r := must(NewRuntime(Options{NodeID: os.Getenv("NODE_ID"), Docker: config.Off}))
 	spec := shell(`setsid sh -c 'echo $PPID $$; exec sleep 600' & wait`)
 	spec.Secrets = map[string][]byte{"key": []byte("value")}
 	i := must(r.Start(spec, func(State) {}))
@@ -110,18 +111,18 @@ func newRuntime(t testing.TB, options Options) *Runtime {
 		options.User = "root"
 	}
 	if options.Docker == "" {
-		options.Docker = Off
+		options.Docker = config.Off
 	}
 	r := must(NewRuntime(options))
 	t.Cleanup(r.Close)
-	if c := r.Capabilities(); options.Cgroups == Auto && (!c.MemoryLimits || !c.Freezer) {
+	if c := r.Capabilities(); options.Cgroups == config.Auto && (!c.MemoryLimits || !c.Freezer) {
 		dockertest.Unavailable(t, fmt.Sprint("this test needs cgroups: ", c.Gaps))
 	}
 	return r
 }
 
 func withAndWithoutCgroups(t *testing.T, test func(*testing.T, *Runtime)) {
-	for _, setting := range []string{Auto, Off} {
+	for _, setting := range []string{config.Auto, config.Off} {
 		t.Run("cgroups "+setting, func(t *testing.T) {
 			if runtime.GOOS != "linux" {
 				t.Skip("this test needs /proc")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/moby/moby/client"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 )
 
@@ -21,7 +22,7 @@ import (
 func withImage(t *testing.T, image dockertest.Image) (Spec, Options) {
 	t.Parallel()
 	spec := Spec{ID: "one", Name: "test", Image: dockertest.NewRegistry(t).Push(t, image)}
-	return spec, Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: Off, Docker: Auto}
+	return spec, Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: config.Off, Docker: config.Auto}
 }
 
 func TestImageIsPulledRunPausedAndRemoved(t *testing.T) {
@@ -101,7 +102,7 @@ func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 	kept.Note, kept.Secrets = "revision 7", map[string][]byte{"key": []byte("old")}
 	changed, dropped := kept, kept
 	changed.ID, dropped.ID = "changed", "dropped"
-	stranger := start(t, newRuntime(t, Options{Cgroups: Off, Docker: Auto}), dropped).ready()
+	stranger := start(t, newRuntime(t, Options{Cgroups: config.Off, Docker: config.Auto}), dropped).ready()
 	before := newRuntime(t, options)
 	for _, spec := range []Spec{kept, changed, dropped} {
 		i := start(t, before, spec)
@@ -168,7 +169,7 @@ func TestAdoptionKeepsToAPause(t *testing.T) {
 
 func TestMissingImageIsExplained(t *testing.T) {
 	dockertest.Require(t)
-	r, image := newRuntime(t, Options{Cgroups: Off, Docker: Auto}), dockertest.NewRegistry(t).Host+"/absent:1"
+	r, image := newRuntime(t, Options{Cgroups: config.Off, Docker: config.Auto}), dockertest.NewRegistry(t).Host+"/absent:1"
 	_ = start(t, r, Spec{ID: "1", Image: image}).failed("cannot pull", image)
 	if _, err := r.Start(Spec{ID: "2", Image: "Not/../a name"}, func(State) {}); err == nil || !strings.Contains(err.Error(), "is not a name") {
 		t.Errorf("got %v", err)
@@ -176,7 +177,7 @@ func TestMissingImageIsExplained(t *testing.T) {
 }
 
 func TestNodeWorksWithoutDocker(t *testing.T) {
-	r := newRuntime(t, Options{Cgroups: Off, Docker: filepath.Join(t.TempDir(), "none")})
+	r := newRuntime(t, Options{Cgroups: config.Off, Docker: filepath.Join(t.TempDir(), "none")})
 	if c := r.Capabilities(); c.Docker || c.NoDocker.Why == "" || c.NoDocker.Fix == "" {
 		t.Errorf("got %+v", c)
 	}
@@ -189,7 +190,7 @@ func TestDockerIsNoticedComingAndGoing(t *testing.T) {
 	usual := dockerRecheck
 	t.Cleanup(func() { dockerRecheck = usual })
 	dockerRecheck = 5 * time.Millisecond
-	var up, listed, usable atomic.Bool
+	var up, listed atomic.Bool
 	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Api-Version", "1.41")
 		switch {
@@ -203,16 +204,13 @@ func TestDockerIsNoticedComingAndGoing(t *testing.T) {
 		}
 	}))
 	t.Cleanup(engine.Close)
-	r := newRuntime(t, Options{
-		Cgroups: Off, Docker: "tcp://" + engine.Listener.Addr().String(),
-		OnCapabilities: func(c Capabilities) { usable.Store(c.Docker) },
-	})
+	r := newRuntime(t, Options{Cgroups: config.Off, Docker: "tcp://" + engine.Listener.Addr().String()})
 	check(t, r.Sweep(t.Context()))
 	up.Store(true)
-	eventually(t, "the news, and the sweep that was due", func() bool { return usable.Load() && listed.Load() })
+	eventually(t, "the news, and the sweep that was due", func() bool { return r.Capabilities().Docker && listed.Load() })
 	if gaps := fmt.Sprint(r.Capabilities().Gaps); !strings.Contains(gaps, "limits of containers") {
 		t.Errorf("the gaps are %s", gaps)
 	}
 	up.Store(false)
-	eventually(t, "the news of its going", func() bool { return !usable.Load() })
+	eventually(t, "the news of its going", func() bool { return !r.Capabilities().Docker })
 }

@@ -22,8 +22,6 @@ import (
 type (
 	// Log keeps an instance's latest lines of output.
 	Log = process.Log
-	// Line is one line of a Log.
-	Line = process.Line
 	// Failure says why an instance is down.
 	Failure = process.Failure
 	// Usage is what an instance takes of the machine.
@@ -72,6 +70,14 @@ type Spec struct {
 	Paused bool
 	// Log, if set, takes the output, which thus outlives the instance.
 	Log *Log
+}
+
+// SpecOf describes the instance of a function in the node's configuration.
+func SpecOf(id string, f config.Function) Spec {
+	return Spec{
+		ID: id, Name: f.Name, URL: f.URL, Command: f.Command, Mode: f.Mode, Env: f.Env, Dir: f.Dir,
+		ReadyPath: f.ReadyPath, StartTimeout: f.StartTimeout, SLA: f.SLA, Cores: f.Cores,
+	}
 }
 
 func (s Spec) validate() error {

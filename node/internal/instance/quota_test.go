@@ -7,6 +7,7 @@ import (
 
 	"github.com/moby/moby/client"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 )
 
@@ -24,10 +25,10 @@ func (s started) throttles(state State, target string) {
 }
 
 func TestQuotaThrottlesAProcess(t *testing.T) {
-	i := start(t, newRuntime(t, Options{Cgroups: Auto}), role("server"))
+	i := start(t, newRuntime(t, Options{Cgroups: config.Auto}), role("server"))
 	i.throttles(i.ready(), "/spin")
 
-	i = start(t, newRuntime(t, Options{Cgroups: Off}), role("server"))
+	i = start(t, newRuntime(t, Options{Cgroups: config.Off}), role("server"))
 	i.ready()
 	if _, err := i.SetQuota(t.Context(), tight); !errors.Is(err, ErrNoQuotas) {
 		t.Errorf("without cgroups: %v", err)

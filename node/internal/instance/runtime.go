@@ -19,15 +19,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 	"github.com/dunlin-faas/dunlin/node/internal/docker"
 	"github.com/dunlin-faas/dunlin/node/internal/process"
-)
-
-// The values of Options.Cgroups and Options.Docker.
-const (
-	Auto = "auto"
-	Off  = "off"
 )
 
 // dockerRecheck is a variable so that a test need not wait for it.
@@ -54,15 +49,13 @@ type Options struct {
 	NodeID string
 	// User runs the commands when the node is root; "nobody" by default.
 	User string
-	// Cgroups is Auto, the default, or Off.
+	// Cgroups is config.Auto, the default, or config.Off.
 	Cgroups string
-	// Docker is Auto, the default, or Off, or an address such as unix:///run/docker.sock.
+	// Docker is config.Auto, the default, or config.Off, or an address such as unix:///run/docker.sock.
 	Docker string
 	// Dir holds secrets where the machine has no memory file system.
 	Dir    string
 	Logger *zap.Logger
-	// OnCapabilities, if set, is called on another goroutine when Docker comes or goes.
-	OnCapabilities func(Capabilities)
 }
 
 // Capabilities say what a Runtime can do now.
@@ -106,7 +99,7 @@ func NewRuntime(options Options) (*Runtime, error) {
 	if options.NodeID == "" {
 		return nil, errors.New("the runtime needs the node's ID")
 	}
-	if c := options.Cgroups; c != "" && c != Auto && c != Off {
+	if c := options.Cgroups; c != "" && c != config.Auto && c != config.Off {
 		return nil, fmt.Errorf("cgroups is %q: use auto or off", c)
 	}
 	r := &Runtime{options: options, instances: map[string]*Instance{}, disarm: func() {}}
@@ -115,7 +108,7 @@ func NewRuntime(options Options) (*Runtime, error) {
 	}
 	// The folder tells apart two nodes whose data was copied from one.
 	key := digest(options.NodeID, options.Dir)
-	if options.Cgroups == Off {
+	if options.Cgroups == config.Off {
 		r.tree = cgroup.Without("the cgroups setting is off", "set it to auto")
 	} else {
 		r.tree = cgroup.Open(key)
@@ -132,7 +125,7 @@ func NewRuntime(options Options) (*Runtime, error) {
 		r.setDocker(r.checkDocker(ctx))
 		r.watcher.Go(func() { r.watchDocker(ctx) })
 	}
-	if options.Cgroups != Off {
+	if options.Cgroups != config.Off {
 		for _, gap := range r.Capabilities().Gaps {
 			options.Logger.Warn(gap.What, zap.String("why", gap.Why), zap.String("fix", gap.Fix))
 		}
@@ -150,9 +143,9 @@ func dockerGap(why, fix string) Gap { return Gap{What: "images cannot be run", W
 
 func (r *Runtime) findDocker() (err error) {
 	switch setting := r.options.Docker; setting {
-	case Off:
+	case config.Off:
 		r.noDocker = dockerGap("the docker setting is off", "set it to auto")
-	case Auto, "":
+	case config.Auto, "":
 		if r.engine, err = docker.New("", r.options.NodeID); err != nil {
 			r.noDocker = dockerGap(err.Error(), "unset DOCKER_HOST, or set docker to a local address")
 		}
@@ -234,9 +227,6 @@ func (r *Runtime) watchDocker(ctx context.Context) {
 
 func (r *Runtime) announceDocker(ctx context.Context, err error) {
 	r.options.Logger.Info("Docker's state has changed", zap.Bool("usable", err == nil), zap.Error(err))
-	if r.options.OnCapabilities != nil {
-		r.options.OnCapabilities(r.Capabilities())
-	}
 	r.mu.Lock()
 	due := r.swept && err == nil
 	r.mu.Unlock()

@@ -11,13 +11,14 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
 )
 
@@ -25,8 +26,6 @@ const (
 	askTimeout = 3 * time.Second
 	// keeperTimeout allows for a keeper's disk.
 	keeperTimeout = 20 * time.Second
-	// maxAsking bounds the nodes that are asked something at once.
-	maxAsking = 64
 )
 
 var idForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{8}-[0-9a-f]{8}$`) })
@@ -36,19 +35,13 @@ var idForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^
 func askAll[T any](ctx context.Context, s *Service, call func(context.Context, grpc.ClientConnInterface) (*T, error)) (answers []*T, silent []string) {
 	members := s.members()
 	all := make([]*T, len(members))
-	var group errgroup.Group
-	group.SetLimit(maxAsking)
-	for i, m := range members {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, askTimeout)
-			defer cancel()
-			if conn := s.Apps.Conn(m.ID); conn != nil {
-				all[i], _ = call(ctx, conn) // It counts as silent.
-			}
-			return nil
-		})
-	}
-	_ = group.Wait()
+	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		if conn := s.Apps.Conn(m.ID); conn != nil {
+			all[i], _ = call(ctx, conn) // It counts as silent.
+		}
+	})
 	for i, answer := range all {
 		if answer == nil {
 			silent = append(silent, members[i].Name)

@@ -7,20 +7,17 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	keysv1 "github.com/dunlin-faas/dunlin/proto/dunlin/keys/v1"
 )
 
-const (
-	askTimeout = 5 * time.Second
-	maxAsking  = 64
-)
+const askTimeout = 5 * time.Second
 
 type server struct {
 	keysv1.UnimplementedKeyServiceServer
@@ -43,15 +40,7 @@ func (s server) ListKeys(context.Context, *keysv1.ListKeysRequest) (*keysv1.List
 // Survey asks each member for its keys, and lists them by name.
 func (f *File) Survey(ctx context.Context, members []discovery.Member) []adminapi.NodeKeys {
 	all := make([]adminapi.NodeKeys, len(members))
-	var asking errgroup.Group
-	asking.SetLimit(maxAsking)
-	for i, m := range members {
-		asking.Go(func() error {
-			all[i] = f.ask(ctx, m)
-			return nil
-		})
-	}
-	_ = asking.Wait() // A failure is part of the answer.
+	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) { all[i] = f.ask(ctx, m) })
 	slices.SortStableFunc(all, func(a, b adminapi.NodeKeys) int { return strings.Compare(a.Name, b.Name) })
 	return all
 }

@@ -6,18 +6,14 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	openfaasv1 "github.com/dunlin-faas/dunlin/proto/dunlin/openfaas/v1"
 )
 
-const (
-	peerTimeout = 2 * time.Second
-	maxAsking   = 64
-)
+const peerTimeout = 2 * time.Second
 
 // peerService answers the other nodes, and this one.
 type peerService struct {
@@ -67,22 +63,18 @@ func (s *Service) ownFunctions() (list []openfaas.Status) {
 func (s *Service) reports(ctx context.Context, callsOnly bool) map[string]*openfaasv1.ReportResponse {
 	var mu sync.Mutex
 	answers := map[string]*openfaasv1.ReportResponse{}
-	var group errgroup.Group
-	group.SetLimit(maxAsking)
-	for _, id := range s.apps.NodeIDs() {
-		group.Go(func() error {
-			return s.ask(ctx, id, func(ctx context.Context, node openfaasv1.DialectServiceClient) error {
-				answer, err := node.Report(ctx, &openfaasv1.ReportRequest{CallsOnly: callsOnly})
-				if err == nil {
-					mu.Lock()
-					defer mu.Unlock()
-					answers[id] = answer
-				}
-				return err
-			})
+	fanout.Each(s.apps.NodeIDs(), fanout.Nodes, func(_ int, id string) {
+		// A node that does not answer has nothing to add.
+		_ = s.ask(ctx, id, func(ctx context.Context, node openfaasv1.DialectServiceClient) error {
+			answer, err := node.Report(ctx, &openfaasv1.ReportRequest{CallsOnly: callsOnly})
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				answers[id] = answer
+			}
+			return err
 		})
-	}
-	_ = group.Wait() // A node that does not answer has nothing to add.
+	})
 	return answers
 }
 

@@ -70,6 +70,18 @@ func lookupAccount(name string) (*account, error) {
 	return nil, fmt.Errorf("there is no user %q: set function_user to an existing user, or to UID:GID", name)
 }
 
+// accountFor returns whom a function given this user runs as, or nil for the node's own.
+func accountFor(user string) (*account, error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	a, err := lookupAccount(cmp.Or(user, "nobody"))
+	if err != nil || a.uid == 0 {
+		return nil, err
+	}
+	return a, nil
+}
+
 // Owner returns the IDs that a function given this user runs with, or -1 for both,
 // as chown takes it, if they are the node's own.
 func Owner(user string) (uid, gid int, err error) {

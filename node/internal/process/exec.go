@@ -79,9 +79,6 @@ func NewExec(spec Spec) (*Exec, error) {
 // Dial connects to the private server, which no other program can reach.
 func (e *Exec) Dial(ctx context.Context) (net.Conn, error) { return e.listener.dial(ctx) }
 
-// Logs returns the latest lines of stderr, oldest first.
-func (e *Exec) Logs() []Line { return e.program.Log.After(0) }
-
 // Usage measures all calls together.
 func (e *Exec) Usage(context.Context) (Usage, error) { return e.program.usage() }
 
@@ -174,7 +171,7 @@ func (e *Exec) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			fmt.Sprintf("function %q failed (%v); its stderr is in the node's log", p.Name, callFailure(c).Cause))
 		return
 	}
-	w.Header().Set("Content-Type", p.ContentType)
+	w.Header().Set("Content-Type", "application/octet-stream")
 	if ended {
 		w.Header().Set("Content-Length", strconv.Itoa(n))
 		_, _ = w.Write(buf[:n]) // Nobody is left to tell if the client has gone.

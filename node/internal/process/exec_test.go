@@ -59,7 +59,7 @@ func TestBodyGoesToStdinAndStdoutComesBack(t *testing.T) {
 			t.Errorf("%d bytes gave %d, %d bytes, %v", size, status, len(got), err)
 		}
 	}
-	if lines := e.Logs(); len(lines) != 5 || lines[0].Text != "noise" {
+	if lines := e.lines(); len(lines) != 5 || lines[0].Text != "noise" {
 		t.Errorf("logs: %v", lines)
 	}
 }
@@ -130,13 +130,13 @@ func TestCancellingOrClosingKillsTheGroup(t *testing.T) {
 		e, url := behindProxy(t, shell("sleep 600 & echo $$ $! >&2; wait"), holdTime)
 		ctx, leave := context.WithCancel(t.Context())
 		go func() { _, _, _ = fetch(must(http.NewRequestWithContext(ctx, "GET", url, nil))) }()
-		eventually(t, "the start", func() bool { return len(e.Logs()) > 0 })
+		eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
 		if closing {
 			e.Close()
 		} else {
 			leave()
 		}
-		awaitDeath(t, e.Logs()[0].Text)
+		awaitDeath(t, e.lines()[0].Text)
 		leave()
 	}
 }
@@ -145,9 +145,9 @@ func TestHangUpKillsAProcessWithItsInputUnread(t *testing.T) {
 	e, _ := behindProxy(t, shell("echo $$ >&2; sleep 600"), holdTime)
 	c := must(e.Dial(t.Context()))
 	must(io.WriteString(c, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9999999\r\n\r\n"+strings.Repeat("x", 200<<10)))
-	eventually(t, "the start", func() bool { return len(e.Logs()) > 0 })
+	eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
 	c.Close()
-	awaitDeath(t, e.Logs()[0].Text)
+	awaitDeath(t, e.lines()[0].Text)
 }
 
 func TestBackgroundChildrenEndWithTheCall(t *testing.T) {

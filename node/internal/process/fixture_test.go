@@ -61,10 +61,10 @@ func playNode() {
 	for range 3 {
 		<-must(must(newProgram(shell("true"))).start(nil, false)).exited
 	}
-	for len(s.Logs()) == 0 {
+	for len(s.lines()) == 0 {
 		time.Sleep(time.Millisecond)
 	}
-	fmt.Println(s.Logs()[0].Text)
+	fmt.Println(s.lines()[0].Text)
 	time.Sleep(time.Minute)
 }
 
@@ -123,3 +123,6 @@ func wantError(t *testing.T, err error, parts ...string) {
 		}
 	}
 }
+
+func (s *Service) lines() []Line { return s.plan.Log.After(0) }
+func (e *Exec) lines() []Line    { return e.program.Log.After(0) }

@@ -3,7 +3,6 @@ package process
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"io"
 	"strings"
 	"sync"
@@ -38,7 +37,6 @@ type Log struct {
 	lines  []Line
 	oldest int
 	last   uint64
-	grown  chan struct{} // nil unless someone waits
 }
 
 // NewLog returns a log of at most limit lines, or of 500 if limit is not positive.
@@ -60,10 +58,6 @@ func (l *Log) add(line Line) {
 		l.lines[l.oldest] = line
 		l.oldest = (l.oldest + 1) % l.limit
 	}
-	if l.grown != nil {
-		close(l.grown)
-		l.grown = nil
-	}
 }
 
 // After returns the kept lines that follow seq, oldest first; 0 gives them all.
@@ -79,27 +73,6 @@ func (l *Log) After(seq uint64) []Line {
 		lines[i] = l.lines[(first+i)%len(l.lines)]
 	}
 	return lines
-}
-
-// Wait is After, but waits for at least one line or the end of ctx.
-func (l *Log) Wait(ctx context.Context, seq uint64) ([]Line, error) {
-	for {
-		l.mu.Lock()
-		if l.last > seq {
-			l.mu.Unlock()
-			return l.After(seq), nil
-		}
-		if l.grown == nil {
-			l.grown = make(chan struct{})
-		}
-		grown := l.grown
-		l.mu.Unlock()
-		select {
-		case <-grown:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 func (l *Log) note(text string) {

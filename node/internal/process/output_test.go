@@ -1,8 +1,6 @@
 package process
 
 import (
-	"context"
-	"errors"
 	"math"
 	"slices"
 	"testing"
@@ -22,13 +20,8 @@ func TestLogCanBeFollowed(t *testing.T) {
 			t.Errorf("after %d come %v", after, got)
 		}
 	}
-	go log.note("new")
-	if lines, err := log.Wait(t.Context(), 5); err != nil || len(lines) != 1 || lines[0].Text != "new" {
-		t.Errorf("got %v, %v", lines, err)
-	}
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := log.Wait(ctx, 6); !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
+	log.note("new")
+	if lines := log.After(5); len(lines) != 1 || lines[0].Text != "new" {
+		t.Errorf("got %v", lines)
 	}
 }

@@ -1,7 +1,6 @@
 package process
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 )
@@ -11,14 +10,8 @@ type Reach struct{ account *account }
 
 // ReachOf returns the reach of functions that are given this user.
 func ReachOf(user string) (Reach, error) {
-	if os.Geteuid() != 0 {
-		return Reach{}, nil
-	}
-	a, err := lookupAccount(cmp.Or(user, "nobody"))
-	if err != nil || a.uid == 0 {
-		return Reach{}, err
-	}
-	return Reach{a}, nil
+	a, err := accountFor(user)
+	return Reach{a}, err
 }
 
 // Apart reports whether they run as another user than the node.

@@ -119,9 +119,6 @@ func (s *Service) Stop() {
 	<-s.done
 }
 
-// Logs returns the latest lines of output, oldest first.
-func (s *Service) Logs() []Line { return s.plan.Log.After(0) }
-
 // SetPaused returns once the server is frozen, or thawed. While it is paused none is
 // launched, and the start timeout stands still.
 func (s *Service) SetPaused(paused bool) error {

@@ -58,9 +58,9 @@ func TestServiceIsRestartedAfterACrash(t *testing.T) {
 	pid, _, _ := strings.Cut(get(next(), "/"), " ")
 	s.Stop()
 	awaitDeath(t, pid)
-	if !slices.ContainsFunc(s.Logs(), func(l Line) bool { return l.Stream == "stdout" && l.Text == "listening" }) ||
+	if !slices.ContainsFunc(s.lines(), func(l Line) bool { return l.Stream == "stdout" && l.Text == "listening" }) ||
 		logged.FilterField(zap.String("line", "last words")).Len() != 1 {
-		t.Errorf("kept %v and logged %v", s.Logs(), logged.All())
+		t.Errorf("kept %v and logged %v", s.lines(), logged.All())
 	}
 }
 
@@ -86,10 +86,10 @@ func TestStopKillsAProcessThatIgnoresSIGTERM(t *testing.T) {
 
 func TestStopAsksFirstAndReachesTheWholeGroup(t *testing.T) {
 	s, _ := supervise(t, shell(`trap 'echo goodbye; exit' TERM; (trap '' TERM; exec sleep 600) & echo $!; wait`))
-	eventually(t, "a first line", func() bool { return len(s.Logs()) > 0 })
+	eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
 	s.Stop()
-	awaitDeath(t, s.Logs()[0].Text)
-	if lines := s.Logs(); len(lines) != 2 || lines[1].Text != "goodbye" {
+	awaitDeath(t, s.lines()[0].Text)
+	if lines := s.lines(); len(lines) != 2 || lines[1].Text != "goodbye" {
 		t.Errorf("output: %v", lines)
 	}
 }

@@ -57,9 +57,6 @@ type Spec struct {
 	StartTimeout time.Duration
 	// StopTimeout is a Service's time between SIGTERM and SIGKILL; 5 s by default.
 	StopTimeout time.Duration
-
-	// ContentType is that of an Exec's replies; application/octet-stream by default.
-	ContentType string
 }
 
 // program is a Spec that has been validated and had its defaults filled in.
@@ -89,20 +86,16 @@ func newProgram(spec Spec) (*program, error) {
 	spec.Log = cmp.Or(spec.Log, NewLog(0))
 	spec.Group = cmp.Or(spec.Group, new(cgroup.Group))
 	spec.StopTimeout = cmp.Or(spec.StopTimeout, 5*time.Second)
-	spec.ContentType = cmp.Or(spec.ContentType, "application/octet-stream")
 	spec.Logger = cmp.Or(spec.Logger, zap.NewNop()).With(zap.String("function", spec.Name))
 
 	p := &program{Spec: spec, live: map[int]*child{}}
 	p.path = cmp.Or(spec.Env["PATH"], os.Getenv("PATH"), defaultPath)
 	home := os.Getenv("HOME")
-	if os.Geteuid() == 0 {
-		a, err := lookupAccount(cmp.Or(spec.User, "nobody"))
-		if err != nil {
-			return nil, err
-		}
-		if a.uid != 0 {
-			p.account, home = a, a.home
-		}
+	var err error
+	if p.account, err = accountFor(spec.User); err != nil {
+		return nil, err
+	} else if p.account != nil {
+		home = p.account.home
 	}
 	if info, err := os.Stat(home); err != nil || !info.IsDir() {
 		home = "/tmp"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
@@ -17,14 +18,14 @@ const backupStall = time.Minute
 
 // AddClusterKeys adds the route that names each node's keys.
 func (a *API) AddClusterKeys(survey func(context.Context) []adminapi.NodeKeys) {
-	a.mux.Handle(adminapi.ClusterKeysPath, methods{http.MethodGet: func(r *http.Request) (any, error) { return survey(r.Context()), nil }})
+	a.mux.Handle(adminapi.ClusterKeysPath, Methods{http.MethodGet: func(r *http.Request) (any, error) { return survey(r.Context()), nil }})
 }
 
 // AddBackup adds the route that sends a backup of this node.
 func (a *API) AddBackup(write func(io.Writer) error) {
 	a.mux.HandleFunc(adminapi.BackupPath, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
-			methods{http.MethodGet: nil}.ServeHTTP(w, r)
+			Methods{http.MethodGet: nil}.ServeHTTP(w, r)
 			return
 		}
 		out := &download{w: w}
@@ -56,4 +57,18 @@ func (d *download) Write(p []byte) (int, error) {
 	_ = control.SetWriteDeadline(time.Now().Add(backupStall))
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // As above.
 	return d.w.Write(p)
+}
+
+// AddCores serves what report says of the node's CPU.
+func (a *API) AddCores(report func() adminapi.Cores) {
+	a.mux.Handle(adminapi.CoresPath, Methods{http.MethodGet: func(*http.Request) (any, error) { return report(), nil }})
+}
+
+// AddProfiles serves Go's profiles under /system/debug/pprof/. The command line is
+// left out, since it may hold a token.
+func (a *API) AddProfiles() {
+	const root = "/debug/pprof/"
+	for name, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace, "symbol": pprof.Symbol} {
+		a.mux.Handle("/system"+root+name, http.StripPrefix("/system", handler))
+	}
 }
