@@ -16,12 +16,18 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
 
-func TestNodesAreKnownByTheirDataDirectory(t *testing.T) {
-	t.Parallel()
+func newSubnet(t *testing.T) localcluster.Subnet {
+	t.Helper()
 	subnet, err := localcluster.NewSubnet()
 	if err != nil {
 		dockertest.Unavailable(t, "each node needs a loopback address of its own: "+err.Error())
 	}
+	return subnet
+}
+
+func TestNodesAreKnownByTheirDataDirectory(t *testing.T) {
+	t.Parallel()
+	subnet := newSubnet(t)
 	// With no name, each takes this machine's.
 	at := func(number int) settings { return settings{"bind": subnet.Host(number), "name": nil} }
 	c, nodes := form(t, merged(at(1), noFunctions()), at(2))

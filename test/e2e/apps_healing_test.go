@@ -67,6 +67,7 @@ func TestCallsWaitForAHostThatStalls(t *testing.T) {
 	c, nodes := form(t, host(settings{"memory": "1MiB"}), host())
 	entry, worker := nodes[0], nodes[1]
 	c.as(t, entry).deploy("slow", script("slow", "echo done"))
+	eventually(t, "the host's instance is known", func() bool { return slices.Contains(sees(t, entry, worker).Functions, "slow") })
 	worker.Signal(syscall.SIGSTOP)
 	first := goCall(entry, "slow")
 	eventually(t, "the host is missed", func() bool { return sees(t, entry, worker).State != "alive" })

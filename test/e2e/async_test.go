@@ -99,18 +99,23 @@ func TestAsyncCalls(t *testing.T) {
 		submit(entry, "work", header("X-Callback-Url", entry.URL)).fails(t, http.StatusBadRequest, httperr.BadHeader, "own ports")
 	})
 
-	// Each call takes most of its timeout of 1s, and so does its wait for the slot.
+	// The timeout is 1s. The fourth call would reach it while it runs, and the fifth
+	// while it waits for the slot.
 	t.Run("waiting does not cut a call short", func(t *testing.T) {
 		bothWays(t, entry, worker, func(t *testing.T, n *node) {
 			var runs atomic.Int64
 			slow := servedBy(func(http.ResponseWriter, *http.Request) {
 				runs.Add(1)
-				time.Sleep(550 * time.Millisecond)
+				time.Sleep(300 * time.Millisecond)
 			})
-			for _, r := range []reply{submit(n, "brief", slow), submit(n, "brief", slow), submit(n, "brief", slow)} {
-				r.accepted(t).reaches(t, n, adminapi.AsyncDone).ok(t)
+			var all []reply
+			for range 5 {
+				all = append(all, submit(n, "brief", slow).accepted(t))
 			}
-			equal(t, "runs", runs.Load(), 3)
+			for _, r := range all {
+				r.reaches(t, n, adminapi.AsyncDone).ok(t)
+			}
+			equal(t, "runs", runs.Load(), 5)
 		})
 	})
 

@@ -29,6 +29,7 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 	must(t, os.WriteFile(path, []byte("cluster_key_file: gone.key\nfunctions: [{name: f, command: [./gone]}]\n"), 0o600))
 	contains(t, u.fails("config", "check", path), "cluster_key_file", "function f")
 
+	awaitMetric(t, nodes[0], "running_calls", 0)
 	newGate(t).hold(t, nodes[0], "work")
 	for line, status := range map[string]int{
 		"config check " + path: 1, "peers --nonsense": 2, "sim nonsense": 2, "kill": 2, "peers --node " + freeAddress(t): 3,

@@ -133,9 +133,11 @@ func metric(t *testing.T, n *node, name string, labels ...string) int {
 	return int(m.Sum("dunlin_"+name, labels...))
 }
 
-func awaitMetric(t *testing.T, n *node, name string, want int) {
+// awaitMetric is also for a count of calls that have been answered: a call is counted,
+// and gives its slot back, just after its reply.
+func awaitMetric(t *testing.T, n *node, name string, want int, labels ...string) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%s of %s is %d", name, n.Name, want), func() bool { return metric(t, n, name) == want })
+	eventually(t, fmt.Sprintf("%s%s of %s is %d", name, labels, n.Name, want), func() bool { return metric(t, n, name, labels...) == want })
 }
 
 func awaitLog(t *testing.T, p *localcluster.Process, text string) {

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	docker "github.com/moby/moby/client"
+
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 )
@@ -84,7 +86,7 @@ func TestQuotasFollowTheSLA(t *testing.T) {
 	done := goCall(n, "light?ms=200")
 	awaitCores(t, n, "light", "has a whole core", func(i adminapi.InstanceCores) bool { return i.Quota == 1 })
 	receive(t, "the reply", done).ok(t)
-	equal(t, "rejections", metric(t, n, "dunlin_rejections_total"), 0)
+	equal(t, "rejections", metric(t, n, "rejections_total"), 0)
 	metrics, err := n.Metrics(t.Context())
 	must(t, err)
 	if metrics.Sum("dunlin_function_throttled_seconds_total", `function="capped"`) <= 0 || metrics.Sum("dunlin_cores_budget") != 1 {
@@ -124,8 +126,14 @@ func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		return controlled(i)
 	})
+	crashed, engine := dockertest.Containers(t, image)[0].ID, dockertest.Require(t)
 	call(n, "box/crash")
-	awaitCores(t, n, "box", "restarts", inState(adminapi.CoresStarting))
+	awaitApp(t, n, "box", "has restarted", func(a adminapi.App) bool { return a.Settled && a.Functions[0].Instances[0].Failures > 0 })
+	eventually(t, "the new container has a quota", func() bool {
+		found, err := engine.ContainerInspect(t.Context(), dockertest.Containers(t, image)[0].ID, docker.ContainerInspectOptions{})
+		must(t, err)
+		return found.Container.ID != crashed && found.Container.HostConfig.CPUQuota > 0
+	})
 	awaitCores(t, n, "box", "is controlled again", controlled)
 }
 

@@ -149,7 +149,7 @@ func testMetrics(t *testing.T, n *node) {
 	get(n, "/readyz").ok(t)
 	labels := []string{`function="prompt"`, `type="timed"`, `outcome="late"`}
 	call(n, "prompt", header("X-Dunlin-Task-Type", "timed"), header("X-Dunlin-Deadline", "1ms"), taking(5*time.Millisecond)).ok(t)
-	eventually(t, "the late call is counted", func() bool { return metric(t, n, "calls_total", labels...) == 1 })
+	awaitMetric(t, n, "calls_total", 1, labels...)
 	equal(t, "slots", metric(t, n, "slots"), 16)
 	equal(t, "peers", metric(t, n, "peers"), 1)
 	call(n, "made-up-name")

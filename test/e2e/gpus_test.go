@@ -38,6 +38,7 @@ func TestADeviceIsShared(t *testing.T) {
 			}})
 			n, gate := nodes[0], filepath.Join(c.Dir, "gate")
 			eventually(t, "the variant serves", func() bool { return call(n, "both").ok(t).body == "gpu on 7\n" })
+			awaitMetric(t, n, "gpu_running_calls", 0)
 			gated := body([]byte(gate))
 			replies := []<-chan reply{goCall(n, "both", gated)}
 			awaitMetric(t, n, "gpu_running_calls", 1)
@@ -62,7 +63,7 @@ func TestADeviceIsShared(t *testing.T) {
 			must(t, err)
 			equal(t, "the order", strings.Join(lines(string(log)), " "), "gpu "+order)
 			awaitMetric(t, n, "gpu_running_calls", 0)
-			equal(t, "calls of a on the GPU", metric(t, n, "variant_calls_total", `function="a"`, `variant="gpu"`), 3)
+			awaitMetric(t, n, "variant_calls_total", 3, `function="a"`, `variant="gpu"`)
 			equal(t, "free memory", metric(t, n, "gpu_free_bytes"), 1<<30)
 		})
 	}

@@ -196,7 +196,7 @@ func TestJobsOutliveNodes(t *testing.T) {
 	keeper.Settings["job_keep"] = time.Millisecond.String()
 	must(t, keeper.Start())
 	eventually(t, "the job expires", func() bool { return strings.Contains(u.run("", "job", "status", id).stderr, "there is no job") })
-	equal(t, "bytes kept", metric(t, keeper, "job_store_bytes"), 0)
+	awaitMetric(t, keeper, "job_store_bytes", 0)
 }
 
 func TestElasticJobs(t *testing.T) {

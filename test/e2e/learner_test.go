@@ -1,13 +1,14 @@
 package e2e_test
 
 import (
-	"os"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
 )
 
@@ -91,11 +92,7 @@ func startPythonPlugin(c *cluster, address string) *localcluster.Process {
 	const python = "/usr/bin/python3"
 	t := c.t
 	if out, err := exec.Command(python, "-c", "import grpc, grpc_tools.protoc").CombinedOutput(); err != nil {
-		stop := t.Skipf
-		if os.Getenv("DUNLIN_TEST_REQUIRE_ALL") == "1" {
-			stop = t.Fatalf
-		}
-		stop("%s needs python3-grpcio and python3-grpc-tools: %v\n%s", python, err, out)
+		dockertest.Unavailable(t, fmt.Sprintf("%s needs python3-grpcio and python3-grpc-tools: %v\n%s", python, err, out))
 	}
 	script, err := filepath.Abs("../../deploy/python-policy/policy.py")
 	must(t, err)

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 )
 
@@ -236,8 +239,8 @@ func holdIdle(t *testing.T, count int, addresses ...string) (open *atomic.Int64)
 	open = new(atomic.Int64)
 	for i := range count {
 		conn, err := net.DialTimeout("tcp", addresses[i%len(addresses)], ample)
-		if errors.Is(err, syscall.EMFILE) && os.Getenv("DUNLIN_TEST_REQUIRE_ALL") != "1" {
-			t.Skip("this test needs more open files:", err)
+		if errors.Is(err, syscall.EMFILE) {
+			dockertest.Unavailable(t, "this test needs more open files: "+err.Error())
 		}
 		must(t, err)
 		t.Cleanup(func() { conn.Close() })
@@ -277,6 +280,25 @@ func TestIdleConnectionsKeepNobodyOut(t *testing.T) {
 	}
 	g.open()
 	receive(t, "the call that ran all the while", running).ok(t)
+}
+
+func TestIdleStrangersKeepNoPeerOut(t *testing.T) {
+	// It runs alone, since it must be over before the first handshake times out.
+	c, nodes := form(t, nil)
+	key, err := clusterkey.Load(c.KeyFile)
+	must(t, err)
+	identity, err := key.ClientTLS("peer", "")
+	must(t, err)
+	holdIdle(t, 1900, nodes[0].RPC)
+	witness := dialRaw(t, nodes[0].RPC, "")
+	holdIdle(t, 600, nodes[0].RPC)
+	conn, err := tls.Dial("tcp", nodes[0].RPC, identity)
+	must(t, err)
+	defer conn.Close()
+	must(t, witness.SetDeadline(time.Now().Add(500*time.Millisecond)))
+	if _, err := witness.in.ReadByte(); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the peer got in only when the strangers had timed out: %v", err)
+	}
 }
 
 func TestCallsBeyondMaxConnectionsAreRefused(t *testing.T) {

@@ -251,8 +251,9 @@ func faasTestNamespaces(cli *faasCLI, _ user) {
 	cli.change(200, "PUT "+dev, `{"name":"dev","annotations":{"b":"2"}}`, dev, faasShows(`{"name":"dev","annotations":{"b":"2"}}`))
 
 	contains(t, cli.send(202, "POST /system/functions", deployment), "requests.cpu")
-	for range cli.nodes {
-		eventually(t, "the function is listed", func() bool { return cli.list("?namespace=dev") == "left" })
+	for _, n := range cli.nodes {
+		at := &faasCLI{t: t, nodes: []*node{n}}
+		eventually(t, n.Name+" lists the function", func() bool { return at.list("?namespace=dev") == "left" })
 	}
 	equal(t, "functions of the default", cli.list("?namespace=openfaas-fn"), "env left right")
 	cli.send(404, "GET /system/function/left__dev", "")

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -35,11 +34,7 @@ type p2pCluster struct {
 
 func newP2PCluster(t *testing.T) *p2pCluster {
 	t.Helper()
-	subnet, err := localcluster.NewSubnet()
-	if err != nil && os.Getenv("DUNLIN_TEST_REQUIRE_ALL") != "1" {
-		t.Skip("each node needs a loopback address of its own:", err)
-	}
-	must(t, err)
+	subnet := newSubnet(t)
 	return &p2pCluster{newCluster(t), subnet}
 }
 
@@ -220,7 +215,7 @@ func TestP2PFaaSBenchmarkClient(t *testing.T) {
 		}
 		stats := h.stats()
 		equal(t, "inferences, trained and episodes", fmt.Sprint(stats["inferences"], stats["trained_items"], stats["episodes"]), "45 40 4")
-		equal(t, "calls of the declared type", metric(t, h.node, "calls_total", "type", "type-1"), 22)
+		awaitMetric(t, h.node, "calls_total", 22, `type="type-1"`)
 	}
 
 	h := hosts[0]
@@ -273,6 +268,7 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 	}
 
 	// The rest changes while a call runs.
+	a.awaitLoad(0, 0)
 	g := newGate(t)
 	a.schedule("PowerOfNScheduler", "2", "1", "true", "1")
 	open := []<-chan reply{a.goCall(g.option)}
@@ -325,7 +321,7 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 		}
 	}
 	scored := func() int {
-		return metric(t, b.node, "shadow_calls_total") - metric(t, b.node, "shadow_calls_total", "result", "unanswered")
+		return metric(t, b.node, "shadow_calls_total") - metric(t, b.node, "shadow_calls_total", `result="unanswered"`)
 	}
 	before := scored()
 	eventually(t, "the plug-in answers about the new types", func() bool { return scored() > before+5 })

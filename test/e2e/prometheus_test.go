@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/dunlin-faas/dunlin/internal/dockertest"
 )
 
 const monitoring = "../../deploy/monitoring/"
@@ -21,10 +23,8 @@ const monitoring = "../../deploy/monitoring/"
 func needPrometheus(t *testing.T) {
 	t.Helper()
 	for _, tool := range []string{"prometheus", "promtool"} {
-		if _, err := exec.LookPath(tool); err != nil && os.Getenv("DUNLIN_TEST_REQUIRE_ALL") == "1" {
-			t.Fatal(err)
-		} else if err != nil {
-			t.Skip("this needs Debian's prometheus:", err)
+		if _, err := exec.LookPath(tool); err != nil {
+			dockertest.Unavailable(t, "this test needs Debian's prometheus: "+err.Error())
 		}
 	}
 }
@@ -176,6 +176,7 @@ func TestClientsCannotAddSeries(t *testing.T) {
 	_, nodes := form(t, settings{})
 	n := nodes[0]
 	call(n, "work").ok(t)
+	awaitMetric(t, n, "calls_total", 1, `function="work"`)
 	count := func() (tenants, others int) {
 		m, err := n.Metrics(t.Context())
 		must(t, err)
@@ -200,5 +201,5 @@ func TestClientsCannotAddSeries(t *testing.T) {
 	tenants, after := count()
 	equal(t, "tenants' series", tenants, 100)
 	equal(t, "other series", after, before)
-	equal(t, "invalid calls", metric(t, n, "invalid_calls_total"), 2*callers)
+	awaitMetric(t, n, "invalid_calls_total", 2*callers)
 }

@@ -56,6 +56,7 @@ func TestEachActionIsTaken(t *testing.T) {
 	equal(t, "forward", took(call(n, "work").ok(t)), "forward n1")
 
 	setPolicy(t, n, "local")
+	awaitMetric(t, n, "running_calls", 0)
 	newGate(t).hold(t, n, "work")
 	r := call(n, "work")
 	r.fails(t, http.StatusServiceUnavailable, httperr.Rejected)
@@ -91,7 +92,7 @@ func TestRefusalLeadsToANewDecision(t *testing.T) {
 		}
 		equal(t, "decisions", fmt.Sprint(steps), "[forward refused local started]")
 	}
-	equal(t, "refusals", metric(t, nodes[1], "peer_calls_total", `result="refused"`), 3)
+	awaitMetric(t, nodes[1], "peer_calls_total", 3, `result="refused"`)
 }
 
 func TestOnlyIdempotentCallsAreSentAgain(t *testing.T) {

@@ -27,7 +27,7 @@ func TestUsageAtOneNodeCountsAtAnotherAndSurvivesRestarts(t *testing.T) {
 	own := settings{"slots": 1, "queue": 1, "policy": "local", "share_period": "1h"}
 	c, nodes := form(t, own, own)
 	admin := c.as(t, nodes[1])
-	call(nodes[0], "work", as("heavy/ada"), taking(time.Second)).ok(t)
+	explain(t, nodes[0], call(nodes[0], "work", as("heavy/ada"), taking(time.Second)).ok(t))
 	used := standing(admin, "heavy/ada")
 	if used.SlotSeconds < 1 || used.Used != 1 {
 		t.Fatalf("the other node sees %+v", used)
@@ -77,7 +77,7 @@ func TestKeysNameTenantsOnceThereAreAny(t *testing.T) {
 	admin.json(&users, "tenant", "key", "create", "lab/ada")
 	key := header("X-Dunlin-Key", users.Secret)
 	projectKey := header("X-Dunlin-Key", strings.TrimSpace(admin.succeeds("tenant", "key", "create", "lab")))
-	eventually(t, "the keys reach the other node", func() bool { return call(entry, "work", projectKey).good() })
+	eventually(t, "the keys reach the other node", func() bool { return call(entry, "work", key).good() && call(entry, "work", projectKey).good() })
 
 	equal(t, "a key's tenant", seen(key, as("other/eve")), "lab/ada")
 	equal(t, "a project's user", seen(projectKey, as("lab/bob")), "lab/bob")
