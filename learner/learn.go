@@ -62,7 +62,6 @@ type learn struct {
 
 	// Index 0 is this node, and i+1 is candidate i.
 	prospects [1 + scheduler.MaxCandidates]prospect
-	slotOdds  [1 + scheduler.MaxCandidates]float64
 	scores    [1 + scheduler.MaxCandidates]float64
 	probes    []int
 	blind     scheduler.Observation
@@ -79,172 +78,111 @@ func place(o *scheduler.Observation, i int) *scheduler.Place {
 	return &o.Candidates[i-1]
 }
 
-func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choice {
+func (l *learn) Decide(o *scheduler.Observation, rng *rand.Rand) (choice scheduler.Choice) {
 	o = l.visible(o)
 	var c call
 	c.begin(o, o.Weight*l.boost(o.Type))
-	places := 1 + min(len(o.Candidates), scheduler.MaxCandidates)
 	l.probes = l.probes[:0]
-	bestGain := l.assessAll(&c, places)
+	for i := range c.places {
+		l.scores[i] = math.NaN()
+	}
+	c.outline(&o.Local, &l.prospects[0])
+	l.assess(&c, 0)
 
-	var choice scheduler.Choice
 	if o.Deadline == 0 {
-		choice = l.quickest(&c, places, rng)
-	} else if choice = l.likeliest(&c, places, bestGain, rng); choice.Action == scheduler.Reject && choice.Hold <= 0 {
-		choice.Action, choice.Peer = l.late(&c, places, rng)
+		l.quickest(&c, &choice, rng)
+	} else if l.likeliest(&c, &choice, rng); choice.Action == scheduler.Reject && choice.Hold <= 0 {
+		choice.Action, choice.Peer = l.late(&c, rng)
 		choice.Late = !o.RejectLate || choice.Action == scheduler.Reject
 	}
 	if choice.Action != scheduler.Probe {
-		l.scout(&c, places, &choice, rng)
+		l.scout(&c, &choice, rng)
 	}
-	choice.Weight, choice.Scores, choice.Probes = c.weight, l.scores[:places], l.probes
+	choice.Weight, choice.Scores, choice.Probes = c.weight, l.scores[:c.places], l.probes
 	return choice
 }
 
-// assessAll fills in the prospects and the chance of a slot at each place, and
-// returns the best gain among them. A peer that cannot beat staying gets odds of 0.
-func (l *learn) assessAll(c *call, places int) (bestGain float64) {
-	here := &l.prospects[0]
-	c.assess(&c.Local, here)
-	l.scores[0], l.slotOdds[0] = math.NaN(), l.localOdds(c, here)
-	if l.slotOdds[0] > 0 {
-		bestGain = max(0, here.gain)
+// assess returns the whole prospect at place i, which must have its outline.
+func (l *learn) assess(c *call, i int) *prospect {
+	pr := &l.prospects[i]
+	if pr.assessed {
+		return pr
 	}
-	if places == 1 {
-		return bestGain
-	}
-	accept, limit := l.learned.Accept.weights(c.Type), c.worthLeaving(here, l.slotOdds[0])
-	for i := 1; i < places; i++ {
-		p, pr := &c.Candidates[i-1], &l.prospects[i]
-		l.scores[i] = math.NaN()
-		if p.RTT+p.Run.Mean >= limit && !p.Run.Stale {
-			l.slotOdds[i], pr.chance, pr.cost, pr.gain = 0, 0, 0, 0
-			continue
-		}
-		c.assess(p, pr)
-		l.slotOdds[i] = accept.chance(&pr.x)
-		if pr.gain > bestGain {
-			bestGain = pr.gain
-		}
-	}
-	return bestGain
-}
-
-// worthLeaving is the round trip and run time from which a peer cannot beat this
-// node, even if it is idle and free of charge.
-func (c *call) worthLeaving(here *prospect, odds float64) time.Duration {
-	if odds < 1 || c.Local.Failing > 0 {
-		return scheduler.Never
-	}
-	if c.Deadline == 0 {
-		return time.Duration(float64(here.wait+here.run.Mean)/awayMargin) + 1
-	}
-	if short := 1 - here.gain - messageCost*leastJitter; short < latencyCost {
-		return time.Duration(short / c.delayCost)
-	}
-	return scheduler.Never
-}
-
-// localOdds is the chance that the call gets a slot if it stays.
-func (l *learn) localOdds(c *call, pr *prospect) float64 {
+	c.assess(place(c.Observation, i), pr)
 	switch load := c.Local.Load; {
+	case i > 0:
+		pr.odds = l.learned.Accept.chance(c.Type, &pr.x)
 	case !c.Local.Usable || load.Full:
-		return 0
 	case load.Free() > 0 || c.Deadline == 0:
-		return 1
-	case c.TriesLeft == 0 && c.Local.Refused:
-		return 0
+		pr.odds = 1
+	case c.TriesLeft > 0 || !c.Local.Refused:
+		pr.odds = l.learned.Wait.chance(c.Type, &pr.x)
 	}
-	w := l.learned.Wait.weights(c.Type)
-	return w.chance(&pr.x)
+	return pr
 }
 
 // likeliest makes the choice with the highest expected reward, or rejects if
 // none has any.
-func (l *learn) likeliest(c *call, places int, bestGain float64, rng *rand.Rand) scheduler.Choice {
-	best, bestScore, bestFallback := -1, 0.0, 0.0
-	var rescue rescue
-	var bestAfter afterTry
-	for i := range places {
-		pr, odds := &l.prospects[i], l.slotOdds[i]
-		if odds == 0 {
-			continue
-		}
-		// A place without gain cannot be chosen, and a free slot needs no second try.
-		score, fallback, after := pr.gain, 0.0, afterTry{}
-		if pr.gain > 0 && odds < 1 {
-			// A wait that fails has used up the time until the slot was due, at least.
-			lost := pr.rtt + pr.wait/2
-			if i == 0 {
-				lost = max(pr.wait, c.patience(pr)/2)
-			}
-			if !rescue.ready {
-				rescue.prepare(c, &l.learned.Rescue)
-			}
-			after, fallback = rescue.after(lost)
-			fallback *= bestGain
-			// Hoping to be refused is no plan: a place counts for its gain at most.
-			score = odds*pr.gain + (1-odds)*min(fallback, pr.gain)
-		}
-		if i > 0 {
-			score -= messageCost * (leastJitter + (mostJitter-leastJitter)*rng.Float64())
-		}
-		if l.scores[i] = score; score > bestScore {
-			best, bestScore, bestFallback, bestAfter = i, score, fallback, after
-		}
-	}
-	if best < 0 || bestGain < lateReward || best > 0 && bestScore < searchCost*float64(c.Tries)*l.prospects[best].cost {
+func (l *learn) likeliest(c *call, choice *scheduler.Choice, rng *rand.Rand) {
+	best, bestGain := l.rank(c, rng)
+	if best < 0 || bestGain < lateReward || best > 0 && l.scores[best] < searchCost*float64(c.Tries)*l.prospects[best].cost {
 		l.passOn(c, 0)
-		return l.outbid(c, places)
+		l.outbid(c, choice)
+		return
 	}
+	pr, score := &l.prospects[best], l.scores[best]
 	if best > 0 {
-		l.passOn(c, bestScore/bestGain)
+		l.passOn(c, score/bestGain)
 	}
-	note := memo{value: bestScore, bestGain: bestGain, place: l.prospects[best].x, after: bestAfter.features()}
-	if cell, ok := l.worthProbing(c, places, best, bestGain-bestScore, rng); ok {
-		note.kind, note.cell = memoProbe, cell
-		return scheduler.Choice{Action: scheduler.Probe, Memo: note.pack()}
-	}
-	pr := &l.prospects[best]
-	if best > 0 {
-		if note.kind = memoForward; c.Candidates[best-1].Refused {
-			bestFallback *= secondThoughts
+	note := memo{value: score, bestGain: bestGain, place: pr.x, after: pr.after}
+	if cell, ok := l.worthProbing(c, pr.odds, bestGain-score, rng); ok {
+		note.kind, note.cell, choice.Action = memoProbe, cell, scheduler.Probe
+	} else if best > 0 {
+		note.kind, choice.Action, choice.Peer = memoForward, scheduler.Forward, best-1
+		if choice.Fallback = pr.rescued * bestGain * c.weight; c.Candidates[best-1].Refused {
+			choice.Fallback *= secondThoughts
 		}
-		return scheduler.Choice{Action: scheduler.Forward, Peer: best - 1, Fallback: bestFallback * c.weight, Memo: note.pack()}
+	} else {
+		note.kind, choice.Action, choice.Patience, choice.Due = memoRun, scheduler.Local, c.patience(pr), pr.due
+		if c.Local.Load.Free() == 0 {
+			note.kind = memoWait
+		}
 	}
-	if note.kind = memoRun; c.Local.Load.Free() == 0 {
-		note.kind = memoWait
-	}
-	return scheduler.Choice{Action: scheduler.Local, Patience: c.patience(pr), Due: pr.due, Memo: note.pack()}
+	note.pack(&choice.Memo)
 }
 
 // outbid rejects a call that gains nothing anywhere. If that is only because of
 // the price, it first waits a little: news comes with other calls, for free.
-func (l *learn) outbid(c *call, places int) scheduler.Choice {
-	choice := scheduler.Choice{Action: scheduler.Reject}
-	if !slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.chance > 0.5 }) {
-		return choice
+func (l *learn) outbid(c *call, choice *scheduler.Choice) {
+	choice.Action = scheduler.Reject
+	likely, dear := false, false
+	for i := range c.places {
+		likely, dear = likely || l.assess(c, i).chance > 0.5, dear || l.prospects[i].cost > lateReward
 	}
-	choice.Memo = (&memo{kind: memoOutbid}).pack()
-	dear := slices.ContainsFunc(l.prospects[:places], func(pr prospect) bool { return pr.cost > lateReward })
+	if !likely {
+		return
+	}
+	(&memo{kind: memoOutbid}).pack(&choice.Memo)
 	pause := min(c.Deadline-c.usual.Mean, c.usual.Mean) / looks
 	if dear && c.TriesLeft > 1 && c.budget(c.nearRTT)-pause > c.usual.Quantile(2) {
 		choice.Hold = pause
 	}
-	return choice
 }
 
 // late finds a free slot, cheap enough for a call that will miss its deadline,
 // or whose function has been failing everywhere.
-func (l *learn) late(c *call, places int, rng *rand.Rand) (action scheduler.Action, peer int) {
+func (l *learn) late(c *call, rng *rand.Rand) (action scheduler.Action, peer int) {
 	best := 0.0
-	for i := range places {
-		p, pr := place(c.Observation, i), &l.prospects[i]
-		odds := l.slotOdds[i]
-		if i == 0 && p.Load.Free() == 0 || p.Refused && i > 0 || c.RejectLate && !pr.fits {
+	for i := range c.places {
+		p := place(c.Observation, i)
+		if i == 0 && p.Load.Free() == 0 || i > 0 && (p.Refused || l.prospects[i].cost >= lateReward) {
 			continue
 		}
-		score := odds * (lateReward*(1-0.9*p.Failing) - pr.cost)
+		pr := l.assess(c, i)
+		if c.RejectLate && !pr.fits {
+			continue
+		}
+		score := pr.odds * (lateReward*(1-0.9*p.Failing) - pr.cost)
 		if i > 0 {
 			score -= messageCost * (1 + rng.Float64()/2) * p.Load.Busy
 		}
@@ -259,12 +197,18 @@ func (l *learn) late(c *call, places int, rng *rand.Rand) (action scheduler.Acti
 }
 
 // quickest routes a call that has no deadline, for the lowest expected latency.
-func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
-	here := &l.prospects[0]
+func (l *learn) quickest(c *call, choice *scheduler.Choice, rng *rand.Rand) {
 	best, lowest := -1, math.Inf(1)
-	for i := range places {
-		p, pr, odds := place(c.Observation, i), &l.prospects[i], l.slotOdds[i]
-		if odds == 0 || i > 0 && p.Refused {
+	for i := range c.places {
+		p := place(c.Observation, i)
+		if i > 0 {
+			if p.Refused || awayMargin*seconds(p.RTT+p.Run.Mean) >= lowest && !p.Run.Stale {
+				continue // Even with a free slot it would be no quicker.
+			}
+			c.outline(p, &l.prospects[i])
+		}
+		pr := l.assess(c, i)
+		if pr.odds == 0 {
 			continue
 		}
 		run := pr.run.Mean
@@ -274,7 +218,7 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 		latency := seconds(pr.rtt + pr.wait + run)
 		if i > 0 {
 			// A refusal costs a round trip.
-			latency = latency*(awayMargin+0.05*rng.Float64()) + seconds(pr.rtt)*(1-odds)/odds
+			latency = latency*(awayMargin+0.05*rng.Float64()) + seconds(pr.rtt)*(1-pr.odds)/pr.odds
 		}
 		// A failure is worse than any wait.
 		latency += p.Failing * 60
@@ -282,20 +226,19 @@ func (l *learn) quickest(c *call, places int, rng *rand.Rand) scheduler.Choice {
 			best, lowest = i, latency
 		}
 	}
+	here := &l.prospects[0]
 	if best <= 0 {
-		return scheduler.Choice{Action: scheduler.Local, Due: here.due}
+		choice.Action, choice.Due = scheduler.Local, here.due
+		return
 	}
 	pr := &l.prospects[best]
-	note := memo{kind: memoForward, place: pr.x}
-	choice := scheduler.Choice{Action: scheduler.Forward, Peer: best - 1, Memo: note.pack()}
-	if l.slotOdds[0] > 0 && c.Local.Failing == 0 {
+	choice.Action, choice.Peer = scheduler.Forward, best-1
+	(&memo{kind: memoForward, place: pr.x}).pack(&choice.Memo)
+	if here.odds > 0 && c.Local.Failing == 0 {
 		// The peer should keep the call only if it beats staying here.
 		choice.Patience = max(1, here.wait+here.run.Mean-pr.rtt-pr.run.Mean)
 	}
-	return choice
 }
-
-func seconds(d time.Duration) float64 { return float64(d) * 1e-9 }
 
 // visible hides run times, and all that is forecast from them, when everything
 // is frozen.

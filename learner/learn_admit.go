@@ -13,9 +13,8 @@ func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 	var c call
 	c.begin(o, max(o.Weight, 1e-9))
 	c.TriesLeft = 1
-	pr := &l.prospects[0]
-	c.assess(&o.Local, pr)
-	odds := l.localOdds(&c, pr)
+	c.outline(&o.Local, &l.prospects[0])
+	pr := l.assess(&c, 0)
 	choice := scheduler.Choice{Action: scheduler.Local, Due: pr.due, Patience: c.patience(pr), Late: o.Offer.Late}
 	fallback := o.Offer.Fallback / c.weight
 
@@ -36,7 +35,7 @@ func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 		// A wait that fails leaves the call a part of its chance elsewhere.
 		remains := fallback * waitRemains * (1 - min(1, float64(pr.wait)/float64(choice.Patience)))
 		hopeless := o.Local.Load.Free() == 0 && pr.coming < 0.01
-		keep = !hopeless && pr.gain > 0 && odds*pr.gain+(1-odds)*remains >= fallback-tolerance
+		keep = !hopeless && pr.gain > 0 && pr.odds*pr.gain+(1-pr.odds)*remains >= fallback-tolerance
 		if !keep {
 			l.passOn(&c, fallback)
 		}

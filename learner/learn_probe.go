@@ -28,11 +28,10 @@ const (
 )
 
 // worthProbing decides whether fresh news would add more than it costs, when
-// the best place falls short of the best gain by atRisk. If so it lists whom to
-// ask.
-func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *rand.Rand) (cell int, ok bool) {
-	odds := l.slotOdds[best]
-	if c.Probed || places < 3 || odds > 0.9 {
+// the best place has these odds of a slot, and falls short of the best gain by
+// atRisk. If so it lists whom to ask.
+func (l *learn) worthProbing(c *call, odds, atRisk float64, rng *rand.Rand) (cell int, ok bool) {
+	if c.Probed || c.places < 3 || odds > 0.9 {
 		return 0, false
 	}
 	spare := float64(c.Left-c.usual.Quantile(plannedZ)) / float64(c.nearRTT)
@@ -46,19 +45,19 @@ func (l *learn) worthProbing(c *call, places, best int, atRisk float64, rng *ran
 	// Ask the peers whose answer could most change the choice: those of high gain
 	// whose news is old. An answer must come within a quarter of the slack.
 	var worth [1 + scheduler.MaxCandidates]float64
-	for i := 1; i < places; i++ {
-		p, pr := place(c.Observation, i), &l.prospects[i]
+	for i := 1; i < c.places; i++ {
+		p, pr := place(c.Observation, i), l.assess(c, i)
 		if pr.rtt <= 2*c.nearRTT || float64(pr.rtt) < spare*float64(c.nearRTT)/4 {
 			stale := 1.0
 			if p.Load.Turnover > 0 {
 				stale -= ratio(float64(p.Load.Turnover)/4, float64(max(0, p.Age)))
 			}
-			worth[i] = pr.gain * stale * (l.slotOdds[i] + 0.1*rng.Float64())
+			worth[i] = pr.gain * stale * (pr.odds + 0.1*rng.Float64())
 		}
 	}
 	for range probeWidth {
 		next := 0
-		for i := range places {
+		for i := range c.places {
 			if worth[i] > worth[next] {
 				next = i
 			}
@@ -79,13 +78,13 @@ func level(v, low, high float64) int { return int(flag(v >= low) + flag(v >= hig
 
 // scout asks one long-unheard peer in the background. That finds near, fast and
 // mended peers without risking a call on them.
-func (l *learn) scout(c *call, places int, choice *scheduler.Choice, rng *rand.Rand) {
-	if since := c.Now - l.scouted; places == 1 || since >= 0 && since < scoutGap {
+func (l *learn) scout(c *call, choice *scheduler.Choice, rng *rand.Rand) {
+	if since := c.Now - l.scouted; c.places == 1 || since >= 0 && since < scoutGap {
 		return
 	}
-	first := rng.IntN(places - 1)
-	for n := range places - 1 {
-		i := (first + n) % (places - 1)
+	first := rng.IntN(c.places - 1)
+	for n := range c.places - 1 {
+		i := (first + n) % (c.places - 1)
 		p := &c.Candidates[i]
 		if (p.RTT == 0 || p.Age > scoutAge) && (choice.Action != scheduler.Forward || choice.Peer != i) {
 			l.probes, l.scouted = append(l.probes, i), c.Now

@@ -83,28 +83,29 @@ type memo struct {
 	cell int
 	// value is the best score, and bestGain what a sure slot would have given.
 	value, bestGain float64
-	place, after    features
+	place           features
+	after           afterTry
 }
 
-func (m *memo) pack() (packed scheduler.Memo) {
+// A packed memo has four numbers, then the place's features, then what comes after.
+const packedPlace, packedAfter = 4, 4 + featureCount
+
+func (m *memo) pack(packed *scheduler.Memo) {
 	packed[0], packed[1], packed[2], packed[3] = float32(m.kind), float32(m.cell), float32(m.value), float32(m.bestGain)
 	for i, x := range &m.place {
-		packed[4+i] = float32(x)
+		packed[packedPlace+i] = float32(x)
 	}
-	for i, x := range m.after[:afterCount] {
-		packed[4+featureCount+i] = float32(x)
-	}
-	return packed
+	after := packed[packedAfter:]
+	after[0], after[1], after[2] = float32(m.after.triesLeft), float32(m.after.slack), float32(m.after.tried)
 }
 
 func unpack(packed *scheduler.Memo) memo {
 	m := memo{kind: memoKind(packed[0]), cell: int(packed[1]), value: float64(packed[2]), bestGain: float64(packed[3])}
 	for i := range m.place {
-		m.place[i] = float64(packed[4+i])
+		m.place[i] = float64(packed[packedPlace+i])
 	}
-	for i := range afterCount {
-		m.after[i] = float64(packed[4+featureCount+i])
-	}
+	after := packed[packedAfter:]
+	m.after = afterTry{float64(after[0]), float64(after[1]), float64(after[2])}
 	return m
 }
 
@@ -123,22 +124,24 @@ func (l *learn) Learn(o *scheduler.Outcome) {
 		if d.Memo[0] == float32(memoNone) || !d.Obeyed {
 			continue
 		}
+		if contended = true; d.Memo[0] == float32(memoRun) || d.Memo[0] == float32(memoOutbid) {
+			continue
+		}
 		m := unpack(&d.Memo)
-		contended = true
 		switch refused := d.Result == scheduler.Refused; {
 		case m.kind == memoProbe && i+1 < len(o.Decisions) && o.Decisions[i+1].External == d.External:
 			gained := (unpack(&o.Decisions[i+1].Memo).value - m.value) / max(m.bestGain-m.value, 1e-3)
 			gain := &s.probeGain(o.Type)[m.cell]
 			*gain += probeRate * (min(max(gained, -2), 1) - *gain)
-		case m.kind == memoRun || m.kind == memoOutbid || !refused && d.Result != scheduler.Started:
+		case !refused && d.Result != scheduler.Started:
 		default:
 			slot := &s.Accept
 			if m.kind == memoWait {
 				slot = &s.Wait
 			}
 			slot.train(o.Type, &m.place, !refused, learningRate)
-			if refused && m.after[xBias] != 0 {
-				s.Rescue.train(o.Type, &m.after, o.OnTime, learningRate)
+			if refused && m.after != (afterTry{}) {
+				s.Rescue.train(o.Type, &features{1, m.after.triesLeft, m.after.slack, m.after.tried}, o.OnTime, learningRate)
 			}
 		}
 	}

@@ -33,11 +33,20 @@ func (m *model) weights(taskType int) features {
 	return w
 }
 
-func (w *features) chance(x *features) float64 {
+// chance is that of the event, for a call of this type with these features.
+func (m *model) chance(taskType int, x *features) float64 {
+	sum := m.Shared.dot(x)
+	if taskType < len(m.ByType) {
+		sum += m.ByType[taskType].dot(x)
+	}
+	return logistic(sum)
+}
+
+func (w *features) dot(x *features) float64 {
 	// Three sums, so that the additions need not wait for each other.
-	return logistic((w[0]*x[0] + w[1]*x[1] + w[2]*x[2] + w[3]*x[3]) +
+	return (w[0]*x[0] + w[1]*x[1] + w[2]*x[2] + w[3]*x[3]) +
 		(w[4]*x[4] + w[5]*x[5] + w[6]*x[6] + w[7]*x[7]) +
-		(w[8]*x[8] + w[9]*x[9] + w[10]*x[10] + w[11]*x[11]))
+		(w[8]*x[8] + w[9]*x[9] + w[10]*x[10] + w[11]*x[11])
 }
 
 // The logistic function is tabulated from -logisticReach to logisticReach.
@@ -64,8 +73,7 @@ func logistic(x float64) float64 {
 
 // train takes one gradient step on the log loss.
 func (m *model) train(taskType int, x *features, happened bool, rate float64) {
-	w := m.weights(taskType)
-	miss := -w.chance(x)
+	miss := -m.chance(taskType, x)
 	if happened {
 		miss++
 	}

@@ -35,6 +35,8 @@ type call struct {
 	usable time.Duration
 	// perWeight is 1/weight, and delayCost the latencyCost of a nanosecond.
 	perWeight, delayCost float64
+	// places counts this node and the candidates.
+	places int
 }
 
 func (c *call) begin(o *scheduler.Observation, weight float64) {
@@ -51,6 +53,7 @@ func (c *call) begin(o *scheduler.Observation, weight float64) {
 	}
 	c.Observation, c.weight, c.perWeight, c.delayCost = o, weight, 1/weight, 0
 	c.usual, c.nearRTT, c.usable = *usual, cmp.Or(nearRTT, time.Millisecond), o.Left-min(clientMargin, o.Deadline/50)
+	c.places = 1 + min(len(o.Candidates), scheduler.MaxCandidates)
 	if o.Deadline > 0 {
 		c.delayCost = latencyCost / float64(o.Deadline)
 	}
@@ -66,15 +69,35 @@ func guess(deadline time.Duration) scheduler.RunTime {
 	return scheduler.RunTime{Mean: deadline / 4 * 3, Spread: 0.1}
 }
 
-// prospect is what a call can expect of one place.
+// prospect is what a call can expect of one place. [call.outline] fills in the cheap
+// part, which is enough to rule most places out, and [call.assess] the rest.
 type prospect struct {
-	rtt, wait time.Duration
-	run       scheduler.RunTime
+	rtt time.Duration
+	run scheduler.RunTime
+	// arrival is when the call gets there, counted from when the load was measured.
+	arrival time.Duration
+	// turnover is about how long a call holds a slot there, in nanoseconds.
+	turnover float64
+	// cost is the worth of the slot time to others, and unqueued the share of a gain
+	// that the queue there leaves.
+	cost, unqueued float64
+	// ceiling is the gain if the call starts at once and is quick enough.
+	ceiling float64
+	// toll is the cost of the message, with its jitter.
+	toll float64
+	// assessed is set once the forecast is filled in.
+	assessed bool
+	forecast
+}
+
+type forecast struct {
+	// Slack is how long the call can wait, and still expect to be on time.
+	wait, slack time.Duration
 	// due is its position in the queue there; see [scheduler.Choice.Due].
 	due time.Duration
-	// chance is that of a timely answer if it starts after wait. Cost is the
-	// worth of the slot time to others, and gain the balance.
-	chance, cost, gain float64
+	// chance is that of a timely answer if it starts after wait, and gain what is
+	// left of that after the costs.
+	chance, gain float64
 	// fits is set if it would probably be on time, failures aside.
 	fits bool
 	// idle is how many slots should be free on arrival, and justIdle the chance
@@ -83,17 +106,25 @@ type prospect struct {
 	idle, justIdle, coming, anyComing float64
 	// fresh falls from 1 as the news ages by a turnover, and veryFresh by an eighth of one.
 	fresh, veryFresh float64
-	// x are the features that predict whether it gets a slot there.
-	x features
+	// odds is the chance that it gets a slot there, and x the features that predict it.
+	odds float64
+	x    features
+	// If it gets none, after is its position, and rescued its chance from there.
+	after   afterTry
+	rescued float64
+}
+
+// score is the reward to expect from trying the place.
+func (pr *prospect) score(bestGain float64) float64 {
+	// Hoping to be refused is no plan: a place counts for its gain at most.
+	return pr.odds*pr.gain + (1-pr.odds)*min(pr.rescued*bestGain, pr.gain) - pr.toll
 }
 
 // noDeadlineDue lets a call without a deadline queue as if it had a loose one.
 const noDeadlineDue = time.Second
 
-// assess works out the call's prospect at a place.
-func (c *call) assess(p *scheduler.Place, pr *prospect) {
-	*pr = prospect{}
-	pr.rtt, pr.run = p.RTT, p.Run
+func (c *call) outline(p *scheduler.Place, pr *prospect) {
+	pr.rtt, pr.run, pr.assessed = p.RTT, p.Run, false
 	local, load := p == &c.Local, p.Load
 	if !local && pr.rtt == 0 {
 		pr.rtt = c.nearRTT
@@ -105,71 +136,70 @@ func (c *call) assess(p *scheduler.Place, pr *prospect) {
 			pr.run = guess(c.Deadline)
 		}
 	}
-	budget, work := c.budget(pr.rtt), float64(pr.run.Mean)*c.perWeight
-	if c.Deadline == 0 {
-		budget = noDeadlineDue + pr.run.Mean
-	}
-	// A call is due when it must start, plus its run time per unit of reward:
-	// of two calls that must start soon, the cheaper goes first.
-	pr.due = max(1, budget-pr.run.Mean+time.Duration(work))
-	if local && c.Deadline == 0 && load.Free() > 0 {
-		return // It starts at once, and cannot be late.
-	}
+	pr.arrival = max(0, p.Age+pr.rtt/2)
+	pr.turnover = float64(max(load.Turnover, pr.run.Mean/4, time.Millisecond))
 
-	slack := max(0, budget-pr.run.Quantile(plannedZ))
-	arrival := max(0, p.Age+pr.rtt/2)
-	turnover := float64(max(load.Turnover, pr.run.Mean/4, time.Millisecond))
-	pr.fresh, pr.veryFresh = ratio(turnover, float64(arrival)), ratio(turnover/8, float64(arrival))
-	if load.Slots > 0 {
-		pr.findOpenings(load, p.Sent, arrival, slack, turnover)
-	}
-	if load.Price > 0 || c.Local.Load.Price > 0 {
-		pr.cost = c.slotPrice(p, arrival, turnover) * work / float64(time.Second)
-	}
-	pr.describe(p, float64(slack), turnover)
-	if c.Deadline == 0 {
-		return
-	}
-
-	// A call that gets a slot at all gets it before its patience ends.
-	planned := min(pr.wait, slack)
-	pr.chance = pr.run.Within(budget - planned)
-	if pr.run.Stale && pr.wait == 0 && budget > 0 {
-		pr.chance = 1
-	}
-	pr.fits = pr.chance > 0.5
-	pr.chance *= 1 - p.Failing
-	slots := max(load.Slots, 1)
-	queueing := float64(min(load.Queued, 3*slots)) / float64(slots)
-	pr.gain = (pr.chance-pr.cost)*(1-queueCost*queueing) - c.delay(pr.rtt+planned+pr.run.Mean)
-}
-
-// delay is what the call gives up by taking that long.
-func (c *call) delay(latency time.Duration) float64 {
-	return c.delayCost * float64(min(latency, c.Deadline))
-}
-
-// slotPrice is what the call would pay at the place for each second in a slot.
-func (c *call) slotPrice(p *scheduler.Place, arrival time.Duration, turnover float64) float64 {
-	load := p.Load
+	// Prices fade with age.
 	price := load.Price * ratio(float64(priceWindow), float64(max(0, p.Age)))
 	if load.Queued > 0 {
 		// A queue is demand that the price there may have yet to show, as at a node
 		// that has just joined a busy cluster.
 		price = max(price, c.Local.Load.Price)
 	}
-	if free := load.Free() - p.Sent; free > 0 {
+	if free := load.Free() - p.Sent; free > 0 && price > 0 {
 		// The last free slot costs more than one of many, and a slot that stands free is
 		// evidently not wanted. This keeps a steady, small reserve for the calls that
 		// cannot wait, which a price alone does not.
-		price *= ratio(turnover, idleDiscount*float64(max(0, load.IdleFor+arrival))) / float64(free)
+		price *= ratio(pr.turnover, idleDiscount*float64(max(0, load.IdleFor+pr.arrival))) / float64(free)
 	}
-	return price
+	slots := max(load.Slots, 1)
+	pr.cost = price * seconds(pr.run.Mean) * c.perWeight
+	pr.unqueued = 1 - queueCost*float64(min(load.Queued, 3*slots))/float64(slots)
+	pr.ceiling = c.gain(pr, 1-p.Failing, 0)
 }
 
-// findOpenings works out what a call finds that reaches the place at arrival,
-// counted from when its load was measured.
-func (pr *prospect) findOpenings(load *scheduler.Load, sent int, arrival, slack time.Duration, turnover float64) {
+// gain is what a slot is worth to the call, with that chance of being on time after that wait.
+func (c *call) gain(pr *prospect, chance float64, wait time.Duration) float64 {
+	return (chance-pr.cost)*pr.unqueued - c.delayCost*float64(min(pr.rtt+wait+pr.run.Mean, c.Deadline))
+}
+
+// assess follows outline, and leaves the odds and what comes after a refusal.
+func (c *call) assess(p *scheduler.Place, pr *prospect) {
+	pr.assessed, pr.forecast = true, forecast{}
+	budget := c.budget(pr.rtt)
+	if c.Deadline == 0 {
+		budget = noDeadlineDue + pr.run.Mean
+	}
+	// A call is due when it must start, plus its run time per unit of reward:
+	// of two calls that must start soon, the cheaper goes first.
+	pr.due = max(1, budget-pr.run.Mean+time.Duration(float64(pr.run.Mean)*c.perWeight))
+	if c.Deadline == 0 && p == &c.Local && p.Load.Free() > 0 {
+		return // It starts at once, and cannot be late.
+	}
+	pr.slack = max(0, budget-pr.run.Quantile(plannedZ))
+	pr.fresh, pr.veryFresh = ratio(pr.turnover, float64(pr.arrival)), ratio(pr.turnover/8, float64(pr.arrival))
+	pr.findOpenings(p)
+	pr.describe(p)
+	if c.Deadline == 0 {
+		return
+	}
+	// A call that gets a slot at all gets it before its patience ends.
+	planned := min(pr.wait, pr.slack)
+	pr.chance = pr.run.Within(budget - planned)
+	if pr.run.Stale && pr.wait == 0 && budget > 0 {
+		pr.chance = 1
+	}
+	pr.fits = pr.chance > 0.5
+	pr.chance *= 1 - p.Failing
+	pr.gain = c.gain(pr, pr.chance, planned)
+}
+
+// findOpenings works out which slots the call finds free or coming, and its wait.
+func (pr *prospect) findOpenings(p *scheduler.Place) {
+	load, sent, arrival, slack, turnover := p.Load, p.Sent, pr.arrival, pr.slack, pr.turnover
+	if load.Slots == 0 {
+		return
+	}
 	if free := load.Free() - sent; free >= len(load.Openings)-1 {
 		pr.idle, pr.justIdle = float64(free)*pr.fresh, pr.veryFresh
 		return
@@ -259,7 +289,7 @@ const (
 )
 
 // describe fills in the features.
-func (pr *prospect) describe(p *scheduler.Place, slack, turnover float64) {
+func (pr *prospect) describe(p *scheduler.Place) {
 	x, load := &pr.x, p.Load
 	x[xBias], x[xRefused] = 1, flag(p.Refused)
 	if load.Slots == 0 {
@@ -267,7 +297,7 @@ func (pr *prospect) describe(p *scheduler.Place, slack, turnover float64) {
 		return
 	}
 	x[xBusy] = (load.Busy - 0.75) * 4 * ratio(float64(2*priceWindow), float64(max(0, p.Age)))
-	x[xReach] = ratio(slack*float64(load.Slots), turnover)
+	x[xReach] = ratio(float64(pr.slack)*float64(load.Slots), pr.turnover)
 	x[xCost] = min(1, pr.cost)
 	x[xFresh] = pr.fresh * pr.fresh * (1 + flag(load.Full))
 	x[xIdle] = min(1, pr.idle)
@@ -288,6 +318,8 @@ func flag(b bool) float64 {
 	}
 	return 0
 }
+
+func seconds(d time.Duration) float64 { return float64(d) * 1e-9 }
 
 // patience is how long the call may wait at the place and still be worth a slot.
 func (c *call) patience(pr *prospect) time.Duration {

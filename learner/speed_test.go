@@ -53,9 +53,9 @@ func (n *liveNode) newCall(deadline time.Duration) *scheduler.Call {
 	return &scheduler.Call{Function: n.functions[0], Deadline: deadline, Tenant: n.tenant, Tariff: &n.tariff}
 }
 
-// recordNews returns what a node says over 40 s, in which its load swings between
-// 60% and 140%.
-func recordNews(run time.Duration) []scheduler.News {
+// recordNews returns what a node says over 40 s, in which its load swings by two
+// fifths around the mean.
+func recordNews(run time.Duration, meanLoad float64) []scheduler.News {
 	n := newLiveNode("learn", busySlots, 1)
 	ends := map[*scheduler.Call]time.Duration{}
 	var running []*scheduler.Call
@@ -68,7 +68,7 @@ func recordNews(run time.Duration) []scheduler.News {
 			n.Release(n.now, running[i], scheduler.Succeeded)
 			running = slices.Delete(running, i, i+1)
 		}
-		if load := 1 + 0.4*math.Sin(n.now.Seconds()); n.rng.Float64() < load*busySlots*float64(ms)/float64(run) {
+		if load := meanLoad * (1 + 0.4*math.Sin(n.now.Seconds())); n.rng.Float64() < load*busySlots*float64(ms)/float64(run) {
 			offer := scheduler.Offer{Deadline: busyDeadline, Left: busyDeadline, Weight: 1, Fallback: 0.5}
 			if c := n.newCall(0); n.Admit(n.now, c, offer).Kind == scheduler.StepRun {
 				start(c)
@@ -87,16 +87,34 @@ func recordNews(run time.Duration) []scheduler.News {
 	return recorded
 }
 
-// peerNews holds a recording for each of four kinds of machine.
-var peerNews = sync.OnceValue(func() [][]scheduler.News {
-	return [][]scheduler.News{recordNews(80 * ms), recordNews(100 * ms), recordNews(110 * ms), recordNews(140 * ms)}
+// busyPeers holds a recording for each of four kinds of machine at capacity.
+var busyPeers = sync.OnceValue(func() [][]scheduler.News {
+	return [][]scheduler.News{recordNews(80*ms, 1), recordNews(100*ms, 1), recordNews(110*ms, 1), recordNews(140*ms, 1)}
 })
 
-// busyNode is a node in a busy cluster, with some of its slots always taken.
+// quietPeers are alike and mostly have room, which makes them the hardest to rule out.
+var quietPeers = sync.OnceValue(func() [][]scheduler.News { return [][]scheduler.News{recordNews(busyRun, 0.4)} })
+
+type situation struct {
+	name     string
+	taken    int // of the node's own slots
+	deadline time.Duration
+	news     func() [][]scheduler.News
+}
+
+var situations = []situation{
+	{"free", busySlots / 2, busyDeadline, busyPeers},
+	{"full", busySlots, busyDeadline, busyPeers},
+	{"hotspot", busySlots, busyDeadline, quietPeers},
+	{"no_deadline", busySlots, 0, busyPeers},
+}
+
+// busyNode is a node in a cluster, with some of its slots always taken.
 type busyNode struct {
 	*liveNode
 	peers  []*scheduler.Peer
-	others []*scheduler.Call // in its slots
+	news   [][]scheduler.News // by kind of peer
+	others []*scheduler.Call  // in its slots
 	call   *scheduler.Call
 	ticks  int
 }
@@ -104,10 +122,10 @@ type busyNode struct {
 const tickLength = 5 * ms
 
 // newBusyNode returns a node whose policy has learned from 5,000 calls.
-func newBusyNode(name string, peers, taken int, deadline time.Duration) *busyNode {
-	n := &busyNode{liveNode: newLiveNode(name, busySlots, 1)}
-	n.call = n.newCall(deadline)
-	for range taken {
+func newBusyNode(policy string, peers int, s situation) *busyNode {
+	n := &busyNode{liveNode: newLiveNode(policy, busySlots, 1), news: s.news()}
+	n.call = n.newCall(s.deadline)
+	for range s.taken {
 		n.others = append(n.others, n.newCall(0))
 	}
 	for i := range peers {
@@ -125,7 +143,7 @@ func newBusyNode(name string, peers, taken int, deadline time.Duration) *busyNod
 // hear takes a peer's next news, and reports whether it had a slot.
 func (n *busyNode) hear(p *scheduler.Peer) bool {
 	i := p.Owner.(int)
-	recorded := peerNews()[i%4]
+	recorded := n.news[i%len(n.news)]
 	news := &recorded[n.rng.IntN(len(recorded))]
 	p.Hear(n.now, n.functions[0], news, time.Duration(1+i%3)*ms)
 	return news.Free() > 0
@@ -181,16 +199,12 @@ func (n *busyNode) cycle() int {
 	return len(n.End(n.now+busyRun, c, how).Decisions)
 }
 
-// eachSituation visits every policy at a node with a free slot and at a full one,
-// in a small cluster and a large one.
+// eachSituation visits every policy in every situation, in a small cluster and a large one.
 func eachSituation(visit func(name string, build func() *busyNode)) {
 	for _, policy := range Names() {
 		for _, peers := range []int{12, 1000} {
-			name := fmt.Sprintf("%s/%d_peers", policy, peers)
-			visit(name+"/free", func() *busyNode { return newBusyNode(policy, peers, busySlots/2, busyDeadline) })
-			visit(name+"/full", func() *busyNode { return newBusyNode(policy, peers, busySlots, busyDeadline) })
-			if policy == "learn" {
-				visit(name+"/full_no_deadline", func() *busyNode { return newBusyNode(policy, peers, busySlots, 0) })
+			for _, s := range situations {
+				visit(fmt.Sprintf("%s/%d_peers/%s", policy, peers, s.name), func() *busyNode { return newBusyNode(policy, peers, s) })
 			}
 		}
 	}
@@ -232,7 +246,7 @@ func newStream(t testing.TB, peers, functions int, deadline time.Duration) (next
 	for i := range peers {
 		p := scheduler.NewPeer(fmt.Sprint("p", i))
 		n.functions[0].AddPeer(p)
-		p.Hear(0, n.functions[0], &peerNews()[i%4][i%100], ms)
+		p.Hear(0, n.functions[0], &busyPeers()[i%4][i%100], ms)
 	}
 	var calls [64]*scheduler.Call
 	for i := range calls {
@@ -274,7 +288,7 @@ func BenchmarkCall(b *testing.B) {
 			})
 		}
 		b.Run(name+"/12_peers/full", func(b *testing.B) {
-			n, decisions := newBusyNode("learn", 12, busySlots, deadline), 0
+			n, decisions := newBusyNode("learn", 12, situation{taken: busySlots, deadline: deadline, news: busyPeers}), 0
 			b.ReportAllocs()
 			for b.Loop() {
 				decisions += n.cycle()

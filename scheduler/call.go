@@ -56,7 +56,6 @@ type progress struct {
 	// yields, when calls ahead of it make a start by then unlikely.
 	due, startBy time.Duration
 	yields       bool
-	started      time.Duration
 	// charged is the time in its slot that its tenant has paid for.
 	charged time.Duration
 }

@@ -48,42 +48,60 @@ func (s *Scheduler) pickCandidates(now time.Duration, c *Call) {
 	case n <= MaxCandidates:
 		c.addHealthy(now, f.hosts...)
 	default:
-		for _, h := range c.answered {
-			c.addNew(now, h)
-		}
-		switch {
-		case s.sampling != Familiar:
-		case len(c.candidates) == 0:
-			c.addHealthy(now, f.familiar...)
-		default:
-			for _, h := range f.familiar {
-				c.addNew(now, h)
-			}
-		}
-		for range MaxCandidates - len(c.candidates) {
-			c.addNew(now, f.hosts[s.rng.IntN(n)])
-		}
+		s.pickAmongMany(now, c)
 	}
 	if len(c.candidates) == 0 && !s.usable(f) {
 		s.pickLastResorts(c)
 	}
 }
 
-// addHealthy takes hosts that are not yet candidates.
+// pickAmongMany lists the hosts that answered the call's probe, then the familiar
+// ones, then strangers.
+func (s *Scheduler) pickAmongMany(now time.Duration, c *Call) {
+	f := c.Function
+	var buffer [MaxCandidates]*host
+	picks := buffer[:0]
+	pick := func(h *host) {
+		if len(picks) < MaxCandidates && !slices.Contains(picks, h) {
+			picks = append(picks, h)
+		}
+	}
+	for _, h := range c.answered {
+		pick(h)
+	}
+	switch {
+	case s.sampling != Familiar:
+	case len(picks) == 0:
+		picks = append(picks, f.familiar...)
+	default:
+		for _, h := range f.familiar {
+			pick(h)
+		}
+	}
+	known := len(picks)
+	for range MaxCandidates - known {
+		pick(f.hosts[s.rng.IntN(len(f.hosts))])
+	}
+	// No host has been read so far, so that their cache misses overlap here.
+	c.addHealthy(now, picks[:known]...)
+	unwell := known - len(c.candidates)
+	c.addHealthy(now, picks[known:]...)
+	for range unwell {
+		if h := f.hosts[s.rng.IntN(len(f.hosts))]; !slices.Contains(c.candidates, h) {
+			c.addHealthy(now, h)
+		}
+	}
+}
+
+// addHealthy takes distinct hosts that are not yet candidates.
 func (c *Call) addHealthy(now time.Duration, hosts ...*host) {
 	candidates := c.candidates
 	for _, h := range hosts {
-		if len(candidates) < MaxCandidates && h.healthy(now) {
+		if h.healthy(now) {
 			candidates = append(candidates, h)
 		}
 	}
 	c.candidates = candidates
-}
-
-func (c *Call) addNew(now time.Duration, h *host) {
-	if !slices.Contains(c.candidates, h) {
-		c.addHealthy(now, h)
-	}
 }
 
 // pickLastResorts lists hosts whatever their health. A doubtful peer is better

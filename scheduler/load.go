@@ -151,9 +151,10 @@ func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
 	}
 	idle := len(ends)
 	var randomness float64
-	for _, c := range s.running {
-		end := c.end(now)
-		randomness += c.spread * c.spread
+	for slot := range s.running {
+		o := &s.running[slot]
+		end := o.end(now)
+		randomness += o.spread * o.spread
 		if len(ends) < wanted {
 			ends = append(ends, end)
 		} else if end.in >= ends[wanted-1].in {
@@ -178,8 +179,8 @@ func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
 }
 
 // end forecasts when a running call ends, given that it has not yet.
-func (c *Call) end(now time.Duration) slotEnd {
-	ahead, deviation := float64(c.run-(now-c.started)), min(c.spread, 1)*float64(c.run)
+func (o *occupant) end(now time.Duration) slotEnd {
+	ahead, deviation := float64(o.run-(now-o.started)), min(o.spread, 1)*float64(o.run)
 	// This is close to the mean of a normal distribution's remaining tail. A call
 	// that is far overdue is no such sample, and likely to stay overdue.
 	left := (ahead + math.Sqrt(ahead*ahead+2.5*deviation*deviation)) / 2

@@ -19,6 +19,8 @@ type Peer struct {
 	Owner   any
 	hosts   []*host
 	backoff time.Duration
+	// oneHost backs hosts at first. It also brings a Peer to three whole cache lines.
+	oneHost [1]*host
 }
 
 // heard is a peer's latest news.
@@ -49,7 +51,11 @@ const (
 )
 
 // NewPeer returns a peer with no functions; see [Function.AddPeer].
-func NewPeer(id string) *Peer { return &Peer{id: id} }
+func NewPeer(id string) *Peer {
+	p := &Peer{id: id}
+	p.hosts = p.oneHost[:0]
+	return p
+}
 
 // ID returns the peer's stable identity.
 func (p *Peer) ID() string { return p.id }

@@ -102,10 +102,17 @@ func (c *Call) triedHere() {
 	c.settle(Refused)
 }
 
+// occupant is a call in a slot. A forecast reads all of them, so what it needs lies here.
+type occupant struct {
+	call         *Call
+	started, run time.Duration
+	spread       float64
+}
+
 func (s *Scheduler) start(now time.Duration, c *Call) {
 	s.account(now)
-	c.stage, c.slot, c.started = running, len(s.running), now
-	s.running = append(s.running, c)
+	c.stage, c.slot = running, len(s.running)
+	s.running = append(s.running, occupant{c, now, c.run, c.spread})
 	s.state[1+c.Type]++
 	s.runningBackground += c.backgroundCount()
 	c.charged = 0
@@ -129,19 +136,19 @@ func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 		return
 	}
 	s.account(now)
-	last := len(s.running) - 1
+	took, last := now-s.running[c.slot].started, len(s.running)-1
 	s.running[c.slot] = s.running[last]
-	s.running[c.slot].slot = c.slot
-	s.running[last], s.running = nil, s.running[:last]
+	s.running[c.slot].call.slot = c.slot
+	s.running[last], s.running = occupant{}, s.running[:last]
 	s.state[1+c.Type]--
 	s.runningBackground -= c.backgroundCount()
 	c.stage = routing
-	s.charge(c, now-c.started)
+	s.charge(c, took)
 
 	if how != Abandoned {
 		c.Function.failures.observe(now, how != Succeeded)
 	}
-	switch took := now - c.started; how {
+	switch how {
 	case Succeeded:
 		c.Function.runs[c.Type].observe(now, took)
 		if s.turnover == 0 {

@@ -48,7 +48,7 @@ type Scheduler struct {
 	learner  Learner
 	sampling Sampling
 
-	running []*Call
+	running []occupant
 	queue   []*Call // in the order of service
 	woken   []*Call
 	sharing

@@ -64,9 +64,9 @@ func (s *Scheduler) charge(c *Call, held time.Duration) {
 
 // Accrue charges running calls for their time so far.
 func (s *Scheduler) Accrue(now time.Duration) {
-	for _, c := range s.running {
-		if held := now - c.started; held > c.charged {
-			s.charge(c, held)
+	for _, o := range s.running {
+		if held := now - o.started; held > o.call.charged {
+			s.charge(o.call, held)
 		}
 	}
 }
@@ -109,9 +109,9 @@ func (s *Scheduler) crowd(now time.Duration) (of *Call, behind int) {
 	case s.ledger == nil:
 	case len(s.queue) == 0:
 		const sample = 8
-		for _, c := range s.running[max(0, len(s.running)-sample):] {
-			if of == nil || s.outranks(now, of, c) {
-				of = c
+		for _, o := range s.running[max(0, len(s.running)-sample):] {
+			if of == nil || s.outranks(now, of, o.call) {
+				of = o.call
 			}
 		}
 	case !s.mixed:

@@ -69,7 +69,7 @@ func (w *world) decide(c *call) {
 		c.unanswered, c.holdUntil = len(step.Probes), step.HoldUntil
 		w.at(step.Until, event{kind: probeEnds, call: c})
 	case scheduler.StepForward:
-		c.peer, c.offer, c.target = step.Peer, step.Offer, step.Peer.Owner.(int)
+		c.peer, c.offer, c.target = step.Peer, step.Offer, step.Peer.Owner.(*node).index
 		w.send(n, w.nodes[c.target], event{kind: offerArrives, call: c})
 		n.sched.News(w.now, c.home.Function, &c.news)
 	case scheduler.StepAgain:

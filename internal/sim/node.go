@@ -85,7 +85,7 @@ func (n *node) meet(other *node) {
 		return
 	}
 	p := scheduler.NewPeer(other.id)
-	p.Owner, n.peers[other.index] = other.index, p
+	p.Owner, n.peers[other.index] = other, p
 	for _, f := range n.functions {
 		f.AddPeer(p)
 	}

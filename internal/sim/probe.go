@@ -14,7 +14,7 @@ type probe struct {
 	news     scheduler.News
 }
 
-func (p *probe) target(w *world) *node { return w.nodes[p.peer.Owner.(int)] }
+func (p *probe) target(w *world) *node { return w.nodes[p.peer.Owner.(*node).index] }
 
 func (w *world) sendProbe(c *call, peer *scheduler.Peer, awaited bool) {
 	p := w.probes.get()
