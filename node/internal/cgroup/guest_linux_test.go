@@ -73,8 +73,10 @@ func TestVersion2InAGuest(t *testing.T) {
 	check(t, os.WriteFile(initrd, guestFiles(t), 0o600))
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-m", "256", "-nodefaults", "-nic", "none", "-display", "none",
-		"-serial", "stdio", "-no-reboot", "-kernel", kernels[len(kernels)-1], "-initrd", initrd,
+	// The guest's clock counts its instructions. By the wall clock, it would charge a
+	// process for the time in which a busy host did not run the emulator.
+	out, err := exec.CommandContext(ctx, qemu, "-accel", "tcg", "-icount", "shift=2,sleep=off", "-m", "256", "-nodefaults", "-nic", "none",
+		"-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", kernels[len(kernels)-1], "-initrd", initrd,
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check "+guestVar+"=1").CombinedOutput()
 	for _, want := range []string{"cgroup v2", "PASS: TestKernelThrottles", "PASS: TestKernelQuotaIsClamped", "the guest ends with <nil>"} {
 		if err != nil || !bytes.Contains(out, []byte(want)) {
