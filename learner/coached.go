@@ -13,39 +13,29 @@ import (
 // peer to forward to. [Export] and [Import] treat it as `sarsa`.
 type Coached struct{ *sarsa }
 
-// Rates tune a [Coached], as the options of those names do `sarsa`. Each is from
-// 0 to 1.
-type Rates struct {
-	Alpha, Beta                            float64
-	EpsilonStart, EpsilonMin, EpsilonDecay float64
-}
-
 // Move is an action taken in a state.
 type Move struct {
+	// State is a state vector, and Action a name as [Coached] describes.
 	State  []int
 	Action string
 }
 
 // NewCoached returns a learner with nothing learned.
-func NewCoached(r Rates) *Coached {
-	c := &Coached{newSarsa(sarsaSettings{})}
-	c.Tune(r)
-	return c
-}
+func NewCoached(r Rates) *Coached { return &Coached{newSarsa(r)} }
 
 // Tune changes the rates, and keeps the table. A new EpsilonStart starts the
 // exploration again from there.
 func (c *Coached) Tune(r Rates) {
-	if r.EpsilonStart != c.epsilonStart {
+	if r.EpsilonStart != c.rates.EpsilonStart {
 		c.table.Epsilon = r.EpsilonStart
 	}
-	c.sarsaSettings = sarsaSettings{r.Alpha, r.Beta, r.EpsilonStart, r.EpsilonMin, r.EpsilonDecay}
+	c.rates = r
 }
 
 // Reset forgets all that was learned.
 func (c *Coached) Reset() {
 	count := c.count
-	*c.sarsa = *newSarsa(c.sarsaSettings)
+	*c.sarsa = *newSarsa(c.rates)
 	c.count = (count + sarsaWindow) & stepMask // Calls under way are now too old to teach.
 }
 

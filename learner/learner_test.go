@@ -164,7 +164,7 @@ func TestABadImportChangesNothing(t *testing.T) {
 }
 
 func TestSarsaUpdatesAsTheTextbookSays(t *testing.T) {
-	s := newSarsa(sarsaSettings{alpha: 0.5, beta: 0.1})
+	s := newSarsa(Rates{Alpha: 0.5, Beta: 0.1})
 	load := &scheduler.Load{Slots: 1}
 	decide := func(state ...int) scheduler.Decision {
 		o := &scheduler.Observation{State: state, Local: scheduler.Place{Usable: true, Load: load}}
@@ -188,7 +188,7 @@ func TestSarsaUpdatesAsTheTextbookSays(t *testing.T) {
 }
 
 func TestSarsaIsBounded(t *testing.T) {
-	s := newSarsa(sarsaSettings{alpha: 0.5})
+	s := newSarsa(Rates{Alpha: 0.5})
 	o := &scheduler.Observation{Local: scheduler.Place{Usable: true, Load: &scheduler.Load{Slots: 1}}}
 	for i := range 2 * maxSarsaStates {
 		o.State = []int{0, i, 0}
@@ -321,6 +321,40 @@ func TestLearnLeavesAFreeSlotOnlyForAMuchQuickerPeer(t *testing.T) {
 			n.peers[0].Hear(0, n.f, idle(run), ms)
 			if _, step := n.call(0, deadline); step.Kind != want {
 				t.Errorf("deadline %s, peer at %s: got step %+v, want kind %d", deadline, run, step, want)
+			}
+		}
+	}
+}
+
+func TestPassingOverPeersLosesNextToNothing(t *testing.T) {
+	for _, s := range situations {
+		if s.deadline == 0 {
+			continue
+		}
+		n, l := newBusyNode("local", 12, s), newLearn(freezeNothing)
+		for range 2000 {
+			n.tick()
+			n.Begin(n.now, n.call)
+			var c call
+			c.begin(n.Observe(n.now, n.call), 1)
+			for i := range c.places {
+				c.outline(place(c.Observation, i), &l.prospects[i])
+				l.prospects[i].toll = flag(i > 0) * leastJitter * messageCost
+			}
+			l.assess(&c, 0)
+			found := 0.0
+			if best, _ := l.rank(&c, n.rng); best >= 0 {
+				found = l.scores[best]
+			}
+			var whole ranking
+			for i := range c.places {
+				l.enter(&c, &whole, i)
+			}
+			// Half of the margin is for the best gain, which a peer that was passed over may have raised.
+			for i := range c.places {
+				if pr := &l.prospects[i]; pr.gain > pr.ceiling || pr.score(whole.bestGain) > found+2*(nearEnough+mostJitter*messageCost) {
+					t.Fatalf("%s at %s: the best score found is %g, but place %d has %+v", s.name, n.now, found, i, *pr)
+				}
 			}
 		}
 	}

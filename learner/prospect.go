@@ -83,7 +83,7 @@ type prospect struct {
 	cost, unqueued float64
 	// ceiling is the gain if the call starts at once and is quick enough.
 	ceiling float64
-	// toll is the cost of the message, with its jitter.
+	// toll is the cost of the message to a peer, with its jitter, for [learn.rank].
 	toll float64
 	// assessed is set once the forecast is filled in.
 	assessed bool
@@ -123,6 +123,7 @@ func (pr *prospect) score(bestGain float64) float64 {
 // noDeadlineDue lets a call without a deadline queue as if it had a loose one.
 const noDeadlineDue = time.Second
 
+// outline begins the call's prospect at a place.
 func (c *call) outline(p *scheduler.Place, pr *prospect) {
 	pr.rtt, pr.run, pr.assessed = p.RTT, p.Run, false
 	local, load := p == &c.Local, p.Load
@@ -163,7 +164,7 @@ func (c *call) gain(pr *prospect, chance float64, wait time.Duration) float64 {
 	return (chance-pr.cost)*pr.unqueued - c.delayCost*float64(min(pr.rtt+wait+pr.run.Mean, c.Deadline))
 }
 
-// assess follows outline, and leaves the odds and what comes after a refusal.
+// assess fills in an outlined prospect's forecast, but for the terms that need a model.
 func (c *call) assess(p *scheduler.Place, pr *prospect) {
 	pr.assessed, pr.forecast = true, forecast{}
 	budget := c.budget(pr.rtt)

@@ -16,12 +16,12 @@ var builtIn = []struct {
 		return newLearn(freeze(o.oneOf("freeze", string(freezeNothing), string(freezeModels), string(freezeAll))))
 	}},
 	{"sarsa", func(o *options) scheduler.Policy {
-		return newSarsa(sarsaSettings{
-			alpha:        o.fraction("alpha", 0.05),
-			beta:         o.fraction("beta", 0.01),
-			epsilonStart: o.fraction("epsilon_start", 0.9),
-			epsilonMin:   o.fraction("epsilon_min", 0.02),
-			epsilonDecay: o.fraction("epsilon_decay", 0.995),
+		return newSarsa(Rates{
+			Alpha:        o.fraction("alpha", 0.05),
+			Beta:         o.fraction("beta", 0.01),
+			EpsilonStart: o.fraction("epsilon_start", 0.9),
+			EpsilonMin:   o.fraction("epsilon_min", 0.02),
+			EpsilonDecay: o.fraction("epsilon_decay", 0.995),
 		})
 	}},
 	{"power-of-n", func(o *options) scheduler.Policy { return powerOfN(o) }},
@@ -60,8 +60,9 @@ func Names() []string {
 	return names
 }
 
-// New builds the named policy, with nothing learned. An unknown name or option,
-// or a bad value, is an error that says what would be accepted.
+// New builds the named policy, with nothing learned, from the options that
+// docs/routing.md lists. Values may be nil. An unknown name or option, or a bad
+// value, is an error that says what would be accepted.
 func New(name string, values map[string]string) (scheduler.Policy, error) {
 	for _, b := range builtIn {
 		if b.name != name {

@@ -21,9 +21,13 @@ const (
 	actionReject, actionLocal, actionProbe = "reject", "local", "probe"
 )
 
-type sarsaSettings struct {
-	alpha, beta                            float64
-	epsilonStart, epsilonMin, epsilonDecay float64
+// Rates tune `sarsa`, as the options of those names do. Each is from 0 to 1.
+type Rates struct {
+	// Alpha is the step size for a value, and Beta for the average reward.
+	Alpha, Beta float64
+	// The chance of exploring begins at EpsilonStart, and each decision multiplies
+	// it by EpsilonDecay until it reaches EpsilonMin.
+	EpsilonStart, EpsilonMin, EpsilonDecay float64
 }
 
 // sarsaTable is the learned state. Q is keyed by the state vector, its numbers
@@ -39,7 +43,7 @@ type sarsaTable struct {
 // steps are the first decisions of successive calls: a call's value is updated
 // once its own reward and the next call's action are known.
 type sarsa struct {
-	sarsaSettings
+	rates  Rates
 	table  sarsaTable
 	values int
 
@@ -56,11 +60,11 @@ type sarsaStep struct {
 	settled bool
 }
 
-func newSarsa(settings sarsaSettings) *sarsa {
+func newSarsa(rates Rates) *sarsa {
 	return &sarsa{
-		sarsaSettings: settings,
-		table:         sarsaTable{Q: map[string]map[string]float64{}, Epsilon: settings.epsilonStart},
-		steps:         make([]sarsaStep, sarsaWindow),
+		rates: rates,
+		table: sarsaTable{Q: map[string]map[string]float64{}, Epsilon: rates.EpsilonStart},
+		steps: make([]sarsaStep, sarsaWindow),
 	}
 }
 
@@ -107,8 +111,8 @@ func (s *sarsa) choose(row map[string]float64, open []sarsaOption, again bool, r
 }
 
 func (s *sarsa) decay() {
-	if s.table.Epsilon > s.epsilonMin {
-		s.table.Epsilon = max(s.epsilonMin, s.table.Epsilon*s.epsilonDecay)
+	if s.table.Epsilon > s.rates.EpsilonMin {
+		s.table.Epsilon = max(s.rates.EpsilonMin, s.table.Epsilon*s.rates.EpsilonDecay)
 	}
 }
 
@@ -181,14 +185,14 @@ func (s *sarsa) train(this, next *sarsaStep) {
 	bounded := func(v float64) float64 { return min(max(v, -maxSarsaValue), maxSarsaValue) }
 	value, known := this.row[this.action]
 	delta := this.reward - s.table.Average + next.row[next.action] - value
-	s.table.Average = bounded(s.table.Average + s.beta*delta)
+	s.table.Average = bounded(s.table.Average + s.rates.Beta*delta)
 	if this.row == nil || !known && s.values >= maxSarsaValues {
 		return
 	}
 	if !known {
 		s.values++
 	}
-	this.row[this.action] = bounded(value + s.alpha*delta)
+	this.row[this.action] = bounded(value + s.rates.Alpha*delta)
 }
 
 func (s *sarsa) name() string { return "sarsa" }

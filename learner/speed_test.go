@@ -298,6 +298,35 @@ func BenchmarkCall(b *testing.B) {
 	}
 }
 
+// BenchmarkDecisionOnAWideNode has 128 slots taken and 63 calls queued. A full node
+// forecasts the end of every call that it holds, so its cost grows with them.
+func BenchmarkDecisionOnAWideNode(b *testing.B) {
+	n := newLiveNode("learn", 128, 1)
+	n.functions[0].RestoreRunTimes(0, []scheduler.RunTime{{Mean: busyRun, Spread: 0.15}})
+	var running []*scheduler.Call
+	for i := range 128 + 63 {
+		c := n.newCall(0)
+		if n.Admit(0, c, scheduler.Offer{Weight: 1}); i < 128 {
+			running = append(running, c)
+		}
+	}
+	c := n.newCall(0)
+	b.ReportAllocs()
+	for b.Loop() {
+		// One of the oldest calls ends, and joins the queue again.
+		n.now += busyRun / 128
+		i := n.rng.IntN(16)
+		ended := running[i]
+		n.Release(n.now, ended, scheduler.Succeeded)
+		running = append(slices.Delete(running, i, i+1), n.Woken())
+		n.Begin(n.now, c)
+		if step := n.Decide(n.now, c); step.Kind != scheduler.StepWait {
+			b.Fatalf("got step %+v although the queue has room", step)
+		}
+		c = ended
+	}
+}
+
 func TestALocalCallAllocatesNothing(t *testing.T) {
 	for _, deadline := range []time.Duration{0, busyDeadline} {
 		next := newStream(t, 12, 1, deadline)

@@ -9,6 +9,7 @@ import (
 // Call is one call's state in the scheduler. The driver fills in the exported
 // fields, and may reuse the value once the call is over.
 type Call struct {
+	// Function comes from this scheduler's [Scheduler.NewFunction].
 	Function *Function
 	// Type must be a declared task type's number.
 	Type int

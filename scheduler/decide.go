@@ -10,12 +10,12 @@ type StepKind uint8
 
 // The kinds of step.
 const (
-	StepReject StepKind = iota
-	StepRun
-	StepWait
-	StepProbe
-	StepForward
-	StepAgain
+	StepReject  StepKind = iota // turn the call away
+	StepRun                     // it has a slot
+	StepWait                    // it is in the queue
+	StepProbe                   // ask peers for their news, or pause
+	StepForward                 // send it to a peer
+	StepAgain                   // decide again
 )
 
 // Reason is why a call was rejected or refused.
@@ -36,13 +36,15 @@ func (r Reason) String() string {
 
 // Step is the next thing to do with a call.
 type Step struct {
-	Kind   StepKind
+	Kind StepKind
+	// Reason is set for a StepReject.
 	Reason Reason
 	// Until ends a wait, or a probe that still lacks answers. A probe lasts at
 	// least until HoldUntil, and otherwise ends with its last answer.
 	Until, HoldUntil time.Duration
-	Peer             *Peer
-	Offer            Offer
+	// Peer and Offer are set for a StepForward.
+	Peer  *Peer
+	Offer Offer
 	// Probes are distinct. With any kind but StepProbe they are asked in the
 	// background, and the answers go to [Peer.Hear] alone. The slice lasts until
 	// the call's next decision.

@@ -22,7 +22,7 @@ func TestRefusalsLeadToOtherPeersAndThenHome(t *testing.T) {
 	for range r.maxTries {
 		step := r.Decide(0, c)
 		if wantStep(t, step, StepForward); slices.Contains(tried, step.Peer) {
-			t.Fatalf("%s was tried twice", step.Peer.ID())
+			t.Fatalf("%s was tried twice", step.Peer.id)
 		}
 		tried = append(tried, step.Peer)
 		r.Forwarded(0, c, step.Peer, Refused)
@@ -166,5 +166,32 @@ func TestViewsKeepStateAndScores(t *testing.T) {
 	view := c.Views()[0]
 	if peer := view.Places[1]; view.State[0] != 1 || view.Places[0].Score != 0.25 || peer.Score != 0.5 || peer.Running != 3 || peer.Age != 6*ms {
 		t.Errorf("got %+v", view)
+	}
+}
+
+func TestAPeerKeepsItsFunctionsApart(t *testing.T) {
+	r := newRig(t, 1, 0, 1, LocalPolicy{})
+	peer, other := r.peers[0], r.NewFunction("other")
+	other.AddPeer(peer)
+	runsThere := func(f *Function) (runs []time.Duration) {
+		c := &Call{Function: f}
+		r.Begin(0, c)
+		for _, p := range r.Observe(0, c).Candidates {
+			runs = append(runs, p.Run.Mean)
+		}
+		return runs
+	}
+	for _, f := range []*Function{r.f, other} {
+		peer.Hear(0, r.f, &News{Runs: []RunTime{{Mean: ms}}}, 0)
+		peer.Hear(0, other, &News{Runs: []RunTime{{Mean: 2 * ms}}}, 0)
+		if first, second := runsThere(r.f), runsThere(other); !slices.Equal(first, []time.Duration{ms}) || !slices.Equal(second, []time.Duration{2 * ms}) {
+			t.Errorf("the run times are %v and %v, want 1ms and 2ms", first, second)
+		}
+		if f.RemovePeer(peer); len(runsThere(f)) > 0 {
+			t.Errorf("%s: a removed peer is a candidate", f.name)
+		}
+		if f.AddPeer(peer); !slices.Equal(runsThere(f), []time.Duration{0}) {
+			t.Errorf("%s: a peer that was added again has the run times %v", f.name, runsThere(f))
+		}
 	}
 }

@@ -28,6 +28,9 @@
 // To let something outside the lock decide, such as a plug-in, replace Decide
 // by [Scheduler.Observe] and, later, [Scheduler.Apply].
 //
+// No step allocates once its buffers have grown. Its cost does not grow with the
+// number of peers or functions, but on a full node it does with the calls held.
+//
 // # A call from a peer
 //
 // [Scheduler.Admit] answers StepRun, StepWait or StepReject. Such a call is

@@ -15,13 +15,15 @@ type Function struct {
 
 	hosts    []*host // in the order they were added
 	familiar []*host // see Familiar
-	turn     int
+	// others holds the hosts that are not their peer's first.
+	others map[*Peer]*host
+	turn   int
 }
 
 // NewFunction returns a function that is served nowhere yet. The driver keeps
 // it for as long as the name exists, and uses it with this scheduler only.
 func (s *Scheduler) NewFunction(name string) *Function {
-	return &Function{name: name, runs: make([]runStats, len(s.types))}
+	return &Function{name: name, runs: make([]runStats, len(s.types)), others: map[*Peer]*host{}}
 }
 
 // Fit makes room in f for the task types that were added after it was made.
@@ -34,18 +36,16 @@ func (s *Scheduler) Fit(f *Function) {
 // SetServed says whether an instance on this node can take calls.
 func (f *Function) SetServed(served bool) { f.served = served }
 
-// Peers is the number of peers that have the function.
-func (f *Function) Peers() int { return len(f.hosts) }
-
 // AddPeer records that the peer takes calls for the function.
 func (f *Function) AddPeer(p *Peer) {
 	h := p.host(f)
 	if h == nil {
 		if h = &p.first; h.peer != nil {
 			h = new(host)
+			f.others[p] = h
 		}
 		h.peer, h.function = p, f
-		f.hosts, p.hosts = append(f.hosts, h), append(p.hosts, h)
+		f.hosts = append(f.hosts, h)
 	}
 	h.closedUntil = 0
 }
@@ -56,11 +56,11 @@ func (f *Function) RemovePeer(p *Peer) {
 	if h == nil {
 		return
 	}
-	h.removed = true
+	h.function = nil
+	delete(f.others, p)
 	same := func(other *host) bool { return other == h }
 	f.hosts = slices.DeleteFunc(f.hosts, same)
 	f.familiar = slices.DeleteFunc(f.familiar, same)
-	p.hosts = slices.DeleteFunc(p.hosts, same)
 }
 
 // RunTime returns what has been learned of the local run time of one task type.

@@ -2,11 +2,13 @@ package scheduler
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
 // Load is how busy a node is, and when that is expected to change.
 type Load struct {
+	// Slots is how many calls can run at once. Running and Queued count calls.
 	Slots, Running, Queued int
 	// Full is set when neither a slot nor a place in the queue is free.
 	Full bool
@@ -45,7 +47,8 @@ type News struct {
 	// Failing and Runs concern one function. Runs is indexed by task type.
 	Failing float64
 	Runs    []RunTime
-	Crowd   Crowd
+	// Crowd lets a peer work out which queued calls its own would pass.
+	Crowd Crowd
 }
 
 // News describes this node and one function of it. It reuses n.Runs.
@@ -113,7 +116,7 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 		if i < len(l.Openings) {
 			l.Openings[i] = opening
 		}
-		ends.take(hold)
+		ends = ends.take(hold)
 	}
 }
 
@@ -131,13 +134,17 @@ type slotEnd struct{ in, doubt time.Duration }
 // timeline holds the ends of slots, earliest first.
 type timeline []slotEnd
 
-// take occupies the earliest slot for the given time.
-func (t timeline) take(hold time.Duration) {
-	end, i := slotEnd{t[0].in + hold, t[0].doubt + hold/8}, 1
-	for ; i < len(t) && t[i].in < end.in; i++ {
-		t[i-1] = t[i]
+// take occupies the earliest slot for the given time. Its new end is usually the
+// latest, so the timeline slides along its buffer and nothing else need move.
+func (t timeline) take(hold time.Duration) timeline {
+	end := slotEnd{t[0].in + hold, t[0].doubt + hold/8}
+	t = append(t[1:], end)
+	i := len(t) - 1
+	for ; i > 0 && t[i-1].in >= end.in; i-- {
+		t[i] = t[i-1]
 	}
-	t[i-1] = end
+	t[i] = end
+	return t
 }
 
 // forecast says how soon the slots will be free, for as many of the earliest as
@@ -145,7 +152,8 @@ func (t timeline) take(hold time.Duration) {
 func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
 	// After a Resize, the first calls to end may free no slot.
 	excess := max(0, len(s.running)-s.slots)
-	ends, wanted := s.ends[:0], excess+min(calls, s.slots)
+	wanted := excess + min(calls, s.slots)
+	ends := slices.Grow(s.ends[:0], wanted+calls)
 	for range min(wanted, s.slots-len(s.running)) {
 		ends = append(ends, slotEnd{})
 	}

@@ -68,13 +68,3 @@ func (p *pace) stretched(run RunTime) RunTime {
 	}
 	return run
 }
-
-// Waiting counts the function's calls that are queued for a slot, and the rest.
-func (s *Scheduler) Waiting(f *Function) (own, others int) {
-	for _, c := range s.queue {
-		if c.Function == f {
-			own++
-		}
-	}
-	return own, len(s.queue) - own
-}

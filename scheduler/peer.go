@@ -5,7 +5,7 @@ import "time"
 // Peer is what one scheduler knows of another node.
 type Peer struct {
 	// In a large cluster a candidate is seldom in the CPU's cache, so what a decision
-	// reads lies together: the first host here, and its run times beside the load.
+	// reads lies together, in three cache lines: the first host and its run times too.
 	first host
 	// downUntil keeps calls away from a peer that could not be reached. Gossip
 	// takes many seconds to notice the same.
@@ -14,33 +14,29 @@ type Peer struct {
 	sent      int
 	rtt       time.Duration
 	id        string
+	backoff   time.Duration
+	firstRuns [2]RunTime
 
 	// Owner is the driver's, to find its own record of the peer.
-	Owner   any
-	hosts   []*host
-	backoff time.Duration
-	// oneHost backs hosts at first. It also brings a Peer to three whole cache lines.
-	oneHost [1]*host
+	Owner any
 }
 
 // heard is a peer's latest news.
 type heard struct {
 	at    time.Duration
 	crowd Crowd
-	runs  [2]RunTime
 	Load
 }
 
 // host is one function on one peer.
 type host struct {
 	peer     *Peer
-	function *Function
+	function *Function // nil once it is removed
 	runs     []RunTime
 	failures failures
 	// closedUntil keeps calls away after the peer said it would take none.
 	closedUntil time.Duration
 	useful      time.Duration // when it last took a call or offered a free slot
-	removed     bool
 }
 
 const (
@@ -50,15 +46,13 @@ const (
 	shunnedShare = 0.5
 )
 
-// NewPeer returns a peer with no functions; see [Function.AddPeer].
+// NewPeer returns a peer with that stable identity, and no functions; see
+// [Function.AddPeer].
 func NewPeer(id string) *Peer {
 	p := &Peer{id: id}
-	p.hosts = p.oneHost[:0]
+	p.first.runs = p.firstRuns[:0]
 	return p
 }
-
-// ID returns the peer's stable identity.
-func (p *Peer) ID() string { return p.id }
 
 // Status returns the peer's last known load, how old that is, and the round
 // trip. The load has no slots if the peer has not been heard from.
@@ -86,7 +80,6 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 	}
 	if p.news == nil {
 		p.news = new(heard)
-		p.first.runs = p.news.runs[:0]
 	}
 	p.news.Load, p.news.crowd, p.news.at, p.sent = n.Load, n.Crowd, now-p.rtt/2, 0
 	p.backoff, p.downUntil = 0, 0
@@ -113,25 +106,15 @@ func (p *Peer) Lost(now time.Duration) {
 	p.downUntil = now + p.backoff
 }
 
+// host returns nil if the peer lacks the function.
 func (p *Peer) host(f *Function) *host {
-	if f == nil {
+	switch f {
+	case nil:
 		return nil
-	}
-	if p.first.function == f && !p.first.removed {
+	case p.first.function:
 		return &p.first
 	}
-	// Search the shorter list: a function may have 1,000 peers, and a peer 500
-	// functions.
-	hosts := p.hosts
-	if len(f.hosts) < len(hosts) {
-		hosts = f.hosts
-	}
-	for _, h := range hosts {
-		if h.function == f && h.peer == p {
-			return h
-		}
-	}
-	return nil
+	return f.others[p]
 }
 
 func (h *host) healthy(now time.Duration) bool {

@@ -35,7 +35,7 @@ type Policy interface {
 	Decide(o *Observation, rng *rand.Rand) Choice
 }
 
-// Learner is a policy that is told how each call ended.
+// Learner is a policy that is told how each call ended. It must not keep the outcome.
 type Learner interface {
 	Learn(o *Outcome)
 }
@@ -79,7 +79,9 @@ const MaxCandidates = 14
 
 // Observation is all that a policy knows when it decides.
 type Observation struct {
-	Now      time.Duration
+	// Now is the driver's time. Only differences between such times have a meaning.
+	Now time.Duration
+	// Function and Type are the name of the call's function and the number of its task type.
 	Function string
 	Type     int
 	// State is the state vector: the call's type, the calls running here for
@@ -101,14 +103,16 @@ type Observation struct {
 	// Peers is how many peers can run the function. Turn counts the decisions
 	// made for it.
 	Peers, Turn int
-	Local       Place
-	Candidates  []Place
+	// Local is this node. Candidates are up to [MaxCandidates] of those peers.
+	Local      Place
+	Candidates []Place
 	// Offer holds the entry node's terms. It is set for [Keeper.Admit] only.
 	Offer Offer
 }
 
 // Place is this node or a candidate, as seen for one call.
 type Place struct {
+	// ID is the node's stable identity.
 	ID string
 	// Load is never nil. Its times count from the moment it was measured, Age
 	// ago. A peer that has not been heard from has no slots.
@@ -177,6 +181,7 @@ type Memo [24]float32
 
 // Offer is what travels with a forwarded call.
 type Offer struct {
+	// Type is the task type's number at the entry node.
 	Type int
 	// Deadline is the call's whole allowance, or 0. Left is how much of it the
 	// peer may use: the round trip is already taken off.
@@ -220,22 +225,26 @@ type Decision struct {
 	Obeyed bool
 	// External is set when the choice came through [Scheduler.Apply].
 	External bool
-	Result   Result
-	Memo     Memo
+	// Result is Open until something has come of the decision. Memo is the choice's.
+	Result Result
+	Memo   Memo
 }
 
 // Outcome is how a call ended at its entry node.
 type Outcome struct {
+	// Now, Function and Type are as in [Observation].
 	Now      time.Duration
 	Function string
 	Type     int
 	// Deadline is 0 for a call that had none.
 	Deadline time.Duration
-	Latency  time.Duration
+	// Latency counts from the call's arrival.
+	Latency time.Duration
 	// OnTime is set for a success within the deadline, or with no deadline.
 	OnTime bool
 	// Reward is the type's weight for a call on time, and otherwise 0. Without
 	// a deadline it is weight/(1 + latency/100ms) for a success.
-	Reward    float64
+	Reward float64
+	// Decisions are the call's own, oldest first.
 	Decisions []Decision
 }

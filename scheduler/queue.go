@@ -75,7 +75,7 @@ func (s *Scheduler) displace(now time.Duration, newcomer int) {
 			s.sendAway(i)
 			continue
 		}
-		ends.take(c.run)
+		ends = ends.take(c.run)
 		i++
 	}
 }
@@ -189,4 +189,14 @@ func (s *Scheduler) Woken() *Call {
 	c := s.woken[0]
 	s.woken = slices.Delete(s.woken, 0, 1)
 	return c
+}
+
+// Waiting counts the function's calls that are queued for a slot, and the rest.
+func (s *Scheduler) Waiting(f *Function) (own, others int) {
+	for _, c := range s.queue {
+		if c.Function == f {
+			own++
+		}
+	}
+	return own, len(s.queue) - own
 }

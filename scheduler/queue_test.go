@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"flag"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -173,4 +174,29 @@ func TestAnyChoicesKeepTheBooksStraight(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestAShortForecastAgreesWithAWholeOne(t *testing.T) {
+	rng := rand.New(rand.NewPCG(4, 4))
+	for round := range 200 {
+		r := newRig(t, 20, 0, 0, LocalPolicy{})
+		for i := range rng.IntN(21) {
+			r.f.RestoreRunTimes(0, []RunTime{{Mean: time.Duration(1 + rng.IntN(100e6)), Spread: rng.Float64()}})
+			r.occupy(t, time.Duration(i)*ms)
+		}
+		r.Resize(30*ms, 1+rng.IntN(20), 0)
+		calls := 1 + rng.IntN(25)
+		whole := slices.Clone(r.forecast(30*ms, 1000))
+		short := r.forecast(30*ms, calls)
+		if len(whole) != r.slots {
+			t.Fatalf("round %d: %d slots have the forecast %v", round, r.slots, whole)
+		}
+		for i := range calls {
+			if short[0] != whole[0] {
+				t.Fatalf("round %d: call %d of %d gets %v, want %v", round, i, calls, short[0], whole[0])
+			}
+			hold := time.Duration(1 + rng.IntN(50e6))
+			short, whole = short.take(hold), whole.take(hold)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 // RunTime is a log-normal estimate of how long one function and type holds a
 // slot on one node. The zero value means unknown.
 type RunTime struct {
+	// Mean is the arithmetic mean, which is above the median.
 	Mean time.Duration
 	// Spread is the standard deviation of the run time's logarithm. For small
 	// values it is close to the coefficient of variation.

@@ -76,3 +76,13 @@ func TestAColdStartOrAStaleEstimateYieldsToOneQuickRun(t *testing.T) {
 	stale.observe(time.Minute, 50*ms)
 	wantMean(t, &stale, 50*ms, 0.05)
 }
+
+func TestAFailureIsForgottenAltogether(t *testing.T) {
+	var f failures
+	for i := range 100 {
+		f.observe(0, i == 0)
+	}
+	if f.rate != 0 {
+		t.Errorf("the rate is still %g", f.rate)
+	}
+}

@@ -11,6 +11,7 @@ import (
 // TaskType is a declared class of calls. Its position in Config.Types is its
 // number.
 type TaskType struct {
+	// Name is for the driver and plug-ins. The scheduler uses only the number.
 	Name string
 	// Weight is the reward for a call on time. Zero means 1.
 	Weight float64
@@ -28,7 +29,9 @@ type Config struct {
 	// MaxTries bounds the forwards and waits of one call that come to nothing.
 	MaxTries int
 	// Types may be empty, which declares one type.
-	Types  []TaskType
+	Types []TaskType
+	// Policy and Rand are required. Rand is the only source of randomness, the
+	// policy's included.
 	Policy Policy
 	Rand   *rand.Rand
 	// Explain makes each call keep what its decisions saw, for [Call.Views].

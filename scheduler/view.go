@@ -8,6 +8,7 @@ import (
 
 // View is what one decision saw, kept to explain it afterwards.
 type View struct {
+	// State and Left are as in [Observation].
 	State []int
 	Left  time.Duration
 	// Places holds this node, then the candidates.
