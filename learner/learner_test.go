@@ -350,9 +350,9 @@ func TestPassingOverPeersLosesNextToNothing(t *testing.T) {
 			for i := range c.places {
 				l.enter(&c, &whole, i)
 			}
-			// Half of the margin is for the best gain, which a peer that was passed over may have raised.
+			// Beyond nearEnough, the margin is what such a peer may have added to the best gain.
 			for i := range c.places {
-				if pr := &l.prospects[i]; pr.gain > pr.ceiling || pr.score(whole.bestGain) > found+2*(nearEnough+mostJitter*messageCost) {
+				if pr := &l.prospects[i]; pr.gain > pr.ceiling || pr.score(whole.bestGain) > found+2*nearEnough+mostJitter*messageCost {
 					t.Fatalf("%s at %s: the best score found is %g, but place %d has %+v", s.name, n.now, found, i, *pr)
 				}
 			}
