@@ -30,9 +30,9 @@ var (
 	largeBuffers = sync.Pool{New: func() any { return new([largeBuffer]byte) }}
 )
 
-// conn is one upstream connection. It is idle in its pool or belongs to one try.
+// conn is one upstream connection. It is idle or belongs to one try.
 type conn struct {
-	pool   *Pool
+	user   *Pool           // nil while idle; written under upstream.mu
 	stream net.Conn        // carries HTTP
 	socket net.Conn        // lies beneath any TLS; closing it never blocks
 	raw    syscall.RawConn // nil if socket is not the kernel's
@@ -87,7 +87,7 @@ func (c *countingConn) Write(p []byte) (int, error) {
 }
 
 func newConn(p *Pool, plain net.Conn) *conn {
-	c := &conn{pool: p, stream: plain, socket: plain, raw: socket.Raw(plain)}
+	c := &conn{user: p, stream: plain, socket: plain, raw: socket.Raw(plain)}
 	c.guard = backstop.New(c.startGuarding)
 	c.interrupt = func() { _ = plain.Close() }
 	c.peekFD = func(fd uintptr) { c.peeked = peek(fd) }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +30,10 @@ type Config struct {
 	Peer bool
 	// Trusted lets the upstream set X-Dunlin-* headers and trailers.
 	Trusted bool
+	// Shared pools with the same scheme, host and port use the same connections, so
+	// many functions behind one server need no more of them than one does. Such a
+	// pool cannot say how they are made or kept.
+	Shared bool
 	// DialTimeout bounds connecting and the handshake; 3 s by default.
 	DialTimeout time.Duration
 	// MaxIdle bounds the idle connections kept; 256 by default.
@@ -39,8 +42,10 @@ type Config struct {
 	IdleTimeout time.Duration
 }
 
-// Pool holds the connections to one upstream. It is safe for concurrent use.
+// Pool sends calls to one URL, over connections that it keeps. It is safe for
+// concurrent use.
 type Pool struct {
+	*upstream
 	cfg      Config
 	host     string
 	basePath string
@@ -53,13 +58,8 @@ type Pool struct {
 	handshakes  chan struct{}
 	lastFailure atomic.Pointer[error]
 
-	mu      sync.Mutex
-	idle    []*conn // oldest first
-	conns   map[*conn]struct{}
-	limit   reuseLimit
-	expiry  *time.Timer // nil unless pending
-	warming bool
-	closed  bool
+	// These are guarded by upstream.mu.
+	warming, closed bool
 }
 
 // NewPool returns a pool, without connecting.
@@ -76,17 +76,15 @@ func NewPool(cfg Config) (*Pool, error) {
 		return nil, fmt.Errorf("upstream address %q has TLS settings, so it must start with https://", cfg.URL)
 	case cfg.DialTimeout < 0, cfg.MaxIdle < 0, cfg.IdleTimeout < 0:
 		return nil, errors.New("connection pool limits must not be negative")
+	case cfg.Shared && (cfg.TLS != nil || cfg.Dial != nil || cfg.Peer || cfg.MaxIdle != 0 || cfg.IdleTimeout != 0):
+		return nil, errors.New("a pool that shares its connections cannot have settings for them")
 	}
 	cfg.Trusted = cfg.Trusted || cfg.Peer
 	cfg.DialTimeout = cmp.Or(cfg.DialTimeout, 3*time.Second)
 	cfg.MaxIdle = cmp.Or(cfg.MaxIdle, 256)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, time.Minute)
 
-	p := &Pool{cfg: cfg, host: u.Host, basePath: u.EscapedPath(), conns: map[*conn]struct{}{}}
-	p.limit = reuseLimit{ceiling: cfg.IdleTimeout, proven: cfg.Peer}
-	if cfg.Peer {
-		p.limit.announced = 2 * cfg.IdleTimeout // Nodes keep theirs open for longer than that.
-	}
+	p := &Pool{upstream: joinUpstream(cfg, u.Scheme+"://"+u.Host), cfg: cfg, host: u.Host, basePath: u.EscapedPath()}
 	p.open, p.stopDials = context.WithCancel(context.Background())
 	port := "80"
 	if u.Scheme == "https" {
@@ -126,16 +124,16 @@ func (p *Pool) Warm(n int) {
 	})
 }
 
-// Close closes the idle connections and fails new calls as NotStarted. Calls in
-// flight run to their end.
+// Close fails new calls as NotStarted, and closes the idle connections that no other
+// pool shares. Calls in flight run to their end.
 func (p *Pool) Close() {
 	p.mu.Lock()
+	wasOpen := !p.closed
 	p.closed = true
-	p.dropOldest(len(p.idle))
-	if p.expiry != nil {
-		p.expiry.Stop()
-	}
 	p.mu.Unlock()
+	if wasOpen {
+		p.leave()
+	}
 	p.stopDials()
 	p.warmers.Wait()
 }
@@ -146,123 +144,8 @@ func (p *Pool) Abort() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for c := range p.conns {
-		c.interrupt()
-	}
-}
-
-// Secured returns the pool's open TLS connections, idle or not. The caller may
-// read their state, and break one off by closing its NetConn.
-func (p *Pool) Secured() (all []*tls.Conn) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for c := range p.conns {
-		if secure, ok := c.stream.(*tls.Conn); ok {
-			all = append(all, secure)
+		if c.user == p {
+			c.interrupt()
 		}
 	}
-	return all
-}
-
-// takeIdle returns a connection that is safe to reuse and how long it was idle,
-// or nil. One that will ask, and so check itself, is not checked here.
-func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
-	for {
-		p.mu.Lock()
-		last := len(p.idle) - 1
-		if last < 0 {
-			p.mu.Unlock()
-			return nil, 0
-		}
-		c := p.idle[last]
-		p.idle[last], p.idle = nil, p.idle[:last]
-		limit, proven := p.limit.value(), p.limit.proven
-		idle := now.Sub(c.idleSince)
-		c.assumeQuiet = p.limit.reuse(idle, c.bodiless)
-		p.mu.Unlock()
-
-		if streamed && !p.cfg.Peer { // A peer gets the body only once it has answered.
-			limit = min(limit, maxIdleForStream)
-		}
-		if !proven && c.calls > 0 && idle < probation {
-			time.Sleep(probation - idle)
-			idle = probation
-		}
-		if idle <= limit && !streamed && c.seasoned() {
-			return c, idle
-		}
-		alive := c.alive()
-		if alive && idle <= limit {
-			return c, idle
-		}
-		p.found(alive, idle)
-		p.discard(c)
-	}
-}
-
-func (p *Pool) found(open bool, idle time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.limit.found(open, idle)
-}
-
-// distrust follows a reply that was malformed, or longer than it said.
-func (p *Pool) distrust() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.limit.streak = 0
-}
-
-// put makes c idle. keepAlive is the idle timeout its upstream announced, or zero.
-func (p *Pool) put(c *conn, keepAlive time.Duration) {
-	c.resetBuffer()
-	c.idleSince = time.Now()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.idle = append(p.idle, c)
-	if p.closed || len(p.idle) > p.cfg.MaxIdle {
-		p.dropOldest(1)
-	}
-	if keepAlive > 0 {
-		p.limit.announced = keepAlive
-	}
-	if p.expiry == nil && !p.closed {
-		p.expiry = time.AfterFunc(p.cfg.IdleTimeout, p.expire)
-	}
-}
-
-func (p *Pool) markProven() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.limit.proven = true
-}
-
-func (p *Pool) discard(c *conn) {
-	c.interrupt()
-	c.resetBuffer()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	delete(p.conns, c)
-}
-
-func (p *Pool) expire() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for i, c := range p.idle {
-		if left := p.cfg.IdleTimeout - time.Since(c.idleSince); left > 0 {
-			p.dropOldest(i)
-			p.expiry.Reset(left)
-			return
-		}
-	}
-	p.dropOldest(len(p.idle))
-	p.expiry = nil
-}
-
-// dropOldest closes n idle connections. The caller holds p.mu.
-func (p *Pool) dropOldest(n int) {
-	for _, c := range p.idle[:n] {
-		c.interrupt()
-		delete(p.conns, c)
-	}
-	p.idle = slices.Delete(p.idle, 0, n)
 }

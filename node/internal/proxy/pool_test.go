@@ -317,3 +317,38 @@ func TestStrayBytesEndTheTrustInAnUpstream(t *testing.T) {
 		t.Errorf("the streak is %d, with %d connections kept", p.limit.streak, len(p.idle))
 	}
 }
+
+func TestSharedPoolsUseOneConnectionButEndApart(t *testing.T) {
+	paths, hang := make(chan string, 1), make(chan struct{})
+	url := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		if paths <- r.URL.Path; r.URL.Path == "/hangs" {
+			<-hang
+		}
+	})
+	share := func(path string) *Pool { return poolFor(t, Config{URL: url + path, Shared: true}) }
+	a, b, hangs := share("/a"), share("/b"), share("/hangs")
+	for _, p := range []*Pool{a, b} {
+		if must(try(p)); receive(t, paths) != p.basePath {
+			t.Errorf("a call to %s arrived elsewhere", p.basePath)
+		}
+	}
+	if a.upstream != b.upstream || b.idleCount() != 1 {
+		t.Errorf("%d connections are idle, want one for both", b.idleCount())
+	}
+
+	outcome := make(chan error)
+	go func() { _, err := try(hangs); outcome <- err }()
+	receive(t, paths)
+	a.Abort()
+	close(hang)
+	if err := receive(t, outcome); err != nil {
+		t.Errorf("another pool's end broke a call: %v", err)
+	}
+	if _, err := try(a); KindOf(err) != NotStarted {
+		t.Errorf("a closed pool's call got %v", err)
+	}
+	b.Close()
+	if hangs.Close(); b.idleCount() != 0 || len(shared.byOrigin) != 0 {
+		t.Errorf("%d connections and %d upstreams outlived their pools", b.idleCount(), len(shared.byOrigin))
+	}
+}

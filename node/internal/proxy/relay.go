@@ -68,8 +68,11 @@ func (r *Response) Relay(w http.ResponseWriter) error {
 // copyFields adds the upstream's headers to h, with one allocation for all values.
 func (r *Response) copyFields(h http.Header) {
 	r.fields = slices.DeleteFunc(r.fields, func(f field) bool {
-		_, set := h[f.name]
-		return set && f.name != "Server-Timing" || strings.HasPrefix(f.name, peerPrefix)
+		earlier, set := h[f.name]
+		if set && f.name == "Server-Timing" {
+			h[f.name] = append(earlier, f.value) // Later it would make a full map grow.
+		}
+		return set || strings.HasPrefix(f.name, peerPrefix)
 	})
 	values := make([]string, len(r.fields))
 	for i, f := range r.fields {

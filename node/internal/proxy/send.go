@@ -56,7 +56,7 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 
 // exchange makes one try over c, which r holds from here until finish.
 func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
-	p := c.pool
+	p := c.user
 	*r = Response{req: q, conn: c, trusted: p.cfg.Trusted, watched: true}
 	c.watch(q.ctx, q.opts.Cutoff, now)
 
@@ -160,12 +160,12 @@ func (r *Response) finish(replyEnded bool) {
 		u.stop(r.req)
 	}
 	if keep {
-		c.pool.put(c, r.keepAlive)
+		c.user.put(c, r.keepAlive)
 	} else {
 		if replyEnded && c.r != c.w {
-			c.pool.distrust()
+			c.user.distrust()
 		}
-		c.pool.discard(c)
+		c.user.discard(c)
 	}
 }
 
