@@ -30,6 +30,7 @@ const (
 type contest struct {
 	name, title, path string
 	connections       int
+	function          function
 	entrants          []entrant
 	// judge, if set, checks the targets.
 	judge func(context.Context, *verdicts, []*standing) error
@@ -49,18 +50,20 @@ func alike(script string, starters ...starter) (entrants []entrant) {
 
 func contests() []contest {
 	const work = "/function/work"
-	three := []starter{haproxyBalancer, nginxBalancer, localNode(nil)}
+	nginx, three := nginxFunction(0), []starter{haproxyBalancer, nginxBalancer, localNode(nil)}
+	many := wrkSpread(manyFunctions, manyTenants)
 	return []contest{
-		{"cpu", "64 connections, a 100-byte reply", work, 64, alike("", append(three, pluginNode, forwardingNodes)...), judgeCPU},
-		{"latency", "One connection", work, 1, alike("", three...), judgeLatency},
-		{"spread", "64 connections, many functions and tenants", "/", 64, []entrant{
-			{spreadNode("one of each", 1), wrkSpread(1, 1)},
-			{spreadNode(fmt.Sprintf("%d and %d", manyFunctions, manyTenants), manyFunctions), wrkSpread(manyFunctions, manyTenants)},
+		{"cpu", "64 connections, a 100-byte reply", work, 64, nginx, alike("", append(three, pluginNode, forwardingNodes)...), judgeCPU},
+		{"latency", "One connection", work, 1, nginx, alike("", three...), judgeLatency},
+		{"spread", fmt.Sprintf("64 connections, %d functions and %d tenants", manyFunctions, manyTenants), "/", 64, nginxFunction(manyFunctions), []entrant{
+			{spreadNode("one of each", 1, false), wrkSpread(1, 1)},
+			{spreadNode("many, at one address", manyFunctions, false), many},
+			{spreadNode("many, each at its own", manyFunctions, true), many},
 		}, judgeSpread},
-		{"download", "64 connections, a 1 MiB reply", work + "/large", 64, alike("", three...), nil},
-		{"upload", "64 connections, a 1 MiB request", work, 64, alike(wrkUpload(largeBody), three...), nil},
+		{"download", "64 connections, a 1 MiB reply", work + "/large", 64, nginx, alike("", three...), nil},
+		{"upload", "64 connections, a 1 MiB request", work, 64, sinkFunction, alike(wrkUpload(largeBody), three...), nil},
 		// HAProxy queues what exceeds its 128 connections, so the node is given as long a queue.
-		{"crowd", "1,000 connections, a 100-byte reply", work, 1000, alike("", haproxyBalancer, nginxBalancer, localNode(localcluster.Settings{"queue": 1000})), nil},
+		{"crowd", "1,000 connections, a 100-byte reply", work, 1000, nginx, alike("", haproxyBalancer, nginxBalancer, localNode(localcluster.Settings{"queue": 1000})), nil},
 	}
 }
 
@@ -114,15 +117,10 @@ func (p *proxyRun) run(ctx context.Context, binary string) (err error) {
 	if p.wrk.program, err = tool("wrk", "wrk"); err != nil {
 		return err
 	}
-	y := &yard{binary: binary}
-	defer func() { err = errors.Join(err, y.closeFrom(0)) }()
-	if err := y.startUpstream(ctx); err != nil {
-		return err
-	}
-	p.wrk.dir = y.clusters[0].Dir
 	for _, c := range contests() {
 		if p.wants(c.name) {
-			if err := errors.Join(p.hold(ctx, y, c), y.closeFrom(1)); err != nil {
+			y := &yard{binary: binary}
+			if err := errors.Join(p.hold(ctx, y, c), y.close()); err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
 		}
@@ -136,13 +134,24 @@ func (p *proxyRun) run(ctx context.Context, binary string) (err error) {
 }
 
 func (p *proxyRun) hold(ctx context.Context, y *yard, c contest) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	behind, err := y.cluster()
+	if err != nil {
+		return err
+	}
+	p.wrk.dir = behind.Dir
+	upstream, err := c.function(ctx, behind)
+	if err != nil {
+		return err
+	}
 	var field []*standing
 	for _, e := range c.entrants {
 		cluster, err := y.cluster()
 		if err != nil {
 			return err
 		}
-		b, err := e.start(ctx, cluster, y.upstream)
+		b, err := e.start(ctx, cluster, upstream)
 		if err != nil {
 			return err
 		}
@@ -150,7 +159,6 @@ func (p *proxyRun) hold(ctx context.Context, y *yard, c contest) error {
 	}
 	sleepUntil(ctx, time.Now().Add(p.length))
 	for _, s := range field {
-		var err error
 		if s.idle, _, err = residentMemory(s.pids[0]); err != nil {
 			return err
 		}

@@ -4,7 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,7 +27,7 @@ const (
 const nginxConfig = `daemon off;
 master_process off;
 pid nginx.pid;
-events { worker_connections 4096; }
+events { worker_connections 16384; }
 http {
   access_log off;
   keepalive_requests 100000000;
@@ -41,10 +45,10 @@ type balancer struct {
 	node *localcluster.Node
 }
 
-// yard starts balancers in front of one nginx, each in a cluster of its own.
+// yard holds the clusters of one contest. Each balancer has its own.
 type yard struct {
-	binary, upstream string
-	clusters         []*localcluster.Cluster
+	binary   string
+	clusters []*localcluster.Cluster
 }
 
 func (y *yard) cluster() (*localcluster.Cluster, error) {
@@ -55,12 +59,10 @@ func (y *yard) cluster() (*localcluster.Cluster, error) {
 	return c, err
 }
 
-// closeFrom stops the clusters after the first n.
-func (y *yard) closeFrom(n int) (err error) {
-	for _, c := range y.clusters[n:] {
+func (y *yard) close() (err error) {
+	for _, c := range y.clusters {
 		err = errors.Join(err, c.Close())
 	}
-	y.clusters = y.clusters[:n]
 	return err
 }
 
@@ -68,22 +70,40 @@ func startNginx(ctx context.Context, c *localcluster.Cluster, lines string) (ser
 	return startServer(ctx, c, "nginx", "nginx-light", fmt.Sprintf(nginxConfig, lines), "-p", c.Dir, "-e", "stderr", "-c")
 }
 
-func (y *yard) startUpstream(ctx context.Context) error {
-	c, err := y.cluster()
-	if err != nil {
-		return err
+// A function starts what the balancers stand in front of, and returns its address.
+type function func(context.Context, *localcluster.Cluster) (string, error)
+
+// nginxFunction answers with 100 bytes, or at /large with largeBody. It is at the same
+// port of every address that [ownHost] gives, if there are to be several.
+func nginxFunction(hosts int) function {
+	return func(ctx context.Context, c *localcluster.Cluster) (string, error) {
+		large := filepath.Join(c.Dir, "large")
+		if err := os.WriteFile(large, make([]byte, largeBody), 0o600); err != nil {
+			return "", err
+		}
+		var more strings.Builder
+		for i := range hosts {
+			fmt.Fprintf(&more, "listen %s:PORT;\n", ownHost(i))
+		}
+		nginx, err := startNginx(ctx, c, fmt.Sprintf(`sendfile on; server { listen LISTEN backlog=4096; %s
+    location / { return 200 %q; } location ~ /large$ { alias %q; } }`, &more, strings.Repeat("x", 100), large))
+		return nginx.address, err
 	}
-	large := filepath.Join(c.Dir, "large")
-	if err := os.WriteFile(large, make([]byte, largeBody), 0o600); err != nil {
-		return err
-	}
-	nginx, err := startNginx(ctx, c, fmt.Sprintf(
-		`sendfile on; server { listen LISTEN backlog=4096; location / { return 200 %q; } location ~ /large$ { alias %q; } }`, strings.Repeat("x", 100), large))
-	y.upstream = nginx.address
-	return err
 }
 
-// A starter starts one kind of balancer in an empty cluster.
+// ownHost is the loopback address of one of many functions.
+func ownHost(function int) string { return fmt.Sprintf("127.0.%d.%d", 1+function/250, 1+function%250) }
+
+// sinkFunction reads the whole request before it answers, which nginx would not.
+func sinkFunction(ctx context.Context, _ *localcluster.Cluster) (string, error) {
+	sink := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body) // wrk leaves in the middle of its last calls.
+	}))
+	context.AfterFunc(ctx, sink.Close)
+	return sink.Listener.Addr().String(), nil
+}
+
+// A starter starts one kind of balancer in an empty cluster, before the given address.
 type starter func(context.Context, *localcluster.Cluster, string) (balancer, error)
 
 func (s server) balancer(name string) balancer {
@@ -111,10 +131,10 @@ func nginxBalancer(ctx context.Context, c *localcluster.Cluster, upstream string
 
 // nodeSettings are the defaults but for the slots. The SLA gives every call a
 // deadline, so that `learn` does all its work.
-func nodeSettings(upstream string, names ...string) localcluster.Settings {
-	var functions []localcluster.Settings
-	for _, name := range names {
-		functions = append(functions, localcluster.Settings{"name": name, "url": "http://" + upstream, "sla": "1s"})
+func nodeSettings(addresses map[string]string) localcluster.Settings {
+	functions := []localcluster.Settings{}
+	for name, address := range addresses {
+		functions = append(functions, localcluster.Settings{"name": name, "url": "http://" + address, "sla": "1s"})
 	}
 	return localcluster.Settings{"slots": 128, "functions": functions}
 }
@@ -135,7 +155,7 @@ func startNodes(ctx context.Context, c *localcluster.Cluster, name string, each 
 
 func localNode(extra localcluster.Settings) starter {
 	return func(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
-		settings := nodeSettings(upstream, "work")
+		settings := nodeSettings(map[string]string{"work": upstream})
 		maps.Copy(settings, extra)
 		return startNodes(ctx, c, "Dunlin", settings)
 	}
@@ -162,16 +182,20 @@ func pluginNode(ctx context.Context, c *localcluster.Cluster, upstream string) (
 
 // forwardingNodes takes calls at a node that lacks the function.
 func forwardingNodes(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
-	return startNodes(ctx, c, "through a peer", nodeSettings(upstream), nodeSettings(upstream, "work"))
+	return startNodes(ctx, c, "through a peer", nodeSettings(nil), nodeSettings(map[string]string{"work": upstream}))
 }
 
-// spreadNode has the functions that wrkSpread calls.
-func spreadNode(name string, functions int) starter {
+// spreadNode has the functions that wrkSpread calls, all at one address or each apart.
+func spreadNode(name string, functions int, apart bool) starter {
 	return func(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
-		names := make([]string, functions)
-		for i := range names {
-			names[i] = fmt.Sprintf("work-%03d", i)
+		addresses := map[string]string{}
+		_, port, _ := net.SplitHostPort(upstream)
+		for i := range functions {
+			if apart {
+				upstream = net.JoinHostPort(ownHost(i), port)
+			}
+			addresses[fmt.Sprintf("work-%03d", i)] = upstream
 		}
-		return startNodes(ctx, c, name, nodeSettings(upstream, names...))
+		return startNodes(ctx, c, name, nodeSettings(addresses))
 	}
 }

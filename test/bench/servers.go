@@ -31,8 +31,8 @@ type server struct {
 	address string
 }
 
-// startServer writes the configuration, with LISTEN replaced by a free address,
-// runs the program with the file's path as its last argument, and waits for it.
+// startServer writes the configuration, with LISTEN replaced by a free address and PORT
+// by its port, runs the program with the file's path as its last argument, and waits for it.
 func startServer(ctx context.Context, c *localcluster.Cluster, name, debianPackage, config string, args ...string) (s server, err error) {
 	program, err := tool(name, debianPackage)
 	if err != nil {
@@ -42,7 +42,8 @@ func startServer(ctx context.Context, c *localcluster.Cluster, name, debianPacka
 		return s, err
 	}
 	path := filepath.Join(c.Dir, name+".conf")
-	if err := os.WriteFile(path, []byte(strings.ReplaceAll(config, "LISTEN", s.address)), 0o600); err != nil {
+	_, port, _ := net.SplitHostPort(s.address)
+	if err := os.WriteFile(path, []byte(strings.NewReplacer("LISTEN", s.address, ":PORT", ":"+port).Replace(config)), 0o600); err != nil {
 		return s, err
 	}
 	if s.Process, err = c.Spawn(name, nil, program, append(args, path)...); err != nil {
