@@ -24,7 +24,7 @@ func (n *node) openAsync() error {
 	calls, err := async.Open(async.Options{
 		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
 		Dispatcher: n.dispatcher, Conn: n.apps.Conn, Metrics: n.metrics.Registerer(), Log: n.log,
-		Members:      func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
+		Members:      n.everyone,
 		OwnAddresses: n.ownAddresses,
 		Learning: func() bool {
 			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr

@@ -1,14 +1,12 @@
 package node
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
@@ -50,7 +48,7 @@ func (n *node) openDashboard() (err error) {
 
 func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
 	server := n.gateway.door.Server(dashboard.New(dashboard.Cluster{
-		Members:   func() []discovery.Member { return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...) },
+		Members:   n.everyone,
 		JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
 	}, routes))
 	server.TLSConfig = n.gateway.server.TLSConfig.Clone()
@@ -66,17 +64,4 @@ func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
 		server.Close()
 		<-done
 	})
-}
-
-// serveOn returns nil once the server is closed.
-func serveOn(server *http.Server, listener net.Listener) (err error) {
-	if server.TLSConfig != nil {
-		err = server.ServeTLS(listener, "", "")
-	} else {
-		err = server.Serve(listener)
-	}
-	if errors.Is(err, http.ErrServerClosed) {
-		return nil
-	}
-	return err
 }

@@ -77,8 +77,8 @@ func diagnoseKeys(cfg Config) Finding {
 	f := Finding{Subject: "key isolation"}
 	reach, err := process.ReachOf(cfg.FunctionUser)
 	defaultKey, _ := clusterkey.DefaultPath() // Without one there is no such file to guard.
-	secrets := []string{cmp.Or(cfg.ClusterKeyFile, defaultKey), cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile}
-	switch open := slices.DeleteFunc(secrets, func(file string) bool { return !reach.Reads(file) }); {
+	cfg.ClusterKeyFile = cmp.Or(cfg.ClusterKeyFile, defaultKey)
+	switch open := slices.DeleteFunc(secretFiles(cfg), func(file string) bool { return !reach.Reads(file) }); {
 	case err != nil:
 		f.Detail, f.Fix = "commands cannot be run", err.Error()
 	case !reach.Apart():

@@ -93,17 +93,30 @@ func clientLimits(cfg Config, log *zap.Logger) door.Limits {
 
 func (g *gateway) serve(listener net.Listener, admin http.Handler) {
 	g.listener, g.admin = listener, admin
-	go func() {
-		var err error
-		if g.server.TLSConfig != nil {
-			err = g.server.ServeTLS(listener, "", "")
-		} else {
-			err = g.server.Serve(listener)
+	go g.serveOrFail(g.server, listener)
+}
+
+// serveOrFail stops the node if the server fails.
+func (g *gateway) serveOrFail(server *http.Server, listener net.Listener) {
+	if err := serveOn(server, listener); err != nil {
+		select {
+		case g.failed <- fmt.Errorf("serving %s failed: %w", listener.Addr(), err):
+		default:
 		}
-		if !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
-			g.failed <- fmt.Errorf("the gateway failed: %w", err)
-		}
-	}()
+	}
+}
+
+// serveOn returns nil once the server or the listener is closed.
+func serveOn(server *http.Server, listener net.Listener) (err error) {
+	if server.TLSConfig != nil {
+		err = server.ServeTLS(listener, "", "")
+	} else {
+		err = server.Serve(listener)
+	}
+	if errors.Is(err, http.ErrServerClosed) || errors.Is(err, net.ErrClosed) {
+		return nil
+	}
+	return err
 }
 
 // ServeHTTP does without a ServeMux, which would clean a call's path and
@@ -160,11 +173,15 @@ func (g *gateway) close(ctx context.Context) {
 	time.Sleep(lastCall)
 	g.stop()
 	await(ctx, func() bool { return g.active.Load() == 0 })
-	// All that is left is to flush replies. Shutdown would wait five seconds for a
-	// client that has connected but sent nothing.
+	shutDown(ctx, g.server)
+}
+
+// shutDown gives a server a moment to flush its replies. Shutdown would wait five
+// seconds for a client that has connected but sent nothing.
+func shutDown(ctx context.Context, server *http.Server) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if g.server.Shutdown(ctx) != nil {
-		g.server.Close()
+	if server.Shutdown(ctx) != nil {
+		server.Close()
 	}
 }

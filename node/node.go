@@ -51,7 +51,7 @@ type node struct {
 	metrics    *metrics.Set
 	// members is cluster, for those who may ask before it is set.
 	members atomic.Pointer[discovery.Cluster]
-	// cluster and admin are set once the node has joined.
+	// admin, like cluster, is set once the node has joined.
 	admin *admin.API
 	// joined runs then, before the gateway opens, and draining when a drain begins.
 	joined   []func() error
@@ -190,6 +190,11 @@ func (n *node) openApps(rpc net.Addr) error {
 	}
 	n.onStop(n.apps.Close)
 	return nil
+}
+
+// everyone lists this node and then its peers, once it has joined.
+func (n *node) everyone() []discovery.Member {
+	return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...)
 }
 
 // rpcAddress returns "" for a node that is no member.

@@ -2,12 +2,9 @@ package node
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"strings"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -52,19 +49,6 @@ func (n *node) serveBeside(listener net.Listener, handler http.Handler) {
 		handler.ServeHTTP(w, r)
 	}))
 	context.AfterFunc(g.closing, func() { listener.Close() })
-	n.onStop(func() {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		if server.Shutdown(ctx) != nil {
-			server.Close()
-		}
-	})
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) && !errors.Is(err, http.ErrServerClosed) {
-			select {
-			case g.failed <- fmt.Errorf("serving %s failed: %w", listener.Addr(), err):
-			default:
-			}
-		}
-	}()
+	n.onStop(func() { shutDown(context.Background(), server) })
+	go g.serveOrFail(server, listener)
 }

@@ -2,17 +2,14 @@ package node
 
 import (
 	"context"
-	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/datadir"
-	"github.com/dunlin-faas/dunlin/node/internal/jobs"
 	"github.com/dunlin-faas/dunlin/node/internal/keyring"
 )
 
@@ -43,35 +40,17 @@ func (n *node) openKeys() error {
 	return nil
 }
 
-// openBackup draws on each service of the rpc port that keeps a database.
-func (n *node) openBackup() error {
-	n.onJoin(func() error {
-		var stores []datadir.Store
-		for _, service := range n.rpc.Services() {
-			if store, ok := service.(datadir.Store); ok {
-				stores = append(stores, store)
-			}
-		}
-		n.admin.AddBackup(func(w io.Writer) error { return n.dir.Backup(w, stores...) })
-		return nil
-	})
-	return nil
-}
-
-// checkDatabases runs before any is opened, so that a refusal changes nothing.
-func (n *node) checkDatabases() error {
-	return errors.Join(
-		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "catalogue.db"), "move it aside, and the node will copy the catalogue from its peers"),
-		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "async.db"), "move it aside to start without its calls"),
-		jobs.CheckStore(n.dir.Path()),
-	)
+// secretFiles lists the files that the settings name and that functions must not read.
+func secretFiles(cfg Config) []string {
+	files := []string{cfg.ClusterKeyFile, cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile, cfg.OpenFaaSCredentialsFile}
+	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
 }
 
 // warnOfExposedSecrets does not refuse such a file: orchestrators mount secrets
 // that way, in containers whose functions may all run elsewhere.
 func warnOfExposedSecrets(cfg Config, log *zap.Logger) {
-	for _, path := range []string{cfg.ClusterKeyFile, cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile, cfg.OpenFaaSCredentialsFile} {
-		if path != "" && anyoneCanRead(path) {
+	for _, path := range secretFiles(cfg) {
+		if anyoneCanRead(path) {
 			log.Warn("every user can read a file that holds a secret, and so can functions; run chmod o-r on it", zap.String("file", path))
 		}
 	}

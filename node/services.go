@@ -1,0 +1,106 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+
+	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/jobs"
+	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/quota"
+	"github.com/dunlin-faas/dunlin/node/internal/tenants"
+)
+
+// Each open method wires one service in: it makes it, says what is to happen when the
+// node has joined and when it drains, and how to stop it. Those that need more than
+// that have a file of their own.
+
+func (n *node) openShares() error {
+	service, err := tenants.Open(tenants.Options{
+		Config: n.config, Dir: n.dir, Dispatcher: n.dispatcher, Apps: n.apps, Log: n.log,
+	}, n.rpc.Registrar())
+	if err != nil {
+		return err
+	}
+	n.onStop(service.Close)
+	n.onJoin(func() error {
+		service.Start(n.cluster)
+		n.admin.AddTenants(service)
+		return n.metrics.Registerer().Register(service)
+	})
+	return nil
+}
+
+// openCores starts the core controller.
+func (n *node) openCores() error {
+	controller := quota.Start(n.config, n.apps.Host(), n.dispatcher, n.log)
+	n.onStop(controller.Close)
+	n.onJoin(func() error {
+		n.admin.AddCores(controller.Report)
+		return nil
+	})
+	return n.metrics.Registerer().Register(controller)
+}
+
+func (n *node) openJobs() error {
+	service, err := jobs.Open(jobs.Options{
+		Config: n.config, NodeID: n.dir.NodeID(), Apps: n.apps, Dispatcher: n.dispatcher, Metrics: n.metrics.Registerer(), Log: n.log,
+	}, n.rpc.Registrar())
+	if err != nil {
+		return err
+	}
+	n.onStop(service.Close)
+	n.onJoin(func() error {
+		service.Start(n.cluster)
+		n.admin.AddJobRoutes(service)
+		return nil
+	})
+	n.draining = append(n.draining, func(ctx context.Context) {
+		// Tasks can run again, so most of the time is left for instances and calls.
+		ctx, cancel := context.WithTimeout(ctx, n.config.DrainTimeout/10)
+		defer cancel()
+		service.Drain(ctx)
+	})
+	return nil
+}
+
+func (n *node) openOpenFaaS() error {
+	service, err := openfaas.Open(n.apps, n.metrics.CallCounts, n.rpc.Registrar())
+	if err != nil {
+		return err
+	}
+	n.gateway.openfaas = service
+	n.onJoin(func() error {
+		service.AddRoutes(n.admin)
+		service.Start()
+		n.onStop(service.Close)
+		return nil
+	})
+	return nil
+}
+
+// openBackup draws on each service of the rpc port that keeps a database.
+func (n *node) openBackup() error {
+	n.onJoin(func() error {
+		var stores []datadir.Store
+		for _, service := range n.rpc.Services() {
+			if store, ok := service.(datadir.Store); ok {
+				stores = append(stores, store)
+			}
+		}
+		n.admin.AddBackup(func(w io.Writer) error { return n.dir.Backup(w, stores...) })
+		return nil
+	})
+	return nil
+}
+
+// checkDatabases runs before any is opened, so that a refusal changes nothing.
+func (n *node) checkDatabases() error {
+	return errors.Join(
+		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "catalogue.db"), "move it aside, and the node will copy the catalogue from its peers"),
+		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "async.db"), "move it aside to start without its calls"),
+		jobs.CheckStore(n.dir.Path()),
+	)
+}
