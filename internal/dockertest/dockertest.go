@@ -196,7 +196,7 @@ func NextThaw(t testing.TB, id string) <-chan time.Time {
 		select {
 		case e := <-events.Messages:
 			thawed <- time.Unix(0, e.TimeNano)
-		case <-events.Err:
+		case <-t.Context().Done():
 		}
 	}()
 	return thawed
