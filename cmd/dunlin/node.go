@@ -1,18 +1,12 @@
 package main
 
 import (
-	"os"
-	"runtime/debug"
-
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/node"
 )
-
-// gcPercent trades a few megabytes for fewer collections. A node's live heap is
-// so small that the default would collect many times a second under load.
-const gcPercent = 300
 
 func newNodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,9 +25,7 @@ func newNodeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(gcPercent)
-			}
+			defer thrift.Start()()
 			return node.Run(cmd.Context(), cfg, log)
 		},
 	}
