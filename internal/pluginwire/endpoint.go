@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/socket"
 	"github.com/dunlin-faas/dunlin/internal/textfile"
 )
 
@@ -60,8 +61,8 @@ func isLoopback(host string) bool {
 
 // Dial connects to the endpoint. It has the form of a gRPC dialer.
 func (e Endpoint) Dial(ctx context.Context, _ string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout}
 	if e.Network == "unix" {
+		dialer := net.Dialer{Timeout: dialTimeout}
 		return dialer.DialContext(ctx, e.Network, e.Address)
 	}
 	// The name is resolved apart, so that slow DNS does not use up dialTimeout.
@@ -76,7 +77,9 @@ func (e Endpoint) Dial(ctx context.Context, _ string) (net.Conn, error) {
 			continue
 		}
 		var conn net.Conn
-		if conn, err = dialer.DialContext(ctx, e.Network, net.JoinHostPort(ip, port)); err == nil {
+		attempt, cancel := context.WithTimeout(ctx, dialTimeout)
+		conn, err = socket.Dial(attempt, net.JoinHostPort(ip, port))
+		if cancel(); err == nil {
 			return conn, nil
 		}
 	}
@@ -101,12 +104,14 @@ func ReadToken(path string) (string, error) {
 
 // Listen binds the endpoint, replacing a Unix socket that nobody serves.
 func (e Endpoint) Listen() (net.Listener, error) {
+	listen := socket.Listen
 	if e.Network == "unix" {
+		listen = func(path string) (net.Listener, error) { return net.Listen("unix", path) }
 		if err := removeStaleSocket(e.Address); err != nil {
 			return nil, err
 		}
 	}
-	listener, err := net.Listen(e.Network, e.Address)
+	listener, err := listen(e.Address)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, errors.New("another program listens there; stop it, or choose another address")
 	} else if err != nil {

@@ -5,9 +5,9 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/report"
 	"github.com/dunlin-faas/dunlin/internal/workload"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -22,7 +22,7 @@ type node struct {
 
 	sched     *scheduler.Scheduler
 	policy    scheduler.Policy
-	plugin    *plugin.Client
+	plugin    *pluginclient.Client
 	functions []*scheduler.Function
 	peers     []*scheduler.Peer // by index; nil for a node that it does not know
 	held      []*call           // running or queued here

@@ -6,27 +6,27 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/learner"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Connector links a simulated node to a plug-in, whose answers take no
 // simulated time.
-type Connector func(nodeID string, types []scheduler.TaskType) (*plugin.Client, error)
+type Connector func(nodeID string, types []scheduler.TaskType) (*pluginclient.Client, error)
 
 const connectTimeout = 5 * time.Second
 
 // PluginEntrant returns default nodes whose decisions come from the plug-in.
 // The nodes have the same IDs in every run, so a plug-in that keeps state for
 // each node goes on learning from one run to the next.
-func PluginEntrant(ctx context.Context, link plugin.ClientConfig) (Entrant, error) {
+func PluginEntrant(ctx context.Context, link pluginclient.Config) (Entrant, error) {
 	setting, err := ParseSetting("learn")
 	setting.Label = "plug-in"
-	connect := func(nodeID string, types []scheduler.TaskType) (*plugin.Client, error) {
+	connect := func(nodeID string, types []scheduler.TaskType) (*pluginclient.Client, error) {
 		link := link
 		link.NodeID, link.NodeName, link.Types, link.Lossless = nodeID, nodeID, types, true
-		client, err := plugin.Dial(link)
+		client, err := pluginclient.Dial(link)
 		if err != nil {
 			return nil, err
 		}

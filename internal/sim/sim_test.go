@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/workload"
 	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/learner/plugin"
@@ -182,7 +183,7 @@ func TestAPluginIsTrainedAndItsStateExported(t *testing.T) {
 
 	e := Experiment{
 		Cases: []Case{{Workload: standard("skewed", 4*time.Second)}}, Seeds: []uint64{1}, Export: true,
-		Entrants: []Entrant{must(PluginEntrant(ctx, plugin.ClientConfig{Address: server.Address()}))},
+		Entrants: []Entrant{must(PluginEntrant(ctx, pluginclient.Config{Address: server.Address()}))},
 	}
 	report, state, err := e.Run(ctx)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
@@ -235,9 +235,9 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 
 func fallbackReason(err error) string {
 	switch {
-	case errors.Is(err, plugin.ErrLate):
+	case errors.Is(err, pluginclient.ErrLate):
 		return "late"
-	case errors.Is(err, plugin.ErrInvalid):
+	case errors.Is(err, pluginclient.ErrInvalid):
 		return "invalid"
 	}
 	return "down"

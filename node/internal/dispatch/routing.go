@@ -7,8 +7,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/learner"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -17,9 +17,9 @@ import (
 type routing struct {
 	adminapi.Routing
 	policy  scheduler.Policy
-	learner *plugin.Client // nil without a plug-in
-	shadow  *shadow        // nil without one
-	adopted Adoption       // zero unless the policy came by Adopt
+	learner *pluginclient.Client // nil without a plug-in
+	shadow  *shadow              // nil without one
+	adopted Adoption             // zero unless the policy came by Adopt
 }
 
 // Adoption is a policy that a dialect has chosen.
@@ -130,8 +130,8 @@ func (d *Dispatcher) prepare(r *routing, change adminapi.RoutingChange, adopted 
 	return err
 }
 
-func (d *Dispatcher) dialPlugin(address string, shadow bool, types []scheduler.TaskType) (*plugin.Client, error) {
-	return plugin.Dial(plugin.ClientConfig{
+func (d *Dispatcher) dialPlugin(address string, shadow bool, types []scheduler.TaskType) (*pluginclient.Client, error) {
+	return pluginclient.Dial(pluginclient.Config{
 		Address: address, TokenFile: d.config.LearnerTokenFile, CAFile: d.config.LearnerCAFile,
 		NodeID: d.id, NodeName: d.config.Name, Types: types, Shadow: shadow,
 		Timeout: d.config.LearnerTimeout, Log: d.log,
@@ -153,7 +153,7 @@ func (d *Dispatcher) Routing() adminapi.RoutingStatus {
 	return status
 }
 
-func describeLink(client *plugin.Client) *adminapi.Link {
+func describeLink(client *pluginclient.Client) *adminapi.Link {
 	if client == nil {
 		return nil
 	}
@@ -172,7 +172,7 @@ func (d *Dispatcher) ExportState(ctx context.Context) ([]byte, error) {
 
 // plugin returns the plug-in, if any, for use under no lock: one that hangs must
 // hold up neither saving nor the change that switches it off.
-func (d *Dispatcher) plugin() *plugin.Client {
+func (d *Dispatcher) plugin() *pluginclient.Client {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.routing.learner

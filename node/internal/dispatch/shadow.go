@@ -9,8 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
 	"github.com/dunlin-faas/dunlin/learner"
-	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -19,7 +19,7 @@ import (
 type shadow struct {
 	policy  scheduler.Policy // guarded by Dispatcher.mu, as is rng
 	rng     *rand.Rand
-	client  *plugin.Client
+	client  *pluginclient.Client
 	counter *prometheus.CounterVec
 
 	mu    sync.Mutex // taken after Dispatcher.mu
@@ -51,7 +51,7 @@ func (s *shadow) report() *adminapi.ShadowScore {
 type trial struct {
 	shadow *shadow
 	peers  []string // the candidates' IDs
-	query  *plugin.Query
+	query  *pluginclient.Query
 	choice scheduler.Choice // of a built-in policy
 }
 

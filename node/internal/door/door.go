@@ -15,8 +15,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
 )
 
 const (

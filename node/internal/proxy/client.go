@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 )
 
 // ErrSlowClient is in the [BadBody] error of a call whose body stopped arriving.

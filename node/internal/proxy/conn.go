@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/dunlin-faas/dunlin/node/internal/backstop"
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/backstop"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 )
 
 const (

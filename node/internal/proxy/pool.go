@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 )
 
 // Config describes an upstream.

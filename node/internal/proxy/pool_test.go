@@ -20,7 +20,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 )
 
 const okReply = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

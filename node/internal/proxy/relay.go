@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/node/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/socket"
 )
 
 const (

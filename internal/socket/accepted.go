@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/node/internal/backstop"
+	"github.com/dunlin-faas/dunlin/internal/backstop"
 )
 
 // tcpConn leaves out ReadFrom and WriteTo, which would go round the methods here.
