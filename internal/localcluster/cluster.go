@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -184,7 +185,7 @@ func (c *Cluster) Stop() {
 	group.Wait()
 }
 
-// handedOut holds the ports that this process has chosen.
+// handedOut holds the ports that this process has chosen, with any claim to each.
 var handedOut sync.Map
 
 // FreeAddress returns a loopback address that is free for TCP and UDP. It lies
@@ -195,7 +196,7 @@ func FreeAddress() (string, error) { return freeAddress(false) }
 // freeAddress can also set aside the port 1000 higher, for a node's dashboard.
 func freeAddress(withDashboard bool) (address string, err error) {
 	for range 100 {
-		port := 10_000 + rand.IntN(21_000)
+		port := 20_000 + rand.IntN(11_000) // above the fixed ports of the P2PFaaS routes
 		if address, err = reserve(port); err == nil && withDashboard {
 			_, err = reserve(port + 1000)
 		}
@@ -210,6 +211,15 @@ func reserve(port int) (address string, err error) {
 	address = net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
 	if _, taken := handedOut.LoadOrStore(port, true); taken {
 		return "", fmt.Errorf("%s has been handed out", address)
+	}
+	// A port is unbound until its node starts, and while that restarts. An abstract
+	// socket keeps other processes' clusters off it for as long as this one lives.
+	if runtime.GOOS == "linux" {
+		claim, err := net.ListenPacket("unixgram", "@dunlin-port-"+strconv.Itoa(port))
+		if err != nil {
+			return "", fmt.Errorf("%s belongs to another cluster: %w", address, err)
+		}
+		handedOut.Store(port, claim)
 	}
 	return address, bindable(address)
 }
