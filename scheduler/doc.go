@@ -29,7 +29,8 @@
 // by [Scheduler.Observe] and, later, [Scheduler.Apply].
 //
 // No step allocates once its buffers have grown. Its cost does not grow with the
-// number of peers or functions, but on a full node it does with the calls held.
+// number of peers or functions, but on a full node it does with the slots, and
+// with the first 64 calls in the queue.
 //
 // # A call from a peer
 //

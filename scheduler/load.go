@@ -104,6 +104,8 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 	if l.Free() >= len(l.Openings) {
 		return
 	}
+	beyond := max(0, len(queue)-horizon)
+	queue = queue[:len(queue)-beyond]
 	count := max(len(queue)+1, len(l.Openings))
 	ends := s.forecast(now, count)
 	for i := range count {
@@ -111,13 +113,22 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 		if i < len(queue) {
 			opening.Claimed, opening.Due, hold = true, queue[i].due-now, queue[i].run
 		} else if i == len(queue) {
-			l.Backlog = opening.In
+			l.Backlog = opening.In + s.drainTime(beyond)
 		}
 		if i < len(l.Openings) {
 			l.Openings[i] = opening
 		}
 		ends = ends.take(hold)
 	}
+}
+
+// horizon is how many queued calls are forecast one by one. Those behind count as
+// typical ones, so that a long queue makes a decision no dearer.
+const horizon = 64
+
+// drainTime is how long all slots together take over that many typical calls.
+func (s *Scheduler) drainTime(calls int) time.Duration {
+	return s.typicalRun() / time.Duration(s.slots) * time.Duration(calls)
 }
 
 // typicalRun stands in for a run time that is not known yet.

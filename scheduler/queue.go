@@ -68,14 +68,19 @@ func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
 // displace sends away the calls that the newcomer at the given position has
 // pushed past their start, while they still have time to go elsewhere.
 func (s *Scheduler) displace(now time.Duration, newcomer int) {
-	ends := s.forecast(now, len(s.queue))
+	ends := s.forecast(now, min(len(s.queue), horizon+1))
 	for i := 0; i < len(s.queue); {
+		if i >= horizon {
+			i = max(i, newcomer+1)
+		}
 		c := s.queue[i]
-		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2 > c.startBy {
+		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2+s.drainTime(max(0, i-horizon)) > c.startBy {
 			s.sendAway(i)
 			continue
 		}
-		ends = ends.take(c.run)
+		if i < horizon {
+			ends = ends.take(c.run)
+		}
 		i++
 	}
 }

@@ -200,3 +200,23 @@ func TestAShortForecastAgreesWithAWholeOne(t *testing.T) {
 		}
 	}
 }
+
+func TestALongQueueIsForecastByItsTypicalCall(t *testing.T) {
+	const length, run = 3 * horizon, 50 * ms
+	r := newRig(t, 1, length+1, 0, LocalPolicy{})
+	r.f.RestoreRunTimes(0, []RunTime{{Mean: run, Spread: 0.02}})
+	r.turnover = float64(run)
+	r.occupy(t, 0)
+	var last *Call
+	for i := range time.Duration(length) {
+		// Only the last has no time to spare, even with the benefit of the doubt.
+		last, _ = r.place(0, 0, time.Hour, Choice{Action: Local, Due: (i + 1) * time.Second, Patience: (length-horizon/16)*run + run/2})
+	}
+	if backlog := r.Load(0).Backlog; (backlog - (length+1)*run).Abs() > run/10 {
+		t.Errorf("the backlog is %s, want %s", backlog, (length+1)*run)
+	}
+	r.place(0, 0, time.Hour, Choice{Action: Local, Due: 2 * horizon * time.Second})
+	if r.Woken() != last || r.Woken() != nil {
+		t.Error("a newcomer did not send away the last call alone")
+	}
+}
