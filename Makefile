@@ -5,8 +5,10 @@ BENCHMARKS := $(addprefix bench-,proxy routing apps async cores jobs loops scale
 
 .PHONY: build demo test lint proto dist chaos $(BENCHMARKS) bench-sim clean
 
+# grpcnotrace leaves out Go's templates, which would keep the linker from dropping
+# unused methods: about 3 MB of a node's memory.
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/dunlin ./cmd/dunlin
+	CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '-X main.version=$(VERSION)' -o bin/dunlin ./cmd/dunlin
 
 demo: build
 	bin/dunlin demo $(ARGS)

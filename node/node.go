@@ -85,8 +85,6 @@ func (n *node) onStop(cleanup func()) { n.cleanups = append(n.cleanups, cleanup)
 
 func (n *node) onJoin(start func() error) { n.joined = append(n.joined, start) }
 
-func (n *node) adminToken() string { return n.adminTokens()[0] }
-
 func (n *node) start() (err error) {
 	if n.keys, err = keyring.Open(n.config.ClusterKeyFile); err != nil {
 		return err
@@ -143,8 +141,7 @@ func (n *node) start() (err error) {
 	if err = n.join(front.Addr(), back.Addr()); err != nil {
 		return err
 	}
-	n.admin = admin.New(n.adminToken(), n.dispatcher, n.cluster, n.apps)
-	n.admin.Accept(n.adminTokens)
+	n.admin = admin.New(n.adminTokens, n.dispatcher, n.cluster, n.apps)
 	for _, start := range n.joined {
 		if err = start(); err != nil {
 			return err

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -113,6 +114,7 @@ func (f *learnerFlags) serve(cmd *cobra.Command) (err error) {
 		return err
 	}
 	fmt.Fprintf(cmd.OutOrStdout(), "serving policy %s on %s\n", f.server.Name, server.Address())
+	defer thrift.Start()()
 	return server.Serve(cmd.Context())
 }
 

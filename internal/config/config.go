@@ -10,9 +10,10 @@ package config
 import (
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // The values of Node.Cgroups, and of Node.Docker where it is not an address.
@@ -121,7 +122,7 @@ func baseline() Node {
 	n := Node{
 		Name:      hostName(),
 		DataDir:   stateDir(),
-		Slots:     runtime.GOMAXPROCS(0), // unlike NumCPU, it heeds a container's quota
+		Slots:     thrift.Cores(),
 		TaskTypes: []TaskType{{Name: "default", Weight: 1, Late: LateRun}},
 	}
 	for _, s := range settings {

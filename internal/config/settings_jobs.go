@@ -3,10 +3,10 @@ package config
 import (
 	"cmp"
 	"errors"
-	"runtime"
 	"strings"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
 	"github.com/dunlin-faas/dunlin/scheduler/elastic"
 )
@@ -26,7 +26,7 @@ type JobsSettings struct {
 }
 
 // TaskCores returns the cores that the tasks on the node may hold in all.
-func (s JobsSettings) TaskCores() int { return cmp.Or(s.JobCores, runtime.GOMAXPROCS(0)) }
+func (s JobsSettings) TaskCores() int { return cmp.Or(s.JobCores, thrift.Cores()) }
 
 var jobsSettings = []setting{
 	{"job_scheduler", "peek", "how this node's jobs get their grants: " + strings.Join(elastic.Schedulers(), ", "),

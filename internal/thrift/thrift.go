@@ -1,6 +1,6 @@
 // Package thrift fits the Go runtime to a proxy that shares a small machine with the
 // functions: little memory, and one core for as long as one is enough. It changes the
-// whole process, so only a command may use it.
+// whole process, so only a command may start it.
 package thrift
 
 import (
@@ -15,6 +15,12 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/periodic"
 )
 
+var cores = runtime.GOMAXPROCS(0)
+
+// Cores is how many the process could use when it started. Unlike runtime.NumCPU it
+// heeds a container's quota, and unlike runtime.GOMAXPROCS it stays the same after Start.
+func Cores() int { return cores }
+
 const interval = 100 * time.Millisecond
 
 // Start adjusts the runtime until stop is called. It leaves alone what GOGC or
@@ -24,7 +30,7 @@ func Start() (stop func()) {
 	if os.Getenv("GOGC") == "" {
 		steps = append(steps, heapStep())
 	}
-	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > 1 {
+	if os.Getenv("GOMAXPROCS") == "" && cores > 1 {
 		steps = append(steps, threadsStep())
 	}
 	ctx, cancel := context.WithCancel(context.Background())

@@ -46,10 +46,9 @@ type Accepted struct{ Answer any }
 func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern, route) }
 
 // New returns the admin routes behind the token.
-func New(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
+func New(tokens Tokens, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
 	mux := http.NewServeMux()
-	a := &API{mux: mux, dispatcher: dispatcher, cluster: cluster, apps: service}
-	a.Accept(func() []string { return []string{token} })
+	a := &API{Handler: tokens.Guard(mux), mux: mux, dispatcher: dispatcher, cluster: cluster, apps: service}
 	a.addAppRoutes(mux)
 	mux.Handle(adminapi.PeersPath, Methods{http.MethodGet: a.peers})
 	mux.Handle(adminapi.CallsPath, Methods{http.MethodGet: a.calls})
@@ -61,9 +60,6 @@ func New(token string, dispatcher *dispatch.Dispatcher, cluster *discovery.Clust
 	})
 	return a
 }
-
-// Accept replaces the token given to New.
-func (a *API) Accept(tokens Tokens) { a.Handler = tokens.Guard(a.mux) }
 
 func (m Methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	serve := m[r.Method]

@@ -19,12 +19,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/seldom"
 )
 
 const (
@@ -106,13 +106,8 @@ func Open(o Options) (*Service, error) {
 	inMemory := max(minInMemory, 2*limits.AsyncMaxBody)
 	s := &Service{
 		Options: o, store: store, inMemory: inMemory, wake: make(chan struct{}, 1),
-		guard: &guard{list: limits.AsyncCallbacks, own: o.OwnAddresses},
-		seldom: sync.OnceValue(func() *zap.Logger {
-			// A sampler's counters take 448 KiB, and most nodes never need them.
-			return o.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-				return zapcore.NewSamplerWithOptions(core, 10*time.Second, 5, 0)
-			}))
-		}),
+		guard:   &guard{list: limits.AsyncCallbacks, own: o.OwnAddresses},
+		seldom:  seldom.Logger(o.Log, 5, 10*time.Second),
 		entries: map[string]*entry{}, unsent: map[*entry]context.CancelFunc{},
 		held:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxStore}, storeGreed),
 		owed:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxResults}, storeGreed),

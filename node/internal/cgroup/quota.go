@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"strconv"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // The kernel's default period, and the least CPU time that it takes for one.
@@ -69,7 +71,7 @@ func (t *Tree) ceiling() float64 {
 // Cores is the CPU that the node and its processes may use together.
 func (t *Tree) Cores() float64 {
 	if !t.LimitsCPU() {
-		return float64(runtime.GOMAXPROCS(0)) // It heeds a quota, though only in whole cores.
+		return float64(thrift.Cores()) // It heeds a quota, though only in whole cores.
 	}
 	return min(float64(runtime.NumCPU()), t.ceiling())
 }

@@ -86,7 +86,7 @@ func (r *Reporter) Cores(ctx context.Context, _ *overviewv1.CoresRequest) (*over
 
 // Calls implements OverviewService.
 func (r *Reporter) Calls(_ context.Context, request *overviewv1.CallsRequest) (*overviewv1.CallsResponse, error) {
-	calls, err := json.Marshal(r.dispatcher.LastEnded(maxCalls, request.GetMissed()))
+	calls, err := json.Marshal(r.dispatcher.Calls(maxCalls, request.GetMissed()))
 	return &overviewv1.CallsResponse{Calls: calls}, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -74,9 +73,4 @@ func (h *history) sample(from time.Duration, into []Ended) []Ended {
 		}
 	}
 	return into
-}
-
-// LastEnded is Calls.
-func (d *Dispatcher) LastEnded(limit int, missedOnly bool) []adminapi.Call {
-	return d.Calls(limit, missedOnly)
 }

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -58,16 +57,11 @@ func (d *Dispatcher) announce() {
 	d.mu.Lock()
 	peers := slices.DeleteFunc(slices.Collect(maps.Values(d.peers)), func(p *peer) bool { return p.unreachable })
 	d.mu.Unlock()
-	var group errgroup.Group
-	group.SetLimit(maxAnnouncing)
-	for _, p := range peers {
-		group.Go(func() error {
-			ctx, cancel := context.WithTimeout(d.life, announceTimeout)
-			defer cancel()
-			return p.link.Announce(ctx, d.id)
-		})
-	}
-	_ = group.Wait() // Gossip reaches the rest.
+	fanout.Each(peers, maxAnnouncing, func(_ int, p *peer) {
+		ctx, cancel := context.WithTimeout(d.life, announceTimeout)
+		defer cancel()
+		_ = p.link.Announce(ctx, d.id) // Gossip reaches the rest.
+	})
 }
 
 // Announced hears that a peer's functions have changed.

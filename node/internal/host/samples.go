@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
 
@@ -39,16 +40,7 @@ func (h *Host) startSampling() error {
 	}
 	h.background.Go(func() {
 		defer s.file.Close()
-		ticker := time.NewTicker(h.Config.SamplesInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				s.sample()
-			case <-h.alive.Done():
-				return
-			}
-		}
+		periodic.Run(h.alive, h.Config.SamplesInterval, s.sample)
 	})
 	return nil
 }

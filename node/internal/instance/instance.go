@@ -170,7 +170,7 @@ func (r *Runtime) register(i *Instance) error {
 func (i *Instance) start() error {
 	switch {
 	case i.spec.URL != "":
-		return i.connect(proxy.Config{URL: i.spec.URL}, i.spec.URL)
+		return i.connect(proxy.Config{URL: i.spec.URL, Shared: true}, i.spec.URL)
 	case i.spec.Image != "":
 		return i.startContainer()
 	}

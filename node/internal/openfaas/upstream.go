@@ -180,7 +180,7 @@ func (u *upstream) adopt(functions []openfaas.Status) (unusable error) {
 			continue
 		}
 		if u.guests[f.Name] == nil {
-			pool, err := proxy.NewPool(proxy.Config{URL: u.url + dispatch.Prefix + f.Name})
+			pool, err := proxy.NewPool(proxy.Config{URL: u.url + dispatch.Prefix + f.Name, Shared: true})
 			if err != nil {
 				return err
 			}

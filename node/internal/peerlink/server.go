@@ -4,18 +4,20 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	stdlog "log"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/connlimit"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/node/internal/seldom"
 	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -50,7 +52,7 @@ type Server struct {
 	tls            *tls.Config
 	sentry         *sentry
 	services       []any
-	log            *zap.Logger
+	log            func() *zap.Logger
 	calls          *http.Server
 	control        *grpc.Server
 	toCalls, toRPC *handover
@@ -71,9 +73,7 @@ func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHead
 		listener: listener, key: key, nodeID: nodeID, tls: settings, stop: func() {},
 		toCalls: newHandover(listener.Addr()), toRPC: newHandover(listener.Addr()),
 		// A node with the wrong key keeps trying; once in a while is enough to hear of it.
-		log: log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
-			return zapcore.NewSamplerWithOptions(core, 30*time.Second, 1, 0)
-		})),
+		log: seldom.Logger(log, 1, 30*time.Second),
 		control: grpc.NewServer(
 			grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer), grpc.NumStreamWorkers(2), grpc.MaxRecvMsgSize(maxMessage),
 			grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
@@ -88,9 +88,17 @@ func NewServer(listener net.Listener, key clusterkey.Key, nodeID string, maxHead
 			id := clusterkey.PeerID(c.(*tls.Conn).ConnectionState())
 			return context.WithValue(proxy.ConnContext(ctx, c, 0), peerIDKey{}, id)
 		},
-		IdleTimeout: serverIdle, MaxHeaderBytes: maxHeader + headerRoom, ErrorLog: zap.NewStdLog(s.log),
+		IdleTimeout: serverIdle, MaxHeaderBytes: maxHeader + headerRoom, ErrorLog: stdlog.New(logWriter(s.log), "", 0),
 	}
 	return s, nil
+}
+
+// logWriter passes on what net/http has to say.
+type logWriter func() *zap.Logger
+
+func (w logWriter) Write(line []byte) (int, error) {
+	w().Info(strings.TrimSpace(string(line)))
+	return len(line), nil
 }
 
 // Registrar takes further gRPC services, before Start.
@@ -126,7 +134,7 @@ func (s *Server) accept(ctx context.Context) {
 			return
 		}
 		if err != nil {
-			s.log.Warn("cannot accept a connection on the rpc port", zap.Error(err))
+			s.log().Warn("cannot accept a connection on the rpc port", zap.Error(err))
 			time.Sleep(50 * time.Millisecond)
 			continue
 		}
@@ -148,10 +156,10 @@ func (s *Server) greet(ctx context.Context, conn *tls.Conn) {
 	}
 	switch {
 	case errors.Is(err, clusterkey.ErrWrongKey):
-		s.log.Warn("refused a peer that has a different cluster key", from, zap.Error(err))
+		s.log().Warn("refused a peer that has a different cluster key", from, zap.Error(err))
 		conn.Close()
 	case err != nil:
-		s.log.Debug("a handshake on the rpc port failed", from, zap.Error(err))
+		s.log().Debug("a handshake on the rpc port failed", from, zap.Error(err))
 		conn.Close()
 	case conn.ConnectionState().NegotiatedProtocol == "h2":
 		s.toRPC.give(conn)

@@ -151,16 +151,15 @@ func TestReplyHeadersAreFiltered(t *testing.T) {
 
 func TestTrustedHeadersPassButTheCallersWin(t *testing.T) {
 	pool := poolFor(t, Config{Trusted: true, URL: serveText(t, "HTTP/1.1 200 OK\r\nX-Dunlin-Node: n1\r\nX-Dunlin-Peer-Load: 3\r\n"+
-		"X-Call-Id: theirs\r\nServer-Timing: db\r\nX-Gone: 1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")})
+		"X-Call-Id: theirs\r\nServer-Timing: db\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")})
 	f := route{}.open(t, gateway{pools: []*Pool{pool}})
 	f.url = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		req := must(NewRequest(w, r, Options{}))
 		defer req.Close()
 		resp := must(pool.Send(req))
-		if !resp.Complete() || resp.Body() != "ok" || resp.DialTime <= 0 || resp.Header("x-dunlin-peer-load") != "3" || pool.idleCount() != 1 {
+		if !resp.Complete() || resp.whole != "ok" || resp.DialTime <= 0 || resp.Header("x-dunlin-peer-load") != "3" || pool.idleCount() != 1 {
 			t.Errorf("response is %+v", resp)
 		}
-		resp.DelHeader("X-Gone")
 		w.Header().Set("X-Call-Id", "ours")
 		w.Header().Set("Server-Timing", "queue")
 		w.Header().Set("Date", "now")

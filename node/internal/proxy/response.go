@@ -59,17 +59,9 @@ func (r *Response) Header(name string) string {
 	return ""
 }
 
-// DelHeader keeps a header from the client. X-Dunlin-Peer-* never reaches it.
-func (r *Response) DelHeader(name string) {
-	r.fields = slices.DeleteFunc(r.fields, func(f field) bool { return strings.EqualFold(f.name, name) })
-}
-
 // Complete reports whether the whole reply is in hand. If so, the upstream is
 // done with the call and its connection is back in the pool.
 func (r *Response) Complete() bool { return r.complete }
-
-// Body returns the body of a complete reply.
-func (r *Response) Body() string { return r.whole }
 
 // Upgraded reports whether the reply is a 101, for which [Response.Tunnel] runs
 // as long as both sides like.

@@ -7,16 +7,16 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/tenant"
+	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
 const (
 	askTimeout = 2 * time.Second
-	maxAsking  = 64
 	// maxSeries is how many of the heaviest tenants have metrics.
 	maxSeries = 100
 )
@@ -28,17 +28,11 @@ func (s *Service) Shares(ctx context.Context) adminapi.Shares {
 	request, peers := s.gossip.request(), s.cluster.Peers()
 	request.OwnOnly = true
 	silent := make([]string, len(peers))
-	var asking errgroup.Group
-	asking.SetLimit(maxAsking)
-	for i, m := range peers {
-		asking.Go(func() error {
-			if !s.gossip.pull(ctx, m.ID, request) {
-				silent[i] = m.Name
-			}
-			return nil
-		})
-	}
-	_ = asking.Wait()
+	fanout.Each(peers, fanout.Nodes, func(i int, m discovery.Member) {
+		if !s.gossip.pull(ctx, m.ID, request) {
+			silent[i] = m.Name
+		}
+	})
 	s.gossip.sum()
 	return adminapi.Shares{
 		Order: s.Config.ShareOrder, WindowMS: s.gossip.horizon.Milliseconds(), Tenants: s.standings(),
