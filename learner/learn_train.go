@@ -151,10 +151,10 @@ func (l *learn) Learn(o *scheduler.Outcome) {
 	}
 }
 
-func (l *learn) name() string { return "learn" }
-func (l *learn) state() any   { return l.learned }
+func (l *learn) Name() string { return "learn" }
+func (l *learn) State() any   { return l.learned }
 
-func (l *learn) restore(data json.RawMessage) error {
+func (l *learn) Restore(data json.RawMessage) error {
 	var s learnState
 	if err := json.Unmarshal(data, &s); err != nil {
 		return err

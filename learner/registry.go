@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/sarsa"
 	"github.com/dunlin-faas/dunlin/internal/suggest"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -16,7 +17,7 @@ var builtIn = []struct {
 		return newLearn(freeze(o.oneOf("freeze", string(freezeNothing), string(freezeModels), string(freezeAll))))
 	}},
 	{"sarsa", func(o *options) scheduler.Policy {
-		return newSarsa(Rates{
+		return sarsa.New(sarsa.Rates{
 			Alpha:        o.fraction("alpha", 0.05),
 			Beta:         o.fraction("beta", 0.01),
 			EpsilonStart: o.fraction("epsilon_start", 0.9),

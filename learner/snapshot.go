@@ -28,10 +28,10 @@ type snapshot struct {
 
 // stateful is a policy with something to save.
 type stateful interface {
-	name() string
-	state() any
-	// restore changes nothing unless the whole state is valid.
-	restore(json.RawMessage) error
+	Name() string
+	State() any
+	// Restore changes nothing unless the whole state is valid.
+	Restore(json.RawMessage) error
 }
 
 // Export returns what the policy has learned, as versioned JSON.
@@ -40,11 +40,11 @@ func Export(p scheduler.Policy) ([]byte, error) {
 	if !ok {
 		return nil, ErrStateless
 	}
-	state, err := json.Marshal(s.state())
+	state, err := json.Marshal(s.State())
 	if err != nil {
-		return nil, fmt.Errorf("encode the state of %s: %w", s.name(), err)
+		return nil, fmt.Errorf("encode the state of %s: %w", s.Name(), err)
 	}
-	return json.Marshal(snapshot{Version: snapshotVersion, Policy: s.name(), State: state})
+	return json.Marshal(snapshot{Version: snapshotVersion, Policy: s.Name(), State: state})
 }
 
 // Import replaces what the policy has learned by the result of an Export. On
@@ -63,11 +63,11 @@ func Import(p scheduler.Policy, data []byte) error {
 		return errors.New(`not an exported policy state: it lacks "version" or "state"`)
 	case saved.Version > snapshotVersion:
 		return fmt.Errorf("%w: it has format version %d, and this one reads up to %d; upgrade Dunlin", ErrNewerState, saved.Version, snapshotVersion)
-	case saved.Policy != s.name():
-		return fmt.Errorf("the state was learned by policy %q, not by %s", saved.Policy, s.name())
+	case saved.Policy != s.Name():
+		return fmt.Errorf("the state was learned by policy %q, not by %s", saved.Policy, s.Name())
 	}
-	if err := s.restore(saved.State); err != nil {
-		return fmt.Errorf("bad state for %s: %w", s.name(), err)
+	if err := s.Restore(saved.State); err != nil {
+		return fmt.Errorf("bad state for %s: %w", s.Name(), err)
 	}
 	return nil
 }

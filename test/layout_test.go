@@ -26,7 +26,8 @@ var decisionCode = map[string][]string{
 	"internal/gpuqueue":   nil,
 	"internal/jobmodel":   nil,
 	"scheduler/elastic":   {"internal/jobmodel", "internal/suggest"},
-	"learner":             {"scheduler", "internal/suggest"},
+	"learner":             {"scheduler", "internal/sarsa", "internal/suggest"},
+	"internal/sarsa":      {"scheduler"},
 }
 
 // pure lists the standard packages that do no I/O and start no goroutines.

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/sarsa"
 	"github.com/dunlin-faas/dunlin/learner"
 )
 
@@ -44,11 +45,11 @@ func (p learnerParameters) check() error {
 		within("epsilon_min", p.EpsilonMin, 0, 1), within("epsilon_decay", p.EpsilonDecay, 0, 1))
 }
 
-func (p learnerParameters) rates() learner.Rates {
+func (p learnerParameters) rates() sarsa.Rates {
 	if !p.Decaying {
 		p.EpsilonDecay = 1
 	}
-	return learner.Rates{Alpha: p.Alpha, Beta: p.Beta, EpsilonStart: p.EpsilonStart, EpsilonMin: p.EpsilonMin, EpsilonDecay: p.EpsilonDecay}
+	return sarsa.Rates{Alpha: p.Alpha, Beta: p.Beta, EpsilonStart: p.EpsilonStart, EpsilonMin: p.EpsilonMin, EpsilonDecay: p.EpsilonDecay}
 }
 
 type stats struct {
@@ -69,7 +70,7 @@ type coach struct {
 	saving     sync.Mutex
 
 	// The rest is used while a policy decides, or within locked.
-	*learner.Coached
+	*sarsa.Coached
 	roster
 	parameters learnerParameters
 	windows    windows
@@ -87,7 +88,7 @@ type learned struct {
 
 func openCoach(node *Options, p learnerParameters) (*coach, error) {
 	c := &coach{
-		node: node, renumbered: make(chan struct{}, 1), Coached: learner.NewCoached(p.rates()), parameters: p,
+		node: node, renumbered: make(chan struct{}, 1), Coached: sarsa.NewCoached(p.rates()), parameters: p,
 		rng: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 	}
 	var stored learned

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/internal/sarsa"
 )
 
 // The headers of /act and /train start with this.
@@ -174,7 +174,7 @@ func (c *coach) take(w http.ResponseWriter, batch []feedback) error {
 		if err := cmp.Or(badEID, badState, badAction, badReward); err != nil {
 			return fmt.Errorf("entry %d: %w", i+1, err)
 		}
-		entries[i], actions[i] = entry{uint64(eid), learner.Move{State: state}, reward}, int(action)
+		entries[i], actions[i] = entry{uint64(eid), sarsa.Move{State: state}, reward}, int(action)
 	}
 	var stray error
 	c.locked(func() {

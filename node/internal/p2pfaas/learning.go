@@ -5,14 +5,14 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/internal/sarsa"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // learning is LearningScheduler(types) as the node's policy. It embeds the learner
 // so that its state can be exported and imported like that of any sarsa.
 type learning struct {
-	*learner.Coached
+	*sarsa.Coached
 	coach *coach
 	types int
 }

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/dunlin-faas/dunlin/learner"
+	"github.com/dunlin-faas/dunlin/internal/sarsa"
 )
 
 // entry is a client's reward for one decision.
 type entry struct {
 	eid    uint64
-	move   learner.Move
+	move   sarsa.Move
 	reward float64
 }
 
@@ -31,7 +31,7 @@ func (w *windows) add(e entry) {
 }
 
 // take trains on the earliest entries, if there are size of them.
-func (w *windows) take(size int, train func(move learner.Move, reward float64, next learner.Move)) bool {
+func (w *windows) take(size int, train func(move sarsa.Move, reward float64, next sarsa.Move)) bool {
 	if len(w.waiting) < size {
 		return false
 	}

@@ -1,4 +1,6 @@
-package learner
+// Package sarsa is the `sarsa` policy, both as package learner builds it and as the
+// P2PFaaS routes coach it. It does no I/O, and its caller serialises access.
+package sarsa
 
 import (
 	"encoding/json"
@@ -12,11 +14,14 @@ import (
 
 const (
 	// Beyond these bounds new states and actions keep the value 0.
-	maxSarsaStates, maxSarsaValues = 10_000, 100_000
+	maxStates, maxValues = 10_000, 100_000
 	// Values stay within this, even if steep learning rates make them diverge.
-	maxSarsaValue = 1e12
+	maxValue = 1e12
 	// A call that outlasts this many later ones is not learned from.
-	sarsaWindow = 4096
+	window = 4096
+
+	// lightLoad is the busy share below which a peer has room, so that nothing is rejected.
+	lightLoad = 0.5
 
 	actionReject, actionLocal, actionProbe = "reject", "local", "probe"
 )
@@ -30,29 +35,29 @@ type Rates struct {
 	EpsilonStart, EpsilonMin, EpsilonDecay float64
 }
 
-// sarsaTable is the learned state. Q is keyed by the state vector, its numbers
+// table is the learned state. Q is keyed by the state vector, its numbers
 // joined by commas, and then by action: one of the three names, or the stable
 // ID of a peer to forward to.
-type sarsaTable struct {
+type table struct {
 	Q       map[string]map[string]float64 `json:"q"`
 	Average float64                       `json:"average_reward"`
 	Epsilon float64                       `json:"epsilon"`
 }
 
-// sarsa is tabular average-reward Sarsa with epsilon-greedy exploration. Its
+// Policy is tabular average-reward Sarsa with epsilon-greedy exploration. Its
 // steps are the first decisions of successive calls: a call's value is updated
 // once its own reward and the next call's action are known.
-type sarsa struct {
+type Policy struct {
 	rates  Rates
-	table  sarsaTable
+	table  table
 	values int
 
-	steps []sarsaStep // a ring, indexed by step number
+	steps []step // a ring, indexed by step number
 	count uint32
 	key   []byte
 }
 
-type sarsaStep struct {
+type step struct {
 	row    map[string]float64 // nil when the table was full
 	action string
 	reward float64
@@ -60,33 +65,35 @@ type sarsaStep struct {
 	settled bool
 }
 
-func newSarsa(rates Rates) *sarsa {
-	return &sarsa{
+// New returns a policy with nothing learned.
+func New(rates Rates) *Policy {
+	return &Policy{
 		rates: rates,
-		table: sarsaTable{Q: map[string]map[string]float64{}, Epsilon: rates.EpsilonStart},
-		steps: make([]sarsaStep, sarsaWindow),
+		table: table{Q: map[string]map[string]float64{}, Epsilon: rates.EpsilonStart},
+		steps: make([]step, window),
 	}
 }
 
 // stepMask keeps step numbers exact in a float32.
 const stepMask = 1<<22 - 1
 
-func (s *sarsa) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choice {
+// Decide implements scheduler.Policy.
+func (s *Policy) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choice {
 	if o.Probed {
 		return scheduler.Choice{Action: scheduler.Probe}
 	}
-	var buffer [3 + scheduler.MaxCandidates]sarsaOption
-	choice, _ := s.choose(s.row(o.State), sarsaOptions(o, buffer[:0]), o.Tries > 0, rng)
+	var buffer [3 + scheduler.MaxCandidates]option
+	choice, _ := s.choose(s.row(o.State), possible(o, buffer[:0]), o.Tries > 0, rng)
 	return choice
 }
 
 // choose takes one of the open actions, and returns its name too. Only a call's
 // first try explores, and is a step to learn from.
-func (s *sarsa) choose(row map[string]float64, open []sarsaOption, again bool, rng *rand.Rand) (scheduler.Choice, string) {
+func (s *Policy) choose(row map[string]float64, open []option, again bool, rng *rand.Rand) (scheduler.Choice, string) {
 	pick := open[0]
-	for _, option := range open[1:] {
-		if row[option.name] > row[pick.name] {
-			pick = option
+	for _, other := range open[1:] {
+		if row[other.name] > row[pick.name] {
+			pick = other
 		}
 	}
 	if again {
@@ -103,48 +110,48 @@ func (s *sarsa) choose(row map[string]float64, open []sarsaOption, again bool, r
 
 	previous := s.count
 	s.count = (s.count + 1) & stepMask
-	s.steps[s.count%sarsaWindow] = sarsaStep{row: row, action: pick.name}
-	if s.steps[previous%sarsaWindow].settled {
+	s.steps[s.count%window] = step{row: row, action: pick.name}
+	if s.steps[previous%window].settled {
 		s.update(previous)
 	}
 	return scheduler.Choice{Action: pick.action, Peer: pick.peer, Memo: scheduler.Memo{1, float32(s.count)}}, pick.name
 }
 
-func (s *sarsa) decay() {
+func (s *Policy) decay() {
 	if s.table.Epsilon > s.rates.EpsilonMin {
 		s.table.Epsilon = max(s.rates.EpsilonMin, s.table.Epsilon*s.rates.EpsilonDecay)
 	}
 }
 
-type sarsaOption struct {
+type option struct {
 	name   string
 	action scheduler.Action
 	peer   int
 }
 
-// sarsaOptions lists the possible actions, in the order that breaks ties.
-func sarsaOptions(o *scheduler.Observation, open []sarsaOption) []sarsaOption {
+// possible lists the possible actions, in the order that breaks ties.
+func possible(o *scheduler.Observation, open []option) []option {
 	load := o.Local.Load
 	if o.Local.Usable && !load.Full && (!o.Local.Refused || load.Free() > 0) {
-		open = append(open, sarsaOption{actionLocal, scheduler.Local, 0})
+		open = append(open, option{actionLocal, scheduler.Local, 0})
 	}
 	if len(o.Candidates) > 0 {
-		open = append(open, sarsaOption{actionProbe, scheduler.Probe, 0})
+		open = append(open, option{actionProbe, scheduler.Probe, 0})
 	}
 	idle := o.Local.Usable && load.Free() > 0
 	for i := range o.Candidates {
 		if p := &o.Candidates[i]; !p.Refused {
-			open = append(open, sarsaOption{p.ID, scheduler.Forward, i})
+			open = append(open, option{p.ID, scheduler.Forward, i})
 			idle = idle || p.Load.Busy < lightLoad
 		}
 	}
 	if len(open) == 0 || !idle && o.Deadline > 0 {
-		open = append(open, sarsaOption{actionReject, scheduler.Reject, 0})
+		open = append(open, option{actionReject, scheduler.Reject, 0})
 	}
 	return open
 }
 
-func (s *sarsa) row(state []int) map[string]float64 {
+func (s *Policy) row(state []int) map[string]float64 {
 	s.key = s.key[:0]
 	for i, n := range state {
 		if i > 0 {
@@ -153,40 +160,41 @@ func (s *sarsa) row(state []int) map[string]float64 {
 		s.key = strconv.AppendInt(s.key, int64(n), 10)
 	}
 	row := s.table.Q[string(s.key)]
-	if row == nil && len(s.table.Q) < maxSarsaStates {
+	if row == nil && len(s.table.Q) < maxStates {
 		row = map[string]float64{}
 		s.table.Q[string(s.key)] = row
 	}
 	return row
 }
 
-func (s *sarsa) Learn(o *scheduler.Outcome) {
+// Learn implements scheduler.Learner.
+func (s *Policy) Learn(o *scheduler.Outcome) {
 	if len(o.Decisions) == 0 {
 		return
 	}
 	first := &o.Decisions[0]
-	step := uint32(first.Memo[1])
-	if first.Memo[0] != 1 || !first.Obeyed || (s.count-step)&stepMask >= sarsaWindow {
+	n := uint32(first.Memo[1])
+	if first.Memo[0] != 1 || !first.Obeyed || (s.count-n)&stepMask >= window {
 		return
 	}
-	s.steps[step%sarsaWindow].reward = o.Reward
-	if step == s.count {
-		s.steps[step%sarsaWindow].settled = true
+	s.steps[n%window].reward = o.Reward
+	if n == s.count {
+		s.steps[n%window].settled = true
 		return
 	}
-	s.update(step)
+	s.update(n)
 }
 
-func (s *sarsa) update(step uint32) {
-	s.train(&s.steps[step%sarsaWindow], &s.steps[(step+1)%sarsaWindow])
+func (s *Policy) update(n uint32) {
+	s.train(&s.steps[n%window], &s.steps[(n+1)%window])
 }
 
-func (s *sarsa) train(this, next *sarsaStep) {
-	bounded := func(v float64) float64 { return min(max(v, -maxSarsaValue), maxSarsaValue) }
+func (s *Policy) train(this, next *step) {
+	bounded := func(v float64) float64 { return min(max(v, -maxValue), maxValue) }
 	value, known := this.row[this.action]
 	delta := this.reward - s.table.Average + next.row[next.action] - value
 	s.table.Average = bounded(s.table.Average + s.rates.Beta*delta)
-	if this.row == nil || !known && s.values >= maxSarsaValues {
+	if this.row == nil || !known && s.values >= maxValues {
 		return
 	}
 	if !known {
@@ -195,11 +203,15 @@ func (s *sarsa) train(this, next *sarsaStep) {
 	this.row[this.action] = bounded(value + s.rates.Alpha*delta)
 }
 
-func (s *sarsa) name() string { return "sarsa" }
-func (s *sarsa) state() any   { return s.table }
+// Name is the policy's in a saved state.
+func (s *Policy) Name() string { return "sarsa" }
 
-func (s *sarsa) restore(data json.RawMessage) error {
-	var t sarsaTable
+// State returns what has been learned, to be saved as JSON.
+func (s *Policy) State() any { return s.table }
+
+// Restore takes that JSON back. It changes nothing unless all of it is valid.
+func (s *Policy) Restore(data json.RawMessage) error {
+	var t table
 	if err := json.Unmarshal(data, &t); err != nil {
 		return err
 	}
@@ -207,7 +219,7 @@ func (s *sarsa) restore(data json.RawMessage) error {
 	for state, row := range t.Q {
 		values += len(row)
 		for _, v := range row {
-			if math.Abs(v) > maxSarsaValue {
+			if math.Abs(v) > maxValue {
 				return fmt.Errorf("a value of state %q is out of range", state)
 			}
 		}
@@ -215,9 +227,9 @@ func (s *sarsa) restore(data json.RawMessage) error {
 	switch {
 	case t.Q == nil:
 		return fmt.Errorf("it lacks the table %q", "q")
-	case len(t.Q) > maxSarsaStates || values > maxSarsaValues:
-		return fmt.Errorf("the table has over %d states or %d values", maxSarsaStates, maxSarsaValues)
-	case t.Epsilon < 0 || t.Epsilon > 1 || math.Abs(t.Average) > maxSarsaValue:
+	case len(t.Q) > maxStates || values > maxValues:
+		return fmt.Errorf("the table has over %d states or %d values", maxStates, maxValues)
+	case t.Epsilon < 0 || t.Epsilon > 1 || math.Abs(t.Average) > maxValue:
 		return fmt.Errorf("epsilon %g or the average reward %g is out of range", t.Epsilon, t.Average)
 	}
 	s.table, s.values = t, values

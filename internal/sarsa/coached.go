@@ -1,4 +1,4 @@
-package learner
+package sarsa
 
 import (
 	"maps"
@@ -10,8 +10,8 @@ import (
 
 // Coached is `sarsa` for a caller that limits its actions and supplies its
 // rewards. An action is named "reject", "local" or "probe", or by the ID of the
-// peer to forward to. [Export] and [Import] treat it as `sarsa`.
-type Coached struct{ *sarsa }
+// peer to forward to. Package learner saves it as `sarsa`.
+type Coached struct{ *Policy }
 
 // Move is an action taken in a state.
 type Move struct {
@@ -21,7 +21,7 @@ type Move struct {
 }
 
 // NewCoached returns a learner with nothing learned.
-func NewCoached(r Rates) *Coached { return &Coached{newSarsa(r)} }
+func NewCoached(r Rates) *Coached { return &Coached{New(r)} }
 
 // Tune changes the rates, and keeps the table. A new EpsilonStart starts the
 // exploration again from there.
@@ -35,8 +35,8 @@ func (c *Coached) Tune(r Rates) {
 // Reset forgets all that was learned.
 func (c *Coached) Reset() {
 	count := c.count
-	*c.sarsa = *newSarsa(c.rates)
-	c.count = (count + sarsaWindow) & stepMask // Calls under way are now too old to teach.
+	*c.Policy = *New(c.rates)
+	c.count = (count + window) & stepMask // Calls under way are now too old to teach.
 }
 
 // Epsilon is the chance that the next decision explores.
@@ -49,19 +49,19 @@ func (c *Coached) Choose(o *scheduler.Observation, rng *rand.Rand, allowed func(
 	if o.Probed {
 		return scheduler.Choice{Action: scheduler.Probe}, actionProbe
 	}
-	var buffer [3 + scheduler.MaxCandidates]sarsaOption
-	open := slices.DeleteFunc(sarsaOptions(o, buffer[:0]), func(option sarsaOption) bool {
-		return option.action == scheduler.Reject || !allowed(option.name)
+	var buffer [3 + scheduler.MaxCandidates]option
+	open := slices.DeleteFunc(possible(o, buffer[:0]), func(one option) bool {
+		return one.action == scheduler.Reject || !allowed(one.name)
 	})
 	if len(open) == 0 && allowed(actionLocal) {
-		open = append(open, sarsaOption{actionLocal, scheduler.Local, 0})
+		open = append(open, option{actionLocal, scheduler.Local, 0})
 	}
-	idle := o.Local.Load.Free() > 0 || slices.ContainsFunc(open, func(option sarsaOption) bool {
-		return option.action == scheduler.Forward && o.Candidates[option.peer].Load.Busy < lightLoad
+	idle := o.Local.Load.Free() > 0 || slices.ContainsFunc(open, func(one option) bool {
+		return one.action == scheduler.Forward && o.Candidates[one.peer].Load.Busy < lightLoad
 	})
 	row := c.row(o.State)
 	if _, taught := row[actionReject]; taught || !idle || len(open) == 0 {
-		open = append(open, sarsaOption{actionReject, scheduler.Reject, 0})
+		open = append(open, option{actionReject, scheduler.Reject, 0})
 	}
 	return c.choose(row, open, o.Tries > 0, rng)
 }
@@ -84,7 +84,7 @@ func (c *Coached) Pick(state []int, actions []string, rng *rand.Rand) int {
 
 // Train learns from a move, its reward, which must be finite, and the next move.
 func (c *Coached) Train(move Move, reward float64, next Move) {
-	c.train(&sarsaStep{row: c.row(move.State), action: move.Action, reward: reward}, &sarsaStep{row: c.row(next.State), action: next.Action})
+	c.train(&step{row: c.row(move.State), action: move.Action, reward: reward}, &step{row: c.row(next.State), action: next.Action})
 }
 
 // Values returns a copy of the table: by state, its numbers joined by commas, and
