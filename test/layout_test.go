@@ -21,11 +21,11 @@ const module = "github.com/dunlin-faas/dunlin/"
 var decisionCode = map[string][]string{
 	"scheduler":           {"scheduler/fairshare"},
 	"scheduler/fairshare": nil,
-	"scheduler/placement": nil,
-	"scheduler/cores":     nil,
+	"internal/placement":  nil,
+	"internal/cores":      nil,
 	"internal/gpuqueue":   nil,
 	"internal/jobmodel":   nil,
-	"scheduler/elastic":   {"internal/jobmodel", "internal/suggest"},
+	"internal/elastic":    {"internal/jobmodel", "internal/suggest"},
 	"learner":             {"scheduler", "internal/sarsa", "internal/suggest"},
 	"internal/sarsa":      {"scheduler"},
 }

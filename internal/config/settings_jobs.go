@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/elastic"
 	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
-	"github.com/dunlin-faas/dunlin/scheduler/elastic"
 )
 
 // JobsSettings are part of a Node.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 )
 
 // shipped is a function that answers with a file that came with it.

@@ -11,8 +11,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/archive"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 func (a *API) addAppRoutes(mux *http.ServeMux) {

@@ -25,13 +25,13 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/suggest"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/files"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
 // Options are what Open needs.

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
 func TestAChangeSpreadsUntilEveryNodeHasIt(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // spreadWait is how long an answer waits for the peers to have a change too.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 )
 
 // Deployment is a deployed function as the catalogue has it, for APIs that know

@@ -8,8 +8,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 )
 
 // Evacuate has the owners move this node's instances away, which go on serving

@@ -17,10 +17,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/files"
 	"github.com/dunlin-faas/dunlin/node/internal/process"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 const (

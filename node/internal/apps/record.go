@@ -12,10 +12,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // The catalogue's keys are these prefixes and a name. A secret's value is sealed.

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // Runnable returns how this node would run a task of the function, or nil if it

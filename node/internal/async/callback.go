@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/allowlist"
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 const callbackTimeout = 30 * time.Second

@@ -3,7 +3,7 @@ package async
 import (
 	"time"
 
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 // The store has wall times, and the wall clock may be set at any moment, or differ

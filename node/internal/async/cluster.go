@@ -17,8 +17,8 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
 )
 
 const (

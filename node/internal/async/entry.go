@@ -5,7 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/datadir"
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 const format = "1"

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 const (

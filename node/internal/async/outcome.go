@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 // verdict is what a delivery means for its call.

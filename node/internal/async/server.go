@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 // maxListed bounds the calls in one listing.

@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	asyncv1 "github.com/dunlin-faas/dunlin/proto/dunlin/async/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 )
 
 func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/datadir"
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 const (

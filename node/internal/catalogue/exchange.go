@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 // maxSilence ends an exchange that makes no progress. There is no limit on the

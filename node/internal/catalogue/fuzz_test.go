@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 func FuzzEntry(f *testing.F) {

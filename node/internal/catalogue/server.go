@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 // Register serves the catalogue. Whoever can call the server can change it, so

@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protodelim"
 
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 const (

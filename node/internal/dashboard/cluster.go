@@ -17,8 +17,8 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
 )
 
 const askTimeout = 1500 * time.Millisecond

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 )
 
 func request(h http.Handler, method, path string, headers ...string) *httptest.ResponseRecorder {

@@ -19,8 +19,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
 )
 
 const testToken = "a token+&"

@@ -3,7 +3,7 @@ package dashboard
 import (
 	"time"
 
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 )
 
 // series names one of a node's totals: a task type and an outcome, or else a peer.

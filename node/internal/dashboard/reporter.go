@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	overviewv1 "github.com/dunlin-faas/dunlin/proto/dunlin/overview/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
 )
 
 // maxFlows is how many of the busiest pairs of nodes are listed.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/archive"
-	cataloguev1 "github.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 )
 
 const (

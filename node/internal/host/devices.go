@@ -8,11 +8,11 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/gpu"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 const (

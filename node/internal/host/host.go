@@ -22,12 +22,12 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/files"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // Cluster is what a host needs from the rest of its node.

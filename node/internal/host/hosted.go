@@ -10,11 +10,11 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // hosted is an instance of a deployed function. The first group of fields never

@@ -9,7 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 )
 
 const maxEvents, maxEventText = 1000, 2000

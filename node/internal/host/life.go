@@ -16,10 +16,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
 // life is one spell of an instance's running, from a start or wake to a stop or

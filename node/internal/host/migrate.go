@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
 // A migration is driven by its source:

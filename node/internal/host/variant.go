@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 )
 
 // variant is a GPU instance that no owner places: one beside a CPU instance, or a

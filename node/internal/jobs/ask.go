@@ -18,8 +18,8 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
 )
 
 const (

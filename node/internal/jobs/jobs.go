@@ -21,9 +21,9 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
 )
 
 // Options are what Open needs.

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 )
 
 // keeper answers any node's questions about this node's jobs.

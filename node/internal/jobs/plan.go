@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/elastic"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
-	"github.com/dunlin-faas/dunlin/scheduler/elastic"
 )
 
 const (

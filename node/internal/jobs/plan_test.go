@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/elastic"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/elastic"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 )
 
 // planner is a coordinator that sees one node, with memory for one task of 100 MiB

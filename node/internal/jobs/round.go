@@ -10,7 +10,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 )
 
 const (

@@ -22,8 +22,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/suggest"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/elastic"
+	"github.com/dunlin-faas/dunlin/internal/elastic"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 )
 
 const (

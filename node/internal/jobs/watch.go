@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 )
 
 // watchRetry is the wait before asking a node that did not answer.

@@ -20,9 +20,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	jobv1 "github.com/dunlin-faas/dunlin/proto/dunlin/job/v1"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/proto/keysv1"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
-	keysv1 "github.com/dunlin-faas/dunlin/proto/dunlin/keys/v1"
 )
 
 const askTimeout = 5 * time.Second

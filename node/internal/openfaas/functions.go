@@ -7,8 +7,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 // Deployed is the answer to a deploy, which does not wait for instances.

@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/release"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
-	openfaasv1 "github.com/dunlin-faas/dunlin/proto/dunlin/openfaas/v1"
 )
 
 // provider is what the cluster calls itself to OpenFaaS clients.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/node/internal/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
-	openfaasv1 "github.com/dunlin-faas/dunlin/proto/dunlin/openfaas/v1"
 )
 
 const peerTimeout = 2 * time.Second

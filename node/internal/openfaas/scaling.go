@@ -10,9 +10,9 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/placement"
+	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
-	openfaasv1 "github.com/dunlin-faas/dunlin/proto/dunlin/openfaas/v1"
-	"github.com/dunlin-faas/dunlin/scheduler/placement"
 )
 
 const (

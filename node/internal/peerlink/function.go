@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
-	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 )
 
 // maxFunctions bounds what one peer may list.

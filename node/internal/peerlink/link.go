@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 	"github.com/dunlin-faas/dunlin/internal/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
-	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

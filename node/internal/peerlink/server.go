@@ -16,9 +16,9 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/connlimit"
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 	"github.com/dunlin-faas/dunlin/node/internal/seldom"
-	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

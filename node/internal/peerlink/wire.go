@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 	"github.com/dunlin-faas/dunlin/internal/tenant"
-	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	peerv1 "github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1"
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/cores"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	"github.com/dunlin-faas/dunlin/scheduler/cores"
 )
 
 const (

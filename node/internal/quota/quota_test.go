@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/scheduler/cores"
+	"github.com/dunlin-faas/dunlin/internal/cores"
 )
 
 func TestBudgetLeavesTheReserve(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/scheduler/cores"
+	"github.com/dunlin-faas/dunlin/internal/cores"
 )
 
 // Report describes the node's CPU and each instance's part in it.

@@ -7,10 +7,10 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/cores"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	"github.com/dunlin-faas/dunlin/scheduler/cores"
 )
 
 // retryAfter is the wait after a quota could not be set.

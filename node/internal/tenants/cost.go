@@ -5,10 +5,10 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	hostv1 "github.com/dunlin-faas/dunlin/proto/dunlin/host/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 

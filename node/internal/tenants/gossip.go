@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
 	"github.com/dunlin-faas/dunlin/internal/tenant"
-	usagev1 "github.com/dunlin-faas/dunlin/proto/dunlin/usage/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 

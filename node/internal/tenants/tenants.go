@@ -16,9 +16,9 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
 	"github.com/dunlin-faas/dunlin/internal/periodic"
+	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	usagev1 "github.com/dunlin-faas/dunlin/proto/dunlin/usage/v1"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 

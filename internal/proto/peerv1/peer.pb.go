@@ -1125,7 +1125,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x05Probe\x12\x1c.dunlin.peer.v1.ProbeRequest\x1a\x1d.dunlin.peer.v1.ProbeResponse\x12\\\n" +
 	"\rListFunctions\x12$.dunlin.peer.v1.ListFunctionsRequest\x1a%.dunlin.peer.v1.ListFunctionsResponse\x12M\n" +
 	"\bAnnounce\x12\x1f.dunlin.peer.v1.AnnounceRequest\x1a .dunlin.peer.v1.AnnounceResponse\x12A\n" +
-	"\x04Wake\x12\x1b.dunlin.peer.v1.WakeRequest\x1a\x1c.dunlin.peer.v1.WakeResponseB;Z9github.com/dunlin-faas/dunlin/proto/dunlin/peer/v1;peerv1b\x06proto3"
+	"\x04Wake\x12\x1b.dunlin.peer.v1.WakeRequest\x1a\x1c.dunlin.peer.v1.WakeResponseB5Z3github.com/dunlin-faas/dunlin/internal/proto/peerv1b\x06proto3"
 
 var (
 	file_dunlin_peer_v1_peer_proto_rawDescOnce sync.Once

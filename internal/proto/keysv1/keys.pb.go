@@ -124,7 +124,7 @@ const file_dunlin_keys_v1_keys_proto_rawDesc = "" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem2[\n" +
 	"\n" +
 	"KeyService\x12M\n" +
-	"\bListKeys\x12\x1f.dunlin.keys.v1.ListKeysRequest\x1a .dunlin.keys.v1.ListKeysResponseB;Z9github.com/dunlin-faas/dunlin/proto/dunlin/keys/v1;keysv1b\x06proto3"
+	"\bListKeys\x12\x1f.dunlin.keys.v1.ListKeysRequest\x1a .dunlin.keys.v1.ListKeysResponseB5Z3github.com/dunlin-faas/dunlin/internal/proto/keysv1b\x06proto3"
 
 var (
 	file_dunlin_keys_v1_keys_proto_rawDescOnce sync.Once

@@ -554,7 +554,7 @@ const file_dunlin_overview_v1_overview_proto_rawDesc = "" +
 	"\bCounters\x12#.dunlin.overview.v1.CountersRequest\x1a$.dunlin.overview.v1.CountersResponse\x12L\n" +
 	"\x05Cores\x12 .dunlin.overview.v1.CoresRequest\x1a!.dunlin.overview.v1.CoresResponse\x12L\n" +
 	"\x05Calls\x12 .dunlin.overview.v1.CallsRequest\x1a!.dunlin.overview.v1.CallsResponse\x12R\n" +
-	"\aExplain\x12\".dunlin.overview.v1.ExplainRequest\x1a#.dunlin.overview.v1.ExplainResponseBCZAgithub.com/dunlin-faas/dunlin/proto/dunlin/overview/v1;overviewv1b\x06proto3"
+	"\aExplain\x12\".dunlin.overview.v1.ExplainRequest\x1a#.dunlin.overview.v1.ExplainResponseB9Z7github.com/dunlin-faas/dunlin/internal/proto/overviewv1b\x06proto3"
 
 var (
 	file_dunlin_overview_v1_overview_proto_rawDescOnce sync.Once

@@ -306,7 +306,7 @@ const file_dunlin_usage_v1_usage_proto_rawDesc = "" +
 	"\x10megabyte_seconds\x18\x04 \x01(\x02R\x0fmegabyteSeconds\x12\x12\n" +
 	"\x04cost\x18\x05 \x01(\x02R\x04cost2S\n" +
 	"\fUsageService\x12C\n" +
-	"\x04Pull\x12\x1c.dunlin.usage.v1.PullRequest\x1a\x1d.dunlin.usage.v1.PullResponseB=Z;github.com/dunlin-faas/dunlin/proto/dunlin/usage/v1;usagev1b\x06proto3"
+	"\x04Pull\x12\x1c.dunlin.usage.v1.PullRequest\x1a\x1d.dunlin.usage.v1.PullResponseB6Z4github.com/dunlin-faas/dunlin/internal/proto/usagev1b\x06proto3"
 
 var (
 	file_dunlin_usage_v1_usage_proto_rawDescOnce sync.Once

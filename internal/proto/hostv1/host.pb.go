@@ -1800,7 +1800,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\fOwnerService\x12D\n" +
 	"\x05Nudge\x12\x1c.dunlin.host.v1.NudgeRequest\x1a\x1d.dunlin.host.v1.NudgeResponse\x12G\n" +
 	"\x06Report\x12\x1d.dunlin.host.v1.ReportRequest\x1a\x1e.dunlin.host.v1.ReportResponse\x12A\n" +
-	"\x04Move\x12\x1b.dunlin.host.v1.MoveRequest\x1a\x1c.dunlin.host.v1.MoveResponseB;Z9github.com/dunlin-faas/dunlin/proto/dunlin/host/v1;hostv1b\x06proto3"
+	"\x04Move\x12\x1b.dunlin.host.v1.MoveRequest\x1a\x1c.dunlin.host.v1.MoveResponseB5Z3github.com/dunlin-faas/dunlin/internal/proto/hostv1b\x06proto3"
 
 var (
 	file_dunlin_host_v1_host_proto_rawDescOnce sync.Once

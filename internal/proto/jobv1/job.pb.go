@@ -1260,7 +1260,7 @@ const file_dunlin_job_v1_job_proto_rawDesc = "" +
 	"\x04List\x12\x1a.dunlin.job.v1.ListRequest\x1a\x1b.dunlin.job.v1.ListResponse\x12<\n" +
 	"\x03Get\x12\x19.dunlin.job.v1.GetRequest\x1a\x1a.dunlin.job.v1.GetResponse\x12E\n" +
 	"\x06Cancel\x12\x1c.dunlin.job.v1.CancelRequest\x1a\x1d.dunlin.job.v1.CancelResponse\x12G\n" +
-	"\x06Output\x12\x1c.dunlin.job.v1.OutputRequest\x1a\x1d.dunlin.job.v1.OutputResponse0\x01B9Z7github.com/dunlin-faas/dunlin/proto/dunlin/job/v1;jobv1b\x06proto3"
+	"\x06Output\x12\x1c.dunlin.job.v1.OutputRequest\x1a\x1d.dunlin.job.v1.OutputResponse0\x01B4Z2github.com/dunlin-faas/dunlin/internal/proto/jobv1b\x06proto3"
 
 var (
 	file_dunlin_job_v1_job_proto_rawDescOnce sync.Once

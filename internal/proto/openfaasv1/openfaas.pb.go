@@ -224,7 +224,7 @@ const file_dunlin_openfaas_v1_openfaas_proto_rawDesc = "" +
 	"\fRestResponse2\xac\x01\n" +
 	"\x0eDialectService\x12O\n" +
 	"\x06Report\x12!.dunlin.openfaas.v1.ReportRequest\x1a\".dunlin.openfaas.v1.ReportResponse\x12I\n" +
-	"\x04Rest\x12\x1f.dunlin.openfaas.v1.RestRequest\x1a .dunlin.openfaas.v1.RestResponseBCZAgithub.com/dunlin-faas/dunlin/proto/dunlin/openfaas/v1;openfaasv1b\x06proto3"
+	"\x04Rest\x12\x1f.dunlin.openfaas.v1.RestRequest\x1a .dunlin.openfaas.v1.RestResponseB9Z7github.com/dunlin-faas/dunlin/internal/proto/openfaasv1b\x06proto3"
 
 var (
 	file_dunlin_openfaas_v1_openfaas_proto_rawDescOnce sync.Once

@@ -616,7 +616,7 @@ const file_dunlin_catalogue_v1_catalogue_proto_rawDesc = "" +
 	"\x04Pull\x12 .dunlin.catalogue.v1.PullRequest\x1a!.dunlin.catalogue.v1.PullResponse0\x01\x12M\n" +
 	"\x04Push\x12 .dunlin.catalogue.v1.PushRequest\x1a!.dunlin.catalogue.v1.PushResponse(\x012_\n" +
 	"\vFileService\x12P\n" +
-	"\x05Fetch\x12!.dunlin.catalogue.v1.FetchRequest\x1a\".dunlin.catalogue.v1.FetchResponse0\x01BEZCgithub.com/dunlin-faas/dunlin/proto/dunlin/catalogue/v1;cataloguev1b\x06proto3"
+	"\x05Fetch\x12!.dunlin.catalogue.v1.FetchRequest\x1a\".dunlin.catalogue.v1.FetchResponse0\x01B:Z8github.com/dunlin-faas/dunlin/internal/proto/cataloguev1b\x06proto3"
 
 var (
 	file_dunlin_catalogue_v1_catalogue_proto_rawDescOnce sync.Once

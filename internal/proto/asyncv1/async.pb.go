@@ -1297,7 +1297,7 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\x05Fetch\x12\x1d.dunlin.async.v1.FetchRequest\x1a\x1e.dunlin.async.v1.FetchResponse\x12C\n" +
 	"\x04List\x12\x1c.dunlin.async.v1.ListRequest\x1a\x1d.dunlin.async.v1.ListResponse\x12F\n" +
 	"\x05Retry\x12\x1d.dunlin.async.v1.RetryRequest\x1a\x1e.dunlin.async.v1.RetryResponse\x12L\n" +
-	"\aDiscard\x12\x1f.dunlin.async.v1.DiscardRequest\x1a .dunlin.async.v1.DiscardResponseB=Z;github.com/dunlin-faas/dunlin/proto/dunlin/async/v1;asyncv1b\x06proto3"
+	"\aDiscard\x12\x1f.dunlin.async.v1.DiscardRequest\x1a .dunlin.async.v1.DiscardResponseB6Z4github.com/dunlin-faas/dunlin/internal/proto/asyncv1b\x06proto3"
 
 var (
 	file_dunlin_async_v1_async_proto_rawDescOnce sync.Once
