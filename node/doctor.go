@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/gpu"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/process"
@@ -26,7 +27,11 @@ type Finding struct {
 
 // Diagnose finds out what a node with these settings could enforce, were it this
 // process. It makes a cgroup and removes it, and disturbs no running node.
-func Diagnose(cfg Config) ([]Finding, error) {
+func Diagnose(c Config) ([]Finding, error) {
+	cfg := c.settings
+	if cfg.Name == "" {
+		return nil, errNotLoaded
+	}
 	dir, err := os.MkdirTemp("", "dunlin-doctor-")
 	if err != nil {
 		return nil, err
@@ -73,7 +78,7 @@ func enforcement(can instance.Capabilities) (findings []Finding) {
 	return findings
 }
 
-func diagnoseKeys(cfg Config) Finding {
+func diagnoseKeys(cfg config.Node) Finding {
 	f := Finding{Subject: "key isolation"}
 	reach, err := process.ReachOf(cfg.FunctionUser)
 	defaultKey, _ := clusterkey.DefaultPath() // Without one there is no such file to guard.

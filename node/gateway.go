@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
@@ -48,7 +49,7 @@ type gateway struct {
 	stop    context.CancelFunc
 }
 
-func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handler, log *zap.Logger) (*gateway, error) {
+func newGateway(cfg config.Node, dispatcher *dispatch.Dispatcher, metrics http.Handler, log *zap.Logger) (*gateway, error) {
 	// The server logs what any stranger can provoke, such as a failed handshake.
 	errorLog, err := zap.NewStdLogAt(log, zap.DebugLevel)
 	if err != nil {
@@ -77,7 +78,7 @@ func newGateway(cfg Config, dispatcher *dispatch.Dispatcher, metrics http.Handle
 const filesPerClient = 4
 
 // clientLimits keeps clients from using up the files that the node may open.
-func clientLimits(cfg Config, log *zap.Logger) door.Limits {
+func clientLimits(cfg config.Node, log *zap.Logger) door.Limits {
 	limits := door.Limits{
 		MaxConnections: cfg.MaxConnections, MaxHeader: cfg.MaxHeader,
 		ClientTimeout: cfg.ClientTimeout, HeaderTimeout: min(headerTimeout, cfg.ClientTimeout), IdleTimeout: idleTimeout,

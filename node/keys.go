@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node/internal/keyring"
 )
 
@@ -41,14 +42,14 @@ func (n *node) openKeys() error {
 }
 
 // secretFiles lists the files that the settings name and that functions must not read.
-func secretFiles(cfg Config) []string {
+func secretFiles(cfg config.Node) []string {
 	files := []string{cfg.ClusterKeyFile, cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile, cfg.OpenFaaSCredentialsFile}
 	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
 }
 
 // warnOfExposedSecrets does not refuse such a file: orchestrators mount secrets
 // that way, in containers whose functions may all run elsewhere.
-func warnOfExposedSecrets(cfg Config, log *zap.Logger) {
+func warnOfExposedSecrets(cfg config.Node, log *zap.Logger) {
 	for _, path := range secretFiles(cfg) {
 		if anyoneCanRead(path) {
 			log.Warn("every user can read a file that holds a secret, and so can functions; run chmod o-r on it", zap.String("file", path))

@@ -26,17 +26,11 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
 )
 
-// Config is a node's settings; docs/configuration.md describes them.
-type Config = config.Node
-
-// DefaultConfig returns the settings of a node that is given none.
-func DefaultConfig() Config { return config.Default() }
-
 // The gossip addresses to rejoin after a restart.
 const peersFile, peersVersion = "peers.json", 1
 
 type node struct {
-	config Config
+	config config.Node
 	log    *zap.Logger
 
 	// key follows the ring, and so the key file.
@@ -63,7 +57,10 @@ type node struct {
 // Run serves until ctx ends, then drains and returns nil. An error means that
 // the node could not start, or that its gateway failed.
 func Run(ctx context.Context, cfg Config, log *zap.Logger) error {
-	n := &node{config: cfg, log: log}
+	if cfg.settings.Name == "" {
+		return errNotLoaded
+	}
+	n := &node{config: cfg.settings, log: log}
 	defer func() {
 		for _, cleanup := range slices.Backward(n.cleanups) {
 			cleanup()

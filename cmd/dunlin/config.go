@@ -11,15 +11,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/learner"
 )
-
-func loadNodeConfig(cmd *cobra.Command) (config.Node, error) {
-	return config.Load(cmd.Flags(), os.Environ(), func(policy string, options map[string]string) error {
-		_, err := learner.New(policy, options)
-		return err
-	})
-}
 
 // configSummary holds no secret.
 type configSummary struct {
@@ -50,7 +42,7 @@ func newConfigCommand() *cobra.Command {
 					return err
 				}
 			}
-			c, err := loadNodeConfig(cmd)
+			c, err := config.Load(cmd.Flags(), os.Environ(), config.CheckPolicy)
 			if err == nil {
 				err = checkNamedFiles(c)
 			}

@@ -1,12 +1,12 @@
 package main
 
 import (
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/node"
 )
 
@@ -20,7 +20,7 @@ func newDoctorCommand() *cobra.Command {
 		Example: "  dunlin doctor --config node.yaml\n  sudo systemd-run --scope -p Delegate=yes dunlin doctor",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := loadNodeConfig(cmd)
+			cfg, err := node.LoadConfig(cmd.Flags(), os.Environ())
 			if err != nil {
 				return err
 			}
@@ -43,7 +43,7 @@ func newDoctorCommand() *cobra.Command {
 			return out.Flush()
 		},
 	}
-	config.AddFlags(cmd.Flags())
+	node.AddFlags(cmd.Flags())
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
 		f.Hidden = !slices.Contains([]string{"config", "cgroups", "docker", "function-user", "cluster-key-file"}, f.Name)
 	})

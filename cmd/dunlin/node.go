@@ -1,9 +1,10 @@
 package main
 
 import (
+	"os"
+
 	"github.com/spf13/cobra"
 
-	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/node"
 )
@@ -17,11 +18,11 @@ func newNodeCommand() *cobra.Command {
 		Example: "  dunlin node --config node.yaml\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := loadNodeConfig(cmd)
+			cfg, err := node.LoadConfig(cmd.Flags(), os.Environ())
 			if err != nil {
 				return err
 			}
-			log, err := newLogger(cfg.LogLevel, cfg.LogFormat)
+			log, err := newLogger(cfg.Logging())
 			if err != nil {
 				return err
 			}
@@ -29,6 +30,6 @@ func newNodeCommand() *cobra.Command {
 			return node.Run(cmd.Context(), cfg, log)
 		},
 	}
-	config.AddFlags(cmd.Flags())
+	node.AddFlags(cmd.Flags())
 	return cmd
 }

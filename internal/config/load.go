@@ -14,12 +14,19 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
+	"github.com/dunlin-faas/dunlin/learner"
 )
 
 // PolicyCheck reports what is wrong with a policy's name or options, if
 // anything. Load may call it several times, with some of the options, to find
 // which of them to point at.
 type PolicyCheck func(policy string, options map[string]string) error
+
+// CheckPolicy is the PolicyCheck for the built-in policies.
+func CheckPolicy(policy string, options map[string]string) error {
+	_, err := learner.New(policy, options)
+	return err
+}
 
 // Load combines the defaults, the file named by --config or DUNLIN_CONFIG, the
 // variables in environ (as from os.Environ) and the flags that AddFlags
