@@ -32,6 +32,8 @@ type Cluster struct {
 	Binary, Dir    string
 	KeyFile, Token string
 	Nodes          []*Node
+	// Env is added to the variables of the nodes that start from now on.
+	Env []string
 
 	mu        sync.Mutex
 	processes []*Process
@@ -104,7 +106,7 @@ func (n *Node) Start() error {
 	if err := os.WriteFile(path, text, 0o600); err != nil {
 		return err
 	}
-	n.Process, err = n.cluster.Spawn(n.Name, nil, n.cluster.Binary, "node", "--config", path)
+	n.Process, err = n.cluster.Spawn(n.Name, n.cluster.Env, n.cluster.Binary, "node", "--config", path)
 	return err
 }
 

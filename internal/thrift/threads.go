@@ -6,62 +6,120 @@ import (
 	"runtime/metrics"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // With several threads, Go wakes an idle one whenever a goroutine becomes runnable. For
 // calls that come one at a time, that adds half to their CPU time and a quarter to their
-// latency, and the thread finds nothing to do. So a process runs Go code on one thread
-// while it is calm, and on Go's default number as soon as it is not.
+// latency. On a machine with no core to spare it adds a seventh, and serves no more
+// calls. So a process runs Go code on one thread unless more would help, and then on
+// Go's default number.
 const (
-	// It widens at this much of a core, or this many goroutines waiting on average.
+	// It is busy at this much of a core, or this many goroutines waiting on average.
 	busyCores, busyWaiting = 0.85, 1.0
-	// It narrows after calmFor intervals under half of both.
-	calmFor = 20
+	// More threads are no use if its own cores and the idle ones come to under fewCores.
+	// But under starvedCores it needs them, to get its part from other programs.
+	fewCores, starvedCores = 1.6, 0.5
+	// It changes its mind after so many intervals in a row.
+	widenAfter, narrowAfter = 2, 10
 	// trackedEvery is the share of waits that the runtime's histogram counts.
 	trackedEvery = 8
 )
 
+// usage has averages over an interval, or totals in seconds.
+type usage struct {
+	// cores are the process's, and idle those that the whole machine left unused.
+	cores, idle float64
+	// waiting counts goroutines that could have run.
+	waiting float64
+}
+
+func (u usage) strain() float64 { return max(u.cores/busyCores, u.waiting/busyWaiting) }
+
+// calm is well short of busy, so that a steady load does not swing between the two.
+func (u usage) calm() bool { return u.strain() < 0.5 }
+
+func (u usage) crowded() bool { return u.cores >= starvedCores && u.cores+u.idle < fewCores }
+
 // width decides between one thread and many. It starts with many.
-type width struct{ calm int }
+type width struct {
+	narrow bool
+	// doubts counts the latest intervals in which the other width would have been better.
+	doubts int
+}
 
-func (w *width) narrow() bool { return w.calm >= calmFor }
-
-// observe takes the averages of one interval.
-func (w *width) observe(cores, waiting float64) {
-	switch strain := max(cores/busyCores, waiting/busyWaiting); {
-	case strain >= 1, strain >= 0.5 && !w.narrow():
-		w.calm = 0
-	case !w.narrow():
-		w.calm++
+// observe reports whether the width has changed.
+func (w *width) observe(u usage) bool {
+	wrong, patience := u.calm() || u.crowded(), narrowAfter
+	if w.narrow {
+		wrong, patience = u.strain() >= 1 && !u.crowded(), widenAfter
 	}
+	if w.doubts++; !wrong {
+		w.doubts = 0
+	}
+	if w.doubts < patience {
+		return false
+	}
+	*w = width{narrow: !w.narrow}
+	return true
 }
 
 func threadsStep() func() {
 	var w width
-	waits := []metrics.Sample{{Name: "/sched/latencies:seconds"}}
-	read := func() (at time.Time, cpu, waited float64) {
-		metrics.Read(waits)
-		return time.Now(), cpuSeconds(), trackedEvery * leastSum(waits[0].Value.Float64Histogram())
-	}
-	lastAt, lastCPU, lastWaited := read()
+	m := newMeter()
 	return func() {
-		at, cpu, waited := read()
-		elapsed, was := at.Sub(lastAt).Seconds(), w.narrow()
-		w.observe((cpu-lastCPU)/elapsed, (waited-lastWaited)/elapsed)
-		lastAt, lastCPU, lastWaited = at, cpu, waited
-		switch {
-		case w.narrow() && !was:
+		switch changed := w.observe(m.measure()); {
+		case changed && w.narrow:
 			runtime.GOMAXPROCS(1)
-		case was && !w.narrow():
+		case changed:
 			runtime.SetDefaultGOMAXPROCS()
 		}
 	}
 }
 
+// meter turns totals into averages.
+type meter struct {
+	waits  []metrics.Sample
+	at     time.Time
+	totals usage
+}
+
+func newMeter() *meter {
+	m := &meter{waits: []metrics.Sample{{Name: "/sched/latencies:seconds"}}}
+	m.measure()
+	return m
+}
+
+// measure covers the time since it last did. The machine's idle time is dear to read,
+// so it is known only from the second interval that is not calm. Unknown is infinite.
+func (m *meter) measure() usage {
+	metrics.Read(m.waits)
+	before, elapsed := m.totals, time.Since(m.at).Seconds()
+	m.at, m.totals = time.Now(), usage{cores: cpuSeconds(), waiting: trackedEvery * leastSum(m.waits[0].Value.Float64Histogram())}
+	u := usage{cores: (m.totals.cores - before.cores) / elapsed, idle: math.Inf(1), waiting: (m.totals.waiting - before.waiting) / elapsed}
+	if !u.calm() {
+		if m.totals.idle = idleSeconds(); m.totals.idle > 0 && before.idle > 0 {
+			u.idle = (m.totals.idle - before.idle) / elapsed
+		}
+	}
+	return u
+}
+
 func cpuSeconds() float64 {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // It fails only for bad arguments.
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()).Seconds()
+	var used syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &used) // It fails only for bad arguments.
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano()).Seconds()
+}
+
+// idleSeconds is 0 where there is no /proc.
+func idleSeconds() float64 {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return 0
+	}
+	stat, _ := fs.Stat() // It is empty after an error.
+	return stat.CPUTotal.Idle + stat.CPUTotal.Iowait
 }
 
 // leastSum adds up a histogram's values, each as the lower bound of its bucket.

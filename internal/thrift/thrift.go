@@ -1,5 +1,5 @@
 // Package thrift fits the Go runtime to a proxy that shares a small machine with the
-// functions: little memory, and one core for as long as one is enough. It changes the
+// functions: little memory, and one core for as long as more would not help. It changes the
 // whole process, so only a command may start it.
 package thrift
 

@@ -1,10 +1,10 @@
 package thrift
 
 import (
+	"math"
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 )
 
 func TestGarbageGetsAboutTheSameRoomWhateverIsLive(t *testing.T) {
@@ -15,53 +15,62 @@ func TestGarbageGetsAboutTheSameRoomWhateverIsLive(t *testing.T) {
 	}
 }
 
-func TestOneThreadOnlyAfterALastingCalm(t *testing.T) {
+func TestMoreThreadsOnlyWhenTheyWouldHelp(t *testing.T) {
 	var w width
-	for i, s := range []struct {
-		intervals      int
-		cores, waiting float64
-		narrow         bool
+	for _, s := range []struct {
+		what      string
+		intervals int
+		usage
+		narrow bool
 	}{
-		{calmFor - 1, 0.1, 0, false},
-		{1, 0.6, 0, false}, // The count starts again.
-		{calmFor - 1, 0.1, 0, false},
-		{1, 0.1, 0, true},
-		{100, 0.7, 0.7, true},
-		{1, 0.9, 0, false},
-		{100, 0.7, 0, false},
-		{calmFor, 0, 0, true},
-		{1, 0.2, 3, false}, // Starved by other programs.
+		{"a short calm", narrowAfter - 1, usage{cores: 0.1, idle: 3}, false},
+		{"some work", 1, usage{cores: 0.6, idle: 3}, false},
+		{"another short calm", narrowAfter - 1, usage{cores: 0.1, idle: 3}, false},
+		{"a lasting calm", 1, usage{cores: 0.1, idle: 3}, true},
+		{"what one thread can do", 100, usage{cores: 0.7, idle: 3, waiting: 0.7}, true},
+		{"a blip", 1, usage{cores: 1, idle: 3}, true},
+		{"a full machine", 100, usage{cores: 1, idle: 0.3, waiting: 30}, true},
+		{"cores to spare", widenAfter, usage{cores: 1, idle: 1}, false},
+		{"the same work as before", 100, usage{cores: 0.7, idle: 3}, false},
+		{"filling the machine itself", 100, usage{cores: 3.5, waiting: 30}, false},
+		{"left with about one core", narrowAfter, usage{cores: 1.1, idle: 0.1, waiting: 30}, true},
+		{"starved by other programs", 100, usage{cores: 0.2, waiting: 3}, false},
+		{"idle", narrowAfter, usage{}, true},
+		{"no telling what is idle", widenAfter, usage{cores: 1, idle: math.Inf(1)}, false},
 	} {
 		for range s.intervals {
-			w.observe(s.cores, s.waiting)
+			w.observe(s.usage)
 		}
-		if w.narrow() != s.narrow {
-			t.Fatalf("step %d, %+v: narrow is %t", i, s, w.narrow())
+		if w.narrow != s.narrow {
+			t.Fatalf("after %s, narrow is %t", s.what, w.narrow)
 		}
 	}
 }
 
-func TestWaitingGoroutinesBringTheOtherThreadsBack(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	runtime.SetDefaultGOMAXPROCS()
-	all := runtime.GOMAXPROCS(0)
-	step := threadsStep()
-	until := func(threads int, work func()) {
-		t.Helper()
-		for range 3000 {
-			work()
-			if step(); runtime.GOMAXPROCS(0) == threads {
-				return
+func TestTheMeterSeesGoroutinesWait(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	m := newMeter()
+	var crowd sync.WaitGroup
+	for range 1000 {
+		crowd.Go(func() {
+			for range 2 * trackedEvery {
+				runtime.Gosched()
 			}
-		}
-		t.Fatalf("it never went to %d threads", threads)
+		})
 	}
-	until(1, func() { time.Sleep(5 * time.Millisecond) })
-	until(all, func() {
-		var crowd sync.WaitGroup
-		for range 1000 {
-			crowd.Go(runtime.Gosched)
-		}
-		crowd.Wait()
-	})
+	crowd.Wait()
+	if u := m.measure(); u.strain() < 1 || u.cores <= 0 || !math.IsInf(u.idle, 1) {
+		t.Errorf("the first interval has %+v", u)
+	}
+	if runtime.GOOS == "linux" && m.totals.idle <= 0 {
+		t.Error("the machine's idle time was not read for the next")
+	}
+}
+
+func TestOnlyTheCoresOfTheStartAreReported(t *testing.T) {
+	before := Cores()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(before + 1))
+	if Cores() != before {
+		t.Errorf("got %d, want %d", Cores(), before)
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -53,7 +52,7 @@ func contests() []contest {
 	nginx, three := nginxFunction(0), []starter{haproxyBalancer, nginxBalancer, localNode(nil)}
 	many := wrkSpread(manyFunctions, manyTenants)
 	return []contest{
-		{"cpu", "64 connections, a 100-byte reply", work, 64, nginx, alike("", append(three, pluginNode, forwardingNodes)...), judgeCPU},
+		{"cpu", "64 connections, a 100-byte reply", work, 64, nginx, alike("", append(three, pluginNode, forwardingNodes, wideNode)...), judgeCPU},
 		{"latency", "One connection", work, 1, nginx, alike("", three...), judgeLatency},
 		{"spread", fmt.Sprintf("64 connections, %d functions and %d tenants", manyFunctions, manyTenants), "/", 64, nginxFunction(manyFunctions), []entrant{
 			{spreadNode("one of each", 1, false), wrkSpread(1, 1)},
@@ -245,37 +244,5 @@ func judgeSpread(_ context.Context, v *verdicts, field []*standing) error {
 	ratio := field[1].cpuRatio()
 	v.check(ratio <= maxSpreadCPU, "with %d functions and %d tenants a call takes %.2f times the CPU; the target is at most %.2f",
 		manyFunctions, manyTenants, ratio, maxSpreadCPU)
-	return nil
-}
-
-// judgeDecisions runs the learner's Go benchmark, and takes each case's median.
-func (p *proxyRun) judgeDecisions(ctx context.Context) error {
-	output, err := exec.CommandContext(ctx, "go", "test", "./learner", "-run", "^$", "-bench", "^BenchmarkDecision$",
-		"-benchtime", "100ms", "-count", fmt.Sprint(p.rounds)).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("go test: %w: %s", err, output)
-	}
-	type result struct{ nanos, allocations float64 }
-	var names []string
-	results := map[string][]result{}
-	for line := range strings.Lines(string(output)) {
-		var name string
-		var r result
-		var count, bytes int
-		if _, err := fmt.Sscanf(line, "BenchmarkDecision/%s %d %g ns/op %d B/op %g allocs/op", &name, &count, &r.nanos, &bytes, &r.allocations); err == nil {
-			if results[name] = append(results[name], r); len(results[name]) == 1 {
-				names = append(names, name)
-			}
-		}
-	}
-	if len(names) == 0 {
-		return fmt.Errorf("the benchmark of decisions printed no result:\n%s", output)
-	}
-	fmt.Printf("\nOne decision. Medians of %d runs; the target is under %s, with no allocation:\n", p.rounds, maxDecision)
-	for _, name := range names {
-		nanos := median(results[name], func(r result) float64 { return r.nanos })
-		allocations := median(results[name], func(r result) float64 { return r.allocations })
-		p.check(time.Duration(nanos) < maxDecision && allocations == 0, "%s takes %.0f ns and %.0f allocations", name, nanos, allocations)
-	}
 	return nil
 }

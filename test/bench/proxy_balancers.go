@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -159,6 +160,14 @@ func localNode(extra localcluster.Settings) starter {
 		maps.Copy(settings, extra)
 		return startNodes(ctx, c, "Dunlin", settings)
 	}
+}
+
+// wideNode is kept on all its threads, as a node is while the machine has cores to spare.
+func wideNode(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+	c.Env = []string{fmt.Sprint("GOMAXPROCS=", runtime.GOMAXPROCS(0))}
+	b, err := localNode(nil)(ctx, c, upstream)
+	b.name = "on all threads"
+	return b, err
 }
 
 func pluginNode(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
