@@ -46,9 +46,6 @@ type conn struct {
 
 	calls     int64 // replies heard
 	idleSince time.Time
-	// bodiless is set if the last reply had to have no body, and assumeQuiet if the
-	// next ask need not look.
-	bodiless, assumeQuiet bool
 
 	// guard sets the cut-off of a try that has turned out slow, and has the end of
 	// its context close the connection. detach then undoes the latter.
@@ -142,10 +139,12 @@ func (c *conn) write(p []byte) (int, error) {
 	return int(c.wire.written.Load() - before), err
 }
 
-// ask is write for a whole request on a seasoned connection. It may first check that
+// ask is write for a whole request on a seasoned connection. It first checks that
 // the connection is quiet, and afterwards waits until there is something to read,
 // which spares the read that would only find that the reply has not come yet.
 // All three steps share one RawConn.Read, so that no readiness is missed between.
+// The check cannot be spared, however short the idleness: Read forgets any earlier
+// readiness, so a close would go unseen, and a stray reply would pass for this one's.
 func (c *conn) ask(request []byte) (int, error) {
 	c.asking = question{request: request}
 	err := c.raw.Read(c.askFD)
@@ -162,10 +161,7 @@ func (c *conn) askStep(fd uintptr) (done bool) {
 	if q.request == nil {
 		return true
 	}
-	if c.peeked = socketQuiet; !c.assumeQuiet {
-		c.peekFD(fd)
-	}
-	if c.peeked == socketQuiet {
+	if c.peekFD(fd); c.peeked == socketQuiet {
 		q.sent, q.err = c.write(q.request)
 	} else {
 		q.err = errClosedWhileIdle

@@ -29,7 +29,7 @@ func (p *Pool) dial(ctx context.Context, cutoff time.Time) (*conn, error) {
 		return nil, *latest
 	}
 	c, err := p.connect(ctx, cutoff)
-	if ownFault := ctx.Err() != nil || !cutoff.IsZero() && !time.Now().Before(cutoff); err != nil && !ownFault {
+	if ownFault := ctx.Err() != nil || p.open.Err() != nil || !cutoff.IsZero() && !time.Now().Before(cutoff); err != nil && !ownFault {
 		p.lastFailure.Store(&err)
 	}
 	return c, err

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/url"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -54,9 +53,6 @@ type Pool struct {
 	open      context.Context // ends at Close
 	stopDials context.CancelFunc
 	warmers   sync.WaitGroup
-	// handshakes holds a value for each one under way; see dial.
-	handshakes  chan struct{}
-	lastFailure atomic.Pointer[error]
 
 	// These are guarded by upstream.mu.
 	warming, closed bool
@@ -88,7 +84,7 @@ func NewPool(cfg Config) (*Pool, error) {
 	p.open, p.stopDials = context.WithCancel(context.Background())
 	port := "80"
 	if u.Scheme == "https" {
-		port, p.handshakes = "443", make(chan struct{}, maxHandshakes)
+		port = "443"
 		p.tls = cmp.Or(cfg.TLS, &tls.Config{}).Clone()
 		p.tls.ServerName = cmp.Or(p.tls.ServerName, u.Hostname())
 		p.tls.NextProtos = []string{"http/1.1"}

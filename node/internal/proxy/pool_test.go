@@ -292,32 +292,6 @@ func TestHandshakesAreBoundedAndShareAFailure(t *testing.T) {
 	}
 }
 
-func TestOnlyAFreshConnectionToAProvenUpstreamIsAssumedQuiet(t *testing.T) {
-	var l reuseLimit
-	earnTrust := func() {
-		t.Helper()
-		for i := 1; i <= trustAfter; i++ {
-			if l.reuse(0, false) != (i == trustAfter) {
-				t.Fatalf("wrong at reuse %d", i)
-			}
-		}
-	}
-	earnTrust()
-	if l.reuse(freshFor, false) || l.reuse(0, true) {
-		t.Error("no look at a connection that was idle, or had a reply without a body")
-	}
-	l.found(false, time.Second)
-	earnTrust()
-}
-
-func TestStrayBytesEndTheTrustInAnUpstream(t *testing.T) {
-	p := poolFor(t, Config{URL: serveText(t, okReply+"stray")})
-	p.limit.streak = trustAfter
-	if must(try(p)); p.limit.streak != 0 || len(p.idle) != 0 {
-		t.Errorf("the streak is %d, with %d connections kept", p.limit.streak, len(p.idle))
-	}
-}
-
 func TestSharedPoolsUseOneConnectionButEndApart(t *testing.T) {
 	paths, hang := make(chan string, 1), make(chan struct{})
 	url := serve(t, func(_ http.ResponseWriter, r *http.Request) {
@@ -350,5 +324,26 @@ func TestSharedPoolsUseOneConnectionButEndApart(t *testing.T) {
 	b.Close()
 	if hangs.Close(); b.idleCount() != 0 || len(shared.byOrigin) != 0 {
 		t.Errorf("%d connections and %d upstreams outlived their pools", b.idleCount(), len(shared.byOrigin))
+	}
+}
+
+func TestWhatAnIdleConnectionHeardIsNeverTakenForAReply(t *testing.T) {
+	for name, misbehave := range map[string]func(net.Conn){
+		"a stray reply": func(c net.Conn) { writeAll(c, []byte("HTTP/1.1 500 Stray\r\nContent-Length: 0\r\n\r\n")) },
+		"a half close":  func(c net.Conn) { _ = c.(*net.TCPConn).CloseWrite() },
+	} {
+		served := make(chan net.Conn, 2)
+		p := poolFor(t, Config{URL: serveRaw(t, func(c net.Conn, in *bufio.Reader) {
+			for served <- c; answer(c, in, okReply); {
+			}
+		})})
+		must(try(p))
+		c := p.idle[0]
+		misbehave(receive(t, served))
+		eventually(t, name+" arrives", func() bool { return c.raw.Control(c.peekFD) == nil && c.peeked != socketQuiet })
+		c.idleSince = time.Now()
+		if dialled, err := try(p); err != nil || dialled == 0 {
+			t.Errorf("after %s: %v, dialled for %v", name, err, dialled)
+		}
 	}
 }

@@ -152,9 +152,8 @@ func (r *Response) parseHead(head []byte) error {
 		}
 		return !r.admits(f.name)
 	})
-	r.conn.bodiless = r.req.in.Method == http.MethodHead || status < http.StatusOK ||
-		status == http.StatusNoContent || status == http.StatusNotModified
-	if r.conn.bodiless {
+	if r.req.in.Method == http.MethodHead || status < http.StatusOK ||
+		status == http.StatusNoContent || status == http.StatusNotModified {
 		r.body = bodyReader{framing: sized}
 	}
 	if r.body.framing == untilClose {

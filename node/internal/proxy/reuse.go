@@ -9,11 +9,6 @@ const (
 	probation = 2 * time.Millisecond
 	// maxIdleForStream applies to bodies that cannot be sent a second time.
 	maxIdleForStream = 50 * time.Millisecond
-	// Looking whether a connection has closed, or has said something unasked, takes a
-	// system call. It is spared for one that has been idle for under freshFor, once the
-	// upstream has done neither for trustAfter calls. What came in that instant is then
-	// treated like what comes just after a look.
-	freshFor, trustAfter = 2 * time.Millisecond, 1000
 )
 
 // reuseLimit decides how long a connection may have been idle and still be used.
@@ -25,14 +20,6 @@ type reuseLimit struct {
 	announced time.Duration // the upstream's Keep-Alive timeout, or zero
 	survived  time.Duration // the longest idleness after which a connection was still open
 	proven    bool          // some connection has carried a second call
-	streak    int           // reuses since the upstream last misbehaved, up to trustAfter
-}
-
-// reuse counts one, and reports whether the connection can be assumed to be quiet.
-// Servers most often err by sending a body where none belongs.
-func (l *reuseLimit) reuse(idle time.Duration, afterBodiless bool) bool {
-	l.streak = min(l.streak+1, trustAfter)
-	return l.streak == trustAfter && idle < freshFor && !afterBodiless
 }
 
 func (l *reuseLimit) value() time.Duration {
@@ -46,7 +33,7 @@ func (l *reuseLimit) value() time.Duration {
 func (l *reuseLimit) found(open bool, idle time.Duration) {
 	if open {
 		l.survived = max(l.survived, idle)
-	} else if l.streak = 0; idle < l.survived {
+	} else if idle < l.survived {
 		l.survived = idle / 2
 	}
 }

@@ -34,8 +34,6 @@ func (p *Pool) Send(q *Request) (*Response, error) {
 		kind := KindOf(err)
 		if kind == NotStarted || kind == Broken && !r.heard {
 			p.found(false, idle)
-		} else if kind == Broken {
-			p.distrust()
 		}
 		if kind != NotStarted {
 			return nil, err
@@ -162,9 +160,6 @@ func (r *Response) finish(replyEnded bool) {
 	if keep {
 		c.user.put(c, r.keepAlive)
 	} else {
-		if replyEnded && c.r != c.w {
-			c.user.distrust()
-		}
 		c.user.discard(c)
 	}
 }

@@ -3,7 +3,9 @@ package proxy
 import (
 	"crypto/tls"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,6 +15,9 @@ type upstream struct {
 	maxIdle int
 	// origin is its key in shared, or empty.
 	origin string
+	// handshakes holds a value for each one under way; see dial.
+	handshakes  chan struct{}
+	lastFailure atomic.Pointer[error]
 
 	mu     sync.Mutex
 	pools  int     // that are open
@@ -33,6 +38,9 @@ var shared = struct {
 func joinUpstream(cfg Config, origin string) *upstream {
 	u := &upstream{peer: cfg.Peer, maxIdle: cfg.MaxIdle, conns: map[*conn]struct{}{}}
 	u.limit = reuseLimit{ceiling: cfg.IdleTimeout, proven: cfg.Peer}
+	if strings.HasPrefix(origin, "https:") {
+		u.handshakes = make(chan struct{}, maxHandshakes)
+	}
 	if cfg.Peer {
 		u.limit.announced = 2 * cfg.IdleTimeout // Nodes keep theirs open for longer than that.
 	}
@@ -92,13 +100,12 @@ func (p *Pool) takeIdle(now time.Time, streamed bool) (*conn, time.Duration) {
 		c := u.idle[last]
 		u.idle[last], u.idle, c.user = nil, u.idle[:last], p
 		limit, proven := u.limit.value(), u.limit.proven
-		idle := now.Sub(c.idleSince)
-		c.assumeQuiet = u.limit.reuse(idle, c.bodiless)
 		u.mu.Unlock()
 
 		if streamed && !u.peer { // A peer gets the body only once it has answered.
 			limit = min(limit, maxIdleForStream)
 		}
+		idle := now.Sub(c.idleSince)
 		if !proven && c.calls > 0 && idle < probation {
 			time.Sleep(probation - idle)
 			idle = probation
@@ -119,13 +126,6 @@ func (u *upstream) found(open bool, idle time.Duration) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.limit.found(open, idle)
-}
-
-// distrust follows a reply that was malformed, or longer than it said.
-func (u *upstream) distrust() {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.limit.streak = 0
 }
 
 // put makes c idle. keepAlive is the idle timeout its upstream announced, or zero.
