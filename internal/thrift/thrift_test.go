@@ -16,23 +16,23 @@ func TestGarbageGetsAboutTheSameRoomWhateverIsLive(t *testing.T) {
 }
 
 func TestMoreThreadsOnlyWhenTheyWouldHelp(t *testing.T) {
-	var w width
+	w := width{machine: 2}
 	for _, s := range []struct {
 		what      string
 		intervals int
 		usage
 		narrow bool
 	}{
-		{"a short calm", narrowAfter - 1, usage{cores: 0.1, idle: 3}, false},
-		{"some work", 1, usage{cores: 0.6, idle: 3}, false},
-		{"another short calm", narrowAfter - 1, usage{cores: 0.1, idle: 3}, false},
-		{"a lasting calm", 1, usage{cores: 0.1, idle: 3}, true},
-		{"what one thread can do", 100, usage{cores: 0.7, idle: 3, waiting: 0.7}, true},
-		{"a blip", 1, usage{cores: 1, idle: 3}, true},
+		{"a short calm", narrowAfter - 1, usage{cores: 0.1, idle: 1}, false},
+		{"some work", 1, usage{cores: 0.6, idle: 1}, false},
+		{"another short calm", narrowAfter - 1, usage{cores: 0.1, idle: 1}, false},
+		{"a lasting calm", 1, usage{cores: 0.1, idle: 1}, true},
+		{"what one thread can do", 100, usage{cores: 0.7, idle: 1, waiting: 0.7}, true},
+		{"a blip", 1, usage{cores: 1, idle: 1}, true},
 		{"a full machine", 100, usage{cores: 1, idle: 0.3, waiting: 30}, true},
 		{"cores to spare", widenAfter, usage{cores: 1, idle: 1}, false},
-		{"the same work as before", 100, usage{cores: 0.7, idle: 3}, false},
-		{"filling the machine itself", 100, usage{cores: 3.5, waiting: 30}, false},
+		{"the same work as before", 100, usage{cores: 0.7, idle: 1}, false},
+		{"filling the machine itself", 100, usage{cores: 1.9, waiting: 30}, false},
 		{"left with about one core", narrowAfter, usage{cores: 1.1, idle: 0.1, waiting: 30}, true},
 		{"starved by other programs", 100, usage{cores: 0.2, waiting: 3}, false},
 		{"idle", narrowAfter, usage{}, true},
@@ -44,6 +44,26 @@ func TestMoreThreadsOnlyWhenTheyWouldHelp(t *testing.T) {
 		if w.narrow != s.narrow {
 			t.Fatalf("after %s, narrow is %t", s.what, w.narrow)
 		}
+	}
+}
+
+func TestAFullMachineWithManyCoresKeepsNobodyToOneThread(t *testing.T) {
+	w := width{machine: 4, narrow: true}
+	for range widenAfter {
+		w.observe(usage{cores: 1, waiting: 30})
+	}
+	if w.narrow {
+		t.Error("it is still narrow")
+	}
+}
+
+func TestWidenGivesTheThreadsBackAtOnce(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	runtime.SetDefaultGOMAXPROCS()
+	all := runtime.GOMAXPROCS(1)
+	threads.narrow, threads.doubts = true, 1
+	if Widen(); runtime.GOMAXPROCS(0) != all || threads.narrow || threads.doubts != 0 {
+		t.Errorf("it has %d of %d threads, and %+v", runtime.GOMAXPROCS(0), all, threads.width)
 	}
 }
 

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 const shell = "/bin/sh"
@@ -19,6 +21,7 @@ var shellVariable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
 // instruction. cmd must have a SysProcAttr and no ExtraFiles. The group must not
 // be frozen meanwhile, or the calling thread could be held with its child.
 func (g *Group) Start(cmd *exec.Cmd) error {
+	thrift.Widen() // A child that is born into a spent quota holds this thread until the next period.
 	dirs := distinct(g.dirs)
 	if len(dirs) == 0 {
 		return cmd.Start()

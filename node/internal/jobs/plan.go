@@ -9,6 +9,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/elastic"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 const (
@@ -35,6 +36,7 @@ func (v *view) plan(scheduler string, budget time.Duration) (grants []grant, cro
 	}
 	limit, cancel := context.WithTimeout(context.Background(), budget)
 	defer cancel()
+	thrift.Widen() // A look-ahead must not hold up calls.
 	decision, err := elastic.Plan(cluster, elastic.Options{
 		Scheduler: scheduler, Reserve: slices.ContainsFunc(v.jobs, func(j viewJob) bool { return j.starved }),
 		Stop: func() bool { return limit.Err() != nil }, Run: inParallel,
