@@ -22,6 +22,8 @@ const (
 	maxDecision                                = 2 * time.Microsecond
 	// minByPlugin keeps decisions that the node made in its place from flattering a plug-in.
 	minByPlugin = 0.99
+	// maxBad is the share of failed calls beyond which a round says nothing of the rest.
+	maxBad = 0.01
 )
 
 // A contest is one load, given to each of several balancers in turn. The first is
@@ -49,20 +51,23 @@ func alike(script string, starters ...starter) (entrants []entrant) {
 
 func contests() []contest {
 	const work = "/function/work"
-	nginx, three := nginxFunction(0), []starter{haproxyBalancer, nginxBalancer, localNode(nil)}
+	nginx, haproxy := nginxFunction(0), haproxyBalancer("HAProxy", "")
+	usual := []starter{haproxy, nginxBalancer, localNode(nil), haproxyBalancer("HAProxy on one thread", "", "nbthread 1")}
+	// For large bodies HAProxy gets buffers as large as the others', and may splice.
+	bulk := []starter{haproxyBalancer("HAProxy", "option splice-auto", "tune.bufsize 65536"), nginxBalancer, localNode(nil)}
 	many := wrkSpread(manyFunctions, manyTenants)
 	return []contest{
-		{"cpu", "64 connections, a 100-byte reply", work, 64, nginx, alike("", append(three, pluginNode, forwardingNodes, wideNode)...), judgeCPU},
-		{"latency", "One connection", work, 1, nginx, alike("", three...), judgeLatency},
+		{"cpu", "64 connections, a 100-byte reply", work, 64, nginx, alike("", append(usual, pluginNode, forwardingNodes, wideNode)...), judgeCPU},
+		{"latency", "One connection", work, 1, nginx, alike("", usual...), judgeLatency},
 		{"spread", fmt.Sprintf("64 connections, %d functions and %d tenants", manyFunctions, manyTenants), "/", 64, nginxFunction(manyFunctions), []entrant{
 			{spreadNode("one of each", 1, false), wrkSpread(1, 1)},
 			{spreadNode("many, at one address", manyFunctions, false), many},
 			{spreadNode("many, each at its own", manyFunctions, true), many},
 		}, judgeSpread},
-		{"download", "64 connections, a 1 MiB reply", work + "/large", 64, nginx, alike("", three...), nil},
-		{"upload", "64 connections, a 1 MiB request", work, 64, sinkFunction, alike(wrkUpload(largeBody), three...), nil},
+		{"download", "64 connections, a 1 MiB reply", work + "/large", 64, nginx, alike("", bulk...), nil},
+		{"upload", "64 connections, a 1 MiB request", work, 64, sinkFunction, alike(wrkUpload(largeBody), bulk...), nil},
 		// HAProxy queues what exceeds its 128 connections, so the node is given as long a queue.
-		{"crowd", "1,000 connections, a 100-byte reply", work, 1000, nginx, alike("", haproxyBalancer, nginxBalancer, localNode(localcluster.Settings{"queue": 1000})), nil},
+		{"crowd", "1,000 connections, a 100-byte reply", work, 1000, nginx, alike("", haproxy, nginxBalancer, localNode(localcluster.Settings{"queue": 1000})), nil},
 	}
 }
 
@@ -195,6 +200,9 @@ func (p *proxyRun) measure(ctx context.Context, s *standing, c contest, script s
 	if err != nil {
 		return round{}, err
 	}
+	if t.bad > maxBad*t.good {
+		return round{}, fmt.Errorf("%.0f calls got a 200, but %.0f did not", t.good, t.bad)
+	}
 	s.peak, err = peakMemory(s.pids...)
 	return round{tally: t, cpuMicros: float64((after - before).Microseconds()) / t.good}, err
 }
@@ -218,7 +226,7 @@ func (p *proxyRun) report(c contest, field []*standing) error {
 }
 
 func judgeCPU(ctx context.Context, v *verdicts, field []*standing) error {
-	local, plugin, forwarded := field[2], field[3], field[4]
+	local, plugin, forwarded := field[2], field[4], field[5]
 	scrape, err := plugin.node.Metrics(ctx)
 	if err != nil {
 		return err
@@ -241,8 +249,8 @@ func judgeLatency(_ context.Context, v *verdicts, field []*standing) error {
 }
 
 func judgeSpread(_ context.Context, v *verdicts, field []*standing) error {
-	ratio := field[1].cpuRatio()
-	v.check(ratio <= maxSpreadCPU, "with %d functions and %d tenants a call takes %.2f times the CPU; the target is at most %.2f",
-		manyFunctions, manyTenants, ratio, maxSpreadCPU)
+	for _, s := range field[1:] {
+		v.check(s.cpuRatio() <= maxSpreadCPU, "with %s, a call takes %.2f times the CPU; the target is at most %.2f", s.name, s.cpuRatio(), maxSpreadCPU)
+	}
 	return nil
 }

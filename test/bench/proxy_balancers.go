@@ -114,9 +114,11 @@ func (s server) balancer(name string) balancer {
 	return balancer{name: name, url: "http://" + s.address, pids: []int{s.PID()}}
 }
 
-func haproxyBalancer(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
-	s, err := startHAProxy(ctx, c, "  option forwardfor\n  balance leastconn\n  server nginx "+upstream+" maxconn 128\n")
-	return s.balancer("HAProxy"), err
+func haproxyBalancer(name, option string, global ...string) starter {
+	return func(ctx context.Context, c *localcluster.Cluster, upstream string) (balancer, error) {
+		s, err := startHAProxy(ctx, c, "  "+option+"\n  option forwardfor\n  balance leastconn\n  server nginx "+upstream+" maxconn 128\n", global...)
+		return s.balancer(name), err
+	}
 }
 
 // nginxBalancer keeps its connections and streams both ways, as the others do.

@@ -64,11 +64,6 @@ func routingBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 
 func (r *routingRun) run(ctx context.Context, binary string) error {
 	r.binary = binary
-	// Twelve nodes share this machine. Each gets one thread, as on a small machine
-	// of its own, or their idle threads would spin against one another.
-	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
-		return err
-	}
 	var checks []func(*verdicts)
 	for _, c := range routingCases {
 		if r.only != "" && !slices.Contains(strings.Split(r.only, ","), c.name) {

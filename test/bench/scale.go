@@ -5,7 +5,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -30,10 +29,6 @@ func scaleBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 func (r *scaleRun) run(ctx context.Context, binary string) error {
 	if r.length < 4*time.Second || r.nodes < 2 || r.nodes > 250 {
 		return errors.New("-duration must be at least 4s, and -nodes from 2 to 250")
-	}
-	// Each node gets one thread, as in the routing benchmark.
-	if err := os.Setenv("GOMAXPROCS", "1"); err != nil {
-		return err
 	}
 	ran := false
 	for _, part := range []struct {

@@ -69,10 +69,11 @@ func (s server) await(ctx context.Context) error {
 	}
 }
 
-// startHAProxy runs one frontend before the given backend lines.
-func startHAProxy(ctx context.Context, c *localcluster.Cluster, lines string) (server, error) {
+// startHAProxy runs one frontend before the given backend lines, with any further global ones.
+func startHAProxy(ctx context.Context, c *localcluster.Cluster, lines string, global ...string) (server, error) {
 	return startServer(ctx, c, "haproxy", "haproxy", `global
   maxconn 4096
+  `+strings.Join(global, "\n  ")+`
 defaults
   mode http
   timeout connect 5s

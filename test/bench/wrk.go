@@ -14,7 +14,7 @@ import (
 // only 200, and a balancer's own errors are 400 or more, which wrk counts.
 const wrkTotals = `function done(summary, latency)
   local e = summary.errors
-  io.write(string.format("totals %d %d %d %d %d %d\n", summary.requests, e.status, e.connect + e.read + e.write,
+  io.write(string.format("totals %d %d %d %d %d %d\n", summary.requests, e.status, e.connect + e.read + e.write + e.timeout,
     summary.duration, latency:percentile(50), latency:percentile(99)))
 end
 `
