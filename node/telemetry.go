@@ -34,7 +34,7 @@ func (n *node) openTelemetry() error {
 		return err
 	}
 	n.onStop(service.Close)
-	n.dispatcher.Observe(service.Observe)
+	n.dispatcher.SetTracker(service.Track)
 	n.gateway.async = service.Async(n.gateway.async, n.dispatcher.Tenant)
 	return nil
 }

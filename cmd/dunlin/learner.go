@@ -24,7 +24,7 @@ import (
 )
 
 type learnerFlags struct {
-	server              plugin.ServerConfig
+	server              plugin.Config
 	dataDir             string
 	options             []string
 	logLevel, logFormat string

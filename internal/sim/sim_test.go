@@ -167,7 +167,7 @@ func TestMessagesPerCallDoNotGrowWithTheCluster(t *testing.T) {
 }
 
 func TestAPluginIsTrainedAndItsStateExported(t *testing.T) {
-	server := must(plugin.Listen(plugin.ServerConfig{
+	server := must(plugin.Listen(plugin.Config{
 		Address: "127.0.0.1:0", Name: "learn", Export: learner.Export, Import: learner.Import,
 		New: func() (scheduler.Policy, error) { return learner.New("learn", nil) },
 	}))

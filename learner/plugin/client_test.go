@@ -77,7 +77,7 @@ func TestALosslessClientDeliversEverythingInOrder(t *testing.T) {
 func BenchmarkDecision(b *testing.B) {
 	for _, size := range []struct{ callers, candidates int }{{1, 0}, {64, 0}, {64, scheduler.MaxCandidates}} {
 		b.Run(fmt.Sprintf("callers=%d/candidates=%d", size.callers, size.candidates), func(b *testing.B) {
-			address, _ := serve(b, ServerConfig{New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
+			address, _ := serve(b, Config{New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
 			c, o := connect(b, pluginclient.Config{Address: address}), pluginwire.SampleObservation(1)
 			for o.Candidates = nil; len(o.Candidates) < size.candidates; {
 				o.Candidates = append(o.Candidates, pluginwire.SampleObservation(uint64(len(o.Candidates))).Local)

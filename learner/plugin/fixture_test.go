@@ -93,7 +93,7 @@ func ask(t testing.TB, c *pluginclient.Client, id uint64) scheduler.Choice {
 }
 
 // serve runs a server until stop is called or the test ends.
-func serve(t testing.TB, config ServerConfig) (address string, stop func() error) {
+func serve(t testing.TB, config Config) (address string, stop func() error) {
 	t.Helper()
 	if config.Name = "test"; config.Address == "" {
 		config.Address = anyPort
@@ -149,8 +149,8 @@ type lab struct {
 	disk   sync.Map
 }
 
-func (l *lab) config() ServerConfig {
-	return ServerConfig{
+func (l *lab) config() Config {
+	return Config{
 		New:    func() (scheduler.Policy, error) { return &counter{lab: l}, nil },
 		Export: func(p scheduler.Policy) ([]byte, error) { return json.Marshal(p) },
 		Import: func(p scheduler.Policy, state []byte) error { return json.Unmarshal(state, p) },

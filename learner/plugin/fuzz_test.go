@@ -45,7 +45,7 @@ func FuzzEvents(f *testing.F) {
 				t.Fatal(err)
 			}
 			n := &node{policy: policy, rng: rand.New(rand.NewPCG(1, 1))}
-			s := session{nodes: newNodes(ServerConfig{Log: zap.NewNop()}), node: n, run: new(run), reader: pluginwire.Reader{Types: len(pluginwire.SampleTypes)}}
+			s := session{nodes: newNodes(Config{Log: zap.NewNop()}), node: n, run: new(run), reader: pluginwire.Reader{Types: len(pluginwire.SampleTypes)}}
 			if _, err := s.handle(data); err != nil && status.Code(err) != codes.InvalidArgument {
 				t.Fatalf("%s: %v", name, err)
 			}

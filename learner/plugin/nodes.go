@@ -20,7 +20,7 @@ import (
 
 // nodes is a server's table of policies, and their loading and saving.
 type nodes struct {
-	config ServerConfig
+	config Config
 
 	// mu is held while a node is loaded or dropped, so that a node is never
 	// loaded while its last state is still being saved. Decisions do not take it.
@@ -55,7 +55,7 @@ type node struct {
 	obeyed, shadow *run
 }
 
-func newNodes(config ServerConfig) *nodes {
+func newNodes(config Config) *nodes {
 	t := &nodes{config: config, byID: map[string]*node{}}
 	t.complaints.seen = map[[2]string]bool{}
 	return t

@@ -17,7 +17,7 @@ import (
 )
 
 func serveLocalPolicy(t *testing.T) (address string) {
-	address, _ = serve(t, ServerConfig{MaxNodes: 2, New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
+	address, _ = serve(t, Config{MaxNodes: 2, New: func() (scheduler.Policy, error) { return scheduler.LocalPolicy{}, nil }})
 	return address
 }
 

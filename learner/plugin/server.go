@@ -31,8 +31,8 @@ import (
 // 16 MiB and 32 KiB.
 const maxHeaders, connBuffer = 16 << 10, 8 << 10
 
-// ServerConfig sets up a [Server]. Address, Name and New are required.
-type ServerConfig struct {
+// Config sets up a [Server]. Address, Name and New are required.
+type Config struct {
 	// Address is host:port or unix:PATH.
 	Address string
 	// CertFile and KeyFile turn TLS on. TokenFile holds the bearer token that
@@ -79,7 +79,7 @@ type Server struct {
 
 // Listen checks the configuration and binds the address, replacing a Unix socket
 // that nobody serves. The caller must then call [Server.Serve].
-func Listen(config ServerConfig) (*Server, error) {
+func Listen(config Config) (*Server, error) {
 	e, options, err := config.check()
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func Listen(config ServerConfig) (*Server, error) {
 }
 
 // check reads the files, but does not touch the network.
-func (c *ServerConfig) check() (e pluginwire.Endpoint, options []grpc.ServerOption, err error) {
+func (c *Config) check() (e pluginwire.Endpoint, options []grpc.ServerOption, err error) {
 	switch {
 	case c.Name == "" || c.New == nil:
 		return e, nil, errors.New("a plug-in needs Name and New")

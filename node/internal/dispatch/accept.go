@@ -17,8 +17,8 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	defer recycle(c)
 	c.w, c.arrived, c.fromPeer = w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
-	if observe := d.observer; observe != nil {
-		c.observation = observe(r, true)
+	if tracker := d.tracker; tracker != nil {
+		c.track = tracker(r, true)
 	}
 	name, rest := splitTarget(proxy.RawTarget(r))
 	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name, r.URL.Path) != nil {

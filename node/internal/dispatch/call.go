@@ -34,8 +34,8 @@ type trip struct {
 	id       string
 	fromPeer bool
 	handling Handling
-	// observation is nil unless calls are traced or logged.
-	observation Observation
+	// track is nil unless calls are traced or logged.
+	track Track
 	// These are on the scheduler's clock. It was sent to a local instance.
 	arrived, sent, cutoff time.Duration
 
@@ -88,8 +88,8 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	c := calls.Get().(*call)
 	defer recycle(c)
 	c.w, c.arrived, c.id, c.handling = w, d.now(), CallID(r.Header), handling
-	if observe := d.observer; observe != nil {
-		c.observation = observe(r, false)
+	if tracker := d.tracker; tracker != nil {
+		c.track = tracker(r, false)
 	}
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
@@ -169,19 +169,19 @@ func (d *Dispatcher) route(c *call) error {
 		case scheduler.StepRun, scheduler.StepWait:
 			err = d.runHere(c, &step)
 		case scheduler.StepForward:
-			if c.observation != nil {
-				err = d.observeForward(c, &step)
+			if c.track != nil {
+				err = d.trackForward(c, &step)
 			} else {
 				err = d.forward(c, &step)
 			}
 		case scheduler.StepProbe:
-			c.enter(StepProbe)
+			c.enter(PhaseProbe)
 			err = d.awaitProbes(c, &step)
 			if c.leave(err); err == nil {
 				continue
 			}
 		case scheduler.StepReject:
-			c.enter(StepHold)
+			c.enter(PhaseHold)
 			err = d.hold(c, step.Reason)
 			c.leave(err)
 		}
@@ -269,8 +269,8 @@ func (d *Dispatcher) finish(c *call) {
 	if series := d.series(c); series != nil {
 		series.Ended(c.outcome, outcome.Latency.Seconds())
 	}
-	if observation := c.observation; observation != nil {
-		defer observation.End(d.record(c, c.outcome.String()))
+	if c.track != nil {
+		defer c.track.End(d.record(c, c.outcome.String()))
 	}
 	d.history.add(c, outcome)
 	d.mu.Unlock()

@@ -10,7 +10,7 @@
 // The other files hold what a call finds on its way: functions (function.go,
 // hosting.go, backend.go, gpu.go), peers (peer.go, listing.go), the policy (routing.go,
 // learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
-// glance.go, meter.go, observe.go).
+// glance.go, meter.go, track.go).
 //
 // Methods that say "locked" must be called with Dispatcher.mu held.
 package dispatch
@@ -59,8 +59,8 @@ type Dispatcher struct {
 	// do I/O. It is taken before mu.
 	changing sync.Mutex
 
-	// observer, if set, follows every call. It never changes, so it needs no lock.
-	observer Observer
+	// tracker, if set, follows every call. It never changes, so it needs no lock.
+	tracker Tracker
 
 	// listChanged is ready when what this node serves has changed.
 	listChanged chan struct{}

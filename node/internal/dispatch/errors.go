@@ -79,11 +79,11 @@ func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
 func (d *Dispatcher) turnAway(c *call, err error) {
 	d.fail(c, err)
 	d.metrics.Invalid(first(c.w.Header(), httperr.Header))
-	if c.observation != nil {
+	if c.track != nil {
 		d.mu.Lock()
 		r := d.record(c, "invalid")
 		d.mu.Unlock()
-		c.observation.End(r)
+		c.track.End(r)
 	}
 }
 

@@ -18,13 +18,13 @@ var errWithdrawn = errors.New("its instance is gone")
 // It returns nil once the reply has been written.
 func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
 	if step.Kind == scheduler.StepWait {
-		c.enter(StepQueue)
+		c.enter(PhaseQueue)
 		err := d.awaitSlot(c, step.Until)
 		if c.leave(err); err != nil {
 			return err
 		}
 	}
-	c.enter(StepRun)
+	c.enter(PhaseRun)
 	err := d.runInSlot(c)
 	c.leave(err)
 	return err

@@ -10,7 +10,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 )
 
-// Async observes the acceptance of async calls. Their trace context is stored
+// Async tracks the acceptance of async calls. Their trace context is stored
 // with their headers, so each delivery joins the same trace. Requests for results
 // are left out: their path is the secret that opens the result.
 func (s *Service) Async(next http.Handler, tenant func(http.Header) (string, error)) http.Handler {

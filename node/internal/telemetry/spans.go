@@ -15,11 +15,11 @@ import (
 
 const parentHeader, stateHeader = "Traceparent", "Tracestate"
 
-// spans are those of one request: its own, and that of the step it is in.
+// spans are those of one request: its own, and that of the phase it is in.
 type spans struct {
-	tracer     trace.Tracer
-	ctx        context.Context
-	root, step trace.Span
+	tracer      trace.Tracer
+	ctx         context.Context
+	root, phase trace.Span
 	// strayState is set if a tracestate came without a usable traceparent.
 	strayState bool
 }
@@ -43,14 +43,14 @@ func (s *spans) pass(span trace.Span, set func(name, value string)) {
 	}
 }
 
-func (s *spans) enter(step dispatch.Step, set func(name, value string)) {
+func (s *spans) enter(phase dispatch.Phase, set func(name, value string)) {
 	kind, span := trace.SpanKindInternal, s.root
-	if step == dispatch.StepForward || step == dispatch.StepRun {
+	if phase == dispatch.PhaseForward || phase == dispatch.PhaseRun {
 		kind = trace.SpanKindClient
 	}
 	if s.root.IsRecording() {
-		_, s.step = s.tracer.Start(s.ctx, string(step), trace.WithSpanKind(kind))
-		span = s.step
+		_, s.phase = s.tracer.Start(s.ctx, string(phase), trace.WithSpanKind(kind))
+		span = s.phase
 	}
 	// A call that is not sampled passes that on, or the next hop would draw again.
 	if kind == trace.SpanKindClient {
@@ -59,18 +59,18 @@ func (s *spans) enter(step dispatch.Step, set func(name, value string)) {
 }
 
 func (s *spans) leave(result string, failed bool, peer string) {
-	if s.step == nil {
+	if s.phase == nil {
 		return
 	}
-	s.step.SetAttributes(attribute.String("dunlin.result", result))
+	s.phase.SetAttributes(attribute.String("dunlin.result", result))
 	if peer != "" {
-		s.step.SetAttributes(attribute.String("dunlin.peer", peer))
+		s.phase.SetAttributes(attribute.String("dunlin.peer", peer))
 	}
 	if failed {
-		s.step.SetStatus(codes.Error, "")
+		s.phase.SetStatus(codes.Error, "")
 	}
-	s.step.End()
-	s.step = nil
+	s.phase.End()
+	s.phase = nil
 }
 
 func (s *spans) end(l *line) {

@@ -47,7 +47,7 @@ type Options struct {
 	Log              *zap.Logger
 }
 
-// Service observes one node's calls.
+// Service tracks one node's calls.
 type Service struct {
 	name string
 	// Either is nil if it is off.
@@ -94,8 +94,8 @@ func newTally(metrics prometheus.Registerer, name, help string) tally {
 	return tally{all.WithLabelValues("written"), all.WithLabelValues("dropped"), all.WithLabelValues("failed")}
 }
 
-// observation is one request on its way.
-type observation struct {
+// track is one request on its way.
+type track struct {
 	service *Service
 	request *http.Request
 	kind    string
@@ -104,35 +104,35 @@ type observation struct {
 	spans *spans
 }
 
-// Observe is a [dispatch.Observer].
-func (s *Service) Observe(r *http.Request, fromPeer bool) dispatch.Observation {
+// Track is a [dispatch.Tracker].
+func (s *Service) Track(r *http.Request, fromPeer bool) dispatch.Track {
 	if fromPeer {
 		return s.begin(r, kindForwarded)
 	}
 	return s.begin(r, kindCall)
 }
 
-func (s *Service) begin(r *http.Request, kind string) *observation {
-	o := &observation{service: s, request: r, kind: kind, start: time.Now()}
+func (s *Service) begin(r *http.Request, kind string) *track {
+	o := &track{service: s, request: r, kind: kind, start: time.Now()}
 	if s.tracer != nil {
 		o.spans = s.tracer.begin(r.Header, kind)
 	}
 	return o
 }
 
-func (o *observation) Enter(step dispatch.Step, next *proxy.Request) {
+func (o *track) Enter(phase dispatch.Phase, next *proxy.Request) {
 	if o.spans != nil {
-		o.spans.enter(step, next.SetHeader)
+		o.spans.enter(phase, next.SetHeader)
 	}
 }
 
-func (o *observation) Leave(result string, failed bool, peer string) {
+func (o *track) Leave(result string, failed bool, peer string) {
 	if o.spans != nil {
 		o.spans.leave(result, failed, peer)
 	}
 }
 
-func (o *observation) End(r dispatch.Record) {
+func (o *track) End(r dispatch.Record) {
 	access := o.service.access
 	if access == nil && !o.spans.root.IsRecording() {
 		return

@@ -45,7 +45,7 @@ func newRig(t *testing.T, settings config.TelemetrySettings) *rig {
 
 func (r *rig) calls(count int, path string) {
 	for range count {
-		r.Observe(httptest.NewRequest(http.MethodGet, path, nil), false).End(dispatch.Record{Status: http.StatusOK})
+		r.Track(httptest.NewRequest(http.MethodGet, path, nil), false).End(dispatch.Record{Status: http.StatusOK})
 	}
 }
 
@@ -123,7 +123,7 @@ func TestAClientsTextIsShortAndPlain(t *testing.T) {
 	r := newRig(t, config.TelemetrySettings{AccessLog: path})
 	request := httptest.NewRequest(http.MethodGet, "/", nil)
 	request.Method, request.URL.Path = "A\x7f\u009b\u202e\xff", "/\n\x1b[2J\u202e"+strings.Repeat("x", 1<<16)
-	r.Observe(request, true).End(dispatch.Record{ID: "\r\n" + strings.Repeat("y", 1<<16)})
+	r.Track(request, true).End(dispatch.Record{ID: "\r\n" + strings.Repeat("y", 1<<16)})
 	r.stop()
 	text, err := os.ReadFile(path)
 	must(t, err)

@@ -12,30 +12,30 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// Observer is called as each call arrives, from a client or a peer.
-type Observer func(r *http.Request, fromPeer bool) Observation
+// Tracker is called as each call arrives, from a client or a peer.
+type Tracker func(r *http.Request, fromPeer bool) Track
 
-// Observation follows one call. Its methods are called on the call's goroutine,
+// Track follows one call. Its methods are called on the call's goroutine,
 // under no lock, and must not wait.
-type Observation interface {
-	// Enter starts a step, which the next Leave ends. Steps do not nest. It may set
+type Track interface {
+	// Enter starts a phase, which the next Leave ends. Phases do not nest. It may set
 	// headers for the next hop.
-	Enter(step Step, next *proxy.Request)
-	// Leave says what came of the step, in a word, and names the peer of a forward.
+	Enter(phase Phase, next *proxy.Request)
+	// Leave says what came of the phase, in a word, and names the peer of a forward.
 	Leave(result string, failed bool, peer string)
 	End(Record)
 }
 
-// Step is a part of a call that takes time.
-type Step string
+// Phase is a part of a call that takes time.
+type Phase string
 
-// The steps.
+// The phases.
 const (
-	StepQueue   Step = "queue"
-	StepProbe   Step = "probe"
-	StepHold    Step = "hold"
-	StepForward Step = "forward"
-	StepRun     Step = "run"
+	PhaseQueue   Phase = "queue"
+	PhaseProbe   Phase = "probe"
+	PhaseHold    Phase = "hold"
+	PhaseForward Phase = "forward"
+	PhaseRun     Phase = "run"
 )
 
 // Record is how a call ended at this node. What was never settled is empty.
@@ -53,18 +53,18 @@ type Record struct {
 	Background bool
 }
 
-// Observe sets the observer. It must precede the first call. With none, a call
-// pays one comparison at each step.
-func (d *Dispatcher) Observe(o Observer) { d.observer = o }
+// SetTracker sets the tracker. It must precede the first call. With none, a call
+// pays one comparison at each phase.
+func (d *Dispatcher) SetTracker(o Tracker) { d.tracker = o }
 
-func (c *call) enter(step Step) {
-	if c.observation != nil {
-		c.observation.Enter(step, c.request)
+func (c *call) enter(phase Phase) {
+	if c.track != nil {
+		c.track.Enter(phase, c.request)
 	}
 }
 
 func (c *call) leave(err error) {
-	if c.observation != nil {
+	if c.track != nil {
 		c.leaveWith(err, "")
 	}
 }
@@ -72,22 +72,22 @@ func (c *call) leave(err error) {
 func (c *call) leaveWith(err error, peer string) {
 	switch {
 	case errors.Is(err, errAgain):
-		c.observation.Leave("again", false, peer)
+		c.track.Leave("again", false, peer)
 	case err != nil && endingOf(err) == scheduler.Abandoned, err == nil && c.ending == scheduler.Abandoned:
-		c.observation.Leave("abandoned", false, peer)
+		c.track.Leave("abandoned", false, peer)
 	case err != nil || c.ending == scheduler.Failed:
-		c.observation.Leave("failed", true, peer)
+		c.track.Leave("failed", true, peer)
 	default:
-		c.observation.Leave("done", false, peer)
+		c.track.Leave("done", false, peer)
 	}
 }
 
-// observeForward is forward as a step.
-func (d *Dispatcher) observeForward(c *call, step *scheduler.Step) error {
+// trackForward is forward as a phase.
+func (d *Dispatcher) trackForward(c *call, step *scheduler.Step) error {
 	d.mu.Lock()
 	name := step.Peer.Owner.(*peer).member.Name
 	d.mu.Unlock()
-	c.enter(StepForward)
+	c.enter(PhaseForward)
 	err := d.forward(c, step)
 	c.leaveWith(err, name)
 	return err
@@ -115,9 +115,9 @@ func (d *Dispatcher) record(c *call, outcome string) Record {
 	return r
 }
 
-// endForwarded ends the observation of a peer's call.
+// endForwarded ends the track of a peer's call.
 func (d *Dispatcher) endForwarded(c *call, request *http.Request, peerID string) {
-	if c.observation == nil {
+	if c.track == nil {
 		return
 	}
 	d.mu.Lock()
@@ -127,5 +127,5 @@ func (d *Dispatcher) endForwarded(c *call, request *http.Request, peerID string)
 	if c.reply.Refused {
 		r.Outcome, r.Status = "refused", http.StatusServiceUnavailable
 	}
-	c.observation.End(r)
+	c.track.End(r)
 }

@@ -10,18 +10,18 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
 
-// diary is an observation that writes down what it is told.
+// diary is a track that writes down what it is told.
 type diary struct{ strings.Builder }
 
-func (d *diary) Enter(step Step, _ *proxy.Request)          { fmt.Fprintf(d, "%s:", step) }
+func (d *diary) Enter(phase Phase, _ *proxy.Request)        { fmt.Fprintf(d, "%s:", phase) }
 func (d *diary) Leave(result string, failed bool, _ string) { fmt.Fprintf(d, "%s,%t ", result, failed) }
 func (d *diary) End(r Record) {
 	fmt.Fprintf(d, "[%s|%s|%s|%s|%d|%s]", r.Function, r.Type, r.Action, r.Outcome, r.Status, r.Error)
 }
 
-func TestAnObserverHearsOfEveryEnd(t *testing.T) {
+func TestATrackerHearsOfEveryEnd(t *testing.T) {
 	r, d := newGPURig(t), new(diary)
-	r.Observe(func(*http.Request, bool) Observation { return d })
+	r.SetTracker(func(*http.Request, bool) Track { return d })
 	pool, _ := r.instance("done", nil)
 	backend := r.device.Backend(pool)
 	r.host(backend, backend)
