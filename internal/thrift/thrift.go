@@ -1,14 +1,13 @@
 // Package thrift fits the Go runtime to a proxy that shares a small machine with the
-// functions: little memory, and one core for as long as more would not help. It changes the
-// whole process, so only a command may start it.
+// functions: little memory, one core for as long as more would not help, and calls in
+// batches when they crowd. It changes the whole process, so only a command may start it.
+// Until then its functions do nothing.
 package thrift
 
 import (
 	"context"
 	"os"
 	"runtime"
-	"runtime/debug"
-	"runtime/metrics"
 	"sync"
 	"time"
 
@@ -26,44 +25,20 @@ const interval = 100 * time.Millisecond
 // Start adjusts the runtime until stop is called. It leaves alone what GOGC or
 // GOMAXPROCS has set.
 func Start() (stop func()) {
-	var steps []func()
-	if os.Getenv("GOGC") == "" {
-		steps = append(steps, heapStep())
-	}
-	if os.Getenv("GOMAXPROCS") == "" && cores > 1 {
-		steps = append(steps, threadsStep())
-	}
+	fitHeap, fitThreads := os.Getenv("GOGC") == "", os.Getenv("GOMAXPROCS") == "" && cores > 1
+	m, h := newMeter(), newHeap()
 	ctx, cancel := context.WithCancel(context.Background())
 	var loop sync.WaitGroup
 	loop.Go(func() {
 		periodic.Run(ctx, interval, func() {
-			for _, step := range steps {
-				step()
+			u := m.measure()
+			if batching.Store(u.waiting >= batchWaiting); fitThreads {
+				adjustThreads(u)
+			}
+			if fitHeap {
+				h.adjust()
 			}
 		})
 	})
 	return func() { cancel(); loop.Wait() }
-}
-
-// headroom is the garbage that may gather between collections. Go's default, as much as
-// is live, would collect a small heap many times a second, and double a large one.
-const headroom = 12 << 20
-
-// gcPercent gives about that headroom, within limits, to a program with so much live
-// memory. Its steps are coarse, since each change stops the world.
-func gcPercent(live uint64) int {
-	const step, least, most = 25, 50, 300
-	return int(min(max(100*headroom/max(1, live)/step*step, least), most))
-}
-
-func heapStep() func() {
-	roots := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}}
-	current := 0
-	return func() {
-		metrics.Read(roots)
-		if percent := gcPercent(roots[0].Value.Uint64() + roots[1].Value.Uint64()); percent != current {
-			current = percent
-			debug.SetGCPercent(percent)
-		}
-	}
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // maxHeld is the largest body that is kept in memory for another try.
@@ -130,6 +132,7 @@ func (q *Request) Close() {
 	}
 	*q = Request{}
 	requests.Put(q)
+	thrift.Batch() // The server sends a short reply next.
 }
 
 // uploadPending reports whether body bytes stand between this request and the

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // maxHead bounds a reply's head, and its trailers.
@@ -90,6 +92,7 @@ func (r *Response) readHead() error {
 		if err := c.fill(); err != nil {
 			return err
 		}
+		thrift.Batch()
 	}
 }
 

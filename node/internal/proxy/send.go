@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // maxInterim bounds the 1xx replies to one call.
@@ -65,7 +67,9 @@ func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 	if !q.streamed && c.seasoned() {
 		write = (*conn).ask
 	}
-	sent, writeErr := write(c, append(q.appendHead(c.buf[:0], p), q.held...))
+	out := append(q.appendHead(c.buf[:0], p), q.held...)
+	thrift.Batch()
+	sent, writeErr := write(c, out)
 	if writeErr != nil && sent == 0 {
 		return r.fail(NotStarted, writeErr)
 	}
