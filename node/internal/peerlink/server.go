@@ -228,7 +228,7 @@ type controlService struct {
 func (c controlService) Probe(_ context.Context, r *peerv1.ProbeRequest) (*peerv1.ProbeResponse, error) {
 	var news scheduler.News
 	c.host.News(r.GetFunction(), &news)
-	return &peerv1.ProbeResponse{News: newsToWire(&news)}, nil
+	return &peerv1.ProbeResponse{News: new(scratch).newsToWire(&news)}, nil
 }
 
 func (c controlService) ListFunctions(context.Context, *peerv1.ListFunctionsRequest) (*peerv1.ListFunctionsResponse, error) {

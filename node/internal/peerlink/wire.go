@@ -5,8 +5,8 @@ package peerlink
 
 import (
 	"encoding/base64"
-	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -40,18 +40,24 @@ type Reply struct {
 
 // Encode returns the value of OfferHeader.
 func (o *Offer) Encode() string {
-	return encode(&peerv1.Offer{
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	s.offer = peerv1.Offer{
 		Type: uint32(o.Type), DeadlineNs: int64(o.Deadline), LeftNs: int64(o.Left), PatienceNs: int64(o.Patience),
 		Weight: float32(o.Weight), Fallback: float32(o.Fallback), Late: o.Late, RejectLate: o.RejectLate,
-		TimeoutNs: int64(o.Timeout), TimeoutLeftNs: int64(o.TimeoutLeft), News: newsToWire(&o.News),
+		TimeoutNs: int64(o.Timeout), TimeoutLeftNs: int64(o.TimeoutLeft), News: s.newsToWire(&o.News),
 		Tenant: o.Tenant, Background: o.Background,
-	})
+	}
+	return s.encode(&s.offer)
 }
 
 // Decode reads the value of OfferHeader.
 func (o *Offer) Decode(text string) error {
-	var m peerv1.Offer
-	if err := decode(text, &m); err != nil {
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	m := &s.offer
+	s.news, *m = peerv1.News{}, peerv1.Offer{News: &s.news}
+	if err := s.decode(text, m); err != nil {
 		return err
 	}
 	var c checker
@@ -70,17 +76,23 @@ func (o *Offer) Decode(text string) error {
 
 // Encode returns the value of ReplyHeader.
 func (r *Reply) Encode() string {
-	return encode(&peerv1.Reply{
-		Refused: r.Refused, InstanceFailed: r.InstanceFailed, HeldNs: int64(r.Held), News: newsToWire(&r.News),
-	})
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	s.reply = peerv1.Reply{
+		Refused: r.Refused, InstanceFailed: r.InstanceFailed, HeldNs: int64(r.Held), News: s.newsToWire(&r.News),
+	}
+	return s.encode(&s.reply)
 }
 
 // Decode reads the value of ReplyHeader. Refused is right even when the error
 // is about the numbers beside it.
 func (r *Reply) Decode(text string) error {
-	var m peerv1.Reply
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	m := &s.reply
+	s.news, *m = peerv1.News{}, peerv1.Reply{News: &s.news}
 	r.Refused, r.InstanceFailed = false, false
-	if err := decode(text, &m); err != nil {
+	if err := s.decode(text, m); err != nil {
 		return err
 	}
 	var c checker
@@ -89,106 +101,29 @@ func (r *Reply) Decode(text string) error {
 	return c.err
 }
 
-func encode(m proto.Message) string {
-	// Only invalid UTF-8 can fail, and the one string in these messages has been checked.
-	data, _ := proto.Marshal(m)
-	return base64.RawStdEncoding.EncodeToString(data)
+// scratch is the memory for one header. Every forwarded call needs four.
+type scratch struct {
+	binary, text []byte
+	offer        peerv1.Offer
+	reply        peerv1.Reply
+	news         peerv1.News
+	runs         []*peerv1.RunTime
 }
 
-func decode(text string, m proto.Message) error {
-	data, err := base64.RawStdEncoding.DecodeString(text)
-	if err != nil {
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+func (s *scratch) encode(m proto.Message) string {
+	// Only invalid UTF-8 can fail, and the one string in these messages has been checked.
+	s.binary, _ = proto.MarshalOptions{}.MarshalAppend(s.binary[:0], m)
+	s.text = base64.RawStdEncoding.AppendEncode(s.text[:0], s.binary)
+	return string(s.text)
+}
+
+// decode fills in m, which must be empty but for an empty message of news.
+func (s *scratch) decode(text string, m proto.Message) (err error) {
+	s.text = append(s.text[:0], text...)
+	if s.binary, err = base64.RawStdEncoding.AppendDecode(s.binary[:0], s.text); err != nil {
 		return fmt.Errorf("not base64: %w", err)
 	}
-	return proto.Unmarshal(data, m)
-}
-
-func newsToWire(n *scheduler.News) *peerv1.News {
-	m := &peerv1.News{
-		Slots: uint32(n.Slots), Running: uint32(n.Running), Queued: uint32(n.Queued), Full: n.Full,
-		Busy: float32(n.Busy), Price: float32(n.Price), BacklogNs: int64(n.Backlog), TurnoverNs: int64(n.Turnover),
-		IdleForNs: int64(n.IdleFor), Closed: n.Closed, Failing: float32(n.Failing),
-		Crowd: n.Crowd.Tenant, BehindCrowd: uint32(n.Crowd.Behind), Background: uint32(n.Crowd.Background),
-	}
-	if n.Free() < len(n.Openings) {
-		for _, o := range &n.Openings {
-			m.Openings = append(m.Openings, &peerv1.Opening{
-				InNs: int64(o.In), DoubtNs: int64(o.Doubt), Claimed: o.Claimed, DueNs: int64(o.Due),
-			})
-		}
-	}
-	for _, r := range n.Runs {
-		m.Runs = append(m.Runs, &peerv1.RunTime{MeanNs: int64(r.Mean), Spread: float32(r.Spread), Stale: r.Stale})
-	}
-	return m
-}
-
-// These limits are far beyond real use, and low enough that no sum or product
-// of a peer's numbers overflows.
-const (
-	maxCount  = 1 << 24
-	maxNumber = 1e18
-	maxSpan   = 366 * 24 * time.Hour
-	maxSpread = 10
-	maxRuns   = 1024
-)
-
-// checker converts a peer's numbers, and remembers the first that is unsound.
-type checker struct{ err error }
-
-func (c *checker) refuse(value any) {
-	if c.err == nil {
-		c.err = fmt.Errorf("the number %v is out of range", value)
-	}
-}
-
-func (c *checker) count(n uint32) int {
-	if n > maxCount {
-		c.refuse(n)
-		return 0
-	}
-	return int(n)
-}
-
-func (c *checker) number(v float32, most float64) float64 {
-	if v >= 0 && float64(v) <= most { // false for NaN
-		return float64(v)
-	}
-	c.refuse(v)
-	return 0
-}
-
-// signedSpan clamps: a forecast of years is useless, but no fault.
-func (c *checker) signedSpan(ns int64) time.Duration {
-	return min(max(time.Duration(ns), -maxSpan), maxSpan)
-}
-
-func (c *checker) span(ns int64) time.Duration {
-	if ns < 0 {
-		c.refuse(ns)
-	}
-	return c.signedSpan(ns)
-}
-
-func (c *checker) news(m *peerv1.News, n *scheduler.News) {
-	if m.GetSlots() == 0 && c.err == nil {
-		c.err = errors.New("it has no news of the load")
-	}
-	n.Load = scheduler.Load{
-		Slots: c.count(m.GetSlots()), Running: c.count(m.GetRunning()), Queued: c.count(m.GetQueued()), Full: m.GetFull(),
-		Busy: c.number(m.GetBusy(), 1), Price: c.number(m.GetPrice(), maxNumber),
-		Backlog: c.span(m.GetBacklogNs()), Turnover: c.span(m.GetTurnoverNs()), IdleFor: c.span(m.GetIdleForNs()),
-	}
-	for i, o := range m.GetOpenings()[:min(len(m.GetOpenings()), len(n.Openings))] {
-		n.Openings[i] = scheduler.Opening{
-			In: c.span(o.GetInNs()), Doubt: c.span(o.GetDoubtNs()), Claimed: o.GetClaimed(), Due: c.signedSpan(o.GetDueNs()),
-		}
-	}
-	n.Crowd = scheduler.Crowd{Tenant: m.GetCrowd(), Behind: c.count(m.GetBehindCrowd()), Background: c.count(m.GetBackground())}
-	n.Closed, n.Failing, n.Runs = m.GetClosed(), c.number(m.GetFailing(), 1), n.Runs[:0]
-	for _, r := range m.GetRuns()[:min(len(m.GetRuns()), maxRuns)] {
-		n.Runs = append(n.Runs, scheduler.RunTime{
-			Mean: c.span(r.GetMeanNs()), Spread: c.number(r.GetSpread(), maxSpread), Stale: r.GetStale(),
-		})
-	}
+	return proto.UnmarshalOptions{Merge: true}.Unmarshal(s.binary, m)
 }
