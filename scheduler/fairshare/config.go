@@ -18,14 +18,13 @@ const (
 	Synergy
 )
 
-// MaxPeriods bounds Config.Periods.
-const MaxPeriods = 16
+const maxPeriods = 16
 
 // Config sets up a Ledger.
 type Config struct {
 	Order Order
 	// Usage counts fully for one Period, and Decay times as much for each later
-	// one, until Periods have passed. Usage.Cost fades at much the same pace, but smoothly.
+	// one, until Periods, at most 16, have passed. Usage.Cost fades at much the same pace, but smoothly.
 	Period  time.Duration
 	Periods int
 	Decay   float64
@@ -43,8 +42,8 @@ func (c Config) check() error {
 	switch {
 	case c.Period < time.Millisecond || c.AgeUnit <= 0:
 		return errors.New("the period must be at least 1ms, and the unit of age positive")
-	case c.Periods < 1 || c.Periods > MaxPeriods:
-		return fmt.Errorf("there are %d periods; there must be 1 to %d", c.Periods, MaxPeriods)
+	case c.Periods < 1 || c.Periods > maxPeriods:
+		return fmt.Errorf("there are %d periods; there must be 1 to %d", c.Periods, maxPeriods)
 	case !(c.Decay >= 0 && c.Decay <= 1):
 		return fmt.Errorf("the decay is %v; it must be from 0 to 1", c.Decay)
 	case !(c.DefaultShare > 0):
