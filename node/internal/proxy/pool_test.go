@@ -334,8 +334,9 @@ func TestWhatAnIdleConnectionHeardIsNeverTakenForAReply(t *testing.T) {
 	} {
 		served := make(chan net.Conn, 2)
 		p := poolFor(t, Config{URL: serveRaw(t, func(c net.Conn, in *bufio.Reader) {
-			for served <- c; answer(c, in, okReply); {
-			}
+			served <- c
+			answer(c, in, okReply)
+			_, _ = io.Copy(io.Discard, in)
 		})})
 		must(try(p))
 		c := p.idle[0]
