@@ -100,7 +100,7 @@ type proxyRun struct {
 func proxyBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 	var p proxyRun
 	flags.IntVar(&p.rounds, "rounds", 7, "rounds for each balancer, taken in turn")
-	flags.DurationVar(&p.length, "duration", 3*time.Second, "length of a round, in whole seconds")
+	flags.DurationVar(&p.length, "duration", 2*time.Second, "length of a round, in whole seconds")
 	flags.StringVar(&p.only, "only", "", "parts to run, with commas between: cpu, latency, spread, download, upload, crowd, decision")
 	return p.run
 }
