@@ -112,3 +112,12 @@ func TestImportsPointInwards(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyThePromisedPackagesCanBeImported(t *testing.T) {
+	promised := []string{"discovery", "learner", "learner/plugin", "node", "proto/dunlin/learner/v1", "scheduler", "scheduler/fairshare"}
+	eachSource(t, func(dir, path string, file *ast.File, _ []string) {
+		if file.Name.Name != "main" && !slices.Contains(strings.Split(dir, "/"), "internal") && !slices.Contains(promised, dir) {
+			t.Errorf("users can import %s; move it under an internal folder, or promise to keep it", path)
+		}
+	})
+}

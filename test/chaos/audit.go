@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 var errUnsound = errors.New("the cluster did not become sound again")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // commandVariable makes the test binary act as the command.

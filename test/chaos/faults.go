@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // fault is one kind. Its inject breaks something, calls hold, and mends it.

@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // dirVariable gives the suite's second process, which is in the namespaces, the

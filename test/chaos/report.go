@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // maxShown bounds the violations of one rule that are printed.

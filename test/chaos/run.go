@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // run is the suite inside its namespaces.

@@ -17,7 +17,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/archive"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
-	"github.com/dunlin-faas/dunlin/test/chaos/history"
+	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
 // The keys are named as in the catalogue, and so as in a report of a conflict.
