@@ -119,6 +119,8 @@ type Image struct {
 	Expose int
 	// HealthInterval, unless zero, gives it a HEALTHCHECK.
 	HealthInterval time.Duration
+	// HealthScript replaces that check by a shell command. With no shell, it never passes.
+	HealthScript string
 }
 
 func (i Image) build(t testing.TB) v1.Image {
@@ -135,6 +137,9 @@ func (i Image) build(t testing.TB) v1.Image {
 	}
 	if i.HealthInterval != 0 {
 		config.Healthcheck = &v1.HealthConfig{Test: []string{"CMD", "/server", "health"}, Interval: i.HealthInterval, Retries: 2}
+		if i.HealthScript != "" {
+			config.Healthcheck.Test = []string{"CMD-SHELL", i.HealthScript}
+		}
 	}
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
 	check(t, err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -73,11 +74,14 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 	r.watchers.Go(func() { r.awaitExit(ctx) })
 	r.watchers.Go(func() { r.followOutput(ctx, tail) })
 	if h := c.Config.Healthcheck; h != nil && len(h.Test) > 0 && h.Test[0] != "NONE" {
-		r.health, r.locks = h, isWatchdog(c.Config.Env) && strings.Contains(strings.Join(h.Test, " "), "-f /tmp/.lock")
+		r.health, r.locks = h, isWatchdog(c.Config.Env) && lockCheck.MatchString(strings.Join(h.Test, " "))
 		r.watchers.Go(func() { r.watchHealth(ctx) })
 	}
 	return r
 }
+
+// lockCheck matches a HEALTHCHECK that looks for a watchdog's lock file, and does nothing else.
+var lockCheck = regexp.MustCompile(`^CMD(-SHELL)? +(\[|test) +-[ef] +/tmp/\.lock( +])?( *\|\| *exit +1)? *$`)
 
 func isWatchdog(env []string) bool {
 	return slices.ContainsFunc(env, func(v string) bool { return strings.HasPrefix(v, "fprocess=") })

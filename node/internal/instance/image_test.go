@@ -97,6 +97,15 @@ func TestHealthcheckIsHonouredButAPauseIsNoIllness(t *testing.T) {
 	_ = i.failed("HEALTHCHECK", "feeling sick")
 }
 
+func TestWatchdogImageDoesNotWaitForItsFirstHealthcheck(t *testing.T) {
+	spec, options := withImage(t, dockertest.Image{
+		Env: []string{"fprocess=cat"}, HealthInterval: time.Hour, HealthScript: "[ -e /tmp/.lock ] || exit 1",
+	})
+	if got := call(start(t, newRuntime(t, options), spec).ready(), "/env?name=fprocess"); got != "cat" {
+		t.Errorf("it answered %q", got)
+	}
+}
+
 func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 	kept, options := withImage(t, dockertest.Image{})
 	kept.Note, kept.Secrets = "revision 7", map[string][]byte{"key": []byte("old")}
