@@ -116,7 +116,7 @@ func (f *asyncFlags) newRetryCommand() *cobra.Command {
 		Example: "  dunlin async retry --all --function thumb",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			if all == (len(ids) > 0) {
-				return errors.New("give either the IDs of the calls, or --all")
+				return badUsage("give either the IDs of the calls, or --all")
 			}
 			return f.change(cmd, adminapi.AsyncRetryPath, ids, "queued again", "dead letter or failed callback")
 		},
@@ -133,7 +133,7 @@ func (f *asyncFlags) newDiscardCommand() *cobra.Command {
 		Example: "  dunlin async discard --state dead --function thumb",
 		RunE: func(cmd *cobra.Command, ids []string) error {
 			if f.filter.State == "" && len(ids) == 0 {
-				return errors.New("give the IDs of the calls, or --state")
+				return badUsage("give the IDs of the calls, or --state")
 			}
 			return f.change(cmd, adminapi.AsyncDiscardPath, ids, "discarded", "async call")
 		},
@@ -152,7 +152,7 @@ func (f *asyncFlags) change(cmd *cobra.Command, path string, ids []string, did, 
 	for _, id := range ids {
 		// An unset variable in a script must not stand for every call.
 		if f.filter.ID = id; id == "" {
-			return errors.New("an ID is empty")
+			return badUsage("an ID is empty")
 		}
 		filters = append(filters, f.filter)
 	}
@@ -166,7 +166,7 @@ func (f *asyncFlags) change(cmd *cobra.Command, path string, ids []string, did, 
 		}
 		sum.Changed, sum.Busy, sum.Failures = sum.Changed+one.Changed, sum.Busy+one.Busy, append(sum.Failures, one.Failures...)
 		if filter.ID != "" && one.Changed+one.Busy == 0 {
-			problems = append(problems, fmt.Errorf("no %s has the ID %q", kind, filter.ID))
+			problems = append(problems, noSuch("no %s has the ID %q", kind, filter.ID))
 		}
 	}
 	if sum.Busy > 0 {

@@ -47,7 +47,7 @@ func (f *asyncFlags) ticket(cmd *cobra.Command, id string) (string, error) {
 		return match[1], nil
 	}
 	if id == "" {
-		return "", errors.New("the ID is empty")
+		return "", badUsage("the ID is empty")
 	}
 	var list adminapi.AsyncList
 	if err := f.ask(cmd, http.MethodGet, asyncQuery(adminapi.AsyncFilter{ID: id}, 10), nil, &list); err != nil {
@@ -55,7 +55,7 @@ func (f *asyncFlags) ticket(cmd *cobra.Command, id string) (string, error) {
 	}
 	switch len(list.Calls) {
 	case 0:
-		return "", errors.Join(fmt.Errorf("no live node has an async call with the ID %q; its result may have expired", id), leftOut(list.Failures))
+		return "", errors.Join(noSuch("no live node has an async call with the ID %q; its result may have expired", id), leftOut(list.Failures))
 	case 1:
 		return list.Calls[0].Ticket, nil
 	}

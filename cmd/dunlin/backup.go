@@ -100,7 +100,7 @@ func newRestoreCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if dataDir = cmp.Or(dataDir, os.Getenv("DUNLIN_DATA_DIR"), config.Default().DataDir); dataDir == "" {
-				return errors.New("name the directory to fill with --data-dir")
+				return badUsage("name the directory to fill with --data-dir")
 			}
 			backup := cmd.InOrStdin()
 			if args[0] != "-" {

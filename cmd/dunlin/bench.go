@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -63,7 +62,7 @@ func (o *benchOptions) run(cmd *cobra.Command, urls []string) error {
 	}
 	for _, url := range urls {
 		if info, err := os.Stat(url); err == nil && info.Mode().IsRegular() {
-			return fmt.Errorf("%s is a file, not a URL; put --scenario or --payload before it", url)
+			return badUsage("%s is a file, not a URL; put --scenario or --payload before it", url)
 		}
 	}
 	w, err := o.load.Workload(len(urls))

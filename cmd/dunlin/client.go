@@ -46,7 +46,7 @@ func (t *target) url() (string, error) {
 		address = "http://" + address
 	}
 	if u, err := url.Parse(address); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return "", fmt.Errorf("the node's address %q must look like http://HOST:PORT", address)
+		return "", badUsage("the node's address %q must look like http://HOST:PORT", address)
 	}
 	return strings.TrimRight(address, "/"), nil
 }

@@ -1,16 +1,12 @@
 package main
 
 import (
-	"crypto/tls"
-	"errors"
-	"fmt"
 	"os"
-	"os/exec"
 
 	"github.com/spf13/cobra"
 
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/node"
 )
 
 // configSummary holds no secret.
@@ -42,10 +38,14 @@ func newConfigCommand() *cobra.Command {
 					return err
 				}
 			}
-			c, err := config.Load(cmd.Flags(), os.Environ(), config.CheckPolicy)
+			loaded, err := node.LoadConfig(cmd.Flags(), os.Environ())
 			if err == nil {
-				err = checkNamedFiles(c)
+				err = loaded.Check()
 			}
+			if err != nil {
+				return err
+			}
+			c, err := config.Load(cmd.Flags(), os.Environ(), config.CheckPolicy) // A node.Config does not show its values.
 			if err != nil {
 				return err
 			}
@@ -61,35 +61,4 @@ func newConfigCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "config", Short: "Check a node's settings", Example: check.Example}
 	cmd.AddCommand(check)
 	return cmd
-}
-
-func checkNamedFiles(c config.Node) error {
-	var problems []error
-	note := func(key string, err error) {
-		if err != nil {
-			problems = append(problems, fmt.Errorf("%s: %w", key, err))
-		}
-	}
-	if c.ClusterKeyFile != "" {
-		_, err := clusterkey.Load(c.ClusterKeyFile)
-		note("cluster_key_file", err)
-	}
-	if c.TLSCertFile != "" {
-		_, err := tls.LoadX509KeyPair(c.TLSCertFile, c.TLSKeyFile)
-		note("tls_cert_file and tls_key_file", err)
-	}
-	for _, named := range [][2]string{{"learner_token_file", c.LearnerTokenFile}, {"learner_ca_file", c.LearnerCAFile}} {
-		if named[1] != "" {
-			_, err := os.ReadFile(named[1])
-			note(named[0], err)
-		}
-	}
-	for _, f := range c.Functions {
-		// A bare name is looked up in the function's own PATH, once it starts.
-		if len(f.Command) > 0 && os.IsPathSeparator(f.Command[0][0]) {
-			_, err := exec.LookPath(f.Command[0])
-			note("function "+f.Name, err)
-		}
-	}
-	return errors.Join(problems...)
 }

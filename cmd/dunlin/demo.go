@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -23,7 +22,7 @@ func newDemoCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if cmd.Flags().Changed("duration") && (c.Duration < 100*time.Millisecond || c.Duration > time.Hour) {
-				return fmt.Errorf("--duration is %v; it must be from 100ms to 1h", c.Duration)
+				return badUsage("--duration is %v; it must be from 100ms to 1h", c.Duration)
 			}
 			if c.Binary, err = os.Executable(); err != nil {
 				return err

@@ -143,7 +143,7 @@ func (f *invokeFlags) request(cmd *cobra.Command, function string) (*http.Reques
 	if f.async {
 		route = "/async-function/"
 	} else if f.callback != "" {
-		return nil, errors.New("--callback needs --async")
+		return nil, badUsage("--callback needs --async")
 	}
 	header, err := loadgen.ParseHeaders(f.headers)
 	if err != nil {

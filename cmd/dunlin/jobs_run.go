@@ -116,7 +116,7 @@ func findInputs(args []string, stdin io.Reader) (inputs []adminapi.Input, err er
 	for i, arg := range args {
 		if arg == "-" {
 			if slices.Contains(args[:i], arg) {
-				return nil, fmt.Errorf("standard input can be only one input; remove a %q", arg)
+				return nil, badUsage("standard input can be only one input; remove a %q", arg)
 			}
 			inputs = append(inputs, adminapi.Input{Name: "stdin", Open: func() (io.ReadCloser, error) { return io.NopCloser(stdin), nil }})
 			continue

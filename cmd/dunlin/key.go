@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -100,7 +99,7 @@ func (e *keyEditor) edit(cmd *cobra.Command, change func([]clusterkey.Key) ([]cl
 func addKey(_ *cobra.Command, keys []clusterkey.Key, path string) ([]clusterkey.Key, error) {
 	if _, err := clusterkey.Parse(path); err == nil {
 		if _, err := os.Stat(path); err != nil {
-			return nil, errors.New("give a file or -, not the key itself, which other users can see in a command line")
+			return nil, badUsage("give a file or -, not the key itself, which other users can see in a command line")
 		}
 	}
 	if path == "-" {

@@ -73,7 +73,7 @@ func learnerVariables(flags *pflag.FlagSet, except ...string) (err error) {
 			return
 		}
 		if flag.Value.Set(value) != nil {
-			err = fmt.Errorf("%s: %.80q is not a valid %s", name, value, flag.Value.Type())
+			err = badUsage("%s: %.80q is not a valid %s", name, value, flag.Value.Type())
 		}
 	})
 	return err
@@ -82,11 +82,11 @@ func learnerVariables(flags *pflag.FlagSet, except ...string) (err error) {
 func (f *learnerFlags) serve(cmd *cobra.Command) (err error) {
 	switch {
 	case f.server.MaxNodes < 1 || f.server.MaxNodes > 1<<20:
-		return fmt.Errorf("--max-nodes is %d; it must be from 1 to %d", f.server.MaxNodes, 1<<20)
+		return badUsage("--max-nodes is %d; it must be from 1 to %d", f.server.MaxNodes, 1<<20)
 	case f.server.SaveEvery <= 0:
-		return fmt.Errorf("--save-every is %v; it must be positive", f.server.SaveEvery)
+		return badUsage("--save-every is %v; it must be positive", f.server.SaveEvery)
 	case !slices.Contains([]string{"auto", "console", "json"}, f.logFormat):
-		return fmt.Errorf("--log-format is %.80q; use auto, console or json", f.logFormat)
+		return badUsage("--log-format is %.80q; use auto, console or json", f.logFormat)
 	}
 	if f.server.Log, err = newLogger(f.logLevel, f.logFormat); err != nil {
 		return err

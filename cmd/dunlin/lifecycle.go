@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -47,7 +45,7 @@ func newRollbackCommand() *cobra.Command {
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.Flags().Changed("to") && to.Revision < 1 {
-				return errors.New("--to takes a revision from 1 up; 'dunlin apps APP' lists those that are kept")
+				return badUsage("--to takes a revision from 1 up; 'dunlin apps APP' lists those that are kept")
 			}
 			return c.change(cmd, http.MethodPost, adminapi.Named(adminapi.AppsPath, args[0])+"/rollback", to)
 		},
@@ -83,7 +81,7 @@ func parseReplicas(text string) (low, high int, err error) {
 		high, err = strconv.Atoi(second)
 	}
 	if err != nil || low < 0 || high < max(low, 1) || high > manifest.MaxReplicas {
-		return 0, 0, fmt.Errorf("%.40q is not a number of replicas; give one from 0 to %d, or a rising range such as 1..4", text, manifest.MaxReplicas)
+		return 0, 0, badUsage("%.40q is not a number of replicas; give one from 0 to %d, or a rising range such as 1..4", text, manifest.MaxReplicas)
 	}
 	return low, high, nil
 }

@@ -26,7 +26,7 @@ func newLogsCommand() *cobra.Command {
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if tail < 0 {
-				return errors.New("--tail takes a number of lines, 0 or more")
+				return badUsage("--tail takes a number of lines, 0 or more")
 			}
 			client, err := t.admin()
 			if err != nil {
@@ -66,7 +66,7 @@ func newEventsCommand() *cobra.Command {
 		Args:    needs(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if limit < 1 {
-				return errors.New("--limit takes a number of events, 1 or more")
+				return badUsage("--limit takes a number of events, 1 or more")
 			}
 			query := url.Values{"limit": {strconv.Itoa(limit)}}
 			if len(args) == 1 {

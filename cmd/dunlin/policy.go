@@ -89,7 +89,7 @@ func parseOptions(pairs []string) (map[string]string, error) {
 	for _, pair := range pairs {
 		key, value, ok := strings.Cut(pair, "=")
 		if !ok {
-			return nil, fmt.Errorf("%.80q: write it as key=value", pair)
+			return nil, badUsage("%.80q: write it as key=value", pair)
 		}
 		options[key] = value
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -89,7 +88,7 @@ func (f *simFlags) run(cmd *cobra.Command, paths []string) error {
 
 func (f *simFlags) experiment(cmd *cobra.Command, paths []string) (e *sim.Experiment, err error) {
 	if f.seeds < 1 || f.seeds > 1000 {
-		return nil, fmt.Errorf("--seeds is %d; it must be from 1 to 1000", f.seeds)
+		return nil, badUsage("--seeds is %d; it must be from 1 to 1000", f.seeds)
 	}
 	e = &sim.Experiment{MeasureCPU: f.cpu}
 	for i := range uint64(f.seeds) {
@@ -109,7 +108,7 @@ func (f *simFlags) experiment(cmd *cobra.Command, paths []string) (e *sim.Experi
 		e.Entrants = append(e.Entrants, entrant)
 	}
 	if (f.importFile != "" || f.exportFile != "") && len(e.Entrants) > 1 {
-		return nil, errors.New("--import and --export need a single --policy, or --learner alone")
+		return nil, badUsage("--import and --export need a single --policy, or --learner alone")
 	}
 	e.Export = f.exportFile != ""
 	if f.importFile != "" {
@@ -136,7 +135,7 @@ func (f *simFlags) entrants() (entrants []sim.Entrant, err error) {
 		}
 	}
 	if len(entrants) == 0 {
-		return nil, errors.New("--policy names no policy")
+		return nil, badUsage("--policy names no policy")
 	}
 	return entrants, nil
 }

@@ -46,7 +46,7 @@ func (in *simInputs) addFlags(flags *pflag.FlagSet) {
 
 func (in *simInputs) load(flags *pflag.FlagSet, paths []string) ([]sim.Case, error) {
 	if in.tune != "pilot" && in.tune != "full" && in.tune != "off" {
-		return nil, fmt.Errorf("--tune is %q; it must be pilot, full or off", in.tune)
+		return nil, badUsage("--tune is %q; it must be pilot, full or off", in.tune)
 	}
 	var cases []sim.Case
 	named := map[string]string{}
@@ -77,7 +77,7 @@ func (in *simInputs) load(flags *pflag.FlagSet, paths []string) ([]sim.Case, err
 func (in *simInputs) loadScenario(flags *pflag.FlagSet, path string) (c sim.Case, err error) {
 	in.traceFlags.VisitAll(func(f *pflag.Flag) {
 		if f.Changed {
-			err = fmt.Errorf("--%s applies to traces, but %s is a scenario; edit the file instead", f.Name, path)
+			err = badUsage("--%s applies to traces, but %s is a scenario; edit the file instead", f.Name, path)
 		}
 	})
 	if err != nil {
@@ -101,7 +101,7 @@ func (in *simInputs) loadScenario(flags *pflag.FlagSet, path string) (c sim.Case
 
 func (in *simInputs) loadTrace(flags *pflag.FlagSet, path string) (c sim.Case, err error) {
 	if flags.Changed("duration") {
-		return c, fmt.Errorf("--duration applies to scenarios, but %s is a trace; use --minutes", path)
+		return c, badUsage("--duration applies to scenarios, but %s is a trace; use --minutes", path)
 	}
 	options := in.trace
 	if flags.Changed("nodes") {

@@ -77,7 +77,7 @@ func newTenantCommand() *cobra.Command {
 		Short: "Set a project's share of the cluster, or a user's of its project",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if math.IsNaN(share) || math.IsInf(share, 0) {
-				return fmt.Errorf("--share is %v; give a number", share)
+				return badUsage("--share is %v; give a number", share)
 			}
 			return change(cmd, http.MethodPut, args[0], adminapi.Tenant{Share: share}, "has the share: "+shareText(share))
 		},

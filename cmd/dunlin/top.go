@@ -28,7 +28,7 @@ func newTopCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if every < 100*time.Millisecond {
-				return fmt.Errorf("--interval is %v; give at least 100ms", every)
+				return badUsage("--interval is %v; give at least 100ms", every)
 			}
 			out := cmd.OutOrStdout()
 			screen, isFile := out.(*os.File)

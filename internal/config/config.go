@@ -61,7 +61,7 @@ type Node struct {
 	LearnerTokenFile string
 	LearnerCAFile    string
 	// Shadow is a policy's name, an address like Learner, or empty; see
-	// shadowIsAddress.
+	// ShadowIsAddress.
 	Shadow       string
 	ExplainCalls int
 
@@ -106,9 +106,9 @@ type Node struct {
 	Functions []Function
 }
 
-// shadowIsAddress reports whether Shadow is a plug-in's address rather than
+// ShadowIsAddress reports whether Shadow is a plug-in's address rather than
 // the name of a built-in policy.
-func (n Node) shadowIsAddress() bool { return strings.Contains(n.Shadow, ":") }
+func (n Node) ShadowIsAddress() bool { return strings.Contains(n.Shadow, ":") }
 
 // Default returns the configuration of a node given no file, variable or flag.
 func Default() Node {

@@ -359,7 +359,7 @@ func (l *loader) checkPolicies(check PolicyCheck) error {
 	if err := check(n.Policy, n.PolicyOptions); err != nil {
 		return l.errorf(l.policyCulprit(check, err), "%w", err)
 	}
-	if n.Shadow != "" && !n.shadowIsAddress() {
+	if n.Shadow != "" && !n.ShadowIsAddress() {
 		if err := check(n.Shadow, nil); err != nil {
 			return l.errorf("shadow", "%w", err)
 		}

@@ -36,6 +36,12 @@ type link struct {
 	options []grpc.DialOption
 }
 
+// CheckLink says why [Dial] would refuse the address and files, without connecting.
+func CheckLink(address, tokenFile, caFile string) error {
+	_, err := newLink(address, tokenFile, caFile)
+	return err
+}
+
 // newLink reads the files, but does not touch the network.
 func newLink(address, tokenFile, caFile string) (*link, error) {
 	if strings.HasPrefix(address, ":") {

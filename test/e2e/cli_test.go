@@ -26,6 +26,14 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 	if out := u.succeeds("config", "check", path, "--json"); !strings.Contains(out, `"slots": 3`) || strings.Contains(out, "0123456789") {
 		t.Errorf("config check prints %s", out)
 	}
+	for setting, cause := range map[string]string{
+		"learner: 192.0.2.1:7948": "needs TLS and a token", "shadow: 192.0.2.1:7948": "needs TLS and a token",
+		"learner_ca_file: node.yaml": "no PEM", "access_log: gone/log": "access_log", "samples_file: .": "is a folder",
+		"functions: [{name: f, command: [cat], dir: gone}]": "working folder",
+	} {
+		must(t, os.WriteFile(path, []byte(setting), 0o600))
+		contains(t, u.fails("config", "check", path), cause)
+	}
 	must(t, os.WriteFile(path, []byte("cluster_key_file: gone.key\nfunctions: [{name: f, command: [./gone]}]\n"), 0o600))
 	contains(t, u.fails("config", "check", path), "cluster_key_file", "function f")
 
@@ -34,6 +42,7 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 	for line, status := range map[string]int{
 		"config check " + path: 1, "peers --nonsense": 2, "sim nonsense": 2, "kill": 2, "peers --node " + freeAddress(t): 3,
 		"invoke work -H X-Dunlin-Key:wrong": 4, "kill nothing": 5, "invoke nothing": 5, "invoke work": 6,
+		"scale work many": 2, "peers --node ftp://x": 2, "async result nothing": 5,
 	} {
 		equal(t, "the exit status of "+line, u.run("", strings.Fields(line)...).status, status)
 	}

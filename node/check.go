@@ -1,0 +1,78 @@
+package node
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/node/internal/process"
+)
+
+// Check reports every file, command and user that the settings name, and that a node
+// started by this process could not use. It changes nothing, and uses no network.
+func (c Config) Check() error {
+	cfg := c.settings
+	if cfg.Name == "" {
+		return errNotLoaded
+	}
+	var problems []error
+	note := func(key string, err error) {
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", key, err))
+		}
+	}
+	if cfg.ClusterKeyFile != "" {
+		_, err := clusterkey.Load(cfg.ClusterKeyFile)
+		note("cluster_key_file", err)
+	}
+	if cfg.TLSCertFile != "" {
+		_, err := tls.LoadX509KeyPair(cfg.TLSCertFile, cfg.TLSKeyFile)
+		note("tls_cert_file and tls_key_file", err)
+	}
+	if cfg.Learner != "" {
+		note("learner", pluginclient.CheckLink(cfg.Learner, cfg.LearnerTokenFile, cfg.LearnerCAFile))
+	} else {
+		// A plug-in may be switched on later.
+		note("learner_token_file or learner_ca_file", pluginclient.CheckLink("127.0.0.1:1", cfg.LearnerTokenFile, cfg.LearnerCAFile))
+	}
+	if cfg.ShadowIsAddress() {
+		note("shadow", pluginclient.CheckLink(cfg.Shadow, cfg.LearnerTokenFile, cfg.LearnerCAFile))
+	}
+	if cfg.AccessLog != config.Stdout {
+		note("access_log", checkOutput(cfg.AccessLog, cfg.DataDir))
+	}
+	note("samples_file", checkOutput(cfg.SamplesFile, cfg.DataDir))
+	for _, f := range cfg.Functions {
+		if len(f.Command) > 0 {
+			note("function "+f.Name, process.Check(process.Spec{Name: f.Name, Command: f.Command, Dir: f.Dir, Env: f.Env, User: cfg.FunctionUser}))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// checkOutput says why there can be no file at the path, if one is given. The node
+// makes its data directory, but no other folder.
+func checkOutput(path, dataDir string) error {
+	if path == "" {
+		return nil
+	}
+	info, err := os.Stat(path)
+	switch dir := filepath.Dir(path); {
+	case err == nil && info.IsDir():
+		return fmt.Errorf("%s is a folder; name a file", path)
+	case !errors.Is(err, fs.ErrNotExist):
+		return err
+	case strings.HasPrefix(filepath.Clean(dataDir)+"/", dir+"/"):
+		return nil
+	default:
+		_, err = os.Stat(dir)
+		return err
+	}
+}
