@@ -38,6 +38,7 @@ func TestProxy(t *testing.T) {
 		"paths and queries arrive unchanged": testTargets,
 		"an early reply is not truncated":    testEarlyReply,
 		"the function's reply is unchanged":  testOwnReply,
+		"reply headers have one limit":       testLargestReplyHead,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -182,6 +183,15 @@ func testOwnReply(t *testing.T, n *node) {
 		equal(t, "X-Dunlin-Error", r.header.Get("X-Dunlin-Error"), "")
 		equal(t, "runs", len(runs), 1)
 	}
+}
+
+func testLargestReplyHead(t *testing.T, n *node) {
+	withHeader := func(size int) reply {
+		return call(n, "work", servedBy(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-Large", strings.Repeat("x", size)) }))
+	}
+	const fits = 64<<10 - 150
+	equal(t, "the header's size", len(withHeader(fits).ok(t).header.Get("X-Large")), fits)
+	withHeader(64<<10).fails(t, http.StatusBadGateway, httperr.FunctionFailed)
 }
 
 func TestInstanceThatClosesIdleConnectionsCausesNo502(t *testing.T) {

@@ -70,7 +70,10 @@ func (r *Response) Complete() bool { return r.complete }
 func (r *Response) Upgraded() bool { return r.Status == http.StatusSwitchingProtocols }
 
 func (r *Response) readHead() error {
-	c := r.conn
+	c, limit := r.conn, maxHead
+	if c.user.cfg.Peer {
+		limit = largeBuffer // A peer adds its own headers to the function's.
+	}
 	for searched := 0; ; {
 		data := c.buffered()
 		if len(data) > 0 {
@@ -82,7 +85,7 @@ func (r *Response) readHead() error {
 		}
 		end := blockEnd(data, searched)
 		switch {
-		case end > maxHead, end < 0 && len(data) >= maxHead:
+		case end > limit, end < 0 && len(data) >= limit:
 			return errHeadTooLarge
 		case end >= 0:
 			c.r += end
