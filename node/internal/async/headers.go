@@ -52,10 +52,10 @@ func storable(name string) bool {
 func volatile(name string) bool {
 	switch name {
 	case startTimeHeader, "Date", "Connection", "User-Agent", "Via", "Forwarded", "X-Forwarded-For", "X-Real-Ip",
-		"X-Request-Id", "Traceparent", "Tracestate", "X-Amzn-Trace-Id":
+		"X-Request-Id", "Traceparent", "Tracestate", "X-Amzn-Trace-Id", "B3", "Sentry-Trace", "Uber-Trace-Id", "X-Cloud-Trace-Context":
 		return true
 	}
-	return false
+	return strings.HasPrefix(name, "X-B3-") || strings.HasPrefix(name, "X-Datadog-")
 }
 
 // callbackNeeds picks the request's headers that outlive it.

@@ -85,7 +85,8 @@ func TestOnlyTheSameRequestIsADuplicate(t *testing.T) {
 	f := open(t, o)
 	var group sync.WaitGroup
 	for i := range 8 {
-		group.Go(func() { f.try("f", "body", callIDHeader, "1", "Traceparent", fmt.Sprint(i)) })
+		tracing := []string{"Traceparent", "X-B3-Spanid", "X-Datadog-Parent-Id", "Uber-Trace-Id"}[i%4]
+		group.Go(func() { f.try("f", "body", callIDHeader, "1", tracing, fmt.Sprint(i)) })
 	}
 	group.Wait()
 	equal(t, "calls stored", len(f.entries), 1)
