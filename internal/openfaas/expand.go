@@ -7,13 +7,14 @@ import (
 )
 
 var (
-	substitution = regexp.MustCompile(`\$\$|\$\{[^}\n]*\}`)
+	substitution = regexp.MustCompile(`\$\$|\\[\\/]|\$\{[^}\n]*\}`)
 	variableForm = regexp.MustCompile(`^\$\{(\w+)(?:(:?[-=])([^{]*))?\}$`)
 )
 
 // expand replaces ${NAME} and ${NAME:-DEFAULT} in a stack's text before it is
-// parsed, as faas-cli does; $$ is one $. It names the variables that are not set,
-// and in its error the first substitution of another form, which it leaves.
+// parsed, as faas-cli does; $$, \\ and \/ lose their first character. It names the
+// variables that are not set, and in its error the first substitution of another form,
+// which it leaves.
 func expand(path, text string, lookup func(string) (string, bool)) (expanded string, unset []string, err error) {
 	var out strings.Builder
 	number, added := 0, 0
@@ -25,8 +26,8 @@ func expand(path, text string, lookup func(string) (string, bool)) (expanded str
 		out.WriteString(substitution.ReplaceAllStringFunc(line, func(written string) string {
 			parts := variableForm.FindStringSubmatch(written)
 			switch {
-			case written == "$$":
-				return "$"
+			case len(written) == 2:
+				return written[1:]
 			case added > maxStack: // Parsing refuses it.
 				return written
 			case parts == nil:
@@ -36,7 +37,7 @@ func expand(path, text string, lookup func(string) (string, bool)) (expanded str
 				return written
 			}
 			value, set := lookup(parts[1])
-			if operator := parts[2]; operator != "" && (!set || value == "" && operator[0] == ':') {
+			if operator := parts[2]; operator != "" && (!set || value == "" && operator != "-") {
 				return parts[3]
 			}
 			if !set {

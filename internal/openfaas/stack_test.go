@@ -52,12 +52,13 @@ functions:
   f:
     image: f
     environment_file: [env.yml]
-    environment: {a: own, b: "${TAG}", c: "${EMPTY:-x}", d: "${EMPTY-x}", e: "$${TAG} $TAG", f: "${UNSET}"}
+    environment: {a: own, b: "${TAG}", c: "${EMPTY:-x}", d: "${EMPTY-x}", e: "$${TAG} $TAG", f: "${UNSET}",
+      g: "${EMPTY=x}", h: 'a\\b\/c\d'}
 `, lookup)
 	if err != nil {
 		t.Fatal(err)
 	}
-	same(t, "variables", stack.Apps[0].Functions[0].Env, map[string]string{"a": "file", "b": "v2", "c": "x", "d": "", "e": "${TAG} $TAG", "f": ""})
+	same(t, "variables", stack.Apps[0].Functions[0].Env, map[string]string{"a": "file", "b": "v2", "c": "x", "d": "", "e": "${TAG} $TAG", "f": "", "g": "x", "h": `a\b/c\d`})
 	if len(stack.Unhonoured) != 1 || !strings.Contains(stack.Unhonoured[0], ":6: ${UNSET}") {
 		t.Errorf("the unset variable is not named: %q", stack.Unhonoured)
 	}

@@ -74,7 +74,8 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 	r.watchers.Go(func() { r.awaitExit(ctx) })
 	r.watchers.Go(func() { r.followOutput(ctx, tail) })
 	if h := c.Config.Healthcheck; h != nil && len(h.Test) > 0 && h.Test[0] != "NONE" {
-		r.health, r.locks = h, isWatchdog(c.Config.Env) && lockCheck.MatchString(strings.Join(h.Test, " "))
+		watchdog := isWatchdog(c.Config.Env) || slices.Contains(c.Config.Env, "mode=static") // That mode runs no process.
+		r.health, r.locks = h, watchdog && lockCheck.MatchString(strings.Join(h.Test, " "))
 		r.watchers.Go(func() { r.watchHealth(ctx) })
 	}
 	return r
@@ -84,7 +85,9 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 var lockCheck = regexp.MustCompile(`^CMD(-SHELL)? +(\[|test) +-[ef] +/tmp/\.lock( +])?( *\|\| *exit +1)? *$`)
 
 func isWatchdog(env []string) bool {
-	return slices.ContainsFunc(env, func(v string) bool { return strings.HasPrefix(v, "fprocess=") })
+	return slices.ContainsFunc(env, func(v string) bool {
+		return strings.HasPrefix(v, "fprocess=") || strings.HasPrefix(v, "function_process=")
+	})
 }
 
 func (r *run) end(verdict error) {
