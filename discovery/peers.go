@@ -227,7 +227,7 @@ func (c *Cluster) settle(asked map[string]*instance) {
 		youngest := p.instances[answered[len(answered)-1]].member.GossipAddr
 		if id == c.self.ID {
 			c.duplicate = fmt.Errorf("%w (%s, at %s): %s", errDuplicateID, id, youngest, fix)
-			c.warnings.warn("another running node has this node's ID: "+fix, youngest, zap.String("id", id))
+			c.warnings.warn(errDuplicateID.Error()+": "+fix, youngest, zap.String("id", id))
 			continue
 		}
 		if len(answered) > 1 {
