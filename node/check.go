@@ -15,13 +15,35 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/process"
 )
 
+// Summary is what `dunlin config check --json` prints. It holds no secret.
+type Summary struct {
+	Name      string   `json:"name"`
+	DataDir   string   `json:"data_dir"`
+	Listen    string   `json:"listen"`
+	Gossip    string   `json:"gossip"`
+	RPC       string   `json:"rpc"`
+	UI        string   `json:"ui"`
+	Join      []string `json:"join"`
+	Policy    string   `json:"policy"`
+	Slots     int      `json:"slots"`
+	Functions []string `json:"functions"`
+}
+
 // Check reports every file, command and user that the settings name, and that a node
 // started by this process could not use. It changes nothing, and uses no network.
-func (c Config) Check() error {
+func (c Config) Check() (Summary, error) {
 	cfg := c.settings
 	if cfg.Name == "" {
-		return errNotLoaded
+		return Summary{}, errNotLoaded
 	}
+	s := Summary{cfg.Name, cfg.DataDir, cfg.Listen, cfg.Gossip, cfg.RPC, cfg.UI, append([]string{}, cfg.Join...), cfg.Policy, cfg.Slots, []string{}}
+	for _, f := range cfg.Functions {
+		s.Functions = append(s.Functions, f.Name)
+	}
+	return s, checkNamed(cfg)
+}
+
+func checkNamed(cfg config.Node) error {
 	var problems []error
 	note := func(key string, err error) {
 		if err != nil {
@@ -40,7 +62,7 @@ func (c Config) Check() error {
 		note("learner", pluginclient.CheckLink(cfg.Learner, cfg.LearnerTokenFile, cfg.LearnerCAFile))
 	} else {
 		// A plug-in may be switched on later.
-		note("learner_token_file or learner_ca_file", pluginclient.CheckLink("127.0.0.1:1", cfg.LearnerTokenFile, cfg.LearnerCAFile))
+		note("learner_token_file or learner_ca_file", pluginclient.CheckFiles(cfg.LearnerTokenFile, cfg.LearnerCAFile))
 	}
 	if cfg.ShadowIsAddress() {
 		note("shadow", pluginclient.CheckLink(cfg.Shadow, cfg.LearnerTokenFile, cfg.LearnerCAFile))

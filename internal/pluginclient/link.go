@@ -42,6 +42,15 @@ func CheckLink(address, tokenFile, caFile string) error {
 	return err
 }
 
+// CheckFiles says why [Dial] would refuse the files, whatever the address.
+func CheckFiles(tokenFile, caFile string) error {
+	if _, err := pluginwire.ReadToken(tokenFile); err != nil {
+		return err
+	}
+	_, err := readRoots(caFile)
+	return err
+}
+
 // newLink reads the files, but does not touch the network.
 func newLink(address, tokenFile, caFile string) (*link, error) {
 	if strings.HasPrefix(address, ":") {

@@ -26,6 +26,7 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 	if out := u.succeeds("config", "check", path, "--json"); !strings.Contains(out, `"slots": 3`) || strings.Contains(out, "0123456789") {
 		t.Errorf("config check prints %s", out)
 	}
+	contains(t, u.run("slots: 7\n", "config", "check", "/dev/stdin").stdout, "7 slots") // A pipe can be read only once.
 	for setting, cause := range map[string]string{
 		"learner: 192.0.2.1:7948": "needs TLS and a token", "shadow: 192.0.2.1:7948": "needs TLS and a token",
 		"learner_ca_file: node.yaml": "no PEM", "access_log: gone/log": "access_log", "samples_file: .": "is a folder",
