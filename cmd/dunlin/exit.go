@@ -30,15 +30,20 @@ type runError struct{ error }
 
 func (e runError) Unwrap() error { return e.error }
 
-// usageError is about an argument or flag that cobra let through.
-type usageError struct{ error }
+// statusError is a fault that a command found itself, where neither cobra nor a node's
+// answer gives the exit status.
+type statusError struct {
+	error
+	status int
+}
 
-func badUsage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+func badUsage(format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), exitUsage}
+}
 
-// missingError is about something that the command looked for itself, so with no 404.
-type missingError struct{ error }
-
-func noSuch(format string, args ...any) error { return missingError{fmt.Errorf(format, args...)} }
+func noSuch(format string, args ...any) error {
+	return statusError{fmt.Errorf(format, args...), exitNotFound}
+}
 
 // markRunErrors also makes a misspelt subcommand an error, where cobra prints help.
 func markRunErrors(cmd *cobra.Command) {
@@ -63,17 +68,14 @@ func explainExit(cmd *cobra.Command, err error) (int, error) {
 	if _, ran := errors.AsType[runError](err); !ran {
 		return exitUsage, fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
 	}
-	if _, ok := errors.AsType[usageError](err); ok {
-		return exitUsage, err
-	}
 	if _, ok := errors.AsType[*url.Error](err); ok && cmd.Context().Err() == nil {
 		return exitUnreachable, err
 	}
 	if errors.Is(err, errToken) {
 		return exitDenied, err
 	}
-	if _, ok := errors.AsType[missingError](err); ok {
-		return exitNotFound, err
+	if own, ok := errors.AsType[statusError](err); ok {
+		return own.status, err
 	}
 	if fault, ok := errors.AsType[*httperr.Error](err); ok {
 		switch fault.Status {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -21,7 +22,7 @@ func newLearnerCheckCommand() *cobra.Command {
 			"The flags, and their DUNLIN_* variables, are those with which a node would reach the plug-in.",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return badUsage("give the plug-in's address, as in: dunlin learner check 127.0.0.1:7948")
+				return errors.New("give the plug-in's address, as in: dunlin learner check 127.0.0.1:7948")
 			}
 			return nil
 		},

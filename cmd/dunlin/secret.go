@@ -38,7 +38,7 @@ func newSecretCommand() *cobra.Command {
 		Example: "  printf %s \"$PASSWORD\" | dunlin secret set db-password\n  dunlin secret set tls.key --from-file key.pem",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 {
-				return badUsage("other users can see arguments; give the value on standard input or with --from-file")
+				return errors.New("other users can see arguments; give the value on standard input or with --from-file")
 			}
 			return needs(1, 1)(cmd, args)
 		},

@@ -47,7 +47,7 @@ PEEK:STRATEGY sets the pushback for that entry alone. all leaves out SYMBEX.`,
   dunlin sim jobs jobs.trace cluster.topo --scheduler all --penalty STEP --ib 1.5 --svg jobs.svg`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) != 2 {
-				return badUsage("name a trace and a topology, and give a switch its value with =, as in --reservations=false; see '%s --help'", cmd.CommandPath())
+				return fmt.Errorf("name a trace and a topology, and give a switch its value with =, as in --reservations=false; see '%s --help'", cmd.CommandPath())
 			}
 			return nil
 		},
