@@ -45,9 +45,9 @@ Schedulers: ` + strings.Join(jobmodel.SchedulerNames, ", ") + `.
 PEEK:STRATEGY sets the pushback for that entry alone. all leaves out SYMBEX.`,
 		Example: `  dunlin sim job-trace > jobs.trace && dunlin sim job-topology > cluster.topo
   dunlin sim jobs jobs.trace cluster.topo --scheduler all --penalty STEP --ib 1.5 --svg jobs.svg`,
-		Args: func(cmd *cobra.Command, args []string) error {
+		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 2 {
-				return fmt.Errorf("name a trace and a topology, and give a switch its value with =, as in --reservations=false; see '%s --help'", cmd.CommandPath())
+				return errors.New("name a trace and a topology, and give a switch its value with =, as in --reservations=false")
 			}
 			return nil
 		},
