@@ -175,11 +175,16 @@ func (l *learn) late(c *call, rng *rand.Rand) (action scheduler.Action, peer int
 	best := 0.0
 	for i := range c.places {
 		p := place(c.Observation, i)
-		if i == 0 && p.Load.Free() == 0 || i > 0 && (p.Refused || l.prospects[i].cost >= lateReward) {
+		if i == 0 && p.Load.Free() == 0 || i > 0 && l.prospects[i].cost >= lateReward {
 			continue
 		}
 		pr := l.assess(c, i)
 		if c.RejectLate && !pr.fits {
+			continue
+		}
+		// A peer with slots to spare may have refused only so that the call could be on
+		// time elsewhere. It will take the call as a late one.
+		if spare := p.Load.Free() > 0 && p.Load.Busy < lightLoad; i > 0 && p.Refused && (pr.fits || !spare) {
 			continue
 		}
 		score := pr.odds * (lateReward*(1-0.9*p.Failing) - pr.cost)

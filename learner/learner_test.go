@@ -193,6 +193,44 @@ func TestLearnRefusesWhatItWouldFinishLate(t *testing.T) {
 	}
 }
 
+// A peer refuses a call that it would finish late, in the hope of a quicker place.
+func TestLearnOffersALateCallAgainOnlyToAPeerWithSlotsToSpare(t *testing.T) {
+	for name, test := range map[string]struct {
+		peers, running int
+		want           scheduler.StepKind
+	}{
+		"one idle peer":    {1, 0, scheduler.StepRun},
+		"three idle peers": {3, 0, scheduler.StepRun},
+		"three full peers": {3, 4, scheduler.StepReject},
+	} {
+		entry, worker := newNode(t, "learn", 1, test.peers), newNode(t, "learn", 4, 0)
+		entry.f.SetServed(false)
+		worker.f.RestoreRunTimes(0, []scheduler.RunTime{{Mean: 300 * ms, Spread: 0.05}})
+		for range test.running {
+			worker.call(0, time.Hour)
+		}
+		c, step := entry.call(0, 200*ms)
+		refusals := 0
+		for ; step.Kind != scheduler.StepReject; step = entry.Decide(0, c) {
+			if step.Kind == scheduler.StepProbe {
+				continue
+			}
+			peer := step.Peer
+			if step = worker.Admit(0, &scheduler.Call{Function: worker.f}, step.Offer); step.Kind != scheduler.StepReject {
+				break
+			}
+			var news scheduler.News
+			worker.News(0, worker.f, &news)
+			peer.Hear(0, entry.f, &news, ms)
+			entry.Forwarded(0, c, peer, scheduler.Refused)
+			refusals++
+		}
+		if step.Kind != test.want || refusals < 1 || refusals > test.peers {
+			t.Errorf("%s: got %+v after %d refusals, want kind %d after 1 to %d", name, step, refusals, test.want, test.peers)
+		}
+	}
+}
+
 // Field case B3.
 func TestLearnAvoidsAPeerThatFailsFastUntilItIsMended(t *testing.T) {
 	entry := newNode(t, "learn", 1, 3)
