@@ -139,6 +139,35 @@ func TestClientsOwnExpect(t *testing.T) {
 	})
 }
 
+// gatedBody is not read until its gate is closed.
+type gatedBody struct {
+	io.ReadCloser
+	gate <-chan struct{}
+}
+
+func (b gatedBody) Read(p []byte) (int, error) {
+	<-b.gate
+	return b.ReadCloser.Read(p)
+}
+
+func TestClientsOwnExpectWhenTheReplyOvertakesTheUpload(t *testing.T) {
+	everyRoute(t, func(t *testing.T, rt route) {
+		replied := make(chan struct{})
+		f := rt.to(t, serve(t, echoBody), gateway{admit: func(q *Request) { q.in.Body = gatedBody{q.in.Body, replied} }})
+		req := f.request("POST", "", unsized("text"))
+		req.Header.Set("Expect", "100-continue")
+		resp, err := f.client.Do(req)
+		close(replied)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		if body, err := io.ReadAll(resp.Body); err != nil || string(body) != "text" {
+			t.Errorf("got %q, %v", body, err)
+		}
+	})
+}
+
 func TestRefusalLeavesTheBodyForAnotherTry(t *testing.T) {
 	everyRoute(t, func(t *testing.T, rt route) {
 		var refusals atomic.Int32
