@@ -109,10 +109,8 @@ func (r *Response) readFinalHead() error {
 		if err := r.readHead(); err != nil {
 			return err
 		}
-		// The HTTP/2 server hides a client's Expect and answers it at the first read, unless
-		// other headers have gone out. A client that has sent nothing may still be waiting.
-		if q.in.ProtoMajor == 2 && r.upload != nil && r.upload.progress.Load() == 0 {
-			q.writeInterim(http.StatusContinue)
+		if q.in.ProtoMajor == 2 && r.upload != nil {
+			r.upload.prompt(q)
 		}
 		switch {
 		case r.Upgraded() && !q.wantsUpgrade():

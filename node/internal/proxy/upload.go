@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	uploadGrace = 20 * time.Millisecond
 	// uploadStall ends an upload that outlives its reply and makes no progress.
 	uploadStall = time.Second
+	// promptWait is how long a reply waits for the first of an HTTP/2 client's body.
+	promptWait = 100 * time.Millisecond
 )
 
 var longAgo = time.Unix(1, 0)
@@ -23,6 +26,8 @@ var longAgo = time.Unix(1, 0)
 // upload copies a streamed body to the upstream while the handler's goroutine
 // reads the reply.
 type upload struct {
+	begun       chan struct{} // closed by begin, once the client needs no prompt
+	begin       func()
 	done        chan struct{}
 	complete    bool // valid once done is closed
 	progress    atomic.Int64
@@ -38,7 +43,8 @@ func (r *Response) startUpload() {
 		httpguts.HeaderValuesContainsToken(q.in.Header["Expect"], "100-continue") {
 		q.writeInterim(http.StatusContinue)
 	}
-	u := &upload{done: make(chan struct{})}
+	u := &upload{begun: make(chan struct{}), done: make(chan struct{})}
+	u.begin = sync.OnceFunc(func() { close(u.begun) })
 	r.upload = u
 	running := make(chan struct{})
 	chunked := q.chunked()
@@ -54,6 +60,16 @@ func (r *Response) startUpload() {
 	<-running
 }
 
+// prompt must come before any headers go to an HTTP/2 client. The server hides its
+// Expect, and answers that at the first read only if no headers have gone out. So a
+// client that stays silent may be waiting, and gets a 100 whether it asked or not.
+func (u *upload) prompt(q *Request) {
+	if !closesWithin(u.begun, promptWait) {
+		q.writeInterim(http.StatusContinue)
+		u.begin()
+	}
+}
+
 // copy returns only the client's faults. When the upstream stops reading, its
 // reply or the lack of one decides the call.
 func (u *upload) copy(q *Request, c *conn, chunked bool) error {
@@ -62,6 +78,7 @@ func (u *upload) copy(q *Request, c *conn, chunked bool) error {
 	defer largeBuffers.Put(buf)
 	for {
 		n, err := u.read(q, buf[sizeLine:sizeLine+maxHeld])
+		u.begin()
 		total := u.progress.Add(int64(n))
 		last := errors.Is(err, io.EOF)
 		switch {
@@ -120,11 +137,13 @@ func (u *upload) delivered() bool {
 	}
 }
 
-func (u *upload) endsWithin(d time.Duration) bool {
+func (u *upload) endsWithin(d time.Duration) bool { return closesWithin(u.done, d) }
+
+func closesWithin(c <-chan struct{}, d time.Duration) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
-	case <-u.done:
+	case <-c:
 		return true
 	case <-timer.C:
 		return false
