@@ -45,11 +45,15 @@ func testColdCalls(t *testing.T, c *cluster, nodes []*node) {
 		return len(text)
 	}
 	must(t, os.WriteFile(gate, nil, 0o600))
-	u.deploy("lazy", server(t, "lazy", settings{
+	lazy := server(t, "lazy", settings{
 		"command":  shell(fmt.Sprintf("echo >>%s; until [ -e %s ]; do sleep 0.05; done; exec ./server", starts, gate)),
 		"replicas": settings{"min": 0, "max": 2}, "idle": "1s", "start_timeout": "5m",
-	}))
+	})
+	u.deploy("lazy", lazy)
 	awaitApp(t, nodes[0], "lazy", "is cold", isCold)
+	// On a slow machine a lull among the calls could otherwise stop an instance, and
+	// the next calls start another.
+	equal(t, "still cold", isCold(u.deploy("lazy", merged(lazy, settings{"idle": "5m"}))), true)
 	must(t, os.Remove(gate))
 	before := started()
 
