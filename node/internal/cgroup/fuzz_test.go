@@ -31,7 +31,7 @@ func FuzzFiles(f *testing.F) {
 			t.Fatalf("the quota is %+v", q)
 		}
 		// kill takes 0 and negative numbers for whole groups of processes.
-		for _, pid := range (&Group{dirs: map[string]string{cpu: dir}}).members() {
+		for _, pid := range (&Group{dirs: map[string]string{cpu: dir}}).Members() {
 			if pid <= 0 || pid == os.Getpid() {
 				t.Fatalf("%d would be killed", pid)
 			}

@@ -164,7 +164,11 @@ func (g *Group) Thaw() error {
 	}
 }
 
-func (g *Group) members() []int {
+// Exists is false for a group that has no controllers.
+func (g *Group) Exists() bool { return len(g.dirs) > 0 }
+
+// Members lists the processes that are alive.
+func (g *Group) Members() []int {
 	var pids []int
 	for _, dir := range distinct(g.dirs) {
 		for _, word := range words(dir, "cgroup.procs") {
@@ -174,23 +178,24 @@ func (g *Group) members() []int {
 			}
 		}
 	}
-	return pids
+	slices.Sort(pids)
+	return slices.Compact(pids)
 }
 
 // Kill ends every process, waits until they are gone, and leaves the group thawed.
 func (g *Group) Kill() error {
-	if len(g.members()) > 0 {
+	if len(g.Members()) > 0 {
 		_ = g.freeze(100 * time.Millisecond) // It only keeps forks from outrunning the list.
 	}
 	if !within(settleTime, func() bool {
-		pids := g.members()
+		pids := g.Members()
 		for _, pid := range pids {
 			_ = syscall.Kill(pid, syscall.SIGKILL) // The next round finds any that remain.
 		}
 		_ = g.Thaw() // On version 1 a frozen process does not die.
 		return len(pids) == 0
 	}) {
-		return fmt.Errorf("processes %v outlived SIGKILL by %v", g.members(), settleTime)
+		return fmt.Errorf("processes %v outlived SIGKILL by %v", g.Members(), settleTime)
 	}
 	return nil
 }

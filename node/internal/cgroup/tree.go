@@ -8,6 +8,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -96,7 +97,7 @@ func Without(why, fix string) *Tree {
 }
 
 func (s system) open(key string) *Tree {
-	own, unified, err := s.locate()
+	own, unified, err := s.locate(0)
 	if err != nil {
 		return Without(err.Error(), "mount /proc and /sys/fs/cgroup")
 	}
@@ -122,8 +123,8 @@ func (s system) open(key string) *Tree {
 	return t
 }
 
-// locate finds the folders of the node's own cgroups, on either version.
-func (s system) locate() (v1 map[string]string, v2 string, err error) {
+// locate finds the folders of a process's cgroups, on either version. 0 is the node.
+func (s system) locate(pid int) (v1 map[string]string, v2 string, err error) {
 	fs, err := procfs.NewFS(s.proc)
 	if err != nil {
 		return nil, "", err
@@ -132,7 +133,11 @@ func (s system) locate() (v1 map[string]string, v2 string, err error) {
 	if err != nil {
 		return nil, "", err
 	}
-	memberships, groupsErr := self.Cgroups()
+	process, err := fs.Proc(cmp.Or(pid, self.PID))
+	if err != nil {
+		return nil, "", err
+	}
+	memberships, groupsErr := process.Cgroups()
 	mounts, mountsErr := self.MountInfo()
 	if err := errors.Join(groupsErr, mountsErr); err != nil {
 		return nil, "", err

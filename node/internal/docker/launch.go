@@ -194,15 +194,17 @@ func (s *Service) port(image client.ImageInspectResult) network.Port {
 
 func (s *Service) configure(image client.ImageInspectResult) client.ContainerCreateOptions {
 	spec, port := s.spec, s.port(image)
+	number := strconv.Itoa(int(port.Num()))
 	var env []string
-	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
+	for name, value := range process.ServerEnv(spec.Env) {
 		if name != "PORT" {
-			env = append(env, name+"="+spec.Env[name])
+			env = append(env, name+"="+value)
 		}
 	}
+	slices.Sort(env)
 	// An OpenFaaS watchdog does not read PORT, but the server behind it may.
 	if !isWatchdog(env) && (image.Config == nil || !isWatchdog(image.Config.Env)) {
-		env = append(env, "PORT="+strconv.Itoa(int(port.Num())))
+		env = append(env, "PORT="+number)
 	}
 	host := &container.HostConfig{
 		PortBindings: network.PortMap{port: {{HostIP: loopback}}},
@@ -225,7 +227,7 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		}
 	}
 	return client.ContainerCreateOptions{Name: s.name(), HostConfig: host, Config: &container.Config{
-		Image: spec.Image, Cmd: spec.Command, Env: env,
+		Image: spec.Image, Cmd: process.ExpandPort(spec.Command, number), Env: env,
 		ExposedPorts: network.PortSet{port: {}},
 		Labels: map[string]string{
 			labelNode: s.engine.node, labelInstance: spec.ID, labelFunction: spec.Name,

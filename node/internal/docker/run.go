@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -20,6 +20,7 @@ import (
 	"github.com/moby/moby/client"
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 	"github.com/dunlin-faas/dunlin/node/internal/process"
 )
 
@@ -46,6 +47,9 @@ type run struct {
 	// watchdog says the same over HTTP, without the wait for Docker's first check.
 	locks  bool
 	output *process.Output
+	// group is its cgroup, which has no controllers if the node cannot see it.
+	group   *cgroup.Group
+	lastCPU atomic.Int64
 
 	cancel   context.CancelFunc // ends the watchers
 	watchers sync.WaitGroup
@@ -59,7 +63,7 @@ type run struct {
 func (s *Service) watch(c container.InspectResponse, tail string) *run {
 	r := &run{
 		Service: s, id: c.ID, output: process.NewOutput(s.spec.Log, s.spec.Logger),
-		drained: make(chan struct{}), ended: make(chan struct{}),
+		group: cgroup.Of(c.State.Pid, c.ID), drained: make(chan struct{}), ended: make(chan struct{}),
 	}
 	for _, bindings := range c.NetworkSettings.Ports {
 		for _, binding := range bindings {
@@ -243,24 +247,6 @@ func (r *run) SetFrozen(frozen bool) (err error) {
 		}
 	}
 	return err
-}
-
-func (r *run) Usage(ctx context.Context) (process.Usage, error) {
-	result, err := r.engine.api.ContainerStats(ctx, r.id, client.ContainerStatsOptions{})
-	if err != nil {
-		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
-	}
-	defer result.Body.Close()
-	var stats container.StatsResponse
-	if err := json.NewDecoder(result.Body).Decode(&stats); err != nil {
-		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
-	}
-	m, cpu := stats.MemoryStats, stats.CPUStats
-	cache := cmp.Or(m.Stats["total_inactive_file"], m.Stats["inactive_file"]) // cgroup v1, v2
-	return process.Usage{
-		Memory: int64(m.Usage - min(cache, m.Usage)),
-		CPU:    time.Duration(cpu.CPUUsage.TotalUsage), Throttled: time.Duration(cpu.ThrottlingData.ThrottledTime),
-	}, nil
 }
 
 func (r *run) Close(cause error) *process.Failure {

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -81,6 +82,66 @@ func TestServerIsPausedMeasuredAndStopped(t *testing.T) {
 			t.Errorf("after Stop: %v, and %d changes", err, len(i.states))
 		}
 	})
+}
+
+func TestGracePeriodCoversEveryProcess(t *testing.T) {
+	withAndWithoutCgroups(t, func(t *testing.T, r *Runtime) {
+		for _, script := range []string{`"$0"; true`, `sh -c '"$0"; true' "$0"; true`, `setsid "$0" & wait`, `("$0" &); sleep 600`} {
+			spec := inShell("server", script)
+			spec.Env["LINGER"] = "100ms"
+			i := start(t, r, spec)
+			i.ready()
+			i.Stop()
+			if lines := i.Log().After(0); len(lines) != 1 || lines[0].Text != "goodbye" {
+				t.Errorf("under %s the server printed %v", script, lines)
+			}
+		}
+	})
+}
+
+func TestCPUTimeCoversEveryProcess(t *testing.T) {
+	withAndWithoutCgroups(t, func(t *testing.T, r *Runtime) {
+		// /proc rounds each process's two times down to 10 ms.
+		await := func(i started, burners time.Duration) {
+			t.Helper()
+			eventually(t, "the time of all burners", func() bool { return must(i.CPUTime()) >= burners*(burnTime-20*time.Millisecond) })
+			if cpu := must(i.Usage(t.Context())).CPU; cpu > (burners+1)*burnTime {
+				t.Errorf("%d burners used %v", burners, cpu)
+			}
+		}
+		// A child that has ended, a grandchild outside the group, and an orphan.
+		i := start(t, r, inShell("burner", `"$0" 0s 2>&-; sh -c 'setsid "$0" 1h 2>&-; true' "$0" & ("$0" 1h &); wait`))
+		await(i, 3)
+		orphan := strings.Fields(i.line("burnt"))[1]
+		before := must(i.CPUTime())
+		check(t, syscall.Kill(must(strconv.Atoi(orphan)), syscall.SIGKILL))
+		eventually(t, "the orphan's end", func() bool { return isDead(orphan) })
+		if after := must(i.CPUTime()); after < before {
+			t.Errorf("the time went back from %v to %v", before, after)
+		}
+
+		spec := inShell("burner", `"$0" "$Http_Query" | cat`)
+		spec.Mode = config.ModeExec
+		i = start(t, r, spec)
+		s, ended := i.ready(), make(chan string)
+		call(s, "/?0s")
+		call(s, "/?0s")
+		go func() { ended <- call(s, "/?1h") }()
+		await(i, 3)
+		i.Stop()
+		<-ended
+	})
+}
+
+func BenchmarkCPUTime(b *testing.B) {
+	for _, setting := range []string{config.Off, config.Auto} {
+		b.Run("cgroups "+setting, func(b *testing.B) {
+			i := start(b, newRuntime(b, Options{Cgroups: setting}), inShell("server", `"$0"; true`))
+			for i.ready(); b.Loop(); {
+				must(i.CPUTime())
+			}
+		})
+	}
 }
 
 func TestPauseStopsTheStartTimeout(t *testing.T) {

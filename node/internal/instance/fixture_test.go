@@ -35,12 +35,26 @@ func TestMain(m *testing.M) {
 		playNode()
 	case "hog":
 		hog()
+	case "burner":
+		burn()
 	default:
 		playServer()
 	}
 }
 
 func hog() { runtime.KeepAlive(bytes.Repeat([]byte{1}, 512<<20)) }
+
+// burnTime is the CPU time that a burner uses.
+const burnTime = 100 * time.Millisecond
+
+// burn says when it is done, and then waits for as long as its argument says.
+func burn() {
+	for used := new(syscall.Rusage); time.Duration(used.Utime.Nano()+used.Stime.Nano()) < burnTime; {
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, used) // It fails only for a bad argument.
+	}
+	fmt.Fprintln(os.Stderr, "burnt", os.Getpid())
+	time.Sleep(must(time.ParseDuration(os.Args[1])))
+}
 
 func playServer() {
 	terminated := make(chan os.Signal, 1)
@@ -60,6 +74,8 @@ func playServer() {
 		})))
 	}()
 	<-terminated
+	linger, _ := time.ParseDuration(os.Getenv("LINGER")) // Unset means none.
+	time.Sleep(linger)
 	fmt.Println("goodbye")
 }
 
@@ -96,6 +112,13 @@ func check(t testing.TB, err error) {
 
 func shell(script string) Spec {
 	return Spec{ID: rand.Text(), Name: "test", Command: []string{"sh", "-c", script}, Dir: "/"}
+}
+
+// inShell runs a script in which $0 is the test binary in a role.
+func inShell(name, script string) Spec {
+	spec := role(name)
+	spec.Command = []string{"sh", "-c", script, spec.Command[0]}
+	return spec
 }
 
 func role(name string) Spec {

@@ -46,6 +46,9 @@ func TestImageIsPulledRunPausedAndRemoved(t *testing.T) {
 	if u := must(i.Usage(t.Context())); u.Memory <= 0 || u.Memory > spec.Memory || u.CPU <= 0 {
 		t.Errorf("it uses %+v", u)
 	}
+	if cpu := must(i.CPUTime()); cpu <= 0 {
+		t.Errorf("it has used %v", cpu)
+	}
 	check(t, i.SetPaused(true))
 	if c := dockertest.Containers(t, spec.Image)[0]; c.State != "paused" || len(c.Ports) != 1 || !c.Ports[0].IP.IsLoopback() {
 		t.Errorf("it is %s on %v", c.State, c.Ports)

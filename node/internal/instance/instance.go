@@ -110,6 +110,7 @@ type State struct {
 type workload interface {
 	SetPaused(paused bool) error
 	Usage(ctx context.Context) (Usage, error)
+	CPUTime() (time.Duration, error)
 }
 
 // Instance is one running copy of a function. It is safe for concurrent use.
@@ -269,7 +270,7 @@ func (i *Instance) startContainer() error {
 }
 
 // Stop ends the instance, paused or not, breaks off its calls, and waits until all
-// of it is gone. A server has 5 s between SIGTERM and SIGKILL.
+// of it is gone. Each of a server's processes has 5 s between SIGTERM and SIGKILL.
 func (i *Instance) Stop() { i.end(false) }
 
 // Detach is Stop, except that a container keeps running, with its secrets, for the
@@ -316,6 +317,14 @@ func (i *Instance) Usage(ctx context.Context) (Usage, error) {
 		return Usage{}, nil
 	}
 	return i.workload.Usage(ctx)
+}
+
+// CPUTime is the CPU of Usage alone, and cheap enough to ask for many times a second.
+func (i *Instance) CPUTime() (time.Duration, error) {
+	if i.workload == nil {
+		return 0, nil
+	}
+	return i.workload.CPUTime()
 }
 
 // Log returns the instance's output.

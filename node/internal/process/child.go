@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,11 +21,14 @@ const (
 	// drainWait is how long a pipe may stay open after its process has exited,
 	// which happens when a descendant has left the group.
 	drainWait = time.Second
+	// stopPoll is how often a server that is stopping is checked for processes.
+	stopPoll = 10 * time.Millisecond
 )
 
 // child is one running process with its group.
 type child struct {
 	program *program
+	pid     int // of the first process, and so of the group
 	// stdin and stdout are the caller's to close. They are nil unless piped.
 	stdin, stdout *os.File
 
@@ -33,18 +37,19 @@ type child struct {
 	oom    bool          // it was killed for lack of memory; valid after exited
 	output *Output
 
-	mu    sync.Mutex
-	group int // zero once the ID may belong to someone else
+	family family
+	// graceEnds is set by stop. Until then the others may outlive the first process.
+	graceEnds atomic.Pointer[time.Time]
 }
 
-// start runs the program with extra variables. If piped, the caller gets its
-// stdin and stdout; otherwise it has no input and its stdout is captured.
-func (p *program) start(env []string, piped bool) (*child, error) {
+// start runs the program as command, with extra variables. If piped, the caller gets
+// its stdin and stdout; otherwise it has no input and its stdout is captured.
+func (p *program) start(command, env []string, piped bool) (*child, error) {
 	file, err := p.locate()
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: file, Args: p.Command, Dir: p.Dir, Env: slices.Concat(p.env, env)}
+	cmd := &exec.Cmd{Path: file, Args: command, Dir: p.Dir, Env: slices.Concat(p.env, env)}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
 	if a := p.account; a != nil {
@@ -68,11 +73,12 @@ func (p *program) start(env []string, piped bool) (*child, error) {
 			started <- err
 			return
 		}
-		c.group = cmd.Process.Pid
+		c.pid = cmd.Process.Pid
+		c.family.first, c.family.group, c.family.scanned = c.pid, c.pid, time.Now()
 		p.mu.Lock()
-		p.live[c.group] = c
+		p.live[c.pid] = c
 		p.mu.Unlock()
-		if err := reaper.set(c.group, true); err != nil {
+		if err := reaper.set(c.pid, true); err != nil {
 			p.Logger.Warn("the function's children could outlive the node", zap.Error(err))
 		}
 		started <- nil
@@ -144,16 +150,19 @@ func (c *child) attend(cmd *exec.Cmd, oomKills int64, stdout, stderr *os.File) {
 		readers.Go(func() { c.output.Capture(stdout, "stdout") })
 	}
 	c.err = cmd.Wait()
-	c.signal(syscall.SIGKILL)
-	c.mu.Lock()
-	c.group = 0
-	c.mu.Unlock()
-	_ = reaper.set(cmd.Process.Pid, false) // The next start reports a reaper that stays down.
-	p.mu.Lock()
-	delete(p.live, cmd.Process.Pid)
 	if state := cmd.ProcessState; state != nil {
-		p.spent += state.UserTime() + state.SystemTime()
+		c.family.firstEnded(state.UserTime() + state.SystemTime())
 	}
+	// A shell or npm ends at SIGTERM, while the server that it started is still at work.
+	for ends := c.graceEnds.Load(); ends != nil && time.Now().Before(*ends) && c.anyAlive(); {
+		time.Sleep(stopPoll)
+	}
+	c.signal(syscall.SIGKILL)
+	cpu := c.family.disband()
+	_ = reaper.set(c.pid, false) // The next start reports a reaper that stays down.
+	p.mu.Lock()
+	delete(p.live, c.pid)
+	p.spent += cpu
 	p.mu.Unlock()
 	// Calls share their cgroup, so a kill in it may have been another's.
 	c.oom = (server || c.wasKilled()) && p.Group.OOMKills() > oomKills
@@ -171,17 +180,40 @@ func (c *child) attend(cmd *exec.Cmd, oomKills int64, stdout, stderr *os.File) {
 	close(c.exited)
 }
 
-func (c *child) signal(sig syscall.Signal) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.group != 0 {
-		_ = syscall.Kill(-c.group, sig) // It fails only when nothing is left to signal.
+func (c *child) signal(sig syscall.Signal) { c.family.signalGroup(sig) }
+
+// members lists a server's processes that are alive.
+func (c *child) members() []int {
+	if group := c.program.Group; group.Exists() {
+		return group.Members()
 	}
+	alive, _ := c.family.survey(true)
+	var pids []int
+	for _, stat := range alive {
+		pids = append(pids, stat.PID)
+	}
+	return pids
 }
 
-// stop asks the group to end, kills it after grace, and waits.
+func (c *child) anyAlive() bool {
+	if runtime.GOOS != "linux" {
+		return c.family.signalGroup(0)
+	}
+	return len(c.members()) > 0
+}
+
+// stop asks each of a server's processes to end, kills those left after grace, and waits.
 func (c *child) stop(grace time.Duration) {
+	c.graceEnds.Store(new(time.Now().Add(grace)))
+	// Each gets one signal, since many servers take a second as an order to hurry.
+	strays := slices.DeleteFunc(c.members(), func(pid int) bool {
+		group, err := syscall.Getpgid(pid)
+		return err != nil || group == c.pid
+	})
 	c.signal(syscall.SIGTERM)
+	for _, pid := range strays {
+		_ = syscall.Kill(pid, syscall.SIGTERM) // It fails only for one that has gone.
+	}
 	defer time.AfterFunc(grace, func() {
 		c.signal(syscall.SIGKILL)
 		_ = c.program.setFrozen(false) // Nothing more can be done for one that stays frozen.

@@ -2,19 +2,14 @@ package process
 
 import (
 	"errors"
-	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 )
-
-// clockTick is the unit of the times in /proc, on every architecture that Go has.
-const clockTick = 10 * time.Millisecond
 
 // Usage is what an instance takes of the machine.
 type Usage struct {
@@ -56,7 +51,7 @@ func (p *program) usage() (Usage, error) {
 	if memoryErr != nil || cpuErr != nil {
 		seen, err := p.usageFromProc()
 		if err != nil {
-			return Usage{}, fmt.Errorf("measuring needs cgroups or /proc: %w", err)
+			return Usage{}, err
 		}
 		if memoryErr != nil {
 			memory = seen.Memory
@@ -68,26 +63,27 @@ func (p *program) usage() (Usage, error) {
 	return Usage{Memory: memory, CPU: cpu, Throttled: p.Group.Throttled(), OOMKills: p.Group.OOMKills()}, nil
 }
 
-// usageFromProc adds up the members of the program's process groups.
+func (p *program) cpuTime() (time.Duration, error) {
+	if cpu, err := p.Group.CPU(); err == nil {
+		return cpu, nil
+	}
+	seen, err := p.usageFromProc()
+	return seen.CPU, err
+}
+
+// usageFromProc adds up the families of the program's processes.
 func (p *program) usageFromProc() (Usage, error) {
 	p.mu.Lock()
-	u, groups := Usage{CPU: p.spent}, maps.Clone(p.live)
+	u, children := Usage{CPU: p.spent}, slices.Collect(maps.Values(p.live))
 	p.mu.Unlock()
-	if len(groups) == 0 {
-		return u, nil
+	if len(children) > 0 && runtime.GOOS != "linux" {
+		return Usage{}, errors.New("measuring needs cgroups or /proc")
 	}
-	procs, err := procfs.AllProcs()
-	if err != nil {
-		return Usage{}, err
-	}
-	for _, proc := range procs {
-		// Asking for the group is far cheaper than reading every process's file.
-		if group, err := syscall.Getpgid(proc.PID); err != nil || groups[group] == nil {
-			continue
-		}
-		if stat, err := proc.Stat(); err == nil {
+	for _, c := range children {
+		alive, cpu := c.family.survey(false)
+		u.CPU += cpu
+		for _, stat := range alive {
 			u.Memory += int64(stat.ResidentMemory())
-			u.CPU += (time.Duration(stat.UTime+stat.STime) + time.Duration(stat.CUTime+stat.CSTime)) * clockTick
 		}
 	}
 	return u, nil

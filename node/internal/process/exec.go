@@ -82,6 +82,9 @@ func (e *Exec) Dial(ctx context.Context) (net.Conn, error) { return e.listener.d
 // Usage measures all calls together.
 func (e *Exec) Usage(context.Context) (Usage, error) { return e.program.usage() }
 
+// CPUTime is the CPU of Usage alone.
+func (e *Exec) CPUTime() (time.Duration, error) { return e.program.cpuTime() }
+
 // SetPaused freezes or thaws the calls in flight. While paused, new ones get a 503.
 func (e *Exec) SetPaused(paused bool) error {
 	e.pausing.Lock()
@@ -102,7 +105,7 @@ func (e *Exec) startUnlessPaused(r *http.Request) (*child, error) {
 	if e.paused {
 		return nil, errPaused
 	}
-	return e.program.start(callEnv(r), true)
+	return e.program.start(e.program.Command, callEnv(r), true)
 }
 
 // Close kills the calls still running and waits for them.

@@ -59,7 +59,7 @@ func playNode() {
 	s := must(Supervise(spec, func(State) {}))
 	// Groups that come and go must not disturb the reaper's list.
 	for range 3 {
-		<-must(must(newProgram(shell("true"))).start(nil, false)).exited
+		<-must(must(newProgram(shell("true"))).start([]string{"sh", "-c", "true"}, nil, false)).exited
 	}
 	for len(s.lines()) == 0 {
 		time.Sleep(time.Millisecond)

@@ -17,7 +17,7 @@ func (e *Exec) Once(ctx context.Context, in io.Reader, out io.Writer) (stderr []
 		return nil, ErrStopped
 	}
 	defer e.running.Done()
-	c, err := e.program.start(nil, true)
+	c, err := e.program.start(e.program.Command, nil, true)
 	if err != nil {
 		return nil, err
 	}

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"regexp"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -14,6 +17,7 @@ import (
 
 // Supervise keeps the command serving HTTP on $PORT, as [Keep] describes.
 func Supervise(spec Spec, onChange func(State)) (*Service, error) {
+	spec.Env = ServerEnv(spec.Env)
 	p, err := newProgram(spec)
 	if err != nil {
 		return nil, err
@@ -22,6 +26,30 @@ func Supervise(spec Spec, onChange func(State)) (*Service, error) {
 		return nil, err
 	}
 	return keep(Plan{Launch: p.serve, Paused: p.Paused, StartTimeout: p.StartTimeout, Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
+}
+
+// ServerEnv returns a server's variables with their defaults. Python would keep what
+// is printed to a pipe until it had 8 KiB of it.
+func ServerEnv(env map[string]string) map[string]string {
+	all := map[string]string{"PYTHONUNBUFFERED": "1"}
+	maps.Copy(all, env)
+	return all
+}
+
+var portVariable = regexp.MustCompile(`\$?\$(PORT\b|\{PORT\})`)
+
+// ExpandPort replaces $PORT and ${PORT} in a server's command. A doubled $ stands for itself.
+func ExpandPort(command []string, port string) []string {
+	expanded := slices.Clone(command)
+	for i, arg := range command {
+		expanded[i] = portVariable.ReplaceAllStringFunc(arg, func(found string) string {
+			if found[1] == '$' {
+				return found[1:]
+			}
+			return port
+		})
+	}
+	return expanded
 }
 
 // serverRun is the Run of a command.
@@ -36,7 +64,7 @@ func (p *program) serve() (Run, error) {
 		return nil, err
 	}
 	_, port, _ := net.SplitHostPort(address)
-	c, err := p.start([]string{"PORT=" + port}, false)
+	c, err := p.start(ExpandPort(p.Command, port), []string{"PORT=" + port}, false)
 	if err != nil {
 		return nil, err
 	}
@@ -48,6 +76,7 @@ func (r serverRun) Allowance() time.Duration             { return 0 }
 func (r serverRun) Ended() <-chan struct{}               { return r.exited }
 func (r serverRun) SetFrozen(frozen bool) error          { return r.program.setFrozen(frozen) }
 func (r serverRun) Usage(context.Context) (Usage, error) { return r.program.usage() }
+func (r serverRun) CPUTime() (time.Duration, error)      { return r.program.cpuTime() }
 
 func (r serverRun) Probe(ctx context.Context) error {
 	if path := r.program.ReadyPath; path != "" {

@@ -49,8 +49,9 @@ type Run interface {
 	Ended() <-chan struct{}
 	// SetFrozen stops or resumes its execution. It is not called during or after Close.
 	SetFrozen(frozen bool) error
-	// Usage may be called at any time.
+	// Usage and CPUTime may be called at any time.
 	Usage(ctx context.Context) (Usage, error)
+	CPUTime() (time.Duration, error)
 	// Close ends it, frozen or not, and waits. The result explains cause, or its
 	// own end if cause is nil.
 	Close(cause error) *Failure
@@ -147,15 +148,26 @@ func (s *Service) SetPaused(paused bool) error {
 	return nil
 }
 
+func (s *Service) current() Run {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.run
+}
+
 // Usage measures the server. It is zero while there is none.
 func (s *Service) Usage(ctx context.Context) (Usage, error) {
-	s.mu.Lock()
-	run := s.run
-	s.mu.Unlock()
-	if run == nil {
-		return Usage{}, nil
+	if run := s.current(); run != nil {
+		return run.Usage(ctx)
 	}
-	return run.Usage(ctx)
+	return Usage{}, nil
+}
+
+// CPUTime is the CPU of Usage alone.
+func (s *Service) CPUTime() (time.Duration, error) {
+	if run := s.current(); run != nil {
+		return run.CPUTime()
+	}
+	return 0, nil
 }
 
 // sitOutPause waits until there is no pause, or until ended is closed. It reports

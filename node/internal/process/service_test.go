@@ -85,12 +85,29 @@ func TestStopKillsAProcessThatIgnoresSIGTERM(t *testing.T) {
 }
 
 func TestStopAsksFirstAndReachesTheWholeGroup(t *testing.T) {
-	s, _ := supervise(t, shell(`trap 'echo goodbye; exit' TERM; (trap '' TERM; exec sleep 600) & echo $!; wait`))
+	spec := shell(`trap 'echo goodbye; exit' TERM; (trap '' TERM; exec sh -c 'echo $$; exec sleep 600') & wait`)
+	spec.StopTimeout = 500 * time.Millisecond
+	s, _ := supervise(t, spec)
 	eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
 	s.Stop()
 	awaitDeath(t, s.lines()[0].Text)
 	if lines := s.lines(); len(lines) != 2 || lines[1].Text != "goodbye" {
 		t.Errorf("output: %v", lines)
+	}
+}
+
+func TestPortIsExpandedInACommand(t *testing.T) {
+	for arg, want := range map[string]string{
+		"$PORT": "80", "127.0.0.1:$PORT": "127.0.0.1:80", "--port=${PORT}0,$PORT": "--port=800,80",
+		"$$PORT $${PORT}": "$PORT ${PORT}", "$PORTAL $PORT_2 ${PORT:-1} $HOME $$ $": "$PORTAL $PORT_2 ${PORT:-1} $HOME $$ $",
+	} {
+		if got := ExpandPort([]string{arg}, "80")[0]; got != want {
+			t.Errorf("%s became %s", arg, got)
+		}
+	}
+	_, next := supervise(t, Spec{Command: []string{"env", roleVar + "=server", "PORT=${PORT}", must(os.Executable())}, User: "root"})
+	if state := next(); !state.Ready {
+		t.Error(state.Err)
 	}
 }
 
@@ -185,7 +202,7 @@ func TestDeadReaperIsReplaced(t *testing.T) {
 		t.Fatal(err)
 	}
 	eventually(t, "a new reaper", func() bool {
-		<-must(e.program.start(nil, false)).exited
+		<-must(e.program.start(e.program.Command, nil, false)).exited
 		return reaper.shell.Process != first
 	})
 }
