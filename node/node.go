@@ -41,6 +41,7 @@ type node struct {
 	cluster    *discovery.Cluster
 	apps       *apps.Service
 	gateway    *gateway
+	inner      *innerGateway
 	rpc        *peerlink.Server
 	metrics    *metrics.Set
 	// members is cluster, for those who may ask before it is set.
@@ -118,6 +119,9 @@ func (n *node) start() (err error) {
 	if n.rpc, err = peerlink.NewServer(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
 		return err
 	}
+	if err = n.openInnerGateway(); err != nil {
+		return err
+	}
 	if err = n.openApps(back.Addr()); err != nil {
 		return err
 	}
@@ -145,6 +149,7 @@ func (n *node) start() (err error) {
 		}
 	}
 	n.gateway.serve(front, n.admin)
+	close(n.inner.open)
 
 	self := n.cluster.Self()
 	n.log.Info("the node is up",
@@ -177,7 +182,7 @@ func (n *node) openApps(rpc net.Addr) error {
 	n.onStop(self.Close)
 	n.apps, err = apps.Open(apps.Options{
 		Ring:   n.keys.Ring,
-		Config: n.config, NodeID: id, Key: n.key, Dispatcher: n.dispatcher, Self: self.Conn(), Log: n.log,
+		Config: n.config, NodeID: id, Key: n.key, Dispatcher: n.dispatcher, Gateway: n.inner, Self: self.Conn(), Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err

@@ -23,7 +23,10 @@ const (
 // DefaultStartTimeout is the StartTimeout of a function that sets none.
 const DefaultStartTimeout = 30 * time.Second
 
-const maxFunctions = 4096
+const (
+	maxFunctions   = 4096
+	maxConcurrency = 65536
+)
 
 // Function is a function that this node serves. Exactly one of URL and Command
 // is set.
@@ -45,8 +48,10 @@ type Function struct {
 	// Timeout is the function's own, or else the node's.
 	Timeout    time.Duration
 	Idempotent bool
-	Cores      Cores
-	GPU        GPU
+	// MaxConcurrency bounds the calls at once on each instance. Zero leaves that to be learned.
+	MaxConcurrency int
+	Cores          Cores
+	GPU            GPU
 }
 
 var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
@@ -61,18 +66,19 @@ func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
 // a node's file and in an app's manifest.
 func (f *Function) SharedDecoders() map[string]yamlfile.Decoder {
 	return map[string]yamlfile.Decoder{
-		"name":          yamlfile.Scalar(&f.Name, ParseName),
-		"url":           yamlfile.Scalar(&f.URL, parseFunctionURL),
-		"command":       f.decodeCommand,
-		"mode":          yamlfile.Scalar(&f.Mode, yamlfile.OneOf(ModeHTTP, ModeExec)),
-		"env":           f.decodeEnv,
-		"ready_path":    yamlfile.Scalar(&f.ReadyPath, optional(parseReadyPath)),
-		"start_timeout": yamlfile.Scalar(&f.StartTimeout, yamlfile.ParsePositiveDuration),
-		"sla":           yamlfile.Scalar(&f.SLA, yamlfile.ParseDuration),
-		"timeout":       yamlfile.Scalar(&f.Timeout, yamlfile.ParsePositiveDuration),
-		"cores":         f.Cores.decode,
-		"gpu":           f.GPU.decode,
-		"idempotent":    yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
+		"name":            yamlfile.Scalar(&f.Name, ParseName),
+		"url":             yamlfile.Scalar(&f.URL, parseFunctionURL),
+		"command":         f.decodeCommand,
+		"mode":            yamlfile.Scalar(&f.Mode, yamlfile.OneOf(ModeHTTP, ModeExec)),
+		"env":             f.decodeEnv,
+		"ready_path":      yamlfile.Scalar(&f.ReadyPath, optional(parseReadyPath)),
+		"start_timeout":   yamlfile.Scalar(&f.StartTimeout, yamlfile.ParsePositiveDuration),
+		"sla":             yamlfile.Scalar(&f.SLA, yamlfile.ParseDuration),
+		"timeout":         yamlfile.Scalar(&f.Timeout, yamlfile.ParsePositiveDuration),
+		"cores":           f.Cores.decode,
+		"gpu":             f.GPU.decode,
+		"idempotent":      yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
+		"max_concurrency": yamlfile.Scalar(&f.MaxConcurrency, yamlfile.IntBetween(0, maxConcurrency)),
 	}
 }
 
@@ -173,6 +179,8 @@ func (f *Function) Check() (key string, err error) {
 		return "command", errNoProgram
 	case strings.ContainsRune(strings.Join(f.Command, ""), 0):
 		return "command", errNUL
+	case f.MaxConcurrency < 0 || f.MaxConcurrency > maxConcurrency:
+		return "max_concurrency", fmt.Errorf("give a whole number from 1 to %d, or leave it out to have it learned", maxConcurrency)
 	}
 	if err := f.checkCores(); err != nil {
 		return "cores", err

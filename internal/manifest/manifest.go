@@ -71,6 +71,8 @@ type Function struct {
 	Replicas Replicas `json:"replicas"`
 	// Concurrency is the calls at once per instance that scaling aims for.
 	Concurrency int `json:"concurrency"`
+	// MaxConcurrency is as in config.Function.
+	MaxConcurrency int `json:"max_concurrency,omitempty"`
 	// Idle is the time without calls before scaling down.
 	Idle Duration `json:"idle"`
 	// Memory is an instance's need and its limit, in bytes. It is zero for a URL.
@@ -139,7 +141,7 @@ func (f Function) Config(nodeTimeout time.Duration) config.Function {
 		Name: f.Name, URL: f.URL, Command: slices.Clone(f.Command), Mode: f.Mode, Env: maps.Clone(f.Env),
 		ReadyPath: f.ReadyPath, StartTimeout: time.Duration(f.StartTimeout), SLA: time.Duration(f.SLA),
 		Timeout: cmp.Or(time.Duration(f.Timeout), nodeTimeout), Idempotent: f.Idempotent,
-		Cores: f.Cores, GPU: f.GPU,
+		MaxConcurrency: f.MaxConcurrency, Cores: f.Cores, GPU: f.GPU,
 	}
 }
 
@@ -162,6 +164,9 @@ func (f Function) InstanceHash() string {
 	}
 	if f.ReadOnly {
 		fmt.Fprint(h, "\nread-only")
+	}
+	if f.MaxConcurrency != 0 {
+		fmt.Fprintf(h, "\nmax-concurrency %d", f.MaxConcurrency)
 	}
 	if f.Cores != (config.Cores{}) {
 		fmt.Fprintf(h, "\ncores %v", f.Cores)

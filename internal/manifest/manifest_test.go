@@ -109,7 +109,7 @@ func TestBuildsDecideArchitectures(t *testing.T) {
 
 // Going by reflection makes whoever adds a field decide on which side it falls.
 func TestInstanceHashCoversOnlyWhatInstancesAreMadeOf(t *testing.T) {
-	covered := strings.Fields("Name Command Image URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU")
+	covered := strings.Fields("Name Command Image URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
 	ignored := strings.Fields("Sources StartTimeout Replicas Concurrency Idle SLA Timeout Idempotent Arch Constraints Labels Annotations Elastic")
 	for field := range reflect.TypeFor[Function]().Fields() {
 		var f Function

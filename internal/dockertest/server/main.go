@@ -6,11 +6,13 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"os"
 	"runtime"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/samples"
@@ -45,6 +47,7 @@ func main() {
 		}
 		_, _ = w.Write(data)
 	})
+	http.HandleFunc("/via/", via)
 	http.HandleFunc("/log", func(_ http.ResponseWriter, r *http.Request) { fmt.Println(r.FormValue("text")) })
 	http.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) {
 		fmt.Fprintln(os.Stderr, "last words")
@@ -65,4 +68,22 @@ func main() {
 		host = ""
 	}
 	log.Fatal(http.ListenAndServe(host+":"+cmp.Or(os.Getenv("PORT"), "8080"), nil))
+}
+
+func via(w http.ResponseWriter, r *http.Request) {
+	url := os.Getenv("DUNLIN_GATEWAY_URL") + "/function/" + strings.TrimPrefix(r.RequestURI, "/via/")
+	request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, url, nil)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	request.Header.Set("X-Dunlin-Context", r.Header.Get("X-Dunlin-Context"))
+	reply, err := http.DefaultClient.Do(request)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadGateway)
+		return
+	}
+	defer reply.Body.Close()
+	w.WriteHeader(reply.StatusCode)
+	_, _ = io.Copy(w, reply.Body)
 }

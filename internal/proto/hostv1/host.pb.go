@@ -518,7 +518,9 @@ type RunRequest struct {
 	// Carried over from the instance that this one continues.
 	AgeNs int64 `protobuf:"varint,8,opt,name=age_ns,json=ageNs,proto3" json:"age_ns,omitempty"`
 	// The nodes likeliest to have the function's files.
-	FileSources   []string `protobuf:"bytes,9,rep,name=file_sources,json=fileSources,proto3" json:"file_sources,omitempty"`
+	FileSources []string `protobuf:"bytes,9,rep,name=file_sources,json=fileSources,proto3" json:"file_sources,omitempty"`
+	// The number by which users know the app's revision.
+	AppRevision   int32 `protobuf:"varint,10,opt,name=app_revision,json=appRevision,proto3" json:"app_revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -614,6 +616,13 @@ func (x *RunRequest) GetFileSources() []string {
 		return x.FileSources
 	}
 	return nil
+}
+
+func (x *RunRequest) GetAppRevision() int32 {
+	if x != nil {
+		return x.AppRevision
+	}
+	return 0
 }
 
 type RunResponse struct {
@@ -1714,7 +1723,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x03gpu\x18\x10 \x01(\tR\x03gpu\x12\x1b\n" +
 	"\tgpu_bytes\x18\x11 \x01(\x03R\bgpuBytes\x12\x1f\n" +
 	"\vgpu_problem\x18\x12 \x01(\tR\n" +
-	"gpuProblem\"\xd4\x02\n" +
+	"gpuProblem\"\xf7\x02\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
@@ -1726,7 +1735,9 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\vawait_state\x18\a \x01(\bR\n" +
 	"awaitState\x12\x15\n" +
 	"\x06age_ns\x18\b \x01(\x03R\x05ageNs\x12!\n" +
-	"\ffile_sources\x18\t \x03(\tR\vfileSources\x1a:\n" +
+	"\ffile_sources\x18\t \x03(\tR\vfileSources\x12!\n" +
+	"\fapp_revision\x18\n" +
+	" \x01(\x05R\vappRevision\x1a:\n" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\r\n" +

@@ -42,6 +42,7 @@ type Options struct {
 	// Ring, if set, is lent the former keys that the catalogue has.
 	Ring       *clusterkey.Ring
 	Dispatcher *dispatch.Dispatcher
+	Gateway    host.Gateway
 	// Self leads to this node's own rpc port, so that it asks itself as it would
 	// any peer.
 	Self grpc.ClientConnInterface
@@ -115,7 +116,7 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
 	s.read()
 	s.host, err = host.New(host.Options{
 		Config: o.Config, NodeID: o.NodeID, Key: o.Key, Dispatcher: o.Dispatcher,
-		Files: s.files, Journal: s.journal, Cluster: s, Log: o.Log,
+		Files: s.files, Journal: s.journal, Cluster: s, Gateway: o.Gateway, Log: o.Log,
 	})
 	if err != nil {
 		return nil, err

@@ -185,6 +185,7 @@ func (g *goals) obstacle(a *app, f *manifest.Function) string {
 func (g *goals) runRequest(f function) *hostv1.RunRequest {
 	r := &hostv1.RunRequest{
 		App: f.app.name, Revision: g.revisionOf(f.app, f.spec), Secrets: map[string][]byte{}, FileSources: []string{f.app.stamp.Node},
+		AppRevision: int32(f.app.Number),
 	}
 	r.Function, _ = json.Marshal(f.spec) // It came from JSON.
 	for _, name := range f.spec.Secrets {

@@ -17,7 +17,10 @@ func (s *Service) Runnable(name string) (*host.Runnable, error) {
 	r := s.host.Configured(name)
 	if f, deployed := g.functions[name]; r == nil && deployed {
 		request := g.runRequest(f)
-		r = &host.Runnable{Function: *f.spec, Secrets: request.GetSecrets(), FileSources: request.GetFileSources()}
+		r = &host.Runnable{
+			Function: *f.spec, App: request.GetApp(), AppRevision: request.GetAppRevision(),
+			Secrets: request.GetSecrets(), FileSources: request.GetFileSources(),
+		}
 		if f.app.Status == placement.Paused {
 			return r, fmt.Errorf("app %s is paused", f.app.name)
 		}

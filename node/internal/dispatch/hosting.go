@@ -11,6 +11,8 @@ import (
 type Hosting struct {
 	Terms    peerlink.Function
 	Stateful bool
+	// MaxConcurrency bounds the calls at once on an instance. Zero leaves that to be learned.
+	MaxConcurrency int
 	// Backend takes the calls. While it is nil, Standby says why.
 	Backend *Backend
 	Standby peerlink.Standby

@@ -51,6 +51,7 @@ type Options struct {
 	Files      *files.Store
 	Journal    *Journal
 	Cluster    Cluster
+	Gateway    Gateway
 	Log        *zap.Logger
 }
 
@@ -115,8 +116,13 @@ func (h *Host) startConfigured() error {
 	for _, f := range h.Config.Functions {
 		spec := instance.SpecOf(f.Name, f)
 		spec.Log = h.logOf(f.Name)
+		if err := h.addVariables(h.alive, &spec, "", 0); err != nil {
+			return err
+		}
 		follow := func(s instance.State) {
-			h.Dispatcher.Host(f.Name, dispatch.Hosting{Terms: dispatch.TermsOf(f), Backend: dispatch.NewBackend(s.Pool), Standby: peerlink.Failed})
+			h.Dispatcher.Host(f.Name, dispatch.Hosting{
+				Terms: dispatch.TermsOf(f), MaxConcurrency: f.MaxConcurrency, Backend: dispatch.NewBackend(s.Pool), Standby: peerlink.Failed,
+			})
 		}
 		if !f.GPU.IsZero() {
 			if err := f.CheckGPU(); err != nil {

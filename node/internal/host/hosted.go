@@ -21,6 +21,7 @@ import (
 // changes, and the rest is guarded by Host.mu.
 type hosted struct {
 	id, app, revision string
+	appRevision       int32
 	spec              manifest.Function
 	secrets           map[string][]byte // sealed
 	sources           []string
@@ -80,7 +81,7 @@ func (h *Host) changed(i *hosted) {
 		}
 		next := dispatch.Hosting{
 			Terms: dispatch.TermsOf(other.spec.Config(h.Config.Timeout)), Stateful: other.spec.Stateful,
-			Backend: backend, Standby: peerlink.Coming,
+			MaxConcurrency: other.spec.MaxConcurrency, Backend: backend, Standby: peerlink.Coming,
 		}
 		switch {
 		case other.life == nil:
@@ -114,7 +115,7 @@ func (h *Host) Run(ctx context.Context, r *hostv1.RunRequest) (*hostv1.RunRespon
 func (h *Host) create(r *hostv1.RunRequest, from survivor) (*hosted, error) {
 	i := &hosted{
 		id: r.GetId(), app: r.GetApp(), revision: r.GetRevision(), secrets: r.GetSecrets(), sources: r.GetFileSources(),
-		born: time.Now().Add(-time.Duration(r.GetAgeNs())), awaitsState: r.GetAwaitState(),
+		born: time.Now().Add(-time.Duration(r.GetAgeNs())), awaitsState: r.GetAwaitState(), appRevision: r.GetAppRevision(),
 	}
 	err := json.Unmarshal(r.GetFunction(), &i.spec)
 	if err == nil {

@@ -110,6 +110,8 @@ type note struct {
 	Revision string    `json:"revision"`
 	Born     time.Time `json:"born"`
 	GPU      string    `json:"gpu,omitempty"`
+	// AppRevision is in the container's environment, which must match for it to be adopted.
+	AppRevision int32 `json:"app_revision,omitempty"`
 }
 
 const noteVersion = 1
@@ -126,7 +128,7 @@ func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log
 	if !i.spec.GPU.IsZero() {
 		giveDevice(&spec, device)
 	}
-	text, err := json.Marshal(note{noteVersion, i.id, i.app, i.revision, i.born, device})
+	text, err := json.Marshal(note{noteVersion, i.id, i.app, i.revision, i.born, device, i.appRevision})
 	if err != nil {
 		return nil, err
 	}
@@ -141,6 +143,9 @@ func (h *Host) prepare(ctx context.Context, i *hosted, id string, f manifest.Fun
 	spec.ReadOnly, spec.Secrets = f.ReadOnly, map[string][]byte{}
 	if spec.Image != "" || spec.URL != "" {
 		spec.Dir = ""
+	}
+	if err = h.addVariables(ctx, &spec, i.app, i.appRevision); err != nil {
+		return spec, err
 	}
 	for name, sealed := range i.secrets {
 		if spec.Secrets[name], err = catalogue.OpenSecret(name, sealed, h.Key); err != nil {
@@ -267,7 +272,7 @@ func (h *Host) Adopt(request func(app, function, revision string) *hostv1.RunReq
 		if r == nil {
 			continue
 		}
-		r.Id, r.AgeNs = n.ID, int64(time.Since(n.Born))
+		r.Id, r.AgeNs, r.AppRevision = n.ID, int64(time.Since(n.Born)), n.AppRevision
 		if i, err := h.create(r, survivor{s.ID, n.GPU, s.Paused}); err == nil {
 			h.Journal.Record(n.App, s.Name, "adopt", "instance %s outlived the node, and is taken over", n.ID)
 			h.awaitLaunch(ctx, i)

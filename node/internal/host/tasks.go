@@ -18,7 +18,9 @@ import (
 // Runnable is a function as the code of a job's tasks.
 type Runnable struct {
 	manifest.Function
-	// Secrets, which are sealed, and FileSources are for a deployed function.
+	// These are for a deployed function. Secrets are sealed.
+	App         string
+	AppRevision int32
 	Secrets     map[string][]byte
 	FileSources []string
 	// dir is a configured function's.
@@ -137,7 +139,7 @@ func (h *Host) RunTask(ctx context.Context, id string, r *Runnable, memory int64
 		defer h.mu.Unlock()
 		h.taskMillicores -= millicores
 	}()
-	spec, err := h.prepare(ctx, &hosted{secrets: r.Secrets, sources: r.FileSources}, id, f, log)
+	spec, err := h.prepare(ctx, &hosted{app: r.App, appRevision: r.AppRevision, secrets: r.Secrets, sources: r.FileSources}, id, f, log)
 	if err != nil {
 		return instance.Outcome{Err: err}
 	}

@@ -79,12 +79,15 @@ const variantSuffix = ".gpu"
 // startConfiguredVariant returns what is to follow the function's CPU instance.
 func (h *Host) startConfiguredVariant(f config.Function, log *instance.Log) func(instance.State) {
 	v := &variant{id: f.Name + variantSuffix, function: f.Name, bytes: f.GPU.Memory}
-	v.prepare = func(context.Context) (instance.Spec, error) {
+	v.prepare = func(ctx context.Context) (instance.Spec, error) {
 		spec := instance.SpecOf(v.id, f.OnGPU())
 		spec.Image, spec.Port, spec.Memory, spec.Log = f.GPU.Image, f.GPU.Port, f.GPU.HostMemory, log
+		if err := h.addVariables(ctx, &spec, "", 0); err != nil {
+			return spec, err
+		}
 		return spec, h.runtime.Check(spec)
 	}
-	hosting := dispatch.Hosting{Terms: dispatch.TermsOf(f), Standby: peerlink.Coming}
+	hosting := dispatch.Hosting{Terms: dispatch.TermsOf(f), MaxConcurrency: f.MaxConcurrency, Standby: peerlink.Coming}
 	v.changed = func() {
 		if f.GPU.Only() {
 			if hosting.Backend, hosting.Standby = v.backend, peerlink.Coming; v.trouble != nil {

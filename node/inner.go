@@ -1,0 +1,126 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/socket"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
+)
+
+// The ports that Linux hands out by default, so that no service counts on one.
+const firstFreePort, freePorts = 32768, 28232
+
+// innerGateway is where this node's functions call other functions. The gateway's
+// own address will not do: its certificate names another host, and containers may
+// have no way to it. This one takes only calls, in plain HTTP, on loopback and on
+// Docker's bridge.
+type innerGateway struct {
+	gateway *gateway
+	// port is the first choice. It follows from the node's ID, since containers
+	// outlive the node with the URL in their environment.
+	port     uint16
+	loopback string
+	// open is closed once calls can be served. Earlier ones wait to be accepted.
+	open chan struct{}
+
+	mu        sync.Mutex
+	listeners map[netip.Prefix]net.Listener // nil once closed
+	servers   []*http.Server
+}
+
+func (n *node) openInnerGateway() (err error) {
+	g := &innerGateway{
+		gateway: n.gateway, open: make(chan struct{}), listeners: map[netip.Prefix]net.Listener{},
+		port: uint16(firstFreePort + crc32.ChecksumIEEE([]byte(n.dir.NodeID()))%freePorts),
+	}
+	n.inner = g
+	n.onStop(g.close)
+	if g.loopback, err = g.URLOn(netip.MustParsePrefix("127.0.0.1/8")); errors.Is(err, syscall.EADDRNOTAVAIL) {
+		g.loopback, err = g.URLOn(netip.MustParsePrefix("::1/128"))
+	}
+	if err != nil {
+		return fmt.Errorf("listening for functions' calls: %w", err)
+	}
+	return nil
+}
+
+// URL implements host.Gateway.
+func (g *innerGateway) URL() string { return g.loopback }
+
+// URLOn implements host.Gateway. It listens there from the first time that it is asked.
+func (g *innerGateway) URLOn(subnet netip.Prefix) (string, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.listeners == nil {
+		return "", net.ErrClosed
+	}
+	if g.listeners[subnet] == nil {
+		listener, err := socket.Listen(netip.AddrPortFrom(subnet.Addr(), g.port).String())
+		if errors.Is(err, syscall.EADDRINUSE) {
+			listener, err = socket.Listen(netip.AddrPortFrom(subnet.Addr(), 0).String())
+		}
+		if err != nil {
+			return "", err
+		}
+		server := g.gateway.door.Server(g)
+		server.Protocols = g.gateway.server.Protocols
+		g.listeners[subnet], g.servers = listener, append(g.servers, server)
+		go func() {
+			select {
+			case <-g.open:
+				g.gateway.serveOrFail(server, subnetListener{listener, subnet})
+			case <-g.gateway.closing.Done():
+			}
+		}()
+	}
+	return "http://" + g.listeners[subnet].Addr().String(), nil
+}
+
+func (g *innerGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if strings.HasPrefix(r.URL.Path, dispatch.Prefix) || strings.HasPrefix(r.URL.Path, openfaas.AsyncPrefix) {
+		g.gateway.ServeHTTP(w, r)
+		return
+	}
+	httperr.Write(w, http.StatusNotFound, httperr.NotFound, "DUNLIN_GATEWAY_URL takes only calls; append /function/NAME or /async-function/NAME")
+}
+
+// close comes after the functions have stopped, so they can call until their end.
+func (g *innerGateway) close() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.gateway.stop()
+	for _, server := range g.servers {
+		server.Close()
+	}
+	for _, listener := range g.listeners {
+		listener.Close()
+	}
+	g.listeners = nil
+}
+
+// subnetListener takes connections only from its subnet. Linux answers for the
+// bridge's address on every interface, so a neighbour could otherwise reach it.
+type subnetListener struct {
+	net.Listener
+	subnet netip.Prefix
+}
+
+func (l subnetListener) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil || l.subnet.Contains(conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()) {
+			return conn, err
+		}
+		conn.Close()
+	}
+}
