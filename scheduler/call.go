@@ -17,6 +17,9 @@ type Call struct {
 	Deadline time.Duration
 	// Background marks a call without a deadline that yields to those with one.
 	Background bool
+	// Depth counts the calls that wait for this one: 0 for a client's, 1 for one that
+	// a function makes in answering that, and so on.
+	Depth int
 	// Tenant pays by the Tariff for the call's slot; see [Scheduler.Share].
 	Tenant *fairshare.Account
 	Tariff *Tariff
