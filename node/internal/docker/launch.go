@@ -176,7 +176,7 @@ func (s *Service) adopt() (process.Run, error) {
 	return s.watch(c, "100"), nil
 }
 
-func (s *Service) port(image client.ImageInspectResult) network.Port {
+func (s *Service) innerPort(image client.ImageInspectResult) network.Port {
 	var exposed []network.Port
 	if image.Config != nil {
 		for text := range image.Config.ExposedPorts {
@@ -193,7 +193,7 @@ func (s *Service) port(image client.ImageInspectResult) network.Port {
 }
 
 func (s *Service) configure(image client.ImageInspectResult) client.ContainerCreateOptions {
-	spec, port := s.spec, s.port(image)
+	spec, port := s.spec, s.innerPort(image)
 	number := strconv.Itoa(int(port.Num()))
 	var env []string
 	for name, value := range process.ServerEnv(spec.Env) {

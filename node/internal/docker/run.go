@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
+	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,8 +42,9 @@ const (
 // run is the process.Run of a container.
 type run struct {
 	*Service
-	id, address string
-	health      *container.HealthConfig // nil without a HEALTHCHECK
+	id     string
+	port   process.Port
+	health *container.HealthConfig // nil without a HEALTHCHECK
 	// locks is set if that only looks for an OpenFaaS watchdog's lock file. The
 	// watchdog says the same over HTTP, without the wait for Docker's first check.
 	locks  bool
@@ -65,12 +67,9 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 		Service: s, id: c.ID, output: process.NewOutput(s.spec.Log, s.spec.Logger),
 		group: cgroup.Of(c.State.Pid, c.ID), drained: make(chan struct{}), ended: make(chan struct{}),
 	}
-	for _, bindings := range c.NetworkSettings.Ports {
-		for _, binding := range bindings {
-			r.address = net.JoinHostPort(loopback.String(), binding.HostPort)
-		}
-	}
-	if r.address == "" && c.State.Running {
+	address := published(c)
+	r.port.Addresses, r.port.Vouch = []netip.AddrPort{address}, r.vouch
+	if address.Port() == 0 && c.State.Running {
 		r.end(errors.New("the container's port was not published: check that Docker has its default bridge network"))
 	}
 	var ctx context.Context
@@ -83,6 +82,26 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 		r.watchers.Go(func() { r.watchHealth(ctx) })
 	}
 	return r
+}
+
+// published returns the container's address on this machine, with port 0 if it has none.
+func published(c container.InspectResponse) netip.AddrPort {
+	var port uint64
+	for _, bindings := range c.NetworkSettings.Ports {
+		for _, binding := range bindings {
+			port, _ = strconv.ParseUint(binding.HostPort, 10, 16) // Anything else is no port.
+		}
+	}
+	return netip.AddrPortFrom(loopback, uint16(port))
+}
+
+// vouch relies on Docker, which holds the port for as long as it says that the container runs.
+func (r *run) vouch(ctx context.Context, address netip.AddrPort, _ []process.Listener) error {
+	c, err := r.engine.inspect(ctx, r.id)
+	if err == nil && (!c.State.Running || published(c) != address) {
+		err = errors.New("the container no longer has its port")
+	}
+	return err
 }
 
 // lockCheck matches a HEALTHCHECK that looks for a watchdog's lock file, and does nothing else.
@@ -129,7 +148,9 @@ func (r *run) awaitExit(ctx context.Context) {
 }
 
 func (r *run) listening() bool {
-	conn, err := net.DialTimeout("tcp", r.address, retryWait)
+	ctx, cancel := context.WithTimeout(context.Background(), retryWait)
+	defer cancel()
+	conn, err := r.port.Dial(ctx)
 	return err == nil && conn.Close() == nil
 }
 
@@ -175,7 +196,7 @@ func healthError(h *container.Health) error {
 	return fmt.Errorf("the image's HEALTHCHECK says %s", h.Status)
 }
 
-func (r *run) Address() string        { return r.address }
+func (r *run) Port() *process.Port    { return &r.port }
 func (r *run) Ended() <-chan struct{} { return r.ended }
 
 // Allowance is the time until a HEALTHCHECK first counts.
@@ -188,7 +209,7 @@ func (r *run) Allowance() time.Duration {
 
 func (r *run) Probe(ctx context.Context) error {
 	if r.locks {
-		if err := process.ProbePath(ctx, r.address, "/_/health"); err != nil {
+		if err := r.port.Get(ctx, "/_/health"); err != nil {
 			return err
 		}
 	} else if r.health != nil {
@@ -201,9 +222,9 @@ func (r *run) Probe(ctx context.Context) error {
 		}
 	}
 	if path := r.spec.ReadyPath; path != "" {
-		return process.ProbePath(ctx, r.address, path)
+		return r.port.Get(ctx, path)
 	}
-	if err := speaksHTTP(ctx, r.address); err != nil {
+	if err := speaksHTTP(ctx, &r.port); err != nil {
 		return fmt.Errorf("no HTTP reply (it must listen on 0.0.0.0, not on localhost): %w", err)
 	}
 	return nil
@@ -211,14 +232,14 @@ func (r *run) Probe(ctx context.Context) error {
 
 // speaksHTTP wants a reply because Docker's proxy accepts connections whether or not
 // anything listens behind it. Most servers answer OPTIONS * without running a handler.
-func speaksHTTP(ctx context.Context, address string) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+func speaksHTTP(ctx context.Context, port *process.Port) error {
+	conn, err := port.Dial(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if _, err := fmt.Fprintf(conn, "OPTIONS * HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", address); err != nil {
+	if _, err := fmt.Fprintf(conn, "OPTIONS * HTTP/1.1\r\nHost: %s\r\nConnection: close\r\n\r\n", port.Address()); err != nil {
 		return err
 	}
 	var start [5]byte

@@ -36,7 +36,7 @@ type life struct {
 	freezing sync.Mutex
 
 	backend        *dispatch.Backend
-	url            string
+	server         instance.State
 	readyAt        time.Time
 	failed, frozen bool
 	usage          instance.Usage
@@ -167,7 +167,7 @@ func (h *Host) prepare(ctx context.Context, i *hosted, id string, f manifest.Fun
 func (h *Host) follow(i *hosted, l *life, s instance.State) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l.backend, l.url, l.readyAt, l.failed = l.claim.follow(s), s.URL, time.Now(), s.Failure != nil
+	l.backend, l.server, l.readyAt, l.failed = l.claim.follow(s), s, time.Now(), s.Failure != nil
 	close(l.changed)
 	l.changed = make(chan struct{})
 	switch {

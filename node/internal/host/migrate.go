@@ -16,6 +16,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
 
 // A migration is driven by its source:
@@ -33,12 +34,6 @@ const (
 	abortTimeout  = 10 * time.Second
 	chunkSize     = 256 << 10
 )
-
-// snapshots goes straight to the instance, whatever proxy the environment names.
-var snapshots = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
 
 // Migrate implements HostService.
 func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.MigrateResponse, error) {
@@ -90,7 +85,7 @@ func (h *Host) beginMigration(id string) (*hosted, error) {
 func (h *Host) handOver(i *hosted, target hostv1.HostServiceClient, successor string, result *hostv1.MigrateResponse) error {
 	start := time.Now()
 	h.mu.Lock()
-	backend, url := i.serving(), i.life.url
+	backend, server := i.serving(), i.life.server
 	i.withheld = true
 	h.changed(i)
 	h.mu.Unlock()
@@ -109,7 +104,7 @@ func (h *Host) handOver(i *hosted, target hostv1.HostServiceClient, successor st
 	var err error
 	// A function that has only now become stateful has nothing to hand over.
 	if i.spec.Stateful {
-		if state, err = h.callSnapshot(ctx, http.MethodGet, url, nil); err != nil {
+		if state, err = h.callSnapshot(ctx, http.MethodGet, server, nil); err != nil {
 			return fmt.Errorf("no snapshot: %w", err)
 		}
 	}
@@ -151,12 +146,12 @@ func (h *Host) abort(target hostv1.HostServiceClient, id string) bool {
 	return err == nil && answer.GetRestored()
 }
 
-func (h *Host) callSnapshot(ctx context.Context, method, base string, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, base+dispatch.SnapshotPath, bytes.NewReader(body))
+func (h *Host) callSnapshot(ctx context.Context, method string, server instance.State, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, server.URL+dispatch.SnapshotPath, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	reply, err := snapshots.Do(request)
+	reply, err := server.RoundTrip(request)
 	if err != nil {
 		return nil, err
 	}
@@ -237,10 +232,10 @@ func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, 
 	if err != nil || !i.awaitsState || i.restoring || i.life.backend == nil {
 		return status.Error(codes.FailedPrecondition, "the new instance no longer waits for a state")
 	}
-	backend, url := i.life.backend, i.life.url
+	backend, server := i.life.backend, i.life.server
 	if i.restoring = true; size != noState {
 		h.mu.Unlock()
-		_, err = h.callSnapshot(stream.Context(), http.MethodPut, url, state)
+		_, err = h.callSnapshot(stream.Context(), http.MethodPut, server, state)
 		h.mu.Lock()
 	}
 	if err == nil && (i.stopping || i.life.backend != backend) {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -100,10 +102,20 @@ func (s Spec) validate() error {
 type State struct {
 	// Pool takes the calls from now on. The instance closes it.
 	Pool *proxy.Pool
-	// URL is the base for the node's own requests. It is empty in exec mode.
-	URL string
+	// URL is the base for [State.RoundTrip]. It is empty in exec mode.
+	URL  string
+	dial func(context.Context) (net.Conn, error) // nil for a function that is a URL
 	// Failure says why it is down. It is started again, with backoff, until Stop.
 	Failure *Failure
+}
+
+// RoundTrip sends one of the node's own requests straight to the instance.
+func (s State) RoundTrip(r *http.Request) (*http.Response, error) {
+	transport := &http.Transport{DisableKeepAlives: true, DisableCompression: true}
+	if s.dial != nil {
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return s.dial(ctx) }
+	}
+	return transport.RoundTrip(r)
 }
 
 // workload is what runs an instance that is not a URL.
@@ -183,7 +195,7 @@ func (i *Instance) connect(upstream proxy.Config, url string) error {
 	if err == nil {
 		i.pool = pool
 		i.noteReady(true)
-		i.onChange(State{Pool: pool, URL: url})
+		i.onChange(State{Pool: pool, URL: url, dial: upstream.Dial})
 	}
 	return err
 }
@@ -192,11 +204,14 @@ func (i *Instance) connect(upstream proxy.Config, url string) error {
 func (i *Instance) follow(state process.State) {
 	old := i.pool
 	i.pool = nil
-	if url := "http://" + state.Address; !state.Ready {
+	if !state.Ready {
 		i.noteReady(false)
 		i.onChange(State{Failure: state.Err})
-	} else if err := i.connect(proxy.Config{URL: url}, url); err != nil {
-		i.onChange(State{Failure: &Failure{Cause: err}})
+	} else {
+		url := "http://" + state.Port.Address()
+		if err := i.connect(proxy.Config{URL: url, Dial: state.Port.Dial}, url); err != nil {
+			i.onChange(State{Failure: &Failure{Cause: err}})
+		}
 	}
 	if old != nil {
 		old.Close()

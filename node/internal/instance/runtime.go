@@ -178,6 +178,10 @@ func (r *Runtime) checkDocker(ctx context.Context) ([]Gap, error) {
 }
 
 var (
+	noListeners = Gap{
+		What: "a program that takes an instance's port can be sent its calls", Why: "the kernel does not say who listens on a port",
+		Fix: "use Linux with the tcp_diag module",
+	}
 	noContainerMemory = Gap{
 		What: "memory limits of containers are not enforced", Why: "Docker has no memory controller",
 		Fix: "see the warnings of docker info; a Raspberry Pi needs cgroup_enable=memory on the kernel's command line",
@@ -241,9 +245,12 @@ func (r *Runtime) announceDocker(ctx context.Context, err error) {
 func (r *Runtime) Capabilities() Capabilities {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	usable := r.noDocker == Gap{}
+	usable, gaps := r.noDocker == Gap{}, append(r.tree.Gaps(), r.dockerGaps...)
+	if !process.SeesListeners() {
+		gaps = append(gaps, noListeners)
+	}
 	return Capabilities{
-		Docker: usable, NoDocker: r.noDocker, Gaps: append(r.tree.Gaps(), r.dockerGaps...),
+		Docker: usable, NoDocker: r.noDocker, Gaps: gaps,
 		CgroupVersion: r.tree.Version(), MemoryLimits: r.tree.LimitsMemory(), CPUQuotas: r.tree.LimitsCPU(), Freezer: r.tree.Freezes(),
 		ContainerMemory: usable && !slices.Contains(r.dockerGaps, noContainerMemory),
 		ContainerCPU:    usable && !slices.Contains(r.dockerGaps, noContainerCPU),

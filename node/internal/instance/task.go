@@ -78,7 +78,7 @@ func (r *Runtime) RunTask(ctx context.Context, spec Spec, t Task) (o Outcome) {
 		o = outcomeOf(err)
 		o.Stderr = stderr
 	} else {
-		o = outcomeOf(post(limited, first.URL, t, states))
+		o = outcomeOf(post(limited, first, t, states))
 	}
 	o.Ran = time.Since(began)
 	// A pipeline or a server may survive the loss of a process, with half its work.
@@ -98,8 +98,8 @@ func outcomeOf(err error) Outcome {
 }
 
 // post makes the one call of a task's server. states tells of the server's death.
-func post(ctx context.Context, url string, t Task, states <-chan State) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+"/", nil)
+func post(ctx context.Context, server State, t Task, states <-chan State) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, server.URL+"/", nil)
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func post(ctx context.Context, url string, t Task, states <-chan State) error {
 		request.Body, request.ContentLength = io.NopCloser(t.Input), t.Size
 	}
 	request.Header.Set("Content-Type", "application/octet-stream")
-	reply, err := (&http.Transport{DisableKeepAlives: true, DisableCompression: true}).RoundTrip(request)
+	reply, err := server.RoundTrip(request)
 	if err == nil {
 		defer reply.Body.Close()
 		if reply.StatusCode/100 != 2 {

@@ -3,7 +3,6 @@ package process
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -145,15 +144,4 @@ func (a *account) may(path string, right os.FileMode) bool {
 		}
 	}
 	return info.Mode()&right != 0
-}
-
-func isScript(file string) bool {
-	f, err := os.Open(file)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	var magic [2]byte
-	_, err = io.ReadFull(f, magic[:])
-	return err == nil && string(magic[:]) == "#!"
 }

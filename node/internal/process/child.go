@@ -1,6 +1,7 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -126,16 +127,16 @@ func closeAll(files []*os.File) {
 }
 
 func (p *program) explainStart(file string, err error) error {
-	if barred := p.account.checkAccess(p.Dir, file); barred != nil {
-		return barred
+	if fault := p.check(file); fault != nil {
+		return fault
 	}
 	switch {
 	case p.account != nil && (errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EINVAL)):
 		return fmt.Errorf("user %q cannot execute the command (see the function_user setting): %w", p.account.name, err)
 	case errors.Is(err, os.ErrNotExist):
-		return fmt.Errorf("the interpreter or loader that %q names is missing: %w", file, err)
+		return fmt.Errorf("the loader that %q names is missing, as when it is built for another C library: %w", p.Command[0], syscall.ENOENT)
 	case errors.Is(err, syscall.ENOEXEC):
-		return fmt.Errorf("%q needs a #! line, or is built for another machine: %w", file, err)
+		return fmt.Errorf("%q needs a #! line, or is built for another machine: %w", p.Command[0], syscall.ENOEXEC)
 	}
 	return fmt.Errorf("starting the command: %w", err)
 }
@@ -249,9 +250,14 @@ func (c *child) wasKilled() bool {
 
 // failure adds what is known of the process's end to a cause. It is valid after exited.
 func (c *child) failure(cause error) *Failure {
-	f := &Failure{Cause: cause, Stderr: c.output.Stderr()}
+	p, f := c.program, &Failure{Cause: cause, Stderr: c.output.Stderr()}
 	if c.oom {
-		f.BlameMemory(c.program.Group.MemoryLimit())
+		f.BlameMemory(p.Group.MemoryLimit())
+	} else if file, missing := p.locate(); missing == nil {
+		// A script that cannot be run may start, and only then fail.
+		if fault := cmp.Or(p.check(file), p.blameScript()); fault != nil {
+			f.Cause = fmt.Errorf("%w; %w", fault, cause)
+		}
 	}
 	return f
 }

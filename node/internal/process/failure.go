@@ -15,6 +15,8 @@ type Failure struct {
 	OOM bool
 	// Stderr holds the last lines of that stream, oldest first.
 	Stderr []string
+	// advice is for a server that has never been ready.
+	advice string
 }
 
 func (f *Failure) Error() string {

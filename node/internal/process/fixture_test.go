@@ -1,8 +1,10 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -37,8 +39,12 @@ func playServer(stubborn bool) {
 	}
 	fmt.Println("listening")
 	checks := 0
-	panic(http.ListenAndServe("127.0.0.1:"+os.Getenv("PORT"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	host := cmp.Or(os.Getenv("HOST"), "127.0.0.1")
+	listener := must(net.Listen(cmp.Or(os.Getenv("NETWORK"), "tcp"), net.JoinHostPort(host, os.Getenv("PORT"))))
+	_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
+		case "/close":
+			listener.Close()
 		case "/ready":
 			if checks++; checks < 3 {
 				w.WriteHeader(http.StatusServiceUnavailable)
@@ -49,7 +55,8 @@ func playServer(stubborn bool) {
 		default:
 			fmt.Fprint(w, os.Getpid(), " after ", checks)
 		}
-	})))
+	}))
+	time.Sleep(patience)
 }
 
 // playNode prints the IDs of a function and its grandchild, and waits to be killed.

@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
-	"math/rand/v2"
 	"net"
-	"net/http"
+	"net/netip"
 	"regexp"
 	"slices"
-	"sync/atomic"
-	"syscall"
+	"strconv"
 	"time"
 )
 
@@ -52,108 +51,103 @@ func ExpandPort(command []string, port string) []string {
 	return expanded
 }
 
+// strangerWait is how long a socket must stay outside the function's processes to be a
+// stranger's. One that is being closed, or passed to a child, may be in none for a moment.
+const strangerWait = 20 * time.Millisecond
+
 // serverRun is the Run of a command.
 type serverRun struct {
 	*child
-	address string
+	port        Port
+	reservation io.Closer
+	life        context.Context // ends with the process, or with errPortTaken
+	end         context.CancelCauseFunc
 }
 
 func (p *program) serve() (Run, error) {
-	address, err := freeAddress()
+	number, reservation, err := reservePort()
 	if err != nil {
 		return nil, err
 	}
-	_, port, _ := net.SplitHostPort(address)
+	port := strconv.Itoa(int(number))
 	c, err := p.start(ExpandPort(p.Command, port), []string{"PORT=" + port}, false)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, reservation.Close())
 	}
-	return serverRun{c, address}, nil
+	r := &serverRun{child: c, reservation: reservation}
+	r.port.Vouch, r.port.Addresses = r.vouch, []netip.AddrPort{
+		netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), number), netip.AddrPortFrom(netip.IPv6Loopback(), number),
+	}
+	r.life, r.end = context.WithCancelCause(context.Background())
+	go func() {
+		<-c.exited
+		r.end(nil)
+	}()
+	return r, nil
 }
 
-func (r serverRun) Address() string                      { return r.address }
-func (r serverRun) Allowance() time.Duration             { return 0 }
-func (r serverRun) Ended() <-chan struct{}               { return r.exited }
-func (r serverRun) SetFrozen(frozen bool) error          { return r.program.setFrozen(frozen) }
-func (r serverRun) Usage(context.Context) (Usage, error) { return r.program.usage() }
-func (r serverRun) CPUTime() (time.Duration, error)      { return r.program.cpuTime() }
-
-func (r serverRun) Probe(ctx context.Context) error {
-	if path := r.program.ReadyPath; path != "" {
-		return ProbePath(ctx, r.address, path)
+func (r *serverRun) vouch(ctx context.Context, address netip.AddrPort, sockets []Listener) error {
+	switch {
+	case !SeesListeners():
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		if err != nil {
+			return errNotListening
+		}
+		return conn.Close()
+	case len(sockets) == 0:
+		return errNotListening
+	case holdAll(r.members(), sockets):
+		return nil
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.address)
+	time.Sleep(strangerWait)
+	held := holdAll(r.members(), sockets)
+	if now := listenersAt(address); slices.ContainsFunc(sockets, func(l Listener) bool { return !slices.Contains(now, l) }) {
+		return errNotListening
+	} else if !held {
+		r.end(errPortTaken)
+		return errPortTaken
+	}
+	return nil
+}
+
+func (r *serverRun) Port() *Port                          { return &r.port }
+func (r *serverRun) Allowance() time.Duration             { return 0 }
+func (r *serverRun) Ended() <-chan struct{}               { return r.life.Done() }
+func (r *serverRun) SetFrozen(frozen bool) error          { return r.program.setFrozen(frozen) }
+func (r *serverRun) Usage(context.Context) (Usage, error) { return r.program.usage() }
+func (r *serverRun) CPUTime() (time.Duration, error)      { return r.program.cpuTime() }
+
+func (r *serverRun) Probe(ctx context.Context) error {
+	if path := r.program.ReadyPath; path != "" {
+		return r.port.Get(ctx, path)
+	}
+	conn, err := r.port.Dial(ctx)
 	if err != nil {
 		return err
 	}
 	return conn.Close()
 }
 
-func (r serverRun) Close(cause error) *Failure {
+func (r *serverRun) Close(cause error) *Failure {
+	defer r.reservation.Close()
 	p := r.program
 	_ = p.setFrozen(false) // The kill that follows SIGTERM tries again.
 	r.stop(p.StopTimeout)
-	if cause == nil {
-		cause = fmt.Errorf("the process ended (%s)", r.exitStatus())
+	if cause != nil {
+		return r.failure(cause)
 	}
-	// A script that its user cannot read starts, and only then fails.
-	if file, missing := p.locate(); missing == nil {
-		if barred := p.account.checkAccess(p.Dir, file); barred != nil {
-			cause = fmt.Errorf("%w; %w", barred, cause)
-		}
+	if errors.Is(context.Cause(r.life), errPortTaken) {
+		return r.failure(errPortTaken)
 	}
-	return r.failure(cause)
-}
-
-// Servers' ports lie above those that Linux gives to whoever asks for any port, and
-// are handed out in turn. A port is unbound while its server starts. Were it given
-// out again meanwhile, the other server would pass the first one's probe and get its calls.
-const firstPort, portCount, portTries = 61000, 1<<16 - 61000, 64
-
-var (
-	// portOffset keeps the nodes of one machine apart.
-	portOffset = rand.Uint32N(portCount)
-	portsTried atomic.Uint32
-)
-
-// freeAddress finds a loopback port. If another program takes it first, the
-// process fails to bind and is restarted on another.
-func freeAddress() (string, error) {
-	var errs []error
-	for _, host := range []string{"127.0.0.1", "::1"} {
-		listener, err := listenInTurn(host)
-		if err == nil {
-			return listener.Addr().String(), listener.Close()
-		}
-		errs = append(errs, err)
+	f := r.failure(fmt.Errorf("the process ended (%s)", r.exitStatus()))
+	switch {
+	case r.port.own.Load() != nil:
+	case slices.ContainsFunc(r.port.Addresses, func(a netip.AddrPort) bool { return len(lookUp(a, 1)) > 0 }):
+		f.Cause = fmt.Errorf("%w, and %w", errPortTaken, f.Cause)
+	case r.err == nil:
+		f.advice = "a server must stay in the foreground, and a program that handles one call and exits needs mode: exec"
+	case !f.OOM && !slices.ContainsFunc(p.Command, portVariable.MatchString):
+		f.advice = "if it is not a server but handles one call and exits, it needs mode: exec"
 	}
-	return "", fmt.Errorf("finding a free loopback port: %w", errors.Join(errs...))
-}
-
-func listenInTurn(host string) (net.Listener, error) {
-	for range portTries {
-		port := firstPort + (portOffset+portsTried.Add(1))%portCount
-		if listener, err := net.Listen("tcp", net.JoinHostPort(host, fmt.Sprint(port))); !errors.Is(err, syscall.EADDRINUSE) {
-			return listener, err
-		}
-	}
-	return net.Listen("tcp", net.JoinHostPort(host, "0"))
-}
-
-// ProbePath checks that the server at address answers GET path with 2xx.
-func ProbePath(ctx context.Context, address, path string) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+path, nil)
-	if err != nil {
-		return err
-	}
-	transport := &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10}
-	resp, err := transport.RoundTrip(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode/100 != 2 {
-		return fmt.Errorf("GET %s answered %d", path, resp.StatusCode)
-	}
-	return nil
+	return f
 }

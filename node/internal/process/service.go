@@ -22,6 +22,8 @@ const (
 	// probeTimeout keeps one hung readiness check from using up the start timeout.
 	probeTimeout        = 5 * time.Second
 	defaultStartTimeout = 30 * time.Second
+	// maxMoves is how often in a row a server gets another port before that counts as a failure.
+	maxMoves = 3
 )
 
 // ErrStopped is the answer of an instance that has been stopped.
@@ -29,18 +31,18 @@ var ErrStopped = errors.New("the instance has been stopped")
 
 // State is a Service's condition after a change.
 type State struct {
-	// Ready says that the server answers HTTP at Address (host:port), which
-	// differs from one start to the next.
-	Ready   bool
-	Address string
+	// Ready says that the server answers HTTP at Port, which differs from one start
+	// to the next.
+	Ready bool
+	Port  *Port
 	// Err says why it is not ready.
 	Err *Failure
 }
 
 // Run is one life of a server: a process, or a container.
 type Run interface {
-	// Address is where it will serve, as host:port.
-	Address() string
+	// Port is where it will serve.
+	Port() *Port
 	// Probe checks once whether it is ready.
 	Probe(ctx context.Context) error
 	// Allowance is added to the start timeout, for waiting that is not its fault.
@@ -193,6 +195,14 @@ func (s *Service) supervise() {
 	defer s.release()
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		served, failure := s.runOnce()
+		for range maxMoves {
+			if served > 0 || !errors.Is(failure, errPortTaken) || s.open.Err() != nil {
+				break
+			}
+			s.plan.Logger.Info("another program took the function's port, so it starts again on another")
+			s.turn.Lock()
+			served, failure = s.runOnce()
+		}
 		if s.open.Err() != nil {
 			return
 		}
@@ -227,12 +237,12 @@ func (s *Service) runOnce() (served time.Duration, _ *Failure) {
 	}
 	if ready {
 		readyAt := time.Now()
-		s.onChange(State{Ready: true, Address: run.Address()})
+		s.onChange(State{Ready: true, Port: run.Port()})
 		select {
 		case <-run.Ended():
 		case <-s.open.Done():
 		}
-		served = time.Since(readyAt)
+		served = max(time.Since(readyAt), 1)
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
@@ -240,6 +250,9 @@ func (s *Service) runOnce() (served time.Duration, _ *Failure) {
 	failure := run.Close(err)
 	if !ready && err == nil {
 		failure.Cause = fmt.Errorf("%w before it was ready on $PORT", failure.Cause)
+		if failure.advice != "" {
+			failure.Cause = fmt.Errorf("%w; %s", failure.Cause, failure.advice)
+		}
 	}
 	return served, failure
 }

@@ -36,7 +36,7 @@ func supervise(t *testing.T, spec Spec) (*Service, func() State) {
 
 func get(state State, path string) string {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	resp, err := client.Get("http://" + state.Address + path)
+	resp, err := client.Get("http://" + state.Port.Address() + path)
 	if err != nil {
 		return err.Error()
 	}
@@ -61,17 +61,6 @@ func TestServiceIsRestartedAfterACrash(t *testing.T) {
 	if !slices.ContainsFunc(s.lines(), func(l Line) bool { return l.Stream == "stdout" && l.Text == "listening" }) ||
 		logged.FilterField(zap.String("line", "last words")).Len() != 1 {
 		t.Errorf("kept %v and logged %v", s.lines(), logged.All())
-	}
-}
-
-func TestServersThatStartTogetherGetPortsOfTheirOwn(t *testing.T) {
-	given := map[string]bool{}
-	for range 1000 {
-		address := must(freeAddress())
-		if given[address] {
-			t.Fatalf("%s was given again after %d others", address, len(given))
-		}
-		given[address] = true
 	}
 }
 
@@ -115,18 +104,43 @@ func TestFailedStartsSayWhy(t *testing.T) {
 	slow := shell("sleep 600")
 	slow.StartTimeout = 20 * time.Millisecond
 	dir := t.TempDir()
-	for name, mode := range map[string]os.FileMode{"plain": 0o644, "text": 0o755} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte("words"), mode); err != nil {
+	for name, text := range map[string]string{
+		"plain": "", "text": "words", "dos": "#!/bin/sh\r\n", "dos-env": "#!/usr/bin/env sh\r\n", "bare": "\r\nexit 1\r\n",
+		"marked": "\uFEFF#!/bin/sh\n", "foreign": "#!/opt/no/python\n", "foreign-env": "#!/usr/bin/env no-python\n",
+	} {
+		mode := os.FileMode(0o755)
+		if name == "plain" {
+			mode = 0o644
+		}
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), mode); err != nil {
 			t.Fatal(err)
 		}
 	}
+	run := func(command ...string) Spec { return Spec{Command: command, Dir: dir, User: "root"} }
 	for want, spec := range map[string]Spec{
-		"not ready on $PORT within 20ms": slow,
-		"stderr: one | two":              shell("echo one >&2; echo two >&2; exit 1"),
-		"is not in PATH":                 {Command: []string{"no-such-program"}},
-		"chmod +x":                       {Command: []string{"./plain"}, Dir: dir},
-		"needs a #! line":                {Command: []string{"./text"}, Dir: dir, User: "root"},
-		"working folder":                 {Command: []string{"sh"}, Dir: filepath.Join(dir, "absent")},
+		`"./absent": no such file`:                         run("./absent"),
+		`"./plain" is not executable: run chmod +x`:        run("./plain"),
+		`"./dos" has Windows line endings`:                 run("./dos"),
+		`"./dos-env" has Windows line endings`:             run("./dos-env"),
+		`"./marked" has a byte order mark`:                 run("./marked"),
+		`"./foreign" is missing: command "/opt/no/python"`: run("./foreign"),
+		`"./foreign-env" is missing: command "no-python"`:  run("./foreign-env"),
+	} {
+		wantError(t, Check(spec), want)
+		s, next := supervise(t, spec)
+		wantError(t, next().Err, want)
+		s.Stop()
+	}
+	for want, spec := range map[string]Spec{
+		"not ready on $PORT within 20ms":   slow,
+		"stderr: one | two":                shell("echo one >&2; echo two >&2; exit 1"),
+		"is not in PATH":                   {Command: []string{"no-such-program"}},
+		`"./text" needs a #! line`:         run("./text"),
+		`"bare" has Windows line endings`:  run("sh", "bare"),
+		`"./dos" has Windows line endings`: run("sh", "-c", "./dos --fast"),
+		"exits needs mode: exec":           run("cat"),
+		"it needs mode: exec":              shell("read line"),
+		"working folder":                   {Command: []string{"sh"}, Dir: filepath.Join(dir, "absent")},
 	} {
 		s, next := supervise(t, spec)
 		wantError(t, next().Err, want)

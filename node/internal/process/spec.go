@@ -4,7 +4,10 @@
 // Each process gets a clean environment, a process group of its own and, when
 // the node is root, an unprivileged user. The group is killed when its first
 // process exits, and when the node dies by any means. A process that leaves its
-// group, as setsid does, escapes that unless the function has a cgroup.
+// group, as setsid does, can escape that unless the function has a cgroup.
+//
+// A server is sent nothing until the socket on its port is known to be open in one of
+// its processes; see [Port].
 //
 // [Keep] lends the Service's readiness, restarts and pausing to other kinds of server.
 package process
@@ -121,7 +124,11 @@ func Check(spec Spec) error {
 	if err != nil {
 		return err
 	}
-	return p.account.checkAccess(p.Dir, file)
+	return p.check(file)
+}
+
+func (p *program) check(file string) error {
+	return cmp.Or(p.account.checkAccess(p.Dir, file), p.checkScript(p.Command[0], file))
 }
 
 // locate returns the absolute path of the program.
@@ -133,7 +140,11 @@ func (p *program) locate() (string, error) {
 			return "", fmt.Errorf("working folder %q is not a folder", p.Dir)
 		}
 	}
-	name := p.Command[0]
+	return p.find(p.Command[0])
+}
+
+// find resolves a program's name as a shell would.
+func (p *program) find(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return p.executable(name)
 	}
@@ -153,22 +164,29 @@ func (p *program) locate() (string, error) {
 	return barred, nil
 }
 
-func (p *program) executable(file string) (string, error) {
-	if !filepath.IsAbs(file) {
-		file = filepath.Join(p.Dir, file)
+func (p *program) inDir(name string) string {
+	if filepath.IsAbs(name) {
+		return name
 	}
-	file, err := filepath.Abs(file)
+	return filepath.Join(p.Dir, name)
+}
+
+// executable's errors give the name as it was written: Dir may be the node's own copy of the files.
+func (p *program) executable(name string) (string, error) {
+	file, err := filepath.Abs(p.inDir(name))
 	if err != nil {
 		return "", fmt.Errorf("command: %w", err)
 	}
 	info, err := os.Stat(file)
 	switch {
+	case errors.Is(err, os.ErrNotExist) && !filepath.IsAbs(name):
+		return "", fmt.Errorf("command %q: no such file in the function's folder", name)
 	case err != nil:
-		return "", fmt.Errorf("command: %w", err)
+		return "", fmt.Errorf("command %q: %w", name, errors.Unwrap(err))
 	case info.IsDir():
-		return "", fmt.Errorf("command %q is a folder", file)
+		return "", fmt.Errorf("command %q is a folder", name)
 	case info.Mode()&0o111 == 0:
-		return "", fmt.Errorf("command %q is not executable: run chmod +x on it", file)
+		return "", fmt.Errorf("command %q is not executable: run chmod +x on it", name)
 	}
 	return file, nil
 }
