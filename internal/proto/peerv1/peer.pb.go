@@ -719,7 +719,7 @@ func (x *Reply) GetNews() *News {
 	return nil
 }
 
-// News is a node's load, and how one function fares there.
+// News is a node's load as one function's calls find it, and how they fare there.
 type News struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Slots   uint32                 `protobuf:"varint,1,opt,name=slots,proto3" json:"slots,omitempty"`
@@ -753,7 +753,9 @@ type News struct {
 	// The queued calls from that tenant's first one on.
 	BehindCrowd uint32 `protobuf:"varint,15,opt,name=behind_crowd,json=behindCrowd,proto3" json:"behind_crowd,omitempty"`
 	// The queued calls that yield to those with deadlines.
-	Background    uint32 `protobuf:"varint,16,opt,name=background,proto3" json:"background,omitempty"`
+	Background uint32 `protobuf:"varint,16,opt,name=background,proto3" json:"background,omitempty"`
+	// Set unless the load is that of slots which all functions share.
+	Node          *Totals `protobuf:"bytes,17,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -900,6 +902,75 @@ func (x *News) GetBackground() uint32 {
 	return 0
 }
 
+func (x *News) GetNode() *Totals {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+// Totals count the calls of all functions.
+type Totals struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 for a node that has not been given any.
+	Slots         uint32 `protobuf:"varint,1,opt,name=slots,proto3" json:"slots,omitempty"`
+	Running       uint32 `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
+	Queued        uint32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Totals) Reset() {
+	*x = Totals{}
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Totals) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Totals) ProtoMessage() {}
+
+func (x *Totals) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Totals.ProtoReflect.Descriptor instead.
+func (*Totals) Descriptor() ([]byte, []int) {
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Totals) GetSlots() uint32 {
+	if x != nil {
+		return x.Slots
+	}
+	return 0
+}
+
+func (x *Totals) GetRunning() uint32 {
+	if x != nil {
+		return x.Running
+	}
+	return 0
+}
+
+func (x *Totals) GetQueued() uint32 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
+}
+
 type Opening struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// How soon, and the standard deviation of that.
@@ -914,7 +985,7 @@ type Opening struct {
 
 func (x *Opening) Reset() {
 	*x = Opening{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -926,7 +997,7 @@ func (x *Opening) String() string {
 func (*Opening) ProtoMessage() {}
 
 func (x *Opening) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -939,7 +1010,7 @@ func (x *Opening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Opening.ProtoReflect.Descriptor instead.
 func (*Opening) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Opening) GetInNs() int64 {
@@ -984,7 +1055,7 @@ type RunTime struct {
 
 func (x *RunTime) Reset() {
 	*x = RunTime{}
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -996,7 +1067,7 @@ func (x *RunTime) String() string {
 func (*RunTime) ProtoMessage() {}
 
 func (x *RunTime) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_dunlin_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1009,7 +1080,7 @@ func (x *RunTime) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunTime.ProtoReflect.Descriptor instead.
 func (*RunTime) Descriptor() ([]byte, []int) {
-	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_dunlin_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RunTime) GetMeanNs() int64 {
@@ -1085,7 +1156,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\arefused\x18\x01 \x01(\bR\arefused\x12'\n" +
 	"\x0finstance_failed\x18\x02 \x01(\bR\x0einstanceFailed\x12\x17\n" +
 	"\aheld_ns\x18\x03 \x01(\x03R\x06heldNs\x12(\n" +
-	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\xd9\x03\n" +
+	"\x04news\x18\x04 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x85\x04\n" +
 	"\x04News\x12\x14\n" +
 	"\x05slots\x18\x01 \x01(\rR\x05slots\x12\x18\n" +
 	"\arunning\x18\x02 \x01(\rR\arunning\x12\x16\n" +
@@ -1107,7 +1178,12 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\fbehind_crowd\x18\x0f \x01(\rR\vbehindCrowd\x12\x1e\n" +
 	"\n" +
 	"background\x18\x10 \x01(\rR\n" +
-	"background\"j\n" +
+	"background\x12*\n" +
+	"\x04node\x18\x11 \x01(\v2\x16.dunlin.peer.v1.TotalsR\x04node\"P\n" +
+	"\x06Totals\x12\x14\n" +
+	"\x05slots\x18\x01 \x01(\rR\x05slots\x12\x18\n" +
+	"\arunning\x18\x02 \x01(\rR\arunning\x12\x16\n" +
+	"\x06queued\x18\x03 \x01(\rR\x06queued\"j\n" +
 	"\aOpening\x12\x13\n" +
 	"\x05in_ns\x18\x01 \x01(\x03R\x04inNs\x12\x19\n" +
 	"\bdoubt_ns\x18\x02 \x01(\x03R\adoubtNs\x12\x18\n" +
@@ -1140,7 +1216,7 @@ func file_dunlin_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_dunlin_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_dunlin_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_dunlin_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_dunlin_peer_v1_peer_proto_goTypes = []any{
 	(Standby)(0),                  // 0: dunlin.peer.v1.Standby
 	(*ProbeRequest)(nil),          // 1: dunlin.peer.v1.ProbeRequest
@@ -1155,8 +1231,9 @@ var file_dunlin_peer_v1_peer_proto_goTypes = []any{
 	(*Offer)(nil),                 // 10: dunlin.peer.v1.Offer
 	(*Reply)(nil),                 // 11: dunlin.peer.v1.Reply
 	(*News)(nil),                  // 12: dunlin.peer.v1.News
-	(*Opening)(nil),               // 13: dunlin.peer.v1.Opening
-	(*RunTime)(nil),               // 14: dunlin.peer.v1.RunTime
+	(*Totals)(nil),                // 13: dunlin.peer.v1.Totals
+	(*Opening)(nil),               // 14: dunlin.peer.v1.Opening
+	(*RunTime)(nil),               // 15: dunlin.peer.v1.RunTime
 }
 var file_dunlin_peer_v1_peer_proto_depIdxs = []int32{
 	12, // 0: dunlin.peer.v1.ProbeResponse.news:type_name -> dunlin.peer.v1.News
@@ -1164,21 +1241,22 @@ var file_dunlin_peer_v1_peer_proto_depIdxs = []int32{
 	0,  // 2: dunlin.peer.v1.Function.standby:type_name -> dunlin.peer.v1.Standby
 	12, // 3: dunlin.peer.v1.Offer.news:type_name -> dunlin.peer.v1.News
 	12, // 4: dunlin.peer.v1.Reply.news:type_name -> dunlin.peer.v1.News
-	13, // 5: dunlin.peer.v1.News.openings:type_name -> dunlin.peer.v1.Opening
-	14, // 6: dunlin.peer.v1.News.runs:type_name -> dunlin.peer.v1.RunTime
-	1,  // 7: dunlin.peer.v1.PeerService.Probe:input_type -> dunlin.peer.v1.ProbeRequest
-	3,  // 8: dunlin.peer.v1.PeerService.ListFunctions:input_type -> dunlin.peer.v1.ListFunctionsRequest
-	6,  // 9: dunlin.peer.v1.PeerService.Announce:input_type -> dunlin.peer.v1.AnnounceRequest
-	8,  // 10: dunlin.peer.v1.PeerService.Wake:input_type -> dunlin.peer.v1.WakeRequest
-	2,  // 11: dunlin.peer.v1.PeerService.Probe:output_type -> dunlin.peer.v1.ProbeResponse
-	4,  // 12: dunlin.peer.v1.PeerService.ListFunctions:output_type -> dunlin.peer.v1.ListFunctionsResponse
-	7,  // 13: dunlin.peer.v1.PeerService.Announce:output_type -> dunlin.peer.v1.AnnounceResponse
-	9,  // 14: dunlin.peer.v1.PeerService.Wake:output_type -> dunlin.peer.v1.WakeResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	14, // 5: dunlin.peer.v1.News.openings:type_name -> dunlin.peer.v1.Opening
+	15, // 6: dunlin.peer.v1.News.runs:type_name -> dunlin.peer.v1.RunTime
+	13, // 7: dunlin.peer.v1.News.node:type_name -> dunlin.peer.v1.Totals
+	1,  // 8: dunlin.peer.v1.PeerService.Probe:input_type -> dunlin.peer.v1.ProbeRequest
+	3,  // 9: dunlin.peer.v1.PeerService.ListFunctions:input_type -> dunlin.peer.v1.ListFunctionsRequest
+	6,  // 10: dunlin.peer.v1.PeerService.Announce:input_type -> dunlin.peer.v1.AnnounceRequest
+	8,  // 11: dunlin.peer.v1.PeerService.Wake:input_type -> dunlin.peer.v1.WakeRequest
+	2,  // 12: dunlin.peer.v1.PeerService.Probe:output_type -> dunlin.peer.v1.ProbeResponse
+	4,  // 13: dunlin.peer.v1.PeerService.ListFunctions:output_type -> dunlin.peer.v1.ListFunctionsResponse
+	7,  // 14: dunlin.peer.v1.PeerService.Announce:output_type -> dunlin.peer.v1.AnnounceResponse
+	9,  // 15: dunlin.peer.v1.PeerService.Wake:output_type -> dunlin.peer.v1.WakeResponse
+	12, // [12:16] is the sub-list for method output_type
+	8,  // [8:12] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_peer_v1_peer_proto_init() }
@@ -1192,7 +1270,7 @@ func file_dunlin_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_peer_v1_peer_proto_rawDesc), len(file_dunlin_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
