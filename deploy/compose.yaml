@@ -21,7 +21,7 @@ x-node: &node
   <<: *dunlin
   # The name resolves to every node.
   networks: {default: {aliases: [nodes]}}
-  stop_grace_period: 45s
+  stop_grace_period: 1h # A node leaves as soon as its calls have ended.
 
 services:
   # The nodes share the volume "key", in which the first to start makes one.

@@ -49,8 +49,8 @@ func load(t *testing.T, grace string, environ []string, args ...string) config.N
 	must(t, flags.Parse(args))
 	n, err := config.Load(flags, environ, nil)
 	must(t, err)
-	if limit, err := time.ParseDuration(grace); err != nil || limit <= n.DrainTimeout {
-		t.Errorf("a node that drains for %v is killed after %q", n.DrainTimeout, grace)
+	if limit, _ := time.ParseDuration(grace); !n.DrainAuto || limit < time.Hour && grace != "infinity" {
+		t.Errorf("a node with long calls is killed after %q", grace)
 	}
 	return n
 }
@@ -74,6 +74,9 @@ func TestThePackagesSettings(t *testing.T) {
 	if !strings.HasPrefix(n.Listen, "127.0.0.1:") || n.ClusterKeyFile != find(t, "package/postinstall.sh", `^key=(.*)`) ||
 		n.FunctionUser != find(t, "package/postinstall.sh", `useradd .* (\S+)$`) {
 		t.Errorf("the node listens on %s, with the key %s and the user %s", n.Listen, n.ClusterKeyFile, n.FunctionUser)
+	}
+	if reload := find(t, "package/dunlin.service", `^ExecReload=(.*)`); !strings.Contains(reload, "-HUP $MAINPID") {
+		t.Errorf("a reload runs %s", reload)
 	}
 	examples := regexp.MustCompile(`(?m)^#(\w)`).ReplaceAllString(read(t, "package/node.yaml"), "$1")
 	if n = load(t, grace, nil, "--config", write(t, "node.yaml", strings.Replace(examples, "eth0", "127.0.0.1", 1))); n.AccessLog == "" || len(n.Join) == 0 {

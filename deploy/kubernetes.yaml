@@ -55,7 +55,7 @@ spec:
       automountServiceAccountToken: false
       # The services would otherwise fill the environment with DUNLIN_ variables.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 3600 # A node leaves as soon as its calls have ended.
       securityContext:
         seccompProfile: {type: RuntimeDefault}
       # As a sidecar (Kubernetes 1.29 or later) the function stops only once the node has drained.

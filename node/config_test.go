@@ -31,7 +31,7 @@ func TestAProgramCanRunANode(t *testing.T) {
 	}
 	ended, end := context.WithCancel(t.Context())
 	end()
-	if err := node.Run(ended, cfg, zap.NewNop()); err != nil {
+	if err := node.Run(ended, cfg, nil); err != nil {
 		t.Errorf("the node did not start and drain: %v", err)
 	}
 }

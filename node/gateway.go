@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/door"
@@ -64,11 +64,9 @@ func newGateway(cfg config.Node, dispatcher *dispatch.Dispatcher, metrics http.H
 	g.server.Protocols.SetHTTP2(true)
 	g.server.Protocols.SetUnencryptedHTTP2(true)
 	if cfg.TLSCertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(cfg.TLSCertFile, cfg.TLSKeyFile)
-		if err != nil {
+		if g.server.TLSConfig, err = reread.ServerTLS(cfg.TLSCertFile, cfg.TLSKeyFile, log); err != nil {
 			return nil, fmt.Errorf("tls_cert_file and tls_key_file: %w", err)
 		}
-		g.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}
 	return g, nil
 }

@@ -11,13 +11,14 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/keyring"
 )
 
 // adminTokens returns those that are valid now, the one of the key in use first.
 func (n *node) adminTokens() (tokens []string) {
 	if n.config.AdminToken != "" {
-		return []string{n.config.AdminToken}
+		return []string{n.adminToken.Get()}
 	}
 	for _, key := range n.key.Accepted() {
 		tokens = append(tokens, key.AdminToken())
@@ -26,6 +27,8 @@ func (n *node) adminTokens() (tokens []string) {
 }
 
 func (n *node) openKeys() error {
+	file := n.config.AdminTokenFile
+	n.adminToken = reread.New(n.config.AdminToken, func() (string, error) { return config.ReadToken(file) }, n.log, file)
 	n.keys.Register(n.rpc.Registrar())
 	n.onJoin(func() error {
 		stop, err := n.keys.Follow(keyring.Options{Dir: n.dir, Apps: n.apps, SetGossipKeys: n.cluster.SetKeys, Log: n.log})

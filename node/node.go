@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
+	"github.com/dunlin-faas/dunlin/internal/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
@@ -36,6 +38,7 @@ type node struct {
 	// key follows the ring, and so the key file.
 	key        clusterkey.Key
 	keys       *keyring.File
+	adminToken *reread.Value[string]
 	dir        *datadir.Dir
 	dispatcher *dispatch.Dispatcher
 	cluster    *discovery.Cluster
@@ -56,12 +59,12 @@ type node struct {
 }
 
 // Run serves until ctx ends, then drains and returns nil. An error means that
-// the node could not start, or that its gateway failed.
+// the node could not start, or that its gateway failed. A nil log means no logging.
 func Run(ctx context.Context, cfg Config, log *zap.Logger) error {
 	if cfg.settings.Name == "" {
 		return errNotLoaded
 	}
-	n := &node{config: cfg.settings, log: log}
+	n := &node{config: cfg.settings, log: cmp.Or(log, zap.NewNop())}
 	defer func() {
 		for _, cleanup := range slices.Backward(n.cleanups) {
 			cleanup()

@@ -4,13 +4,16 @@ import (
 	"context"
 	"slices"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/dunlin-faas/dunlin/internal/logqueue"
+	"github.com/dunlin-faas/dunlin/node/internal/process"
 	"github.com/dunlin-faas/dunlin/node/internal/telemetry"
 )
 
-// openTelemetry adds gRPC health and profiles, and traces and the access log if
+// openTelemetry adds gRPC health, profiles and the count of dropped lines, and traces and the access log if
 // they are asked for.
 func (n *node) openTelemetry() error {
 	status := health.NewServer()
@@ -23,6 +26,13 @@ func (n *node) openTelemetry() error {
 	})
 	// It goes first, since the other steps of a drain may take their time.
 	n.draining = slices.Insert(n.draining, 0, func(context.Context) { status.Shutdown() })
+
+	for reason, count := range map[string]func() uint64{"unread": logqueue.Dropped, "rate": process.DroppedLines} {
+		n.metrics.Registerer().MustRegister(prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Namespace: "dunlin", Name: "log_lines_dropped_total", ConstLabels: prometheus.Labels{"reason": reason},
+			Help: "Lines left out of the node's log, since it was not read or a function printed too fast.",
+		}, func() float64 { return float64(count()) }))
+	}
 
 	if n.config.OTLPEndpoint == "" && n.config.AccessLog == "" {
 		return nil

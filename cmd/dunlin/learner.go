@@ -91,6 +91,7 @@ func (f *learnerFlags) serve(cmd *cobra.Command) (err error) {
 	if f.server.Log, err = newLogger(f.logLevel, f.logFormat); err != nil {
 		return err
 	}
+	defer actAsServer(f.server.Log)()
 	options, err := parseOptions(f.options)
 	if err != nil {
 		return fmt.Errorf("--policy-option %w", err)

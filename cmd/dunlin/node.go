@@ -13,7 +13,7 @@ func newNodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
 		Short: "Run a node",
-		Long: "Run a node until SIGTERM or Ctrl-C, which drains it.\n" +
+		Long: "Run a node until SIGTERM or Ctrl-C, which drains it. SIGHUP stops nothing.\n" +
 			"Each flag is also a key of the --config file and a variable: data_dir and DUNLIN_DATA_DIR for --data-dir.",
 		Example: "  dunlin node --config node.yaml\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10",
 		Args:    cobra.NoArgs,
@@ -26,6 +26,7 @@ func newNodeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defer actAsServer(log)()
 			defer thrift.Start()()
 			return node.Run(cmd.Context(), cfg, log)
 		},

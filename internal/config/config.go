@@ -67,8 +67,10 @@ type Node struct {
 
 	Timeout      time.Duration
 	DrainTimeout time.Duration
-	MaxBody      int64 // bytes
-	MaxHeader    int   // bytes
+	// DrainAuto lets running calls outlast DrainTimeout, up to their own timeouts.
+	DrainAuto bool
+	MaxBody   int64 // bytes
+	MaxHeader int   // bytes
 
 	// Memory is the budget for deployed instances, in bytes. Zero leaves the node
 	// to work it out.

@@ -87,8 +87,8 @@ var basicSettings = []setting{
 
 	{"timeout", "30s", "when a call is cut off, for functions that set no timeout",
 		period(func(n *Node) *time.Duration { return &n.Timeout })},
-	{"drain_timeout", "30s", "wait for running calls when the node stops",
-		plain("duration", yamlfile.ParseDuration, func(n *Node) *time.Duration { return &n.DrainTimeout })},
+	{"drain_timeout", Auto, "longest wait when the node stops; auto gives each call its timeout, and all else 30s",
+		field{"duration", setDrainTimeout}},
 	{"max_body", "4GiB", "largest request body",
 		size(1, func(n *Node) *int64 { return &n.MaxBody })},
 	{"max_header", "64KiB", "largest set of request headers",
@@ -117,6 +117,15 @@ var basicSettings = []setting{
 		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
 	{"log_format", "auto", "console, json, or auto for console on a terminal",
 		plain("format", yamlfile.OneOf("auto", "console", "json"), func(n *Node) *string { return &n.LogFormat })},
+}
+
+func setDrainTimeout(n *Node, text, _ string) (err error) {
+	text = strings.TrimSpace(text)
+	if n.DrainAuto = text == Auto; n.DrainAuto {
+		text = "30s"
+	}
+	n.DrainTimeout, err = yamlfile.ParseDuration(text)
+	return err
 }
 
 func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/reread"
 	"github.com/dunlin-faas/dunlin/internal/textfile"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 )
@@ -27,11 +28,13 @@ func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]strin
 	return map[string]string{"authorization": "Bearer " + string(b)}, nil
 }
 
-// RequireTransportSecurity is false because newLink has seen to it.
+// RequireTransportSecurity is false because newRoute has seen to it.
 func (bearer) RequireTransportSecurity() bool { return false }
 
-// link is how to reach a plug-in.
-type link struct {
+// link is how to reach a plug-in, with its token and CA as the files now have them.
+type link struct{ *reread.Value[*route] }
+
+type route struct {
 	target  string
 	options []grpc.DialOption
 }
@@ -53,6 +56,15 @@ func CheckFiles(tokenFile, caFile string) error {
 
 // newLink reads the files, but does not touch the network.
 func newLink(address, tokenFile, caFile string) (*link, error) {
+	load := func() (*route, error) { return newRoute(address, tokenFile, caFile) }
+	first, err := load()
+	if err != nil {
+		return nil, err
+	}
+	return &link{reread.New(first, load, nil, tokenFile, caFile)}, nil
+}
+
+func newRoute(address, tokenFile, caFile string) (*route, error) {
 	if strings.HasPrefix(address, ":") {
 		address = "127.0.0.1" + address
 	}
@@ -76,7 +88,7 @@ func newLink(address, tokenFile, caFile string) (*link, error) {
 		}
 		transport = credentials.NewTLS(config)
 	}
-	l := &link{target: "passthrough:///localhost", options: []grpc.DialOption{
+	l := &route{target: "passthrough:///localhost", options: []grpc.DialOption{
 		grpc.WithTransportCredentials(transport), grpc.WithContextDialer(e.Dial),
 		grpc.WithStaticStreamWindowSize(pluginwire.Window), grpc.WithStaticConnWindowSize(pluginwire.Window),
 		grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(pluginwire.MaxMessage)),
@@ -118,7 +130,8 @@ type stream struct {
 }
 
 func (l *link) open(ctx context.Context, hello *pb.Hello) (*stream, error) {
-	conn, err := grpc.NewClient(l.target, l.options...)
+	route := l.Get()
+	conn, err := grpc.NewClient(route.target, route.options...)
 	if err != nil {
 		return nil, err
 	}

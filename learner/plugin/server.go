@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/reread"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -36,7 +36,8 @@ type Config struct {
 	// Address is host:port or unix:PATH.
 	Address string
 	// CertFile and KeyFile turn TLS on. TokenFile holds the bearer token that
-	// nodes must present. All three are required beyond loopback.
+	// nodes must present. All three are required beyond loopback, and are read again
+	// when they change.
 	CertFile, KeyFile, TokenFile string
 
 	// Name is what the plug-in calls itself.
@@ -125,25 +126,25 @@ func (c *Config) check() (e pluginwire.Endpoint, options []grpc.ServerOption, er
 		grpc.StreamInterceptor(seatedStream), grpc.UnaryInterceptor(seatedUnary), grpc.ForceServerCodecV2(pluginwire.Codec()),
 	}
 	if c.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		config, err := reread.ServerTLS(c.CertFile, c.KeyFile, c.Log)
 		if err != nil {
 			return e, nil, fmt.Errorf("cannot use the certificate %s with the key %s: %w", c.CertFile, c.KeyFile, err)
 		}
-		config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))
 	}
-	token, err := pluginwire.ReadToken(c.TokenFile)
+	readToken := func() (string, error) { return pluginwire.ReadToken(c.TokenFile) }
+	token, err := readToken()
 	if token != "" {
-		options = append(options, grpc.InTapHandle(requireToken(token)))
+		options = append(options, grpc.InTapHandle(requireToken(reread.New(token, readToken, c.Log, c.TokenFile))))
 	}
 	return e, options, err
 }
 
 // requireToken refuses an RPC before any of its messages is read.
-func requireToken(token string) tap.ServerInHandle {
-	want := sha256.Sum256([]byte("Bearer " + token))
+func requireToken(token *reread.Value[string]) tap.ServerInHandle {
 	return func(ctx context.Context, info *tap.Info) (context.Context, error) {
 		if values := info.Header.Get("authorization"); len(values) == 1 {
+			want := sha256.Sum256([]byte("Bearer " + token.Get()))
 			if got := sha256.Sum256([]byte(values[0])); subtle.ConstantTimeCompare(got[:], want[:]) == 1 {
 				return ctx, nil
 			}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -18,7 +19,18 @@ const (
 	defaultLines = 500
 	// tailLines is how much of stderr explains a failure.
 	tailLines = 10
+
+	// A function may add logRate bytes a second to the node's log, after a burst of
+	// logBurst's worth. Each line counts for lineOverhead more than its text.
+	logRate, logBurst, lineOverhead = 256 << 10, 2 * time.Second, 128
+	// Reading rests after each floodBytes, so that a flood takes little CPU.
+	floodBytes, floodRest = 128 << 10, 5 * time.Millisecond
 )
+
+var droppedLines atomic.Uint64
+
+// DroppedLines counts the lines that functions printed too fast for the node's log.
+func DroppedLines() uint64 { return droppedLines.Load() }
 
 // Line is one line of a function's output, with control characters blanked.
 type Line struct {
@@ -37,6 +49,10 @@ type Log struct {
 	lines  []Line
 	oldest int
 	last   uint64
+	// paidUntil is when the lines passed to the node's log will have been due at logRate.
+	paidUntil time.Time
+	// unreported counts the lines that were not passed on, until the node's log says so.
+	unreported int
 }
 
 // NewLog returns a log of at most limit lines, or of 500 if limit is not positive.
@@ -58,6 +74,28 @@ func (l *Log) add(line Line) {
 		l.lines[l.oldest] = line
 		l.oldest = (l.oldest + 1) % l.limit
 	}
+}
+
+// admit reports whether a line of that size may go to the node's log. If not, logger
+// hears within a second how many were left out.
+func (l *Log) admit(now time.Time, size int, logger *zap.Logger) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if ahead := max(l.paidUntil.Sub(now), 0); ahead < logBurst {
+		l.paidUntil = now.Add(ahead + time.Duration(size)*time.Second/logRate)
+		return true
+	}
+	droppedLines.Add(1)
+	if l.unreported++; l.unreported == 1 {
+		time.AfterFunc(time.Second, func() {
+			l.mu.Lock()
+			lines := l.unreported
+			l.unreported = 0
+			l.mu.Unlock()
+			logger.Warn("the function prints too fast, so lines are dropped from this log", zap.Int("lines", lines))
+		})
+	}
+	return false
 }
 
 // After returns the kept lines that follow seq, oldest first; 0 gives them all.
@@ -94,10 +132,15 @@ func NewOutput(log *Log, logger *zap.Logger) *Output {
 // Capture reads src, which is the stream "stdout" or "stderr", to its end.
 func (o *Output) Capture(src io.Reader, stream string) {
 	reader := bufio.NewReaderSize(src, maxLine)
-	for {
+	for flood := 0; ; {
 		data, _, err := reader.ReadLine()
 		if err != nil {
 			return
+		}
+		size := len(data) + lineOverhead
+		if flood += size; flood >= floodBytes {
+			flood = 0
+			time.Sleep(floodRest)
 		}
 		if len(data) == 0 {
 			continue
@@ -107,7 +150,9 @@ func (o *Output) Capture(src io.Reader, stream string) {
 		if stream == "stderr" {
 			o.tail.add(line)
 		}
-		o.logger.Info("function output", zap.String("stream", stream), zap.String("line", line.Text))
+		if o.logger.Core().Enabled(zap.InfoLevel) && o.log.admit(line.Time, size, o.logger) {
+			o.logger.Info("function output", zap.String("stream", stream), zap.String("line", line.Text))
+		}
 	}
 }
 
