@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -192,7 +193,7 @@ func (r *stackReader) resources(target **Resources) yamlfile.Decoder {
 
 func (r *stackReader) environmentFile(v yamlfile.Value, into *map[string]string) error {
 	var path string
-	if err := yamlfile.Scalar(&path, func(text string) (string, error) { return config.ParsePath(text, r.dir) })(v); err != nil {
+	if err := yamlfile.Scalar(&path, r.findFile)(v); err != nil {
 		return err
 	}
 	root, err := yamlfile.Read(path)
@@ -203,6 +204,19 @@ func (r *stackReader) environmentFile(v yamlfile.Value, into *map[string]string)
 		return v.Errorf("%w", err)
 	}
 	return nil
+}
+
+// findFile looks in the working directory, as faas-cli does, and then beside the stack.
+func (r *stackReader) findFile(name string) (string, error) {
+	var tried []string
+	for _, dir := range []string{"", r.dir} {
+		path, err := config.ParsePath(name, dir)
+		if _, missing := os.Stat(path); err != nil || !errors.Is(missing, os.ErrNotExist) {
+			return path, err
+		}
+		tried = append(tried, fmt.Sprintf("%.200q", path))
+	}
+	return "", fmt.Errorf("there is no file %s", strings.Join(slices.Compact(tried), " or "))
 }
 
 func text(target *string) yamlfile.Decoder {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 )
@@ -40,6 +41,22 @@ func TestAStackBecomesAppsAndNamesWhatItCannotHonour(t *testing.T) {
 		"stack.yml:26: functions.resize.requests.cpu:", "stack.yml:21: functions.resize.annotations.topic:",
 		"stack.yml:33: functions.digest.environments:",
 	})
+}
+
+func TestEnvironmentFileIsFoundAsFaasCLIFindsIt(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := os.CopyFS(".", fstest.MapFS{
+		"env.yml":     {Data: []byte("environment: {a: working}")},
+		"sub/env.yml": {Data: []byte("environment: {a: beside}")},
+		"sub/own.yml": {Data: []byte("environment: {b: beside}")},
+	}); err != nil {
+		t.Fatal(err)
+	}
+	stack, err := ParseStack("sub/stack.yml", "functions: {f: {image: f, environment_file: [env.yml, own.yml]}}", lookup)
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, "variables", stack.Apps[0].Functions[0].Env, map[string]string{"a": "working", "b": "beside"})
 }
 
 func TestVariablesComeFromFilesAndTheEnvironment(t *testing.T) {

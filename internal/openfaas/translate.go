@@ -28,6 +28,8 @@ const (
 
 	// gatewayTimeout is the one that an OpenFaaS gateway has by default.
 	gatewayTimeout = time.Minute
+	// longestTimeout stands for none.
+	longestTimeout = 24 * time.Hour
 )
 
 // kept is what a deployment said in words that its manifest does not keep.
@@ -133,24 +135,39 @@ func (t *translation) environment() (err error) {
 		t.cannotHonour("environment.PORT", "a deploy cannot set PORT; give the server behind the watchdog another variable")
 	}
 	setAside("PORT")
-	t.f.Env, t.f.Timeout = env, manifest.Duration(t.Timeout())
+	timeout, remarks := t.timeout()
+	t.f.Env, t.f.Timeout, t.unhonoured = env, manifest.Duration(timeout), append(t.unhonoured, remarks...)
 	return nil
 }
 
 // Timeout is long enough for the watchdog's own to come first.
 func (s Spec) Timeout() time.Duration {
-	longest := gatewayTimeout
+	timeout, _ := s.timeout()
+	return timeout
+}
+
+func (s Spec) timeout() (longest time.Duration, unhonoured []Remark) {
+	longest = gatewayTimeout
+	bounded := false
 	for _, name := range []string{"exec_timeout", "write_timeout"} {
-		text := s.EnvVars[name]
+		text, key := s.EnvVars[name], "environment."+name
 		if _, err := strconv.Atoi(text); err == nil {
 			text += "s"
 		}
-		// The watchdog passes over a value that it cannot read, too.
-		if d, err := time.ParseDuration(text); err == nil {
-			longest = max(longest, min(d, 24*time.Hour)+time.Second)
+		switch d, err := time.ParseDuration(text); {
+		case text == "":
+		case err != nil || d < 0:
+			unhonoured = append(unhonoured, Remark{key, "it is not a duration such as 90s or 5m, so the watchdog passes over it too"})
+		case d == 0 && bounded:
+			// The process is ended at exec_timeout, however long its reply may take.
+		case d == 0 || d > longestTimeout:
+			longest = longestTimeout + time.Second
+			unhonoured = append(unhonoured, Remark{key, "a call is still cut off after 24 hours"})
+		default:
+			longest, bounded = max(longest, d+time.Second), true
 		}
 	}
-	return longest
+	return longest, unhonoured
 }
 
 func (t *translation) annotate() error {
