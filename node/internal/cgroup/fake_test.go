@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -156,4 +157,20 @@ func TestMissingCPUControllerIsAGapOfItsOwn(t *testing.T) {
 	if gaps := tree.Gaps(); len(gaps) != 1 || !strings.Contains(gaps[0].Fix, "user@.service") {
 		t.Errorf("the gaps are %q", gaps)
 	}
+}
+
+func TestTheNodesOwnMemoryLimitIsTheLowestAboveIt(t *testing.T) {
+	f := newFake(t)
+	expect := func(wantLimit, wantSpare int64) {
+		t.Helper()
+		if limit, spare := f.ownMemory(); limit != wantLimit || spare != wantSpare {
+			t.Errorf("the limit is %d with %d to spare, want %d with %d", limit, spare, wantLimit, wantSpare)
+		}
+	}
+	f.put(f.own, "memory.max", "max", "memory.current", "500", "memory.stat", "active_file 100\ninactive_file 200\n")
+	expect(math.MaxInt64, math.MaxInt64)
+	f.put(f.own, "memory.max", "2000", "memory.high", "1000")
+	expect(1000, 800)
+	f.put(f.top, "cgroup.procs", "", "memory.max", "3000", "memory.current", "2900", "memory.stat", "active_file 0\ninactive_file 0\n")
+	expect(1000, 100)
 }

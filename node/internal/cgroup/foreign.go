@@ -36,8 +36,10 @@ func (s system) ownMemory() (limit, spare int64) {
 		// Above memory.high a group crawls. The last figure covers parents that a container hides.
 		for _, at := range [][2]string{{"memory.max"}, {"memory.high"}, {"memory.limit_in_bytes"}, {"memory.stat", "hierarchical_memory_limit"}} {
 			if most, err := number(dir, at[0], at[1]); err == nil && most < noLimit {
-				used, _ := g.Memory() // The limit holds all the same.
-				limit, spare = min(limit, most), min(spare, max(most-used, 0))
+				// The limit holds even if these cannot be read. All of the file cache would make way.
+				used, _ := g.Memory()
+				cache, _ := number(dir, "memory.stat", map[int]string{1: "total_active_file", 2: "active_file"}[g.tree.version])
+				limit, spare = min(limit, most), min(spare, max(most-used+cache, 0))
 			}
 		}
 	}

@@ -4,7 +4,9 @@
 // and on a machine with no driver, everything here works and finds no device.
 package gpu
 
-// Device is one GPU at one moment.
+import "time"
+
+// Device is one GPU, or one MIG slice of a GPU, at one moment.
 type Device struct {
 	// ID is what CUDA_VISIBLE_DEVICES and Docker know it by: from NVML, its UUID.
 	ID, Name string
@@ -35,24 +37,33 @@ type driver interface {
 	close()
 }
 
+// reopenEvery spaces out the tries to reach a driver, or to find a first device.
+const reopenEvery = 10 * time.Second
+
 // Monitor keeps the driver open. It is not safe for concurrent use.
 type Monitor struct {
+	open   func() (driver, error)
+	opened time.Time
 	driver driver // nil if there is none
 	why    string
+	found  bool // the driver has listed a device
 }
 
-// Open never fails: without a driver, the monitor reports why there is none.
-func Open() *Monitor { return monitorOf(openDriver()) }
-
-func monitorOf(d driver, err error) *Monitor {
-	if err != nil {
-		return &Monitor{why: err.Error()}
-	}
-	return &Monitor{driver: d}
-}
+// Open never fails: without a driver, the monitor reports why there is none, and
+// goes on looking for one.
+func Open() *Monitor { return &Monitor{open: openDriver} }
 
 // Report measures the devices now.
 func (m *Monitor) Report() Report {
+	// NVML lists the cards that there were when it started.
+	if !m.found && time.Since(m.opened) >= reopenEvery {
+		m.Close()
+		var err error
+		if m.driver, err = m.open(); err != nil {
+			m.why = err.Error()
+		}
+		m.opened = time.Now()
+	}
 	r := Report{NVML: built}
 	const byHand = ", or declare the devices with the gpus setting"
 	switch {
@@ -65,6 +76,7 @@ func (m *Monitor) Report() Report {
 			r.Why, r.Fix = "the driver lists no device", "see what nvidia-smi says"+byHand
 		}
 	}
+	m.found = m.found || len(r.Devices) > 0
 	return r
 }
 

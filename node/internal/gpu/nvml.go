@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -15,11 +16,12 @@ const built = true
 
 // library is an NVML whose Init has succeeded. Its symbols are bound lazily, so
 // a call without that, or of a function that the driver lacks, ends the process.
-// Only functions that every driver has are used.
+// Only functions that every driver has are used, and those for MIG if it has them.
 type library struct {
 	nvml nvml.Interface
-	// known keeps each device's ID and name, by index, for when it stops answering.
-	known map[int]Device
+	mig  bool
+	// known keeps each card's devices, by index, for when it stops answering.
+	known map[int][]Device
 }
 
 func openDriver() (driver, error) { return start(nvml.New()) }
@@ -27,7 +29,7 @@ func openDriver() (driver, error) { return start(nvml.New()) }
 func start(lib nvml.Interface) (driver, error) {
 	switch result := lib.Init(); result {
 	case nvml.SUCCESS:
-		return &library{nvml: lib, known: map[int]Device{}}, nil
+		return &library{nvml: lib, mig: lib.Extensions().LookupSymbol("nvmlDeviceGetMigMode") == nil, known: map[int][]Device{}}, nil
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
 		return nil, errors.New("there is no NVIDIA driver: libnvidia-ml.so.1 was not found")
 	default:
@@ -42,32 +44,75 @@ func (l *library) version() string {
 	return cmp.Or(version, "unknown")
 }
 
-func (l *library) devices() []Device {
+func (l *library) devices() (list []Device) {
 	count, result := l.nvml.DeviceGetCount()
 	if result != nvml.SUCCESS {
 		count = len(l.known)
 	}
-	list := make([]Device, count)
-	for index := range list {
-		list[index] = l.measure(index)
-		l.known[index] = list[index]
+	for index := range count {
+		l.known[index] = l.devicesOn(index)
+		list = append(list, l.known[index]...)
 	}
 	return list
 }
 
-func (l *library) measure(index int) Device {
-	last := l.known[index]
-	d := Device{ID: cmp.Or(last.ID, strconv.Itoa(index)), Name: last.Name, Memory: last.Memory, Utilisation: -1}
+// devicesOn returns a card, or in MIG mode its slices, since only those can then be used.
+func (l *library) devicesOn(index int) []Device {
 	handle, result := l.nvml.DeviceGetHandleByIndex(index)
-	var id string
+	var card Device
 	if result == nvml.SUCCESS {
-		id, result = handle.GetUUID()
+		card, result = measure(handle)
 	}
 	if result != nvml.SUCCESS {
-		d.Fault = fmt.Sprintf("it does not answer: %v", result)
-		return d
+		lost := slices.Clone(l.known[index])
+		if len(lost) == 0 {
+			lost = []Device{{ID: strconv.Itoa(index)}}
+		}
+		for i := range lost {
+			lost[i].Used, lost[i].Utilisation, lost[i].Fault = 0, -1, fmt.Sprintf("it does not answer: %v", result)
+		}
+		return lost
 	}
-	d.ID = id
+	if l.mig {
+		if mode, _, result := handle.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
+			if found := slicesOf(handle); len(found) > 0 {
+				return found
+			}
+			card.Fault = "it is in MIG mode and has no compute instance; make some with nvidia-smi mig, or turn MIG off"
+		}
+	}
+	return []Device{card}
+}
+
+func slicesOf(card nvml.Device) (found []Device) {
+	places, _ := card.GetMaxMigDeviceCount() // A failure gives none.
+	var instances []int
+	sharers := map[int]int64{}
+	for place := range places {
+		handle, result := card.GetMigDeviceHandleByIndex(place)
+		if result != nvml.SUCCESS {
+			continue // The place is empty.
+		}
+		d, measured := measure(handle)
+		if instance, result := handle.GetGpuInstanceId(); measured == nvml.SUCCESS && result == nvml.SUCCESS {
+			found, instances = append(found, d), append(instances, instance)
+			sharers[instance]++
+		}
+	}
+	// The compute instances of one GPU instance each report all of its memory.
+	for i, instance := range instances {
+		found[i].Memory /= sharers[instance]
+		found[i].Used /= sharers[instance]
+	}
+	return found
+}
+
+func measure(handle nvml.Device) (Device, nvml.Return) {
+	id, result := handle.GetUUID()
+	d := Device{ID: id, Utilisation: -1}
+	if result != nvml.SUCCESS {
+		return d, result
+	}
 	if name, result := handle.GetName(); result == nvml.SUCCESS {
 		d.Name = name
 	}
@@ -82,5 +127,5 @@ func (l *library) measure(index int) Device {
 	if rates, result := handle.GetUtilizationRates(); result == nvml.SUCCESS {
 		d.Utilisation = float64(min(rates.Gpu, 100)) / 100
 	}
-	return d
+	return d, nvml.SUCCESS
 }

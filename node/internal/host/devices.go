@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/dunlin-faas/dunlin/internal/periodic"
 	"github.com/dunlin-faas/dunlin/internal/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
@@ -19,6 +20,7 @@ const (
 	gpuInterval = time.Second
 	// A device is given up after so many faults in a row, since its instances go too.
 	maxGPUFaults = 3
+	unlisted     = "the driver no longer lists it"
 )
 
 // devices is the node's account of its GPUs. Guarded by Host.mu.
@@ -26,6 +28,8 @@ type devices struct {
 	list []*device
 	// none says why the list is empty, if it is.
 	none string
+	// watched says that devices may yet be added.
+	watched bool
 	// changed is closed, and replaced, when there may be more room or a new fault.
 	changed chan struct{}
 }
@@ -57,38 +61,44 @@ func (h *Host) openGPUs() {
 		return
 	}
 	monitor := gpu.Open()
-	report := monitor.Report()
-	if len(report.Devices) == 0 {
-		h.gpus.none = report.Why + "; " + report.Fix
-		monitor.Close()
+	first := monitor.Report()
+	h.gpus.admit(first, h.Dispatcher.NewDevice)
+	if h.gpus.watched = first.NVML; !first.NVML {
 		return
-	}
-	for _, d := range report.Devices {
-		h.gpus.add(d, h.Dispatcher.NewDevice())
 	}
 	h.background.Go(func() {
 		defer monitor.Close()
-		for {
-			select {
-			case <-time.After(gpuInterval):
-				h.measureGPUs(monitor.Report().Devices)
-			case <-h.alive.Done():
-				return
-			}
-		}
+		periodic.Run(h.alive, gpuInterval, func() { h.measureGPUs(monitor.Report()) })
 	})
+}
+
+// admit adds the devices that are new, as when the driver has loaded or a card has been
+// sliced, and forgets those that have gone and are not in use. It returns the new IDs.
+func (g *devices) admit(report gpu.Report, share func() *dispatch.Device) (added []string) {
+	g.none = report.Why + "; " + report.Fix
+	g.list = slices.DeleteFunc(g.list, func(d *device) bool { return d.Fault == unlisted && len(d.claims) == 0 })
+	for _, d := range report.Devices {
+		if !slices.ContainsFunc(g.list, func(known *device) bool { return known.ID == d.ID }) {
+			g.add(d, share())
+			added = append(added, d.ID)
+		}
+	}
+	return added
 }
 
 func (g *devices) add(d gpu.Device, shared *dispatch.Device) {
 	g.list = append(g.list, &device{Device: d, shared: shared})
 }
 
-func (h *Host) measureGPUs(measured []gpu.Device) {
+func (h *Host) measureGPUs(report gpu.Report) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for _, id := range h.gpus.admit(report, h.Dispatcher.NewDevice) {
+		h.Journal.Record("", "", "gpu", "GPU %s was found", id)
+	}
 	for _, d := range h.gpus.list {
 		worked := d.Fault == ""
-		if d.update(measured); d.Utilisation >= 0 {
+		if d.update(report.Devices); d.Utilisation >= 0 {
 			d.shared.Observe(d.Utilisation)
 		}
 		if worked == (d.Fault == "") {
@@ -109,7 +119,7 @@ func (h *Host) measureGPUs(measured []gpu.Device) {
 }
 
 func (d *device) update(measured []gpu.Device) {
-	fault := "the driver no longer lists it"
+	fault := unlisted
 	if at := slices.IndexFunc(measured, func(m gpu.Device) bool { return m.ID == d.ID }); at >= 0 {
 		if fault = measured[at].Fault; fault == "" {
 			d.Device, d.faults = measured[at], 0

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/gpu"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
@@ -64,6 +65,32 @@ func TestADeviceIsGivenUpOnlyAfterRepeatedFaults(t *testing.T) {
 	}
 	if c.device.update([]gpu.Device{good}); c.lost() {
 		t.Error("it has not come back")
+	}
+}
+
+func TestDevicesComeAndGoWhileTheNodeRuns(t *testing.T) {
+	g := account()
+	measure := func(list ...gpu.Device) {
+		g.admit(gpu.Report{Devices: list, Why: "no driver"}, func() *dispatch.Device { return nil })
+		for _, d := range g.list {
+			d.update(list)
+		}
+	}
+	measure()
+	if _, err := g.claim("f", 50, ""); !strings.Contains(fmt.Sprint(err), "no driver") {
+		t.Errorf("before the driver: %v", err)
+	}
+	measure(gpu.Device{ID: "card", Memory: 100})
+	c, err := g.claim("f", 50, "")
+	for range maxGPUFaults + 1 {
+		measure(gpu.Device{ID: "slice", Memory: 20})
+	}
+	if c.deviceID() != "card" || !c.lost() || len(g.list) != 2 {
+		t.Fatalf("the claim is %+v, with the error %v, among %d devices", c, err, len(g.list))
+	}
+	g.release(c)
+	if measure(gpu.Device{ID: "slice", Memory: 20}); len(g.list) != 1 || g.list[0].ID != "slice" {
+		t.Errorf("%d devices are left, the first %s", len(g.list), g.list[0].ID)
 	}
 }
 

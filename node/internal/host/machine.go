@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/dunlin-faas/dunlin/node/internal/cgroup"
 )
 
 // machine is the whole computer's use of memory and CPU. Off Linux it is zero.
@@ -28,13 +30,24 @@ func measureMachine() (m machine) {
 }
 
 // budget is the memory for deployed instances: what is configured, else four
-// fifths of the machine's, else 1 GB.
+// fifths of the machine's or of the node's own limit, else 1 GB.
 func budget(configured int64) int64 {
 	if configured > 0 {
 		return configured
 	}
 	if total := measureMachine().total; total > 0 {
-		return total / 5 * 4
+		limit, _ := cgroup.OwnMemory()
+		return min(total, limit) / 5 * 4
 	}
 	return 1e9
+}
+
+// spare is the memory that an instance could take now. A configured budget may be
+// meant for containers, which are outside the node's own limit.
+func (m machine) spare(configured int64) int64 {
+	if configured > 0 {
+		return m.available
+	}
+	_, spare := cgroup.OwnMemory()
+	return min(m.available, spare)
 }

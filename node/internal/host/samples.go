@@ -107,9 +107,10 @@ func (s *sampler) sample() {
 			s.record(of, usage, err, inFlight)
 		}
 	}
+	spare := m.spare(s.Config.Memory)
 	s.mu.Lock()
 	if m.total > 0 {
-		s.available = m.available
+		s.available = spare
 	}
 	s.mu.Unlock()
 	s.at, s.cpu, s.demand = now, cpu, demand

@@ -124,17 +124,17 @@ func (h *Host) startVariant(ctx context.Context, v *variant) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		for retry := minRetry; ; retry = min(2*retry, maxRetry) {
-			hadRoom := v.claim != nil
+			hadRoom, hopeless := v.claim != nil, len(h.gpus.list) == 0 && !h.gpus.watched
 			if hadRoom {
 				h.runVariant(ctx, v)
 				h.ledger.Release(v.id)
 				h.gpus.release(v.claim)
 				v.claim = nil
 				h.awaitGPUs(ctx, v, nil, time.After(retry))
-			} else if len(h.gpus.list) > 0 {
+			} else if !hopeless {
 				h.awaitGPUs(ctx, v, h.gpus.changed, time.After(gpuInterval))
 			}
-			if ctx.Err() != nil || len(h.gpus.list) == 0 {
+			if ctx.Err() != nil || hopeless {
 				return
 			}
 			if !v.frozen {
