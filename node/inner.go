@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -11,19 +12,30 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 	"github.com/dunlin-faas/dunlin/internal/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 )
 
 // The ports that Linux hands out by default, so that no service counts on one.
 const firstFreePort, freePorts = 32768, 28232
 
+const fromPrefix = "/from/"
+
+// fromKey is for the name that follows it, in a request's context.
+type fromKey struct{}
+
 // innerGateway is where this node's functions call other functions. The gateway's
 // own address will not do: its certificate names another host, and containers may
 // have no way to it. This one takes only calls, in plain HTTP, on loopback and on
 // Docker's bridge.
+//
+// Each function's URL names it, so that its calls are known to be nested even if it
+// passes no context on. That needs no secret: it grants nothing that a function on
+// this machine does not have under its own name.
 type innerGateway struct {
 	gateway *gateway
 	// port is the first choice. It follows from the node's ID, since containers
@@ -45,8 +57,8 @@ func (n *node) openInnerGateway() (err error) {
 	}
 	n.inner = g
 	n.onStop(g.close)
-	if g.loopback, err = g.URLOn(netip.MustParsePrefix("127.0.0.1/8")); errors.Is(err, syscall.EADDRNOTAVAIL) {
-		g.loopback, err = g.URLOn(netip.MustParsePrefix("::1/128"))
+	if g.loopback, err = g.listen(netip.MustParsePrefix("127.0.0.1/8")); errors.Is(err, syscall.EADDRNOTAVAIL) {
+		g.loopback, err = g.listen(netip.MustParsePrefix("::1/128"))
 	}
 	if err != nil {
 		return fmt.Errorf("listening for functions' calls: %w", err)
@@ -55,10 +67,16 @@ func (n *node) openInnerGateway() (err error) {
 }
 
 // URL implements host.Gateway.
-func (g *innerGateway) URL() string { return g.loopback }
+func (g *innerGateway) URL(function string) string { return g.loopback + fromPrefix + function }
 
-// URLOn implements host.Gateway. It listens there from the first time that it is asked.
-func (g *innerGateway) URLOn(subnet netip.Prefix) (string, error) {
+// URLOn implements host.Gateway.
+func (g *innerGateway) URLOn(function string, subnet netip.Prefix) (string, error) {
+	origin, err := g.listen(subnet)
+	return origin + fromPrefix + function, err
+}
+
+// listen opens the gateway to a subnet, unless it is open already, and returns its origin there.
+func (g *innerGateway) listen(subnet netip.Prefix) (string, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.listeners == nil {
@@ -73,7 +91,7 @@ func (g *innerGateway) URLOn(subnet netip.Prefix) (string, error) {
 			return "", err
 		}
 		server := g.gateway.door.Server(g)
-		server.Protocols = g.gateway.server.Protocols
+		server.Protocols, server.Handler = g.gateway.server.Protocols, takeFrom(server.Handler)
 		g.listeners[subnet], g.servers = listener, append(g.servers, server)
 		go func() {
 			select {
@@ -86,12 +104,31 @@ func (g *innerGateway) URLOn(subnet netip.Prefix) (string, error) {
 	return "http://" + g.listeners[subnet].Addr().String(), nil
 }
 
+// takeFrom moves /from/NAME out of a request's path and into its context. A client
+// that follows a redirect comes without.
+func takeFrom(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		target, named := strings.CutPrefix(proxy.RawTarget(r), fromPrefix)
+		if name, _, _ := strings.Cut(target, "/"); named && config.ValidFunctionName(name) {
+			r = r.WithContext(context.WithValue(r.Context(), fromKey{}, name))
+			r.RequestURI = target[len(name):]
+			r.URL.Path, r.URL.RawPath = strings.TrimPrefix(r.URL.Path, fromPrefix+name), strings.TrimPrefix(r.URL.RawPath, fromPrefix+name)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func (g *innerGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if strings.HasPrefix(r.URL.Path, dispatch.Prefix) || strings.HasPrefix(r.URL.Path, openfaas.AsyncPrefix) {
+	switch {
+	case strings.HasPrefix(r.URL.Path, dispatch.Prefix):
+		from, _ := r.Context().Value(fromKey{}).(string)
+		g.gateway.openfaas.Adapt(w, r, dispatch.Prefix)
+		g.gateway.dispatcher.Serve(w, r, dispatch.Handling{From: from})
+	case strings.HasPrefix(r.URL.Path, openfaas.AsyncPrefix):
 		g.gateway.ServeHTTP(w, r)
-		return
+	default:
+		httperr.Write(w, http.StatusNotFound, httperr.NotFound, "DUNLIN_GATEWAY_URL takes only calls; append /function/NAME or /async-function/NAME")
 	}
-	httperr.Write(w, http.StatusNotFound, httperr.NotFound, "DUNLIN_GATEWAY_URL takes only calls; append /function/NAME or /async-function/NAME")
 }
 
 // close comes after the functions have stopped, so they can call until their end.

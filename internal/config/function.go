@@ -50,8 +50,10 @@ type Function struct {
 	Idempotent bool
 	// MaxConcurrency bounds the calls at once on each instance. Zero leaves that to be learned.
 	MaxConcurrency int
-	Cores          Cores
-	GPU            GPU
+	// StreamUploads passes a body of unknown length on as it arrives, in chunks.
+	StreamUploads bool
+	Cores         Cores
+	GPU           GPU
 }
 
 var functionNameForm = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
@@ -79,6 +81,7 @@ func (f *Function) SharedDecoders() map[string]yamlfile.Decoder {
 		"gpu":             f.GPU.decode,
 		"idempotent":      yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
 		"max_concurrency": yamlfile.Scalar(&f.MaxConcurrency, yamlfile.IntBetween(0, maxConcurrency)),
+		"stream_uploads":  yamlfile.Scalar(&f.StreamUploads, yamlfile.ParseBool),
 	}
 }
 

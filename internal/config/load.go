@@ -170,6 +170,7 @@ func (l *loader) decoders(dir string) map[string]yamlfile.Decoder {
 var lists = map[string]func(string) error{
 	"join":            func(text string) error { _, err := parseJoin(text); return err },
 	"async_callbacks": func(text string) error { _, err := allowlist.Parse(text); return err },
+	"trusted_proxies": func(text string) error { _, err := parseRanges(text); return err },
 }
 
 // listText joins the items with commas. A bad one is blamed on its own line.

@@ -1,11 +1,20 @@
 package config
 
-import "time"
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+	"unicode"
+)
 
-// LimitsSettings bound what clients can make a Node hold.
+// LimitsSettings bound what clients can make a Node hold, and believe.
 type LimitsSettings struct {
 	MaxConnections int
 	ClientTimeout  time.Duration
+	// MaxSpool is in bytes.
+	MaxSpool       int64
+	TrustedProxies []netip.Prefix
 }
 
 var limitsSettings = []setting{
@@ -13,4 +22,26 @@ var limitsSettings = []setting{
 		count(1, 1<<20, func(n *Node) *int { return &n.MaxConnections })},
 	{"client_timeout", "30s", "wait for a client that has stopped sending its request or reading its reply",
 		period(func(n *Node) *time.Duration { return &n.ClientTimeout })},
+	{"max_spool", "16GiB", "disk space for request bodies of unknown length, which are received before their calls run",
+		size(0, func(n *Node) *int64 { return &n.MaxSpool })},
+	{"trusted_proxies", "", "addresses or ranges of the proxies in front, whose Forwarded and X-Forwarded-* headers are passed on (default: none)",
+		plain("ranges", parseRanges, func(n *Node) *[]netip.Prefix { return &n.TrustedProxies })},
+}
+
+// parseRanges reads addresses and ranges that are separated by commas or spaces.
+func parseRanges(text string) (ranges []netip.Prefix, err error) {
+	for entry := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		prefix, err := netip.ParsePrefix(entry)
+		if address, notOne := netip.ParseAddr(entry); notOne == nil {
+			prefix, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%.80q is not an address or a range; write one like 10.0.0.5, 10.0.0.0/8 or fd00::/8", entry)
+		}
+		if mapped := prefix.Masked().Addr(); mapped.Is4In6() {
+			prefix = netip.PrefixFrom(mapped.Unmap(), prefix.Bits()-96)
+		}
+		ranges = append(ranges, prefix.Masked())
+	}
+	return ranges, nil
 }

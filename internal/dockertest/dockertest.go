@@ -6,7 +6,7 @@
 //
 //	/env?name=N        the value of a variable
 //	/file?path=P       a file's content; variables in P are expanded
-//	/via/NAME/PATH     calls that function, passing its context on, and relays the reply
+//	/via/NAME/PATH     calls that function and relays the reply; ?alone passes no context on
 //	/log?text=T        prints T
 //	/crash             prints "last words" to stderr and exits with status 3
 //	/allocate?bytes=N  touches N bytes of memory

@@ -37,6 +37,7 @@ const (
 	Unreachable      = "unreachable"        // 503
 	Expired          = "expired"            // 503
 	Timeout          = "timeout"            // 504
+	LoopDetected     = "loop_detected"      // 508
 )
 
 // maxBody bounds what Read takes from a server it knows nothing about.

@@ -84,6 +84,8 @@ type Function struct {
 	Timeout    Duration `json:"timeout,omitempty"`
 	Idempotent bool     `json:"idempotent,omitempty"`
 	Stateful   bool     `json:"stateful,omitempty"`
+	// StreamUploads is as in config.Function.
+	StreamUploads bool `json:"stream_uploads,omitempty"`
 
 	// Arch is empty for any architecture; see Architectures.
 	Arch []string `json:"arch,omitempty"`
@@ -141,7 +143,7 @@ func (f Function) Config(nodeTimeout time.Duration) config.Function {
 		Name: f.Name, URL: f.URL, Command: slices.Clone(f.Command), Mode: f.Mode, Env: maps.Clone(f.Env),
 		ReadyPath: f.ReadyPath, StartTimeout: time.Duration(f.StartTimeout), SLA: time.Duration(f.SLA),
 		Timeout: cmp.Or(time.Duration(f.Timeout), nodeTimeout), Idempotent: f.Idempotent,
-		MaxConcurrency: f.MaxConcurrency, Cores: f.Cores, GPU: f.GPU,
+		MaxConcurrency: f.MaxConcurrency, StreamUploads: f.StreamUploads, Cores: f.Cores, GPU: f.GPU,
 	}
 }
 

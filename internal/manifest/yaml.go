@@ -78,7 +78,7 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 	}
 	f.Name, f.URL, f.Command, f.Mode, f.Env = shared.Name, shared.URL, shared.Command, shared.Mode, shared.Env
 	f.ReadyPath, f.Idempotent, f.Cores, f.GPU = shared.ReadyPath, shared.Idempotent, shared.Cores, shared.GPU
-	f.MaxConcurrency = shared.MaxConcurrency
+	f.MaxConcurrency, f.StreamUploads = shared.MaxConcurrency, shared.StreamUploads
 	f.StartTimeout, f.SLA, f.Timeout = Duration(shared.StartTimeout), Duration(shared.SLA), Duration(shared.Timeout)
 	f.fillDefaults()
 	if key, err := f.check(); err != nil {

@@ -79,12 +79,14 @@ func TestAsyncCalls(t *testing.T) {
 				}
 				want := call(n, "work"+target, options()...).echo(t)
 				want.Headers.Del("X-Start-Time")
+				want.Headers.Del(contextHeader)
 				accepted := submit(n, "work"+target, options()...).accepted(t)
 				for _, asked := range nodes {
 					got := accepted.reaches(t, asked, adminapi.AsyncDone).echo(t)
 					equal(t, "attempt", got.Headers.Get("X-Dunlin-Attempt"), "1")
 					got.Headers.Del("X-Dunlin-Attempt")
 					got.Headers.Del("X-Start-Time")
+					got.Headers.Del(contextHeader)
 					equal(t, "what the function saw", fmt.Sprint(got), fmt.Sprint(want))
 				}
 			}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/samples"
@@ -122,8 +123,9 @@ func testInvoke(t *testing.T, _ *cluster, u user) {
 	contains(t, r.stderr, "status=200 node=n1")
 
 	var seen samples.Echo
-	must(t, json.Unmarshal([]byte(u.succeeds("invoke", "work/a%2Fb?x=1", "-X", "put", "--deadline", "1m")), &seen))
-	equal(t, "request", seen.Method+" "+seen.Target+" "+seen.Headers.Get("X-Dunlin-Deadline"), "PUT /a%2Fb?x=1 1m0s")
+	must(t, json.Unmarshal([]byte(u.succeeds("invoke", "work/a%2Fb?x=1", "-X", "put", "--deadline", "10m")), &seen))
+	equal(t, "request", seen.Method+" "+seen.Target, "PUT /a%2Fb?x=1")
+	hasLeft(t, seen.Headers, 10*time.Minute)
 	contains(t, u.fails("invoke", "nothing"), "unknown_function")
 	contains(t, u.fails("invoke", "work", "--type", "huge"), "no task type")
 	contains(t, u.fails("invoke", "work", "-H", handlerHeader+": "+register(http.NotFound)), "status 404")

@@ -1,11 +1,16 @@
 package e2e_test
 
 import (
+	"fmt"
 	"net/http"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/httperr"
 )
@@ -64,4 +69,127 @@ func TestContainersCallFunctions(t *testing.T) {
 	awaitSettled(t, n, "crate")
 	answers(t, "box", "2", n)
 	equal(t, "its call after the node's crash", call(n, "box/via/word").ok(t).body, "reached\n")
+}
+
+const contextHeader, deadlineHeader = "X-Dunlin-Context", "X-Dunlin-Deadline"
+
+// within makes a call as the function that got these headers would.
+func within(outer http.Header) option { return header(contextHeader, outer.Get(contextHeader)) }
+
+// hasLeft checks the time that a function was told it has, which a slow machine shortens.
+func hasLeft(t *testing.T, seen http.Header, most time.Duration) {
+	t.Helper()
+	text := strings.Join(seen[deadlineHeader], ",")
+	if left, err := time.ParseDuration(text); err != nil || !strings.HasSuffix(text, "ms") || left > most || left < most-ample {
+		t.Errorf("the time left is %q, want nearly %v in ms", text, most)
+	}
+}
+
+func TestNestedCallsInheritTheTenantDeadlineAndTrace(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t)
+	old, err := clusterkey.Load(c.KeyFile)
+	must(t, err)
+	strict := settings{"require_key": true, "cluster_key_file": writeKeys(t, filepath.Join(c.Dir, "ring"), old)}
+	entry, worker := c.add(merged(strict, noFunctions())), c.add(strict)
+	c.await()
+	u := c.as(t, worker)
+	key := func(tenant string) option {
+		key := header("X-Dunlin-Key", strings.TrimSpace(u.succeeds("tenant", "key", "create", tenant)))
+		eventually(t, "the key is known", func() bool { return call(entry, "work", key).good() })
+		return key
+	}
+	ada, eve := key("lab/ada"), key("other/eve")
+	trace := traceparent(7, "01")
+
+	bothWays(t, entry, worker, func(t *testing.T, n *node) {
+		seen := func(function string, options ...option) http.Header {
+			return call(n, function, options...).echo(t).Headers
+		}
+		equal(t, "a deadline that nobody set", seen("work", ada).Get(deadlineHeader), "")
+		hasLeft(t, seen("prompt", ada), 70*time.Second)
+		outer := seen("work", ada, header(deadlineHeader, "10m"), header("Traceparent", trace))
+		hasLeft(t, outer, 10*time.Minute)
+
+		inner := seen("prompt", within(outer), as("other/eve"))
+		equal(t, "tenant and trace", inner.Get("X-Dunlin-Tenant")+" "+inner.Get("Traceparent"), "lab/ada "+trace)
+		equal(t, "contexts", len(inner[contextHeader]), 1)
+		hasLeft(t, inner, 10*time.Minute)
+		hasLeft(t, seen("work", within(outer), header(deadlineHeader, "1h")), 10*time.Minute)
+		hasLeft(t, seen("work", within(outer), header(deadlineHeader, "2m")), 2*time.Minute)
+		equal(t, "a key of its own", seen("work", within(outer), eve).Get("X-Dunlin-Tenant"), "other/eve")
+
+		later := submit(n, "work", within(outer), header(deadlineHeader, "2m")).accepted(t).reaches(t, n, "done").echo(t).Headers
+		equal(t, "an async call", later.Get("X-Dunlin-Tenant")+" "+later.Get("Traceparent")+later.Get(deadlineHeader), "lab/ada "+trace)
+
+		text := outer.Get(contextHeader)
+		for _, forged := range []string{"x", text[:20] + "AAAAAAAA" + text[28:], text[:len(text)-4]} {
+			call(n, "work", header(contextHeader, forged)).fails(t, http.StatusUnauthorized, httperr.Unauthorized, contextHeader)
+		}
+		call(n, "work", header(contextHeader, "AAAAAAAA"+text[8:])).fails(t, http.StatusUnauthorized, httperr.Unauthorized, "X-Dunlin-Key")
+	})
+
+	brief := call(entry, "brief", ada).echo(t).Headers
+	eventually(t, "a context expires", func() bool { return strings.Contains(call(entry, "work", within(brief)).body, "expired") })
+
+	outer, next := call(entry, "work", ada).echo(t).Headers, clusterkey.Generate()
+	for _, ring := range [][]clusterkey.Key{{old, next}, {next, old}, {next}} {
+		writeKeys(t, strict["cluster_key_file"].(string), ring...)
+		for _, n := range c.Nodes {
+			n.Admin.Token = ring[0].AdminToken()
+			eventually(t, "the node follows its key file", func() bool {
+				var keys []adminapi.NodeKeys
+				return n.Admin.Do(t.Context(), http.MethodGet, adminapi.ClusterKeysPath, nil, &keys) == nil && slices.ContainsFunc(keys, func(k adminapi.NodeKeys) bool {
+					return k.Name == n.Name && k.InUse == ring[0].Fingerprint() && len(k.Accepted) == len(ring)-1
+				})
+			})
+			equal(t, "the tenant during a rotation", call(n, "work", within(outer)).echo(t).Headers.Get("X-Dunlin-Tenant"), "lab/ada")
+		}
+	}
+}
+
+func TestTasksCallAsTheirJobsTenant(t *testing.T) {
+	t.Parallel()
+	c, nodes := hosts(t, 1, settings{"require_key": true})
+	u := c.as(t, nodes[0])
+	u.deploy("batch", script("who", `echo $Http_X_Dunlin_Tenant`), script("task", `printf %s $Http_X_Dunlin_Context`), echoing("served"))
+	key := strings.TrimSpace(u.succeeds("tenant", "key", "create", "lab/ada"))
+	for _, function := range []string{"task", "served"} {
+		u.succeeds("job", "run", function, u.jobInputs("in")[0], "-o", function, "--key", key)
+	}
+	served := reply{status: http.StatusOK, body: u.jobOutput("served/in")}.echo(t).Headers
+	for _, context := range []option{header(contextHeader, u.jobOutput("task/in")), within(served)} {
+		equal(t, "the tenant", call(nodes[0], "who", context).ok(t).body, "lab/ada\n")
+	}
+}
+
+func TestCallCyclesEnd(t *testing.T) {
+	t.Parallel()
+	// Each call of these two crosses to the other node.
+	roomy := func(at string) settings { return host(settings{"slots": 64, "labels": settings{"at": at}}) }
+	c, nodes := form(t, roomy("n0"), roomy("n1"))
+	c.as(t, nodes[0]).deploy("pair", server(t, "ping", needing("at", "n0")), server(t, "pong", needing("at", "n1")))
+	for _, passing := range []string{"", "&alone"} {
+		chain := func(depth int) reply {
+			path := "ping"
+			for i := range depth {
+				path += "/via/" + []string{"pong", "ping"}[i%2]
+			}
+			return call(nodes[0], path+"/env?name=DUNLIN_APP"+passing)
+		}
+		equal(t, "the end of a long chain", chain(32).ok(t).body, "pair")
+		r := chain(40)
+		equal(t, "status", r.status, http.StatusLoopDetected)
+		contains(t, r.body, httperr.LoopDetected, "function pong", "cycle")
+		chain(32).ok(t)
+	}
+
+	// Calls that nobody waits for count too.
+	c.add(nil)
+	c.await()
+	seen := http.Header{}
+	for depth := range 33 {
+		seen = submit(nodes[0], fmt.Sprint("work?depth=", depth), within(seen)).accepted(t).reaches(t, nodes[0], "done").echo(t).Headers
+	}
+	submit(nodes[0], "work", within(seen)).fails(t, http.StatusLoopDetected, httperr.LoopDetected, "work")
 }

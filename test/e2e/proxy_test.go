@@ -171,7 +171,7 @@ func testOwnReply(t *testing.T, n *node) {
 		runs := make(chan struct{}, 16)
 		r := call(n, "work", servedBy(func(w http.ResponseWriter, _ *http.Request) {
 			runs <- struct{}{}
-			w.Header().Set("Location", "/elsewhere")
+			w.Header().Set("Location", "https://example.com/elsewhere")
 			w.Header().Set("Content-Type", "application/x-own")
 			w.WriteHeader(status)
 			fmt.Fprint(w, "my own words")
@@ -179,7 +179,7 @@ func testOwnReply(t *testing.T, n *node) {
 		must(t, r.err)
 		equal(t, "status", r.status, status)
 		equal(t, "body", r.body, "my own words")
-		equal(t, "headers", r.header.Get("Location")+" "+r.header.Get("Content-Type"), "/elsewhere application/x-own")
+		equal(t, "headers", r.header.Get("Location")+" "+r.header.Get("Content-Type"), "https://example.com/elsewhere application/x-own")
 		equal(t, "X-Dunlin-Error", r.header.Get("X-Dunlin-Error"), "")
 		equal(t, "runs", len(runs), 1)
 	}
@@ -235,8 +235,10 @@ func TestGibibytePassesInConstantMemory(t *testing.T) {
 	before := []int{memory(t, nodes[0].Process, "VmRSS"), memory(t, nodes[1].Process, "VmRSS")}
 
 	bothWays(t, nodes[0], nodes[1], func(t *testing.T, n *node) {
-		r := call(n, "work", stream(content(), size), servedBy(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, digest(r.Body)) }))
-		equal(t, "upload", r.ok(t).body, want)
+		for _, length := range []int64{size, -1} {
+			r := call(n, "work", stream(content(), length), servedBy(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, digest(r.Body)) }))
+			equal(t, "upload", r.ok(t).body, want)
+		}
 		response, err := open(client, n.URL+"/function/work", servedBy(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.Copy(w, content()) // The caller checks what it gets.
 		}))

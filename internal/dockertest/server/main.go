@@ -77,7 +77,9 @@ func via(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	request.Header.Set("X-Dunlin-Context", r.Header.Get("X-Dunlin-Context"))
+	if !r.URL.Query().Has("alone") {
+		request.Header.Set("X-Dunlin-Context", r.Header.Get("X-Dunlin-Context"))
+	}
 	reply, err := http.DefaultClient.Do(request)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadGateway)

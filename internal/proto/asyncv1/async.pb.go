@@ -388,6 +388,8 @@ type Request struct {
 	Host          []byte    `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
 	RemoteAddress string    `protobuf:"bytes,5,opt,name=remote_address,json=remoteAddress,proto3" json:"remote_address,omitempty"`
 	Tls           bool      `protobuf:"varint,6,opt,name=tls,proto3" json:"tls,omitempty"`
+	// How many calls led to this one, each passing its context on.
+	Depth         uint32 `protobuf:"varint,7,opt,name=depth,proto3" json:"depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -462,6 +464,13 @@ func (x *Request) GetTls() bool {
 		return x.Tls
 	}
 	return false
+}
+
+func (x *Request) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
 }
 
 // Result is the function's last reply, or the error that stood in for one.
@@ -1225,14 +1234,15 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\fresult_bytes\x18\x12 \x01(\x03R\vresultBytes\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xb5\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xcb\x01\n" +
 	"\aRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\fR\x06target\x121\n" +
 	"\aheaders\x18\x02 \x03(\v2\x17.dunlin.async.v1.HeaderR\aheaders\x12\x12\n" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12\x12\n" +
 	"\x04host\x18\x04 \x01(\fR\x04host\x12%\n" +
 	"\x0eremote_address\x18\x05 \x01(\tR\rremoteAddress\x12\x10\n" +
-	"\x03tls\x18\x06 \x01(\bR\x03tls\"\xca\x01\n" +
+	"\x03tls\x18\x06 \x01(\bR\x03tls\x12\x14\n" +
+	"\x05depth\x18\a \x01(\rR\x05depth\"\xca\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x05R\x06status\x121\n" +
 	"\aheaders\x18\x02 \x03(\v2\x17.dunlin.async.v1.HeaderR\aheaders\x12\x12\n" +

@@ -261,9 +261,11 @@ type Function struct {
 	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	TimeoutNs int64                  `protobuf:"varint,2,opt,name=timeout_ns,json=timeoutNs,proto3" json:"timeout_ns,omitempty"`
 	// The deadline of calls that have no other, or 0.
-	SlaNs         int64   `protobuf:"varint,3,opt,name=sla_ns,json=slaNs,proto3" json:"sla_ns,omitempty"`
-	Idempotent    bool    `protobuf:"varint,4,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
-	Standby       Standby `protobuf:"varint,5,opt,name=standby,proto3,enum=dunlin.peer.v1.Standby" json:"standby,omitempty"`
+	SlaNs      int64   `protobuf:"varint,3,opt,name=sla_ns,json=slaNs,proto3" json:"sla_ns,omitempty"`
+	Idempotent bool    `protobuf:"varint,4,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	Standby    Standby `protobuf:"varint,5,opt,name=standby,proto3,enum=dunlin.peer.v1.Standby" json:"standby,omitempty"`
+	// A body of unknown length is passed on as it arrives.
+	StreamUploads bool `protobuf:"varint,6,opt,name=stream_uploads,json=streamUploads,proto3" json:"stream_uploads,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +333,13 @@ func (x *Function) GetStandby() Standby {
 		return x.Standby
 	}
 	return Standby_STANDBY_UNSPECIFIED
+}
+
+func (x *Function) GetStreamUploads() bool {
+	if x != nil {
+		return x.StreamUploads
+	}
+	return false
 }
 
 type AnnounceRequest struct {
@@ -520,7 +529,9 @@ type Offer struct {
 	// "project/user", as the entry node has established it; empty for the default.
 	Tenant string `protobuf:"bytes,12,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	// The call yields to those with deadlines.
-	Background    bool `protobuf:"varint,13,opt,name=background,proto3" json:"background,omitempty"`
+	Background bool `protobuf:"varint,13,opt,name=background,proto3" json:"background,omitempty"`
+	// How many calls led to this one: 0 for a client's.
+	Depth         uint32 `protobuf:"varint,14,opt,name=depth,proto3" json:"depth,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +655,13 @@ func (x *Offer) GetBackground() bool {
 		return x.Background
 	}
 	return false
+}
+
+func (x *Offer) GetDepth() uint32 {
+	if x != nil {
+		return x.Depth
+	}
+	return 0
 }
 
 // Reply accompanies the answer to a forwarded call.
@@ -1115,7 +1133,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x04news\x18\x01 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x16\n" +
 	"\x14ListFunctionsRequest\"O\n" +
 	"\x15ListFunctionsResponse\x126\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"\xa7\x01\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"\xce\x01\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -1124,13 +1142,14 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x04 \x01(\bR\n" +
 	"idempotent\x121\n" +
-	"\astandby\x18\x05 \x01(\x0e2\x17.dunlin.peer.v1.StandbyR\astandby\"*\n" +
+	"\astandby\x18\x05 \x01(\x0e2\x17.dunlin.peer.v1.StandbyR\astandby\x12%\n" +
+	"\x0estream_uploads\x18\x06 \x01(\bR\rstreamUploads\"*\n" +
 	"\x0fAnnounceRequest\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\x12\n" +
 	"\x10AnnounceResponse\")\n" +
 	"\vWakeRequest\x12\x1a\n" +
 	"\bfunction\x18\x01 \x01(\tR\bfunction\"\x0e\n" +
-	"\fWakeResponse\"\x88\x03\n" +
+	"\fWakeResponse\"\x9e\x03\n" +
 	"\x05Offer\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\rR\x04type\x12\x1f\n" +
 	"\vdeadline_ns\x18\x02 \x01(\x03R\n" +
@@ -1151,7 +1170,8 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x06tenant\x18\f \x01(\tR\x06tenant\x12\x1e\n" +
 	"\n" +
 	"background\x18\r \x01(\bR\n" +
-	"background\"\x8d\x01\n" +
+	"background\x12\x14\n" +
+	"\x05depth\x18\x0e \x01(\rR\x05depth\"\x8d\x01\n" +
 	"\x05Reply\x12\x18\n" +
 	"\arefused\x18\x01 \x01(\bR\arefused\x12'\n" +
 	"\x0finstance_failed\x18\x02 \x01(\bR\x0einstanceFailed\x12\x17\n" +

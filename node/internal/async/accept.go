@@ -69,11 +69,15 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	if end := strings.IndexAny(call.Function, "/?"); end >= 0 {
 		call.Function, target = call.Function[:end], call.Function[end:]
 	}
-	if call.Tenant, err = s.Dispatcher.Tenant(r.Header); err != nil {
+	caller, err := s.Dispatcher.Identify(r.Header)
+	if call.Tenant = caller.Tenant; err != nil {
 		return err
 	}
 	err = s.Dispatcher.Vet(call.Function, dispatch.Prefix+strings.TrimPrefix(r.URL.Path, prefix), r.Header)
 	if err != nil && (!hasSlug(err, httperr.UnknownFunction) || !config.ValidFunctionName(call.Function) || !s.Learning()) {
+		return err
+	}
+	if err = dispatch.CheckDepth(call.Function, caller.Depth); err != nil {
 		return err
 	}
 	if callback := r.Header.Get(callbackHeader); callback != "" {
@@ -85,6 +89,7 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	defer body.release()
 	request := &asyncv1.Request{
 		Target: []byte(target), Headers: headersToWire(r.Header, storable), Host: []byte(r.Host), RemoteAddress: r.RemoteAddr, Tls: r.TLS != nil,
+		Depth: uint32(caller.Depth),
 	}
 	if request.Body, err = body.readAll(w, r.ContentLength); err != nil {
 		return err

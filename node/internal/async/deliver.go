@@ -85,7 +85,7 @@ func (s *Service) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outc
 	r.Header.Set(callIDHeader, c.Id)
 	r.Header.Set(attemptHeader, strconv.Itoa(int(c.Attempts)+1))
 	w, began := newRecorder(s.Settings.AsyncMaxBody), time.Now()
-	s.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Background: true})
+	s.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Depth: int(stored.Depth), Background: true})
 	out := w.outcome()
 	out.result.DurationNs = int64(time.Since(began))
 	return stored, out

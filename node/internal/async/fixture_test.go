@@ -27,8 +27,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // functions stands in for the dispatcher. It knows every function but "unknown".
 type functions http.HandlerFunc
 
-func (functions) Tenant(h http.Header) (string, error) {
-	return cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a"), nil
+func (functions) Identify(h http.Header) (dispatch.Caller, error) {
+	return dispatch.Caller{Tenant: cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a")}, nil
 }
 
 func (functions) Vet(function, _ string, _ http.Header) error {

@@ -41,7 +41,7 @@ func headersFromWire(lines []*asyncv1.Header) http.Header {
 // the client's own connection could act on.
 func storable(name string) bool {
 	switch strings.ToLower(strings.ReplaceAll(name, "_", "-")) {
-	case "x-dunlin-key", "proxy-authorization", "upgrade", "expect", "content-length":
+	case "x-dunlin-key", "x-dunlin-context", "proxy-authorization", "upgrade", "expect", "content-length":
 		return false
 	}
 	return true

@@ -37,7 +37,7 @@ const (
 
 // Dispatcher is what the service needs of a [dispatch.Dispatcher].
 type Dispatcher interface {
-	Tenant(http.Header) (string, error)
+	Identify(http.Header) (dispatch.Caller, error)
 	Vet(function, path string, h http.Header) error
 	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
 }

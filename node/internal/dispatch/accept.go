@@ -13,30 +13,35 @@ import (
 // ServeForwarded runs a call that a peer offers, or refuses it unstarted. It
 // never forwards it again: the entry node decides.
 func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peerID string) {
+	d.open.Add(1)
+	defer d.open.Add(-1)
 	c := calls.Get().(*call)
 	defer recycle(c)
-	c.w, c.arrived, c.fromPeer = w, d.now(), true
+	c.dispatcher, c.w, c.arrived, c.fromPeer = d, w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
 	if tracker := d.tracker; tracker != nil {
 		c.track = tracker(r, true)
 	}
-	name, rest := splitTarget(proxy.RawTarget(r))
-	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || d.find(c, name, r.URL.Path) != nil {
+	target := proxy.RawTarget(r)
+	name, rest := splitTarget(target)
+	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || c.offer.Depth > maxDepth || d.find(c, name, r.URL.Path) != nil {
 		d.refuse(c)
 		d.endForwarded(c, r, peerID)
 		return
 	}
-	c.cutoff = c.arrived + min(c.terms.Timeout, c.offer.TimeoutLeft)
+	options := d.requestOptions(c, target, rest, c.arrived+min(c.terms.Timeout, c.offer.TimeoutLeft))
 	c.terms.Timeout = min(c.terms.Timeout, c.offer.Timeout)
+	if c.setDepth(); c.offer.Deadline > 0 {
+		c.due = c.arrived + c.offer.Left
+	}
 
 	var err error
-	c.request, err = proxy.NewRequest(w, r, proxy.Options{
-		Target: rest, Cutoff: d.epoch.Add(c.cutoff), MaxBody: d.config.MaxBody, FromPeer: true,
-	})
+	c.request, err = proxy.NewRequest(w, r, options)
 	defer c.request.Close()
 	if err == nil {
 		err = d.admit(c, peerID)
 	}
+	c.unnest()
 	if errors.Is(err, errAgain) {
 		d.refuse(c)
 		d.endForwarded(c, r, peerID)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/httperr"
@@ -27,17 +28,22 @@ type call struct {
 
 // trip is the part of a call that starts afresh with each use.
 type trip struct {
-	w        http.ResponseWriter
-	request  *proxy.Request
-	function *function
-	terms    peerlink.Function
-	id       string
-	fromPeer bool
-	handling Handling
+	dispatcher *Dispatcher
+	w          http.ResponseWriter
+	request    *proxy.Request
+	function   *function
+	terms      peerlink.Function
+	id         string
+	fromPeer   bool
+	handling   Handling
+	caller     Caller
+	// running and calling are the counts that it is in; see nesting.
+	running, calling *atomic.Int32
 	// track is nil unless calls are traced or logged.
 	track Track
-	// These are on the scheduler's clock. It was sent to a local instance.
-	arrived, sent, cutoff time.Duration
+	// These are on the scheduler's clock. It was sent to a local instance, and is due
+	// by its deadline unless that is zero.
+	arrived, sent, due, cutoff time.Duration
 
 	answers chan *peer
 	trial   *trial
@@ -85,21 +91,26 @@ func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.Serve
 
 // Serve is ServeHTTP for a call that needs special handling.
 func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Handling) {
+	d.open.Add(1)
+	defer d.open.Add(-1)
 	c := calls.Get().(*call)
 	defer recycle(c)
-	c.w, c.arrived, c.id, c.handling = w, d.now(), CallID(r.Header), handling
+	c.dispatcher, c.w, c.arrived, c.id, c.handling = d, w, d.now(), CallID(r.Header), handling
+	err := d.identify(c, r.Header) // It may tell the tracker of a trace.
 	if tracker := d.tracker; tracker != nil {
 		c.track = tracker(r, false)
 	}
 	w.Header()[callIDHeader] = []string{c.id}
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
-	err := d.identify(c, r.Header)
 	if err == nil {
 		err = d.find(c, name, r.URL.Path)
 	}
 	if err == nil {
 		err = d.classify(c, r.Header)
+	}
+	if err == nil {
+		err = d.nest(c)
 	}
 	if handling.Background {
 		c.state.Deadline = 0
@@ -109,11 +120,21 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 		return
 	}
 
-	c.cutoff = c.arrived + c.terms.Timeout
-	c.request, err = proxy.NewRequest(w, r, proxy.Options{
-		Target: rest, PeerTarget: target, Cutoff: d.epoch.Add(c.cutoff), MaxBody: d.config.MaxBody,
-	})
+	options := d.requestOptions(c, target, rest, c.arrived+c.terms.Timeout)
+	if !c.terms.StreamUploads {
+		options.Spool = d.spool
+	}
+	c.request, err = proxy.NewRequest(w, r, options)
 	defer c.request.Close()
+	if err == nil && c.request.Spooled() {
+		// It arrives only now: the upload's pace is not the function's fault, and that
+		// may have been replaced meanwhile.
+		c.arrived, c.cutoff = d.now(), c.request.Cutoff().Sub(d.epoch)
+		err = d.find(c, name, r.URL.Path)
+	}
+	if c.state.Deadline > 0 {
+		c.due = c.arrived + c.state.Deadline
+	}
 	c.request.SetHeader(callIDHeader, c.id)
 	d.vouch(c)
 	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
@@ -124,8 +145,18 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	if err != nil {
 		d.fail(c, err)
 	}
+	c.unnest()
 	d.finish(c)
 	d.carry(c, w)
+}
+
+// requestOptions sets the call's cut-off. rest is the end of target that the function sees.
+func (d *Dispatcher) requestOptions(c *call, target, rest string, cutoff time.Duration) proxy.Options {
+	c.cutoff = cutoff
+	return proxy.Options{
+		Target: rest, PeerTarget: target, Prefix: target[:len(target)-len(rest)], Cutoff: d.epoch.Add(cutoff), MaxBody: d.config.MaxBody,
+		TrustedProxies: d.config.TrustedProxies, FromPeer: c.fromPeer, Stamper: c,
+	}
 }
 
 // find looks up the call's function. The path is the whole one, decoded.

@@ -5,7 +5,8 @@
 // A call stays on its request's goroutine, and takes the lock for a moment at
 // each step. Read call.go first: local.go, forward.go and probe.go are its
 // steps, and accept.go is the other end of a forward. hold.go keeps a call
-// while its function has no instance that is ready.
+// while its function has no instance that is ready. nested.go is for the calls that
+// functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
 // hosting.go, backend.go, gpu.go), peers (peer.go, listing.go), the policy (routing.go,
@@ -29,19 +30,23 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/datadir"
 	"github.com/dunlin-faas/dunlin/internal/periodic"
+	"github.com/dunlin-faas/dunlin/node/internal/callcontext"
 	"github.com/dunlin-faas/dunlin/node/internal/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Dispatcher routes one node's calls. It is safe for concurrent use.
 type Dispatcher struct {
-	config  config.Node
-	id      string
-	key     clusterkey.Key
-	dir     *datadir.Dir
-	metrics *metrics.Set
-	log     *zap.Logger
+	config   config.Node
+	id       string
+	key      clusterkey.Key
+	dir      *datadir.Dir
+	metrics  *metrics.Set
+	log      *zap.Logger
+	contexts *callcontext.Signer
+	spool    *proxy.Spool
 	// types only grows, under both changing and mu. Those configured come first.
 	types []scheduler.TaskType
 	// epoch is the scheduler's time zero.
@@ -54,6 +59,8 @@ type Dispatcher struct {
 	end        context.CancelFunc
 	background sync.WaitGroup
 	tunnels    atomic.Int64
+	// open counts the calls in progress, from clients and peers.
+	open atomic.Int64
 
 	// changing serialises changes of the routing and of its stored state, which
 	// do I/O. It is taken before mu.
@@ -88,6 +95,7 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
+		spool: proxy.NewSpool(dir.Path(), cfg.MaxSpool),
 	}
 	for _, t := range cfg.TaskTypes {
 		d.types = append(d.types, scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.Late == config.LateReject})
@@ -112,6 +120,9 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	}
 	d.addGauges()
 	d.life, d.end = context.WithCancel(context.Background())
+	var stop func()
+	d.contexts, stop = callcontext.NewSigner(key, cfg.Timeout)
+	context.AfterFunc(d.life, stop)
 	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.watchPeers) })
 	d.background.Go(func() { periodic.Run(d.life, saveInterval, d.save) })
 	return d, nil
@@ -151,6 +162,7 @@ func (d *Dispatcher) addGauges() {
 	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.Load().Queued) })
 	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.Load().Price })
 	d.metrics.Gauge("upgraded_connections", "Open WebSockets and other upgrades.", func() float64 { return float64(d.tunnels.Load()) })
+	d.metrics.Gauge("spooled_bytes", "Request bodies of unknown length that are on disk.", func() float64 { return float64(d.spool.Used()) })
 	d.metrics.Gauge("peers", "Other live nodes.", func() float64 {
 		d.mu.Lock()
 		defer d.mu.Unlock()

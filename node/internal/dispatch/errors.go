@@ -105,7 +105,12 @@ func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
 	switch kindOf(err) {
 	case proxy.Timeout:
 		return fault(http.StatusGatewayTimeout, httperr.Timeout, "function %s did not answer within its timeout of %s", c.terms.Name, c.terms.Timeout)
+	case proxy.NoRoom:
+		return fault(http.StatusServiceUnavailable, httperr.StoreFull, "%v; send it with a Content-Length, or try again later", err)
 	case proxy.TooLarge:
+		if errors.Is(err, proxy.ErrOverSpool) {
+			return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", d.config.MaxSpool)
+		}
 		return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
 	case proxy.BadBody:
 		if errors.Is(err, proxy.ErrSlowClient) {

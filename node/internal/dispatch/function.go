@@ -23,6 +23,7 @@ type function struct {
 	offered  map[*peer]peerlink.Function
 
 	hosting Hosting
+	nesting nesting // needs no lock
 	demand  demand
 	meter   meter
 	tariff  scheduler.Tariff
@@ -47,7 +48,7 @@ type Deployed struct {
 
 // TermsOf returns what routing needs of a function's settings.
 func TermsOf(f config.Function) peerlink.Function {
-	return peerlink.Function{Name: f.Name, Timeout: f.Timeout, SLA: f.SLA, Idempotent: f.Idempotent}
+	return peerlink.Function{Name: f.Name, Timeout: f.Timeout, SLA: f.SLA, Idempotent: f.Idempotent, StreamUploads: f.StreamUploads}
 }
 
 // function returns the named function, adding it if need be. Locked.
@@ -67,7 +68,7 @@ func (d *Dispatcher) function(name string) *function {
 
 // settle follows any change in who has f, and wakes the calls that are held.
 // Where peers disagree on its terms it takes the safe side: the longest timeout
-// and SLA, and idempotent only if all say so. Locked.
+// and SLA, and idempotent or streaming only if all say so. Locked.
 func (d *Dispatcher) settle(name string, f *function) {
 	switch {
 	case f.deployed != nil:
@@ -75,10 +76,11 @@ func (d *Dispatcher) settle(name string, f *function) {
 	case f.local:
 		f.terms = f.hosting.Terms
 	case len(f.offered) > 0:
-		f.terms = peerlink.Function{Name: name, Idempotent: true}
+		f.terms = peerlink.Function{Name: name, Idempotent: true, StreamUploads: true}
 		for _, terms := range f.offered {
 			f.terms.Timeout, f.terms.SLA = max(f.terms.Timeout, terms.Timeout), max(f.terms.SLA, terms.SLA)
 			f.terms.Idempotent = f.terms.Idempotent && terms.Idempotent
+			f.terms.StreamUploads = f.terms.StreamUploads && terms.StreamUploads
 		}
 	default:
 		delete(d.functions, name)

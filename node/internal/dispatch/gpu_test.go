@@ -34,7 +34,7 @@ func newGPURig(t *testing.T) *gpuRig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { dir.Close() })
-	d, err := New(cfg, clusterkey.Key{}, dir, metrics.New(), zap.NewNop())
+	d, err := New(cfg, clusterkey.Generate(), dir, metrics.New(), zap.NewNop())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,9 +12,12 @@ import (
 
 // Handling sets one call apart from an ordinary one.
 type Handling struct {
-	// Tenant, unless empty, is a name from [Dispatcher.Tenant], and stands in for
+	// Tenant, unless empty, and Depth are from [Dispatcher.Identify], and stand in for
 	// the headers.
 	Tenant string
+	Depth  int
+	// From names the function on this node that makes the call, if one is known to.
+	From string
 	// Background makes it yield to calls with deadlines. It has none itself.
 	Background bool
 	// Policy, if set, decides it in place of the node's policy and plug-in.

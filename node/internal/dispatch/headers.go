@@ -82,8 +82,8 @@ func CallID(h http.Header) string {
 	return id.String()
 }
 
-// classify sets the call's type, and its deadline: the header's, else the
-// type's, else the function's SLA.
+// classify sets the call's type, and its deadline: the sooner of the header's and
+// the context's, else the type's, else the function's SLA.
 func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
 	c.state.Type, c.state.Deadline = 0, c.terms.SLA
 	for _, header := range [...]string{typeHeader, oldTypeHeader} {
@@ -97,9 +97,14 @@ func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
 	if c.state.Type < len(d.config.TaskTypes) {
 		c.state.Deadline = cmp.Or(d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
 	}
+	inherited := maxDeadline
+	if !c.caller.deadline.IsZero() {
+		inherited = min(inherited, timeLeft(c.caller.deadline, time.Now()))
+		c.state.Deadline = inherited
+	}
 	if text := first(h, deadlineHeader); text != "" {
-		c.state.Deadline, err = time.ParseDuration(text)
-		if err != nil || c.state.Deadline <= 0 || c.state.Deadline > maxDeadline {
+		given, err := time.ParseDuration(text)
+		if c.state.Deadline = min(given, inherited); err != nil || given <= 0 || given > maxDeadline {
 			return badHeader(deadlineHeader, fmt.Errorf("%.40q is not a positive duration of up to 24h; write one such as 150ms", text))
 		}
 	}

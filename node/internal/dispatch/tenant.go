@@ -53,9 +53,14 @@ func (d *Dispatcher) keys() Keys {
 	return nil
 }
 
-// Tenant returns the name of the tenant that a client's headers establish, or an
-// error to answer with.
+// Tenant is [Dispatcher.Identify] for those who need only the tenant.
 func (d *Dispatcher) Tenant(h http.Header) (string, error) {
+	caller, err := d.Identify(h)
+	return caller.Tenant, err
+}
+
+// claimedTenant returns the tenant that a client's key or word establishes.
+func (d *Dispatcher) claimedTenant(h http.Header) (string, error) {
 	named, key, keys := first(h, tenantHeader), first(h, keyHeader), d.keys()
 	if named != "" {
 		if err := tenant.Check(named); err != nil {
@@ -87,8 +92,9 @@ func unauthorized(message string) error {
 
 // identify settles the tenant of a client's call.
 func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
-	if c.handling.Tenant == "" {
-		c.handling.Tenant, err = d.Tenant(h)
+	if c.caller = (Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth}); c.caller.Tenant == "" {
+		c.caller, err = d.Identify(h)
+		c.handling.Tenant = c.caller.Tenant
 	}
 	c.offer.Tenant, c.offer.Background = c.handling.Tenant, c.handling.Background
 	if c.offer.Tenant == tenant.Default {

@@ -14,10 +14,10 @@ import (
 
 // Gateway is where functions call each other.
 type Gateway interface {
-	// URL is for processes.
-	URL() string
-	// URLOn is for the containers in a subnet, in which this machine has that address.
-	URLOn(bridge netip.Prefix) (string, error)
+	// URL is for the function's processes.
+	URL(function string) string
+	// URLOn is for its containers in a subnet, in which this machine has that address.
+	URLOn(function string, bridge netip.Prefix) (string, error)
 }
 
 // addVariables tells an instance what it is, and where its gateway is. A configured
@@ -42,7 +42,7 @@ func (h *Host) addVariables(ctx context.Context, spec *instance.Spec, app string
 // gatewayFor returns "" for an instance that has no way to this node.
 func (h *Host) gatewayFor(ctx context.Context, spec *instance.Spec) (string, error) {
 	if spec.Image == "" {
-		return h.Gateway.URL(), nil
+		return h.Gateway.URL(spec.Name), nil
 	}
 	bridge, err := h.runtime.Bridge(ctx)
 	switch {
@@ -53,5 +53,5 @@ func (h *Host) gatewayFor(ctx context.Context, spec *instance.Spec) (string, err
 			zap.String("function", spec.Name))
 		return "", nil
 	}
-	return h.Gateway.URLOn(bridge)
+	return h.Gateway.URLOn(spec.Name, bridge)
 }

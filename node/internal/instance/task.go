@@ -30,6 +30,8 @@ type Task struct {
 	Output io.Writer
 	// Timeout starts once the instance is ready.
 	Timeout time.Duration
+	// Header, if set, gives a server's call its headers at that moment.
+	Header func() http.Header
 }
 
 // Outcome is how a task went.
@@ -105,6 +107,9 @@ func post(ctx context.Context, server State, t Task, states <-chan State) error 
 	}
 	if t.Size > 0 {
 		request.Body, request.ContentLength = io.NopCloser(t.Input), t.Size
+	}
+	if t.Header != nil {
+		request.Header = t.Header()
 	}
 	request.Header.Set("Content-Type", "application/octet-stream")
 	reply, err := server.RoundTrip(request)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,8 +20,10 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/config"
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/node/internal/callcontext"
 	"github.com/dunlin-faas/dunlin/node/internal/host"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
@@ -317,8 +320,16 @@ func (w *worker) run(ctx context.Context, t *task, f *host.Runnable, stream jobv
 		"DUNLIN_TASK_JOB": t.GetJob(), "DUNLIN_TASK_INDEX": fmt.Sprint(t.GetIndex()), "DUNLIN_TASK_NAME": t.GetName(),
 		"DUNLIN_TASK_SCRATCH": dir, "TMPDIR": dir,
 	}
+	// It finds its context where a call has it, so that the same code can pass it on.
+	timeout := time.Duration(t.GetTimeoutNs())
+	if f.Mode == config.ModeExec {
+		env["Http_X_Dunlin_Context"] = w.Dispatcher.TaskContext(t.GetTenant(), timeout+time.Duration(f.StartTimeout))
+	}
 	o := w.host.RunTask(ctx, t.id, f, t.GetMemoryBytes(), env, instance.Task{
-		Cores: t.cores(), Size: t.GetInputBytes(), Timeout: time.Duration(t.GetTimeoutNs()),
+		Cores: t.cores(), Size: t.GetInputBytes(), Timeout: timeout,
+		Header: func() http.Header {
+			return http.Header{callcontext.Header: {w.Dispatcher.TaskContext(t.GetTenant(), timeout)}}
+		},
 		Input: &pieces{next: func() ([]byte, error) {
 			message, err := stream.Recv()
 			return message.GetInput(), err

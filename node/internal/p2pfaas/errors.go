@@ -117,7 +117,7 @@ func (c *catcher) caught() *fault {
 	switch c.status {
 	case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
 		f.status, f.Code = c.status, codeMalformed
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests:
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests, http.StatusLoopDetected:
 		f.status = c.status
 	}
 	return f

@@ -14,10 +14,10 @@ const maxFunctions = 10_000
 
 // Function is what any node must know of a function to route its calls.
 type Function struct {
-	Name         string
-	Timeout, SLA time.Duration
-	Idempotent   bool
-	Standby      Standby
+	Name                      string
+	Timeout, SLA              time.Duration
+	Idempotent, StreamUploads bool
+	Standby                   Standby
 }
 
 // Standby is why a node that has a function takes no calls for it.
@@ -34,7 +34,7 @@ const (
 func Digest(functions []Function) uint32 {
 	hash := fnv.New32a()
 	for _, f := range functions {
-		fmt.Fprintln(hash, f.Name, int64(f.Timeout), int64(f.SLA), f.Idempotent, int32(f.Standby))
+		fmt.Fprintln(hash, f.Name, int64(f.Timeout), int64(f.SLA), f.Idempotent, f.StreamUploads, int32(f.Standby))
 	}
 	return hash.Sum32()
 }
@@ -54,7 +54,9 @@ func GossipsCatalogue(gossip, catalogue uint64) bool { return uint32(gossip) == 
 func functionsToWire(functions []Function) []*peerv1.Function {
 	list := make([]*peerv1.Function, len(functions))
 	for i, f := range functions {
-		list[i] = &peerv1.Function{Name: f.Name, TimeoutNs: int64(f.Timeout), SlaNs: int64(f.SLA), Idempotent: f.Idempotent, Standby: f.Standby}
+		list[i] = &peerv1.Function{
+			Name: f.Name, TimeoutNs: int64(f.Timeout), SlaNs: int64(f.SLA), Idempotent: f.Idempotent, StreamUploads: f.StreamUploads, Standby: f.Standby,
+		}
 	}
 	return list
 }
@@ -68,7 +70,7 @@ func functionsFromWire(list []*peerv1.Function) ([]Function, error) {
 		var c checker
 		f := Function{
 			Name: m.GetName(), Timeout: c.span(m.GetTimeoutNs()), SLA: c.span(m.GetSlaNs()),
-			Idempotent: m.GetIdempotent(), Standby: m.GetStandby(),
+			Idempotent: m.GetIdempotent(), StreamUploads: m.GetStreamUploads(), Standby: m.GetStandby(),
 		}
 		if c.err != nil || f.Timeout == 0 || !config.ValidFunctionName(f.Name) {
 			return nil, fmt.Errorf("it lists the function %.70q with a bad name, timeout or SLA", f.Name)

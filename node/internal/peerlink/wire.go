@@ -29,6 +29,7 @@ type Offer struct {
 	News                 scheduler.News
 	Tenant               string
 	Background           bool
+	Depth                int
 }
 
 // Reply is what its answer carries; see peer.proto.
@@ -46,7 +47,7 @@ func (o *Offer) Encode() string {
 		Type: uint32(o.Type), DeadlineNs: int64(o.Deadline), LeftNs: int64(o.Left), PatienceNs: int64(o.Patience),
 		Weight: float32(o.Weight), Fallback: float32(o.Fallback), Late: o.Late, RejectLate: o.RejectLate,
 		TimeoutNs: int64(o.Timeout), TimeoutLeftNs: int64(o.TimeoutLeft), News: s.newsToWire(&o.News),
-		Tenant: o.Tenant, Background: o.Background,
+		Tenant: o.Tenant, Background: o.Background, Depth: uint32(o.Depth),
 	}
 	return s.encode(&s.offer)
 }
@@ -67,6 +68,7 @@ func (o *Offer) Decode(text string) error {
 		Weight: c.number(m.GetWeight(), maxNumber), Fallback: c.number(m.GetFallback(), maxNumber),
 	}
 	o.Timeout, o.TimeoutLeft = c.span(m.GetTimeoutNs()), c.span(m.GetTimeoutLeftNs())
+	o.Depth = c.count(m.GetDepth())
 	c.news(m.GetNews(), &o.News)
 	if o.Tenant, o.Background = m.GetTenant(), m.GetBackground(); o.Tenant != "" && !tenant.Valid(o.Tenant) {
 		return fmt.Errorf("%.140q is not a tenant's name", o.Tenant)

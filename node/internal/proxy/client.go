@@ -83,6 +83,9 @@ func (q *Request) holdBy() time.Time {
 
 // read takes the next piece of a streamed body.
 func (u *upload) read(q *Request, p []byte) (int, error) {
+	if q.Spooled() {
+		return q.spooled.file.ReadAt(p, u.progress.Load())
+	}
 	if q.client.timeout <= 0 {
 		return q.in.Body.Read(p)
 	}

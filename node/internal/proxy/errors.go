@@ -19,6 +19,8 @@ const (
 	TooLarge
 	// BadBody means that the client's body is malformed.
 	BadBody
+	// NoRoom means that the spool cannot take the body.
+	NoRoom
 )
 
 func (k Kind) String() string {
@@ -35,6 +37,8 @@ func (k Kind) String() string {
 		return "request body too large"
 	case BadBody:
 		return "bad request body"
+	case NoRoom:
+		return "no room for a body of unknown length"
 	}
 	return "no failure"
 }
@@ -58,6 +62,9 @@ func KindOf(err error) Kind {
 	}
 	return Broken
 }
+
+// ErrOverSpool is in the [TooLarge] error of a body that an empty spool could not hold.
+var ErrOverSpool = errors.New("it is larger than the spool")
 
 var (
 	errPoolClosed      = errors.New("its connection pool was closed")

@@ -12,6 +12,8 @@ const (
 	keyHeader  = "X-Dunlin-Key"
 	// attemptHeader is the node's to set, on an async call.
 	attemptHeader = "X-Dunlin-Attempt"
+	// These two are the Stamper's.
+	deadlineHeader, contextHeader = "X-Dunlin-Deadline", "X-Dunlin-Context"
 )
 
 // field is one header line, with its name in canonical form.
@@ -46,8 +48,9 @@ func isAlphanumeric(c byte) bool { return c|0x20 >= 'a' && c|0x20 <= 'z' || c >=
 
 func sameName(a, b string) bool { return len(a) == len(b) && hasPrefix(a, b) }
 
-func isForwarding(name string) bool {
-	return sameName(name, "X-Forwarded-For") || sameName(name, "X-Forwarded-Host") || sameName(name, "X-Forwarded-Proto")
+// isMisspelt reports whether a name has other punctuation than dashes.
+func isMisspelt(name string) bool {
+	return strings.ContainsFunc(name, func(r rune) bool { return r != '-' && !isAlphanumeric(byte(r)) })
 }
 
 // appendValue appends a header value with control characters blanked, so that

@@ -31,7 +31,8 @@ type Config struct {
 	Trusted bool
 	// Shared pools with the same scheme, host and port use the same connections, so
 	// many functions behind one server need no more of them than one does. Such a
-	// pool cannot say how they are made or kept.
+	// pool cannot say how they are made or kept. Its server may host other sites, and
+	// so gets the URL's Host where any other gets the caller's.
 	Shared bool
 	// DialTimeout bounds connecting and the handshake; 3 s by default.
 	DialTimeout time.Duration
@@ -96,6 +97,13 @@ func NewPool(cfg Config) (*Pool, error) {
 		}
 	}
 	return p, nil
+}
+
+func (p *Pool) scheme() string {
+	if p.tls != nil {
+		return "https"
+	}
+	return "http"
 }
 
 // Warm opens n connections in the background, unless the pool has one already.

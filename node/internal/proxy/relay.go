@@ -44,6 +44,10 @@ func (r *Response) Relay(w http.ResponseWriter) error {
 	if q.uploadPending() {
 		h["Connection"] = []string{"close"} // The upload may have to be broken off.
 	}
+	// RFC 9110, section 15.5.22. HTTP/2 forbids both headers, and a stored reply has no connection.
+	if r.Status == http.StatusUpgradeRequired && r.protocol != "" && q.in.ProtoMajor == 1 && q.patience.sending == nil {
+		h["Upgrade"], h["Connection"] = []string{r.protocol}, append(h["Connection"], "Upgrade")
+	}
 	rc := http.NewResponseController(w)
 	if !r.complete || len(r.whole) > serverBuffer || r.headSize > serverBuffer {
 		_ = rc.SetWriteDeadline(q.opts.Cutoff) // A writer without deadlines has no client to wait for.

@@ -121,16 +121,16 @@ func TestRequestHeadersAreFiltered(t *testing.T) {
 			q.SetHeader("X-Dunlin-Peer-Hops", "1")
 		}})
 		_, in := f.dial(t, "GET /f HTTP/1.1\r\n"+strings.Join([]string{
-			"Host: front", "Connection: X-Hop, upgrade, X-Call-Id", "X-Hop: 1", "Keep-Alive: 1", "TE: trailers", "Upgrade: h2c",
+			"Host: front", "Connection: X-Hop, upgrade, X-Call-Id", "X-Hop: 1", "Keep-Alive: 1", "TE: gzip", "Upgrade: h2c",
 			"Proxy-Authorization: x", "X-Dunlin-Key: k", "X-Dunlin-Peer-Tenant: t", "X_Dunlin_Peer_Tenant: t", "X-Removed: 1",
 			"X-Call-Id: theirs", "X-Many: 1", "X-Many: 2", "Authorization: mine", "X-Forwarded-For: earlier", "X-Forwarded-Proto: ftp",
 		}, "\r\n")+"\r\n\r\n")
 		readReply(in).want(t, 200, "")
 		want := http.Header{
 			"X-Call-Id": {"ours  Injected: 1"}, "X-Many": {"1", "2"}, "Authorization": {"mine"},
-			"X-Forwarded-For": {"earlier, 127.0.0.1"}, "X-Forwarded-Host": {"front"}, "X-Forwarded-Proto": {"http"},
+			"X-Forwarded-For": {"127.0.0.1"}, "X-Forwarded-Host": {"front"}, "X-Forwarded-Proto": {"http"},
 		}
-		if got := <-seen; fmt.Sprint(got.Header) != fmt.Sprint(want) || "http://"+got.Host != function {
+		if got := <-seen; fmt.Sprint(got.Header) != fmt.Sprint(want) || got.Host != "front" {
 			t.Errorf("got %v at %s\nwant %v", got.Header, got.Host, want)
 		}
 	})
@@ -223,6 +223,7 @@ func TestFramings(t *testing.T) {
 		"bare line feeds":    "HTTP/1.1 200\nContent-Length: 5\n\nhello",
 		"chunk extensions":   "HTTP/1.1 200 OK\r\nTransfer-Encoding: Chunked\r\n\r\n2;x=y\r\nhe\r\n003\r\nllo\r\n0\r\n\r\n",
 		"chunks over length": "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\nA: b\r\n\r\n",
+		"space before colon": "HTTP/1.1 200 OK\r\nContent-Length \t: 5\r\n\r\nhello and more",
 		"unasked 100":        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello and more",
 		"long head":          "HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 20<<10) + "\r\nContent-Length: 5\r\n\r\nhello",
 	} {
@@ -246,7 +247,7 @@ func TestMalformedReplyIsABadGateway(t *testing.T) {
 	const ok = "HTTP/1.1 200 OK\r\n"
 	for _, text := range []string{
 		"", "SSH-2.0\r\n", ok + "Half", "HTTP/1.1 20 OK\r\n\r\n", "HTTP/1.1 -20 OK\r\n\r\n", "HTTP/2 200\r\n\r\n",
-		ok + "No colon\r\n\r\n", ok + "A: b\x00\r\n\r\n", ok + "A: b\r\n folded\r\n\r\n",
+		ok + "No colon\r\n\r\n", ok + "A: b\x00\r\n\r\n", ok + "A: b\r\n folded\r\n\r\n", ok + "A: b\r\n C: d\r\n\r\n", ok + " : d\r\n\r\n",
 		ok + "Content-Length: 1\r\nContent-Length: 2\r\n\r\nxx", ok + "Content-Length: -1\r\n\r\n",
 		ok + "Transfer-Encoding: gzip\r\n\r\n", ok + "Transfer-Encoding: chunked\r\n\r\nzz\r\n",
 		ok + "Transfer-Encoding: chunked\r\n\r\n1\r\nlong\r\n", ok + strings.Repeat("A: b\r\n", 20_000) + "\r\n",

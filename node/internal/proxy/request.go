@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"strings"
 	"sync"
@@ -26,13 +27,30 @@ type Options struct {
 	Target string
 	// PeerTarget is the raw path and query for a peer; Target if empty.
 	PeerTarget string
+	// Prefix is the part of the client's path that comes before Target. Without one,
+	// the paths in a reply's headers are left as they are.
+	Prefix string
 	// Cutoff is when the call is abandoned. Zero means never.
 	Cutoff time.Time
 	// MaxBody bounds the request body in bytes. Zero means no bound.
 	MaxBody int64
+	// Spool, if set, takes a body of unknown length before it is sent on with a
+	// Content-Length. Many servers read no chunks, and would see no body. Trailers,
+	// which need chunks, are then dropped.
+	Spool *Spool
+	// TrustedProxies are the clients whose forwarding headers are believed.
+	TrustedProxies []netip.Prefix
 	// FromPeer says that a peer forwarded the call, so that its X-Forwarded
 	// headers already describe the client.
 	FromPeer bool
+	// Stamper may be nil.
+	Stamper Stamper
+}
+
+// Stamper adds the headers that depend on the moment when a call goes to an instance.
+type Stamper interface {
+	// AppendHeaders appends whole lines to b.
+	AppendHeaders(b []byte) []byte
 }
 
 // Request is one call, which may be tried at several pools in turn. It belongs
@@ -49,6 +67,10 @@ type Request struct {
 	extra      []field
 	extraSpace [6]field
 
+	proxied bool // see fromProxy
+
+	length    int64 // of a streamed body, or -1 to send it in chunks
+	spooled   spoolFile
 	held      []byte
 	streamed  bool
 	spent     bool        // some of a streamed body has been taken from the client
@@ -60,22 +82,27 @@ type Request struct {
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
 
-// NewRequest prepares a call, reading its body if that is small and of known
-// length. The Request is never nil and must be closed, even after an error.
+// NewRequest prepares a call, reading its body if that is small, or is to be
+// spooled. The Request is never nil and must be closed, even after an error.
 func NewRequest(w http.ResponseWriter, r *http.Request, opts Options) (*Request, error) {
 	q := requests.Get().(*Request)
 	q.w, q.in, q.ctx, q.opts = w, r, r.Context(), opts
 	q.extra = q.extraSpace[:0]
 	q.client, _ = q.ctx.Value(clientKey{}).(client)
 	q.notePatience()
+	if q.proxied, q.length = q.fromProxy(), r.ContentLength; len(r.Trailer) > 0 && opts.Spool == nil {
+		q.length = -1
+	}
 	switch {
-	case r.ContentLength == 0 && len(r.Trailer) == 0 || r.Body == nil:
+	case q.length == 0 || r.Body == nil:
 		q.arrived()
 		return q, nil
 	case opts.MaxBody > 0 && r.ContentLength > opts.MaxBody:
 		return q, q.tooLarge()
-	case r.ContentLength > 0 && r.ContentLength <= maxHeld && len(r.Trailer) == 0:
+	case q.length > 0 && q.length <= maxHeld:
 		return q, q.hold()
+	case q.length < 0 && opts.Spool != nil:
+		return q, q.spool()
 	}
 	q.streamed = true
 	_ = http.NewResponseController(w).EnableFullDuplex() // Only the HTTP/1 server needs telling.
@@ -101,6 +128,9 @@ func (q *Request) hold() error {
 // its body is still unread. Wait for a slot under it.
 func (q *Request) Context() context.Context { return q.ctx }
 
+// Cutoff is that of the options, or later if the body has been spooled.
+func (q *Request) Cutoff() time.Time { return q.opts.Cutoff }
+
 // Replayable reports whether the body can still be sent to another pool. It
 // does not say whether an earlier try started; see [Kind].
 func (q *Request) Replayable() bool { return !q.spent }
@@ -118,6 +148,20 @@ func (q *Request) SetHeader(name, value string) {
 	q.extra = append(q.extra, field{name, value})
 }
 
+// Header returns the value that SetHeader has given a header, or else the client's
+// first. The name must be canonical.
+func (q *Request) Header(name string) string {
+	for _, f := range q.extra {
+		if f.name == name {
+			return f.value
+		}
+	}
+	if values := q.in.Header[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
 // Close frees whatever the call still holds. Call it once, before the handler
 // returns, and use neither the Request nor its Response afterwards.
 func (q *Request) Close() {
@@ -130,6 +174,7 @@ func (q *Request) Close() {
 		// The server discards some of the rest, and would wait for it for ever.
 		_ = http.NewResponseController(q.w).SetReadDeadline(time.Now().Add(500 * time.Millisecond))
 	}
+	q.spooled.close()
 	*q = Request{}
 	requests.Put(q)
 	thrift.Batch() // The server sends a short reply next.

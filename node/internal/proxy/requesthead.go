@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -20,13 +19,16 @@ func (q *Request) appendHead(b []byte, p *Pool) []byte {
 	}
 	b = appendTarget(b, p.basePath, target)
 	b = append(b, " HTTP/1.1\r\nHost: "...)
-	b = append(b, p.host...)
+	b = append(b, q.hostFor(p)...)
 	b = append(b, "\r\n"...)
 
 	connection := in.Header["Connection"]
 	for name, values := range in.Header {
 		if q.copies(name, connection) {
 			for _, value := range values {
+				if name == "Origin" {
+					value = q.originFor(value, p)
+				}
 				b = appendField(b, name, value)
 			}
 		}
@@ -36,6 +38,9 @@ func (q *Request) appendHead(b []byte, p *Pool) []byte {
 			b = appendField(b, f.name, f.value)
 		}
 	}
+	if q.opts.Stamper != nil && !p.cfg.Peer {
+		b = q.opts.Stamper.AppendHeaders(b)
+	}
 	if !q.opts.FromPeer {
 		b = q.appendForwarding(b)
 	}
@@ -44,11 +49,34 @@ func (q *Request) appendHead(b []byte, p *Pool) []byte {
 		for _, protocol := range in.Header["Upgrade"] {
 			b = appendField(b, "Upgrade", protocol)
 		}
+	} else if q.wantsTrailers() {
+		b = append(b, "Connection: TE\r\nTE: trailers\r\n"...)
 	}
 	if q.streamed && p.cfg.Peer {
 		b = append(b, "Expect: 100-continue\r\n"...)
 	}
 	return append(q.appendFraming(b), "\r\n"...)
+}
+
+// hostFor returns the Host that p's upstream gets. A peer hears that there was none.
+func (q *Request) hostFor(p *Pool) string {
+	host := q.in.Host
+	if !httpguts.ValidHostHeader(host) {
+		host = ""
+	}
+	if p.cfg.Shared || host == "" && !p.cfg.Peer {
+		return p.host
+	}
+	return host
+}
+
+// originFor keeps a same-origin WebSocket so for a server that gets its own Host, and
+// compares the two.
+func (q *Request) originFor(origin string, p *Pool) string {
+	if _, host, _ := strings.Cut(origin, "://"); p.cfg.Shared && q.wantsUpgrade() && host != "" && strings.EqualFold(host, q.outermost(hostHeader)) {
+		return p.scheme() + "://" + p.host
+	}
+	return origin
 }
 
 func appendTarget(b []byte, base, target string) []byte {
@@ -80,7 +108,7 @@ func (q *Request) copies(name string, connection []string) bool {
 			return false
 		}
 	case name == "Host", sameName(name, "Content-Length"), sameName(name, "Transfer-Encoding"), name == "Expect", hopByHop(name, connection),
-		!q.opts.FromPeer && isForwarding(name):
+		isForwarding(name) && !q.copiesForwarding(name):
 		return false
 	}
 	for _, f := range q.extra {
@@ -96,7 +124,7 @@ func (q *Request) copies(name string, connection []string) bool {
 // dropped, and Connection cannot take one away.
 func (q *Request) copiesOwn(name string) bool {
 	switch {
-	case !strings.HasPrefix(name, nodePrefix), strings.ContainsFunc(name, func(r rune) bool { return r != '-' && !isAlphanumeric(byte(r)) }):
+	case !strings.HasPrefix(name, nodePrefix), isMisspelt(name), name == deadlineHeader, name == contextHeader:
 		return false
 	case name == attemptHeader:
 		return q.opts.FromPeer || q.patience.sending != nil
@@ -107,25 +135,6 @@ func (q *Request) copiesOwn(name string) bool {
 func (q *Request) copiesTrailer(name string) bool {
 	return httpguts.ValidHeaderFieldName(name) && httpguts.ValidTrailerHeader(name) &&
 		!isForwarding(name) && !hasPrefix(name, nodePrefix) && q.copies(name, q.in.Header["Connection"])
-}
-
-// appendForwarding describes the client. Its address goes last in any chain it
-// sent, which is the one place in X-Forwarded-For that a function can trust.
-func (q *Request) appendForwarding(b []byte) []byte {
-	if ip, _, err := net.SplitHostPort(q.in.RemoteAddr); err == nil {
-		b = append(b, "X-Forwarded-For: "...)
-		for _, earlier := range q.in.Header["X-Forwarded-For"] {
-			b = append(appendValue(b, earlier), ", "...)
-		}
-		b = append(appendValue(b, ip), "\r\n"...)
-	}
-	if q.in.Host != "" {
-		b = appendField(b, "X-Forwarded-Host", q.in.Host)
-	}
-	if q.in.TLS != nil {
-		return append(b, "X-Forwarded-Proto: https\r\n"...)
-	}
-	return append(b, "X-Forwarded-Proto: http\r\n"...)
 }
 
 func (q *Request) appendFraming(b []byte) []byte {
@@ -140,7 +149,7 @@ func (q *Request) appendFraming(b []byte) []byte {
 	}
 	length := int64(len(q.held))
 	if q.streamed {
-		length = in.ContentLength
+		length = q.length
 	}
 	// Many servers refuse these methods without a length, even of nothing.
 	if length > 0 || in.Method == http.MethodPost || in.Method == http.MethodPut || in.Method == http.MethodPatch {
@@ -150,8 +159,11 @@ func (q *Request) appendFraming(b []byte) []byte {
 	return b
 }
 
-func (q *Request) chunked() bool {
-	return q.streamed && (q.in.ContentLength < 0 || len(q.in.Trailer) > 0)
+func (q *Request) chunked() bool { return q.streamed && q.length < 0 }
+
+// wantsTrailers reports whether the client has said that it takes them, and would get them.
+func (q *Request) wantsTrailers() bool {
+	return httpguts.HeaderValuesContainsToken(q.in.Header["Te"], "trailers") && q.in.ProtoAtLeast(1, 1) && q.patience.sending == nil
 }
 
 // wantsUpgrade reports whether the client asks for a tunnel that it may have.

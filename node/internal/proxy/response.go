@@ -43,7 +43,7 @@ type Response struct {
 	fieldSpace [10]field
 	connection []string // names that the upstream marked hop by hop
 	announced  []string // trailer names
-	protocol   string   // of an upgrade
+	protocol   string   // of an upgrade, or of the demand for one
 
 	body     bodyReader
 	complete bool
@@ -130,6 +130,7 @@ func appendFields(fields []field, block string) ([]field, error) {
 			return fields, nil
 		}
 		name, value, ok := strings.Cut(line, ":")
+		name = strings.TrimRight(name, " \t") // RFC 9112, section 5.1, has a proxy remove it.
 		if !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
 			return nil, fmt.Errorf("its reply has a malformed header: %.40q", line)
 		}
@@ -158,6 +159,11 @@ func (r *Response) parseHead(head []byte) error {
 		}
 		return !r.admits(f.name)
 	})
+	if p := r.conn.user; !p.cfg.Peer && r.req.opts.Prefix != "" {
+		for i, f := range r.fields {
+			r.fields[i].value = r.req.relocate(f, p)
+		}
+	}
 	if r.req.in.Method == http.MethodHead || status < http.StatusOK ||
 		status == http.StatusNoContent || status == http.StatusNotModified {
 		r.body = bodyReader{framing: sized}
@@ -171,7 +177,7 @@ func (r *Response) parseHead(head []byte) error {
 // readConnectionFields works out how the body ends and what then becomes of the
 // connection.
 func (r *Response) readConnectionFields(persistent bool) error {
-	r.body, r.connection, r.announced = bodyReader{}, nil, nil
+	r.body, r.connection, r.announced, r.protocol = bodyReader{}, nil, nil, ""
 	length, closing := int64(-1), false
 	for i, f := range r.fields {
 		switch f.name {
@@ -209,7 +215,7 @@ func (r *Response) readConnectionFields(persistent bool) error {
 				r.announced = append(r.announced, http.CanonicalHeaderKey(trimSpace(name)))
 			}
 		case "Upgrade":
-			r.protocol = f.value
+			r.protocol = strings.TrimPrefix(r.protocol+", "+f.value, ", ")
 		}
 	}
 	switch {

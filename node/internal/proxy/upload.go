@@ -39,7 +39,7 @@ func (r *Response) startUpload() {
 	q, c := r.req, r.conn
 	q.spent = true
 	// The server would say this at the first read, which a quick reply can overtake.
-	if q.in.ProtoMajor == 1 && q.in.ProtoMinor >= 1 &&
+	if q.in.ProtoMajor == 1 && q.in.ProtoMinor >= 1 && !q.Spooled() &&
 		httpguts.HeaderValuesContainsToken(q.in.Header["Expect"], "100-continue") {
 		q.writeInterim(http.StatusContinue)
 	}
@@ -86,7 +86,7 @@ func (u *upload) copy(q *Request, c *conn, chunked bool) error {
 			return q.tooLarge()
 		case err != nil && !last:
 			return q.bodyFailure(err)
-		case !chunked && (total > q.in.ContentLength || last && total < q.in.ContentLength):
+		case !chunked && (total > q.length || last && total < q.length):
 			return &failure{BadBody, errors.New("its size differs from its Content-Length")}
 		case last:
 			q.received.Store(true)
@@ -167,7 +167,8 @@ func (u *upload) await(q *Request) {
 // stop waits for the goroutine, once the upstream connection is closed. If it is
 // waiting for the client, breaking that off spoils an HTTP/1 connection.
 func (u *upload) stop(q *Request) {
-	if u.endsWithin(uploadGrace) {
+	if q.Spooled() || u.endsWithin(uploadGrace) {
+		<-u.done
 		return
 	}
 	q.closeClientAfterReply()

@@ -19,6 +19,9 @@ func (s *Service) Async(next http.Handler, tenant func(http.Header) (string, err
 			next.ServeHTTP(w, r)
 			return
 		}
+		// This comes first, since a nested call's context may name its trace.
+		record := dispatch.Record{Outcome: "refused"}
+		record.Tenant, _ = tenant(r.Header) // The handler answers a bad key.
 		o, reply := s.begin(r, kindAsync), &statusWriter{ResponseWriter: w}
 		if o.spans != nil {
 			o.spans.pass(o.spans.root, func(name, value string) {
@@ -27,8 +30,6 @@ func (s *Service) Async(next http.Handler, tenant func(http.Header) (string, err
 				}
 			})
 		}
-		record := dispatch.Record{Outcome: "refused"}
-		record.Tenant, _ = tenant(r.Header) // The handler answers a bad key.
 		next.ServeHTTP(reply, r)
 		record.ID, record.Error, record.Status = w.Header().Get("X-Call-Id"), w.Header().Get(httperr.Header), cmp.Or(reply.status, http.StatusOK)
 		if record.Status == http.StatusAccepted {
