@@ -2,8 +2,8 @@ package dispatch
 
 import "time"
 
-// InProgress counts the calls in progress here, other than upgraded connections.
-func (d *Dispatcher) InProgress() int { return d.Busy() - d.Tunnels() }
+// InProgress counts the calls in progress, here or at a peer, other than upgraded connections.
+func (d *Dispatcher) InProgress() int { return int(d.open.Load() - d.tunnels.Load()) }
 
 // Tunnels counts the upgraded connections.
 func (d *Dispatcher) Tunnels() int { return int(d.tunnels.Load()) }
