@@ -45,6 +45,8 @@ type Accepted struct {
 	Copies int `json:"copies"`
 	// Unchanged is set for a deploy of exactly what is deployed.
 	Unchanged bool `json:"unchanged,omitempty"`
+	// Notes name the images of a deploy whose registry gave no answer.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // App is an app's goal and how far the cluster has come.

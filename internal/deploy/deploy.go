@@ -51,6 +51,9 @@ func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi
 		}
 	}
 	err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name), app, &accepted)
+	for _, note := range accepted.Notes {
+		c.notef("%s", note)
+	}
 	return accepted, err
 }
 

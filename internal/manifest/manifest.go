@@ -53,6 +53,11 @@ type Function struct {
 	Command []string `json:"command,omitempty"`
 	Image   string   `json:"image,omitempty"`
 	URL     string   `json:"url,omitempty"`
+	// PullSecret names the secret with the login for its images' registries.
+	PullSecret string `json:"pull_secret,omitempty"`
+	// Pins has, for each of its images, the builds that the tag stood for at the deploy.
+	// The node that takes the deploy fills it in.
+	Pins map[string][]string `json:"pins,omitempty"`
 	// Port is where an Image listens, and zero for other functions.
 	Port int `json:"port,omitempty"`
 
@@ -163,6 +168,9 @@ func (f Function) InstanceHash() string {
 		for _, text := range texts {
 			fmt.Fprintf(h, "%d:%s", len(text), text)
 		}
+	}
+	if f.PullSecret != "" || len(f.Pins) > 0 {
+		fmt.Fprintf(h, "\nimages %q %q", f.PullSecret, f.Pins) // A map prints in order of key.
 	}
 	if f.ReadOnly {
 		fmt.Fprint(h, "\nread-only")

@@ -109,11 +109,11 @@ func TestBuildsDecideArchitectures(t *testing.T) {
 
 // Going by reflection makes whoever adds a field decide on which side it falls.
 func TestInstanceHashCoversOnlyWhatInstancesAreMadeOf(t *testing.T) {
-	covered := strings.Fields("Name Command Image URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
+	covered := strings.Fields("Name Command Image PullSecret Pins URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
 	ignored := strings.Fields("Sources StartTimeout Replicas Concurrency Idle SLA Timeout Idempotent StreamUploads Arch Constraints Labels Annotations Elastic")
 	for field := range reflect.TypeFor[Function]().Fields() {
 		var f Function
-		for _, sample := range []any{"x", 1, int64(1), true, Duration(1), Replicas{1, 2}, config.Cores{Max: 1}, config.GPU{Memory: 1}, []string{"x"}, map[string]string{"x": "y"}} {
+		for _, sample := range []any{"x", 1, int64(1), true, Duration(1), Replicas{1, 2}, config.Cores{Max: 1}, config.GPU{Memory: 1}, []string{"x"}, map[string]string{"x": "y"}, map[string][]string{"x": {"y"}}} {
 			if reflect.TypeOf(sample) == field.Type {
 				reflect.ValueOf(&f).Elem().FieldByIndex(field.Index).Set(reflect.ValueOf(sample))
 			}
@@ -163,6 +163,7 @@ func TestYAMLErrorsGiveLineAndCause(t *testing.T) {
 		cat + "replicas: 2\n  stateful: true": ":5: functions[0].replicas: a stateful function has exactly one",
 		cat + "mode: exec\n  stateful: true":  ":6: functions[0].stateful",
 		cat + "memory: 128":                   `:5: functions[0].memory: "128" is out of range`,
+		cat + "pull_secret: hub":              `:5: functions[0].pull_secret: applies only to an "image"`,
 		cat + "idle: 60":                      "has no unit",
 		cat + "port: 80":                      `applies only to an "image"`,
 		cat + "files: gone":                   "does not exist",

@@ -105,6 +105,7 @@ func (f Function) checkShipped() error {
 func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
 	return map[string]yamlfile.Decoder{
 		"image":       yamlfile.Scalar(&f.Image, func(text string) (string, error) { return text, nil }),
+		"pull_secret": yamlfile.Scalar(&f.PullSecret, func(name string) (string, error) { return name, CheckSecretName(name) }),
 		"port":        yamlfile.Scalar(&f.Port, yamlfile.IntBetween(1, math.MaxUint16)),
 		"files":       func(v yamlfile.Value) error { return f.decodeSources(v, dir) },
 		"secrets":     list(&f.Secrets, func(name string) (string, error) { return name, CheckSecretName(name) }),

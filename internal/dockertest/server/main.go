@@ -5,14 +5,17 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/samples"
@@ -62,9 +65,17 @@ func main() {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 		}
 	})
-	// Only a container, whose first process this is, must listen beyond loopback.
+	if linger, err := time.ParseDuration(os.Getenv("LINGER")); err == nil {
+		terminated, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+		context.AfterFunc(terminated, func() {
+			time.Sleep(linger)
+			fmt.Println("goodbye")
+			os.Exit(0)
+		})
+	}
+	// Only in a container, where it has this path, must it listen beyond loopback.
 	host := "127.0.0.1"
-	if os.Getpid() == 1 {
+	if os.Args[0] == "/server" {
 		host = ""
 	}
 	log.Fatal(http.ListenAndServe(host+":"+cmp.Or(os.Getenv("PORT"), "8080"), nil))

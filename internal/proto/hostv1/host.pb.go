@@ -25,6 +25,140 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ResolveImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in RunRequest.
+	Function []byte            `protobuf:"bytes,1,opt,name=function,proto3" json:"function,omitempty"`
+	Secrets  map[string][]byte `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The function's image, or its GPU variant's.
+	Image         string `protobuf:"bytes,3,opt,name=image,proto3" json:"image,omitempty"`
+	AskRegistry   bool   `protobuf:"varint,4,opt,name=ask_registry,json=askRegistry,proto3" json:"ask_registry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveImageRequest) Reset() {
+	*x = ResolveImageRequest{}
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveImageRequest) ProtoMessage() {}
+
+func (x *ResolveImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveImageRequest.ProtoReflect.Descriptor instead.
+func (*ResolveImageRequest) Descriptor() ([]byte, []int) {
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ResolveImageRequest) GetFunction() []byte {
+	if x != nil {
+		return x.Function
+	}
+	return nil
+}
+
+func (x *ResolveImageRequest) GetSecrets() map[string][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *ResolveImageRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *ResolveImageRequest) GetAskRegistry() bool {
+	if x != nil {
+		return x.AskRegistry
+	}
+	return false
+}
+
+type ResolveImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// NAME@DIGEST, from the registry. It is not asked about a tag that the node has
+	// for a build of its own.
+	Published string `protobuf:"bytes,1,opt,name=published,proto3" json:"published,omitempty"`
+	// Otherwise the ID, and any NAME@DIGEST, of the node's image with that tag.
+	Local []string `protobuf:"bytes,2,rep,name=local,proto3" json:"local,omitempty"`
+	// Why the registry, or Docker, gave no answer.
+	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveImageResponse) Reset() {
+	*x = ResolveImageResponse{}
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveImageResponse) ProtoMessage() {}
+
+func (x *ResolveImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveImageResponse.ProtoReflect.Descriptor instead.
+func (*ResolveImageResponse) Descriptor() ([]byte, []int) {
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ResolveImageResponse) GetPublished() string {
+	if x != nil {
+		return x.Published
+	}
+	return ""
+}
+
+func (x *ResolveImageResponse) GetLocal() []string {
+	if x != nil {
+		return x.Local
+	}
+	return nil
+}
+
+func (x *ResolveImageResponse) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
 type StatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -33,7 +167,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[0]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -45,7 +179,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[0]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -58,7 +192,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{0}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{2}
 }
 
 type StatusResponse struct {
@@ -87,7 +221,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[1]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -99,7 +233,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[1]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -112,7 +246,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{1}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *StatusResponse) GetArch() string {
@@ -222,7 +356,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -234,7 +368,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[2]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -247,7 +381,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{2}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Gpu) GetId() string {
@@ -347,7 +481,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +493,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[3]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +506,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{3}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Instance) GetId() string {
@@ -527,7 +661,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -539,7 +673,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[4]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -552,7 +686,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{4}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunRequest) GetId() string {
@@ -633,7 +767,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +779,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[5]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +792,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{5}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{7}
 }
 
 type ActRequest struct {
@@ -672,7 +806,7 @@ type ActRequest struct {
 
 func (x *ActRequest) Reset() {
 	*x = ActRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +818,7 @@ func (x *ActRequest) String() string {
 func (*ActRequest) ProtoMessage() {}
 
 func (x *ActRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[6]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +831,7 @@ func (x *ActRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActRequest.ProtoReflect.Descriptor instead.
 func (*ActRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{6}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ActRequest) GetId() string {
@@ -722,7 +856,7 @@ type ActResponse struct {
 
 func (x *ActResponse) Reset() {
 	*x = ActResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -734,7 +868,7 @@ func (x *ActResponse) String() string {
 func (*ActResponse) ProtoMessage() {}
 
 func (x *ActResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[7]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -747,7 +881,7 @@ func (x *ActResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActResponse.ProtoReflect.Descriptor instead.
 func (*ActResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{7}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{9}
 }
 
 type MigrateRequest struct {
@@ -761,7 +895,7 @@ type MigrateRequest struct {
 
 func (x *MigrateRequest) Reset() {
 	*x = MigrateRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +907,7 @@ func (x *MigrateRequest) String() string {
 func (*MigrateRequest) ProtoMessage() {}
 
 func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[8]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +920,7 @@ func (x *MigrateRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateRequest.ProtoReflect.Descriptor instead.
 func (*MigrateRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{8}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MigrateRequest) GetId() string {
@@ -821,7 +955,7 @@ type MigrateResponse struct {
 
 func (x *MigrateResponse) Reset() {
 	*x = MigrateResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +967,7 @@ func (x *MigrateResponse) String() string {
 func (*MigrateResponse) ProtoMessage() {}
 
 func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[9]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +980,7 @@ func (x *MigrateResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MigrateResponse.ProtoReflect.Descriptor instead.
 func (*MigrateResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{9}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MigrateResponse) GetPauseNs() int64 {
@@ -876,7 +1010,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1022,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[10]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1035,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{10}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RestoreRequest) GetId() string {
@@ -933,7 +1067,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -945,7 +1079,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[11]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -958,7 +1092,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{11}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{13}
 }
 
 type AbortRequest struct {
@@ -970,7 +1104,7 @@ type AbortRequest struct {
 
 func (x *AbortRequest) Reset() {
 	*x = AbortRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1116,7 @@ func (x *AbortRequest) String() string {
 func (*AbortRequest) ProtoMessage() {}
 
 func (x *AbortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[12]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1129,7 @@ func (x *AbortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortRequest.ProtoReflect.Descriptor instead.
 func (*AbortRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{12}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AbortRequest) GetId() string {
@@ -1015,7 +1149,7 @@ type AbortResponse struct {
 
 func (x *AbortResponse) Reset() {
 	*x = AbortResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1161,7 @@ func (x *AbortResponse) String() string {
 func (*AbortResponse) ProtoMessage() {}
 
 func (x *AbortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[13]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1174,7 @@ func (x *AbortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AbortResponse.ProtoReflect.Descriptor instead.
 func (*AbortResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{13}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AbortResponse) GetRestored() bool {
@@ -1062,7 +1196,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1208,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[14]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1221,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{14}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogsRequest) GetFunctions() []string {
@@ -1121,7 +1255,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1133,7 +1267,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[15]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1146,7 +1280,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{15}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LogsResponse) GetLines() []*LogLine {
@@ -1168,7 +1302,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1314,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[16]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1327,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{16}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogLine) GetUnixNs() int64 {
@@ -1232,7 +1366,7 @@ type EventsRequest struct {
 
 func (x *EventsRequest) Reset() {
 	*x = EventsRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1378,7 @@ func (x *EventsRequest) String() string {
 func (*EventsRequest) ProtoMessage() {}
 
 func (x *EventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[17]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1391,7 @@ func (x *EventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsRequest.ProtoReflect.Descriptor instead.
 func (*EventsRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{17}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
 type EventsResponse struct {
@@ -1269,7 +1403,7 @@ type EventsResponse struct {
 
 func (x *EventsResponse) Reset() {
 	*x = EventsResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1415,7 @@ func (x *EventsResponse) String() string {
 func (*EventsResponse) ProtoMessage() {}
 
 func (x *EventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[18]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1428,7 @@ func (x *EventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EventsResponse.ProtoReflect.Descriptor instead.
 func (*EventsResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{18}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *EventsResponse) GetEvents() []*Event {
@@ -1317,7 +1451,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1463,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[19]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1476,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Event) GetUnixNs() int64 {
@@ -1388,7 +1522,7 @@ type NudgeRequest struct {
 
 func (x *NudgeRequest) Reset() {
 	*x = NudgeRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1400,7 +1534,7 @@ func (x *NudgeRequest) String() string {
 func (*NudgeRequest) ProtoMessage() {}
 
 func (x *NudgeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[20]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1413,7 +1547,7 @@ func (x *NudgeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NudgeRequest.ProtoReflect.Descriptor instead.
 func (*NudgeRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{20}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{22}
 }
 
 type NudgeResponse struct {
@@ -1424,7 +1558,7 @@ type NudgeResponse struct {
 
 func (x *NudgeResponse) Reset() {
 	*x = NudgeResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1570,7 @@ func (x *NudgeResponse) String() string {
 func (*NudgeResponse) ProtoMessage() {}
 
 func (x *NudgeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[21]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1583,7 @@ func (x *NudgeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NudgeResponse.ProtoReflect.Descriptor instead.
 func (*NudgeResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{21}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{23}
 }
 
 type ReportRequest struct {
@@ -1461,7 +1595,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1607,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[22]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1620,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{22}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReportRequest) GetApps() []string {
@@ -1506,7 +1640,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1652,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[23]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1665,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{23}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ReportResponse) GetApps() []byte {
@@ -1553,7 +1687,7 @@ type MoveRequest struct {
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1699,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[24]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1712,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{24}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MoveRequest) GetFunction() string {
@@ -1613,7 +1747,7 @@ type MoveResponse struct {
 
 func (x *MoveResponse) Reset() {
 	*x = MoveResponse{}
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1625,7 +1759,7 @@ func (x *MoveResponse) String() string {
 func (*MoveResponse) ProtoMessage() {}
 
 func (x *MoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_host_v1_host_proto_msgTypes[25]
+	mi := &file_dunlin_host_v1_host_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1638,7 +1772,7 @@ func (x *MoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveResponse.ProtoReflect.Descriptor instead.
 func (*MoveResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{25}
+	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MoveResponse) GetFrom() string {
@@ -1666,7 +1800,19 @@ var File_dunlin_host_v1_host_proto protoreflect.FileDescriptor
 
 const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\n" +
-	"\x19dunlin/host/v1/host.proto\x12\x0edunlin.host.v1\"\x0f\n" +
+	"\x19dunlin/host/v1/host.proto\x12\x0edunlin.host.v1\"\xf2\x01\n" +
+	"\x13ResolveImageRequest\x12\x1a\n" +
+	"\bfunction\x18\x01 \x01(\fR\bfunction\x12J\n" +
+	"\asecrets\x18\x02 \x03(\v20.dunlin.host.v1.ResolveImageRequest.SecretsEntryR\asecrets\x12\x14\n" +
+	"\x05image\x18\x03 \x01(\tR\x05image\x12!\n" +
+	"\fask_registry\x18\x04 \x01(\bR\vaskRegistry\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"d\n" +
+	"\x14ResolveImageResponse\x12\x1c\n" +
+	"\tpublished\x18\x01 \x01(\tR\tpublished\x12\x14\n" +
+	"\x05local\x18\x02 \x03(\tR\x05local\x12\x18\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x0f\n" +
 	"\rStatusRequest\"\xdb\x04\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04arch\x18\x01 \x01(\tR\x04arch\x12B\n" +
@@ -1798,7 +1944,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\fMoveResponse\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12=\n" +
-	"\tmigration\x18\x03 \x01(\v2\x1f.dunlin.host.v1.MigrateResponseR\tmigration2\xc4\x04\n" +
+	"\tmigration\x18\x03 \x01(\v2\x1f.dunlin.host.v1.MigrateResponseR\tmigration2\x9f\x05\n" +
 	"\vHostService\x12G\n" +
 	"\x06Status\x12\x1d.dunlin.host.v1.StatusRequest\x1a\x1e.dunlin.host.v1.StatusResponse\x12>\n" +
 	"\x03Run\x12\x1a.dunlin.host.v1.RunRequest\x1a\x1b.dunlin.host.v1.RunResponse\x12>\n" +
@@ -1807,7 +1953,8 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\aRestore\x12\x1e.dunlin.host.v1.RestoreRequest\x1a\x1f.dunlin.host.v1.RestoreResponse(\x01\x12D\n" +
 	"\x05Abort\x12\x1c.dunlin.host.v1.AbortRequest\x1a\x1d.dunlin.host.v1.AbortResponse\x12C\n" +
 	"\x04Logs\x12\x1b.dunlin.host.v1.LogsRequest\x1a\x1c.dunlin.host.v1.LogsResponse0\x01\x12G\n" +
-	"\x06Events\x12\x1d.dunlin.host.v1.EventsRequest\x1a\x1e.dunlin.host.v1.EventsResponse2\xe0\x01\n" +
+	"\x06Events\x12\x1d.dunlin.host.v1.EventsRequest\x1a\x1e.dunlin.host.v1.EventsResponse\x12Y\n" +
+	"\fResolveImage\x12#.dunlin.host.v1.ResolveImageRequest\x1a$.dunlin.host.v1.ResolveImageResponse2\xe0\x01\n" +
 	"\fOwnerService\x12D\n" +
 	"\x05Nudge\x12\x1c.dunlin.host.v1.NudgeRequest\x1a\x1d.dunlin.host.v1.NudgeResponse\x12G\n" +
 	"\x06Report\x12\x1d.dunlin.host.v1.ReportRequest\x1a\x1e.dunlin.host.v1.ReportResponse\x12A\n" +
@@ -1825,75 +1972,81 @@ func file_dunlin_host_v1_host_proto_rawDescGZIP() []byte {
 	return file_dunlin_host_v1_host_proto_rawDescData
 }
 
-var file_dunlin_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_dunlin_host_v1_host_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_dunlin_host_v1_host_proto_goTypes = []any{
-	(*StatusRequest)(nil),   // 0: dunlin.host.v1.StatusRequest
-	(*StatusResponse)(nil),  // 1: dunlin.host.v1.StatusResponse
-	(*Gpu)(nil),             // 2: dunlin.host.v1.Gpu
-	(*Instance)(nil),        // 3: dunlin.host.v1.Instance
-	(*RunRequest)(nil),      // 4: dunlin.host.v1.RunRequest
-	(*RunResponse)(nil),     // 5: dunlin.host.v1.RunResponse
-	(*ActRequest)(nil),      // 6: dunlin.host.v1.ActRequest
-	(*ActResponse)(nil),     // 7: dunlin.host.v1.ActResponse
-	(*MigrateRequest)(nil),  // 8: dunlin.host.v1.MigrateRequest
-	(*MigrateResponse)(nil), // 9: dunlin.host.v1.MigrateResponse
-	(*RestoreRequest)(nil),  // 10: dunlin.host.v1.RestoreRequest
-	(*RestoreResponse)(nil), // 11: dunlin.host.v1.RestoreResponse
-	(*AbortRequest)(nil),    // 12: dunlin.host.v1.AbortRequest
-	(*AbortResponse)(nil),   // 13: dunlin.host.v1.AbortResponse
-	(*LogsRequest)(nil),     // 14: dunlin.host.v1.LogsRequest
-	(*LogsResponse)(nil),    // 15: dunlin.host.v1.LogsResponse
-	(*LogLine)(nil),         // 16: dunlin.host.v1.LogLine
-	(*EventsRequest)(nil),   // 17: dunlin.host.v1.EventsRequest
-	(*EventsResponse)(nil),  // 18: dunlin.host.v1.EventsResponse
-	(*Event)(nil),           // 19: dunlin.host.v1.Event
-	(*NudgeRequest)(nil),    // 20: dunlin.host.v1.NudgeRequest
-	(*NudgeResponse)(nil),   // 21: dunlin.host.v1.NudgeResponse
-	(*ReportRequest)(nil),   // 22: dunlin.host.v1.ReportRequest
-	(*ReportResponse)(nil),  // 23: dunlin.host.v1.ReportResponse
-	(*MoveRequest)(nil),     // 24: dunlin.host.v1.MoveRequest
-	(*MoveResponse)(nil),    // 25: dunlin.host.v1.MoveResponse
-	nil,                     // 26: dunlin.host.v1.StatusResponse.LabelsEntry
-	nil,                     // 27: dunlin.host.v1.StatusResponse.VersionsEntry
-	nil,                     // 28: dunlin.host.v1.RunRequest.SecretsEntry
+	(*ResolveImageRequest)(nil),  // 0: dunlin.host.v1.ResolveImageRequest
+	(*ResolveImageResponse)(nil), // 1: dunlin.host.v1.ResolveImageResponse
+	(*StatusRequest)(nil),        // 2: dunlin.host.v1.StatusRequest
+	(*StatusResponse)(nil),       // 3: dunlin.host.v1.StatusResponse
+	(*Gpu)(nil),                  // 4: dunlin.host.v1.Gpu
+	(*Instance)(nil),             // 5: dunlin.host.v1.Instance
+	(*RunRequest)(nil),           // 6: dunlin.host.v1.RunRequest
+	(*RunResponse)(nil),          // 7: dunlin.host.v1.RunResponse
+	(*ActRequest)(nil),           // 8: dunlin.host.v1.ActRequest
+	(*ActResponse)(nil),          // 9: dunlin.host.v1.ActResponse
+	(*MigrateRequest)(nil),       // 10: dunlin.host.v1.MigrateRequest
+	(*MigrateResponse)(nil),      // 11: dunlin.host.v1.MigrateResponse
+	(*RestoreRequest)(nil),       // 12: dunlin.host.v1.RestoreRequest
+	(*RestoreResponse)(nil),      // 13: dunlin.host.v1.RestoreResponse
+	(*AbortRequest)(nil),         // 14: dunlin.host.v1.AbortRequest
+	(*AbortResponse)(nil),        // 15: dunlin.host.v1.AbortResponse
+	(*LogsRequest)(nil),          // 16: dunlin.host.v1.LogsRequest
+	(*LogsResponse)(nil),         // 17: dunlin.host.v1.LogsResponse
+	(*LogLine)(nil),              // 18: dunlin.host.v1.LogLine
+	(*EventsRequest)(nil),        // 19: dunlin.host.v1.EventsRequest
+	(*EventsResponse)(nil),       // 20: dunlin.host.v1.EventsResponse
+	(*Event)(nil),                // 21: dunlin.host.v1.Event
+	(*NudgeRequest)(nil),         // 22: dunlin.host.v1.NudgeRequest
+	(*NudgeResponse)(nil),        // 23: dunlin.host.v1.NudgeResponse
+	(*ReportRequest)(nil),        // 24: dunlin.host.v1.ReportRequest
+	(*ReportResponse)(nil),       // 25: dunlin.host.v1.ReportResponse
+	(*MoveRequest)(nil),          // 26: dunlin.host.v1.MoveRequest
+	(*MoveResponse)(nil),         // 27: dunlin.host.v1.MoveResponse
+	nil,                          // 28: dunlin.host.v1.ResolveImageRequest.SecretsEntry
+	nil,                          // 29: dunlin.host.v1.StatusResponse.LabelsEntry
+	nil,                          // 30: dunlin.host.v1.StatusResponse.VersionsEntry
+	nil,                          // 31: dunlin.host.v1.RunRequest.SecretsEntry
 }
 var file_dunlin_host_v1_host_proto_depIdxs = []int32{
-	26, // 0: dunlin.host.v1.StatusResponse.labels:type_name -> dunlin.host.v1.StatusResponse.LabelsEntry
-	3,  // 1: dunlin.host.v1.StatusResponse.instances:type_name -> dunlin.host.v1.Instance
-	27, // 2: dunlin.host.v1.StatusResponse.versions:type_name -> dunlin.host.v1.StatusResponse.VersionsEntry
-	2,  // 3: dunlin.host.v1.StatusResponse.gpus:type_name -> dunlin.host.v1.Gpu
-	28, // 4: dunlin.host.v1.RunRequest.secrets:type_name -> dunlin.host.v1.RunRequest.SecretsEntry
-	4,  // 5: dunlin.host.v1.MigrateRequest.successor:type_name -> dunlin.host.v1.RunRequest
-	16, // 6: dunlin.host.v1.LogsResponse.lines:type_name -> dunlin.host.v1.LogLine
-	19, // 7: dunlin.host.v1.EventsResponse.events:type_name -> dunlin.host.v1.Event
-	9,  // 8: dunlin.host.v1.MoveResponse.migration:type_name -> dunlin.host.v1.MigrateResponse
-	0,  // 9: dunlin.host.v1.HostService.Status:input_type -> dunlin.host.v1.StatusRequest
-	4,  // 10: dunlin.host.v1.HostService.Run:input_type -> dunlin.host.v1.RunRequest
-	6,  // 11: dunlin.host.v1.HostService.Act:input_type -> dunlin.host.v1.ActRequest
-	8,  // 12: dunlin.host.v1.HostService.Migrate:input_type -> dunlin.host.v1.MigrateRequest
-	10, // 13: dunlin.host.v1.HostService.Restore:input_type -> dunlin.host.v1.RestoreRequest
-	12, // 14: dunlin.host.v1.HostService.Abort:input_type -> dunlin.host.v1.AbortRequest
-	14, // 15: dunlin.host.v1.HostService.Logs:input_type -> dunlin.host.v1.LogsRequest
-	17, // 16: dunlin.host.v1.HostService.Events:input_type -> dunlin.host.v1.EventsRequest
-	20, // 17: dunlin.host.v1.OwnerService.Nudge:input_type -> dunlin.host.v1.NudgeRequest
-	22, // 18: dunlin.host.v1.OwnerService.Report:input_type -> dunlin.host.v1.ReportRequest
-	24, // 19: dunlin.host.v1.OwnerService.Move:input_type -> dunlin.host.v1.MoveRequest
-	1,  // 20: dunlin.host.v1.HostService.Status:output_type -> dunlin.host.v1.StatusResponse
-	5,  // 21: dunlin.host.v1.HostService.Run:output_type -> dunlin.host.v1.RunResponse
-	7,  // 22: dunlin.host.v1.HostService.Act:output_type -> dunlin.host.v1.ActResponse
-	9,  // 23: dunlin.host.v1.HostService.Migrate:output_type -> dunlin.host.v1.MigrateResponse
-	11, // 24: dunlin.host.v1.HostService.Restore:output_type -> dunlin.host.v1.RestoreResponse
-	13, // 25: dunlin.host.v1.HostService.Abort:output_type -> dunlin.host.v1.AbortResponse
-	15, // 26: dunlin.host.v1.HostService.Logs:output_type -> dunlin.host.v1.LogsResponse
-	18, // 27: dunlin.host.v1.HostService.Events:output_type -> dunlin.host.v1.EventsResponse
-	21, // 28: dunlin.host.v1.OwnerService.Nudge:output_type -> dunlin.host.v1.NudgeResponse
-	23, // 29: dunlin.host.v1.OwnerService.Report:output_type -> dunlin.host.v1.ReportResponse
-	25, // 30: dunlin.host.v1.OwnerService.Move:output_type -> dunlin.host.v1.MoveResponse
-	20, // [20:31] is the sub-list for method output_type
-	9,  // [9:20] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	28, // 0: dunlin.host.v1.ResolveImageRequest.secrets:type_name -> dunlin.host.v1.ResolveImageRequest.SecretsEntry
+	29, // 1: dunlin.host.v1.StatusResponse.labels:type_name -> dunlin.host.v1.StatusResponse.LabelsEntry
+	5,  // 2: dunlin.host.v1.StatusResponse.instances:type_name -> dunlin.host.v1.Instance
+	30, // 3: dunlin.host.v1.StatusResponse.versions:type_name -> dunlin.host.v1.StatusResponse.VersionsEntry
+	4,  // 4: dunlin.host.v1.StatusResponse.gpus:type_name -> dunlin.host.v1.Gpu
+	31, // 5: dunlin.host.v1.RunRequest.secrets:type_name -> dunlin.host.v1.RunRequest.SecretsEntry
+	6,  // 6: dunlin.host.v1.MigrateRequest.successor:type_name -> dunlin.host.v1.RunRequest
+	18, // 7: dunlin.host.v1.LogsResponse.lines:type_name -> dunlin.host.v1.LogLine
+	21, // 8: dunlin.host.v1.EventsResponse.events:type_name -> dunlin.host.v1.Event
+	11, // 9: dunlin.host.v1.MoveResponse.migration:type_name -> dunlin.host.v1.MigrateResponse
+	2,  // 10: dunlin.host.v1.HostService.Status:input_type -> dunlin.host.v1.StatusRequest
+	6,  // 11: dunlin.host.v1.HostService.Run:input_type -> dunlin.host.v1.RunRequest
+	8,  // 12: dunlin.host.v1.HostService.Act:input_type -> dunlin.host.v1.ActRequest
+	10, // 13: dunlin.host.v1.HostService.Migrate:input_type -> dunlin.host.v1.MigrateRequest
+	12, // 14: dunlin.host.v1.HostService.Restore:input_type -> dunlin.host.v1.RestoreRequest
+	14, // 15: dunlin.host.v1.HostService.Abort:input_type -> dunlin.host.v1.AbortRequest
+	16, // 16: dunlin.host.v1.HostService.Logs:input_type -> dunlin.host.v1.LogsRequest
+	19, // 17: dunlin.host.v1.HostService.Events:input_type -> dunlin.host.v1.EventsRequest
+	0,  // 18: dunlin.host.v1.HostService.ResolveImage:input_type -> dunlin.host.v1.ResolveImageRequest
+	22, // 19: dunlin.host.v1.OwnerService.Nudge:input_type -> dunlin.host.v1.NudgeRequest
+	24, // 20: dunlin.host.v1.OwnerService.Report:input_type -> dunlin.host.v1.ReportRequest
+	26, // 21: dunlin.host.v1.OwnerService.Move:input_type -> dunlin.host.v1.MoveRequest
+	3,  // 22: dunlin.host.v1.HostService.Status:output_type -> dunlin.host.v1.StatusResponse
+	7,  // 23: dunlin.host.v1.HostService.Run:output_type -> dunlin.host.v1.RunResponse
+	9,  // 24: dunlin.host.v1.HostService.Act:output_type -> dunlin.host.v1.ActResponse
+	11, // 25: dunlin.host.v1.HostService.Migrate:output_type -> dunlin.host.v1.MigrateResponse
+	13, // 26: dunlin.host.v1.HostService.Restore:output_type -> dunlin.host.v1.RestoreResponse
+	15, // 27: dunlin.host.v1.HostService.Abort:output_type -> dunlin.host.v1.AbortResponse
+	17, // 28: dunlin.host.v1.HostService.Logs:output_type -> dunlin.host.v1.LogsResponse
+	20, // 29: dunlin.host.v1.HostService.Events:output_type -> dunlin.host.v1.EventsResponse
+	1,  // 30: dunlin.host.v1.HostService.ResolveImage:output_type -> dunlin.host.v1.ResolveImageResponse
+	23, // 31: dunlin.host.v1.OwnerService.Nudge:output_type -> dunlin.host.v1.NudgeResponse
+	25, // 32: dunlin.host.v1.OwnerService.Report:output_type -> dunlin.host.v1.ReportResponse
+	27, // 33: dunlin.host.v1.OwnerService.Move:output_type -> dunlin.host.v1.MoveResponse
+	22, // [22:34] is the sub-list for method output_type
+	10, // [10:22] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_host_v1_host_proto_init() }
@@ -1907,7 +2060,7 @@ func file_dunlin_host_v1_host_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_host_v1_host_proto_rawDesc), len(file_dunlin_host_v1_host_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -23,14 +23,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	HostService_Status_FullMethodName  = "/dunlin.host.v1.HostService/Status"
-	HostService_Run_FullMethodName     = "/dunlin.host.v1.HostService/Run"
-	HostService_Act_FullMethodName     = "/dunlin.host.v1.HostService/Act"
-	HostService_Migrate_FullMethodName = "/dunlin.host.v1.HostService/Migrate"
-	HostService_Restore_FullMethodName = "/dunlin.host.v1.HostService/Restore"
-	HostService_Abort_FullMethodName   = "/dunlin.host.v1.HostService/Abort"
-	HostService_Logs_FullMethodName    = "/dunlin.host.v1.HostService/Logs"
-	HostService_Events_FullMethodName  = "/dunlin.host.v1.HostService/Events"
+	HostService_Status_FullMethodName       = "/dunlin.host.v1.HostService/Status"
+	HostService_Run_FullMethodName          = "/dunlin.host.v1.HostService/Run"
+	HostService_Act_FullMethodName          = "/dunlin.host.v1.HostService/Act"
+	HostService_Migrate_FullMethodName      = "/dunlin.host.v1.HostService/Migrate"
+	HostService_Restore_FullMethodName      = "/dunlin.host.v1.HostService/Restore"
+	HostService_Abort_FullMethodName        = "/dunlin.host.v1.HostService/Abort"
+	HostService_Logs_FullMethodName         = "/dunlin.host.v1.HostService/Logs"
+	HostService_Events_FullMethodName       = "/dunlin.host.v1.HostService/Events"
+	HostService_ResolveImage_FullMethodName = "/dunlin.host.v1.HostService/ResolveImage"
 )
 
 // HostServiceClient is the client API for HostService service.
@@ -58,6 +59,8 @@ type HostServiceClient interface {
 	Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error)
 	// Events gives what the node has recorded.
 	Events(ctx context.Context, in *EventsRequest, opts ...grpc.CallOption) (*EventsResponse, error)
+	// ResolveImage says which build an image's tag stands for now.
+	ResolveImage(ctx context.Context, in *ResolveImageRequest, opts ...grpc.CallOption) (*ResolveImageResponse, error)
 }
 
 type hostServiceClient struct {
@@ -160,6 +163,16 @@ func (c *hostServiceClient) Events(ctx context.Context, in *EventsRequest, opts 
 	return out, nil
 }
 
+func (c *hostServiceClient) ResolveImage(ctx context.Context, in *ResolveImageRequest, opts ...grpc.CallOption) (*ResolveImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveImageResponse)
+	err := c.cc.Invoke(ctx, HostService_ResolveImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
@@ -185,6 +198,8 @@ type HostServiceServer interface {
 	Logs(*LogsRequest, grpc.ServerStreamingServer[LogsResponse]) error
 	// Events gives what the node has recorded.
 	Events(context.Context, *EventsRequest) (*EventsResponse, error)
+	// ResolveImage says which build an image's tag stands for now.
+	ResolveImage(context.Context, *ResolveImageRequest) (*ResolveImageResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -218,6 +233,9 @@ func (UnimplementedHostServiceServer) Logs(*LogsRequest, grpc.ServerStreamingSer
 }
 func (UnimplementedHostServiceServer) Events(context.Context, *EventsRequest) (*EventsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Events not implemented")
+}
+func (UnimplementedHostServiceServer) ResolveImage(context.Context, *ResolveImageRequest) (*ResolveImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveImage not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -366,6 +384,24 @@ func _HostService_Events_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_ResolveImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).ResolveImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_ResolveImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).ResolveImage(ctx, req.(*ResolveImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -396,6 +432,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Events",
 			Handler:    _HostService_Events_Handler,
+		},
+		{
+			MethodName: "ResolveImage",
+			Handler:    _HostService_ResolveImage_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

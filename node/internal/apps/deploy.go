@@ -78,7 +78,7 @@ func (g *goals) checkNames(spec manifest.App) error {
 		if other, taken := g.functions[f.Name]; taken && other.app.name != spec.Name {
 			return refusal("app %s has a function named %s already; rename one of them", other.app.name, f.Name)
 		}
-		for _, name := range f.Secrets {
+		for _, name := range f.NeededSecrets() {
 			if _, exists := g.secrets[name]; !exists {
 				return refusal("function %s needs the secret %s; set it first with: dunlin secret set %s", f.Name, name, name)
 			}
@@ -102,7 +102,12 @@ func (s *Service) check(spec manifest.App, v *view) error {
 // Deploy makes a valid manifest the app's next revision. Its files must have
 // been uploaded to this node. A paused app stays paused.
 func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accepted, error) {
-	if err := s.check(spec, s.assessWithin(ctx, spreadWait)); err != nil {
+	v := s.assessWithin(ctx, spreadWait)
+	if err := s.check(spec, v); err != nil {
+		return adminapi.Accepted{}, err
+	}
+	spec, notes, err := s.pin(ctx, spec, v)
+	if err != nil {
 		return adminapi.Accepted{}, err
 	}
 	for hash := range hashesOf(spec) {
@@ -124,6 +129,10 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 		return fmt.Sprintf("revision %d was deployed", r.Number), nil
 	})
 	if err == nil {
+		for _, note := range notes {
+			s.journal.Record(spec.Name, "", "image", "%s", note)
+		}
+		accepted.Notes = notes
 		s.awaitSpares(ctx, spec)
 	}
 	return accepted, err
@@ -139,6 +148,10 @@ func sameSpec(a, b manifest.App) bool {
 func (s *Service) DryRun(ctx context.Context, spec manifest.App) (adminapi.Plan, error) {
 	v := s.assess(ctx)
 	if err := s.check(spec, v); err != nil {
+		return adminapi.Plan{}, err
+	}
+	spec, _, err := s.pin(ctx, spec, v)
+	if err != nil {
 		return adminapi.Plan{}, err
 	}
 	g := s.goals.Load()

@@ -161,7 +161,7 @@ func (g *goals) with(a *app) *goals {
 // code and settings, and with the value of any secret that it uses.
 func (g *goals) revisionOf(a *app, f *manifest.Function) string {
 	revision := a.hashes[f.Name]
-	for _, name := range f.Secrets {
+	for _, name := range f.NeededSecrets() {
 		stamp := g.secrets[name].Stamp
 		revision = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %d %s", revision, stamp.Time, stamp.Node)))
 	}
@@ -173,7 +173,7 @@ func (g *goals) obstacle(a *app, f *manifest.Function) string {
 	if holder := g.functions[f.Name].app; holder != a {
 		return fmt.Sprintf("app %s has a function of this name too; rename one of them", holder.name)
 	}
-	for _, name := range f.Secrets {
+	for _, name := range f.NeededSecrets() {
 		if _, exists := g.secrets[name]; !exists {
 			return fmt.Sprintf("it needs the secret %s; set that with: dunlin secret set %s", name, name)
 		}
@@ -188,7 +188,7 @@ func (g *goals) runRequest(f function) *hostv1.RunRequest {
 		AppRevision: int32(f.app.Number),
 	}
 	r.Function, _ = json.Marshal(f.spec) // It came from JSON.
-	for _, name := range f.spec.Secrets {
+	for _, name := range f.spec.NeededSecrets() {
 		r.Secrets[name] = g.secrets[name].Value
 	}
 	return r

@@ -61,7 +61,7 @@ func (s *Service) HasSecretsUnder(fingerprint string) bool {
 func (g *goals) usersOf(secret string) []string {
 	users := []string{}
 	for name, f := range g.functions {
-		if slices.Contains(f.spec.Secrets, secret) {
+		if slices.Contains(f.spec.NeededSecrets(), secret) {
 			users = append(users, name)
 		}
 	}

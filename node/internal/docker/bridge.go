@@ -16,7 +16,7 @@ import (
 func (e *Engine) Bridge(ctx context.Context) (netip.Prefix, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	result, err := e.api.NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{})
+	result, err := e.api().NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{})
 	if errdefs.IsNotFound(err) {
 		return netip.Prefix{}, nil
 	} else if err != nil {

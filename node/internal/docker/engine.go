@@ -15,6 +15,8 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -36,9 +38,14 @@ const (
 
 // Engine is one node's view of Docker. It is safe for concurrent use.
 type Engine struct {
-	api  *client.Client
-	node string
+	node   string
+	client atomic.Pointer[client.Client]
+
+	mu      sync.Mutex // orders changes of client
+	version string     // of Docker's API, as client has it
 }
+
+func (e *Engine) api() *client.Client { return e.client.Load() }
 
 // New prepares a client without contacting Docker. An empty address means
 // $DOCKER_HOST, or else the usual socket.
@@ -54,7 +61,9 @@ func New(address, nodeID string) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Docker address %q: %w", address, err)
 	}
-	return &Engine{api: api, node: nodeID}, nil
+	e := &Engine{node: nodeID}
+	e.client.Store(api)
+	return e, nil
 }
 
 // isLocal matters because ports and secrets reach containers only on this machine.
@@ -68,17 +77,35 @@ func isLocal(address string) bool {
 }
 
 // Close drops the connections to Docker, and leaves containers as they are.
-func (e *Engine) Close() { _ = e.api.Close() } // It has no way to fail.
+func (e *Engine) Close() { _ = e.api().Close() } // It has no way to fail.
 
-// Ping says why Docker cannot be used now, if it cannot.
+// Ping says why Docker cannot be used now, if it cannot. If Docker's API has another
+// version than before, it makes a new client: one never moves to a higher version,
+// and an upgraded Docker may refuse the old.
 func (e *Engine) Ping(ctx context.Context) error {
-	_, err := e.api.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true})
-	return err
+	ping, err := e.api().Ping(ctx, client.PingOptions{})
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if ping.APIVersion == e.version {
+		return nil
+	}
+	fresh, err := client.New(client.WithHost(e.api().DaemonHost()))
+	if err != nil {
+		return err
+	}
+	if ping, err = fresh.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true}); err != nil {
+		return errors.Join(err, fresh.Close())
+	}
+	e.version = ping.APIVersion
+	return e.client.Swap(fresh).Close()
 }
 
 // Limits reports whether Docker can enforce a memory limit, and a CPU quota.
 func (e *Engine) Limits(ctx context.Context) (memory, cpu bool, err error) {
-	result, err := e.api.Info(ctx, client.InfoOptions{})
+	result, err := e.api().Info(ctx, client.InfoOptions{})
 	return result.Info.MemoryLimit, result.Info.CPUCfsQuota && result.Info.CPUCfsPeriod, err
 }
 
@@ -90,7 +117,7 @@ type Survivor struct {
 
 func (e *Engine) list(ctx context.Context, stoppedToo bool) ([]container.Summary, error) {
 	own := client.Filters{}.Add("label", labelNode+"="+e.node)
-	result, err := e.api.ContainerList(ctx, client.ContainerListOptions{All: stoppedToo, Filters: own})
+	result, err := e.api().ContainerList(ctx, client.ContainerListOptions{All: stoppedToo, Filters: own})
 	if err != nil {
 		return nil, fmt.Errorf("listing containers: %w", err)
 	}
@@ -119,7 +146,7 @@ func (e *Engine) Sweep(ctx context.Context, wanted func(instanceID string) bool)
 }
 
 func (e *Engine) remove(ctx context.Context, id string) error {
-	_, err := e.api.ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
+	_, err := e.api().ContainerRemove(ctx, id, client.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 	if err != nil && !errdefs.IsNotFound(err) {
 		return fmt.Errorf("removing the container %.12s: %w", id, err)
 	}
@@ -127,31 +154,10 @@ func (e *Engine) remove(ctx context.Context, id string) error {
 }
 
 func (e *Engine) inspect(ctx context.Context, id string) (container.InspectResponse, error) {
-	result, err := e.api.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+	result, err := e.api().ContainerInspect(ctx, id, client.ContainerInspectOptions{})
 	c := result.Container
 	if err == nil && (c.State == nil || c.Config == nil || c.NetworkSettings == nil) {
 		err = errors.New("the engine's description of the container is incomplete")
 	}
 	return c, err
-}
-
-// ensureImage pulls the image if it is missing.
-func (e *Engine) ensureImage(ctx context.Context, name string) (client.ImageInspectResult, error) {
-	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
-	defer cancel()
-	image, err := e.api.ImageInspect(ctx, name)
-	if errdefs.IsNotFound(err) {
-		var progress client.ImagePullResponse
-		if progress, err = e.api.ImagePull(ctx, name, client.ImagePullOptions{}); err == nil {
-			err = progress.Wait(ctx)
-		}
-		if err != nil {
-			return image, fmt.Errorf("cannot pull the image %q (check its name and tag; if it is private, run docker pull on this node): %w", name, err)
-		}
-		image, err = e.api.ImageInspect(ctx, name)
-	}
-	if err != nil {
-		return image, fmt.Errorf("looking for the image %q: %w", name, err)
-	}
-	return image, nil
 }

@@ -37,7 +37,7 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 type Spec struct {
 	// ID is the instance's, and Name the function's.
 	ID, Name string
-	Image    string
+	Image    Image
 	// Command, if given, replaces the image's CMD.
 	Command []string
 	// Port is the one that it serves on, and is given as $PORT. By default it is the
@@ -65,8 +65,8 @@ type Spec struct {
 
 func (s Spec) validate() error {
 	// An image's ID passes too.
-	if _, err := reference.ParseAnyReference(s.Image); err != nil {
-		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image, err)
+	if _, err := reference.ParseAnyReference(s.Image.Name); err != nil {
+		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image.Name, err)
 	}
 	switch {
 	case s.Port < 0 || s.Port > 65535:
@@ -84,9 +84,12 @@ func (s Spec) validate() error {
 
 // fingerprint covers all that shapes the container. Maps print in order of key.
 func (s Spec) fingerprint() string {
-	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.Secrets)
+	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image.Name, s.Command, s.Port, s.Env, s.Memory, s.Secrets)
 	if s.GPU != "" || s.ReadOnly {
 		text += fmt.Sprintf(" %q %t", s.GPU, s.ReadOnly)
+	}
+	for _, pin := range s.Image.Pins {
+		text += " " + pin
 	}
 	return fmt.Sprintf("v1:%x", sha256.Sum256([]byte(text)))
 }
@@ -96,8 +99,10 @@ type Service struct {
 	*process.Service
 	engine *Engine
 	spec   Spec
-	image  client.ImageInspectResult // as of the last pull
-	leave  atomic.Bool
+	// These are as of the last pull.
+	build string
+	image client.ImageInspectResult
+	leave atomic.Bool
 }
 
 // Supervise runs the image as [process.Keep] describes. It adopts a running or
@@ -131,7 +136,7 @@ func (s *Service) name() string {
 }
 
 func (s *Service) pull(ctx context.Context) (err error) {
-	s.image, err = s.engine.ensureImage(ctx, s.spec.Image)
+	s.build, s.image, err = s.engine.ensureImage(ctx, s.spec.Image)
 	return err
 }
 
@@ -139,7 +144,7 @@ func (s *Service) launch() (process.Run, error) {
 	// Breaking off would leave a container that nobody knows of.
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	created, err := s.engine.api.ContainerCreate(ctx, s.configure(s.image))
+	created, err := s.engine.api().ContainerCreate(ctx, s.configure(s.image))
 	if err != nil {
 		return nil, fmt.Errorf("creating the container: %w", err)
 	}
@@ -147,7 +152,7 @@ func (s *Service) launch() (process.Run, error) {
 		s.spec.Logger.Warn("Docker has a warning about the container", zap.String("warning", warning))
 	}
 	var c container.InspectResponse
-	if _, err = s.engine.api.ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err == nil {
+	if _, err = s.engine.api().ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err == nil {
 		c, err = s.engine.inspect(ctx, created.ID)
 	}
 	if err != nil {
@@ -161,6 +166,9 @@ func (s *Service) adopt() (process.Run, error) {
 	// Breaking off would leave the container behind, with nobody to stop it.
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	if err := s.engine.Ping(ctx); err != nil {
+		return nil, fmt.Errorf("asking Docker: %w", err)
+	}
 	c, err := s.engine.inspect(ctx, s.name())
 	switch {
 	case errdefs.IsNotFound(err):
@@ -219,7 +227,8 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		host.DeviceRequests = []container.DeviceRequest{{DeviceIDs: []string{spec.GPU}, Capabilities: [][]string{{"gpu"}}}}
 	}
 	if spec.ReadOnly {
-		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": ""}
+		// Docker's default is noexec, but many runtimes unpack programs and libraries there.
+		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": "exec"}
 	}
 	if spec.Secrets != "" {
 		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {
@@ -227,7 +236,7 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		}
 	}
 	return client.ContainerCreateOptions{Name: s.name(), HostConfig: host, Config: &container.Config{
-		Image: spec.Image, Cmd: process.ExpandPort(spec.Command, number), Env: env,
+		Image: s.build, Cmd: process.ExpandPort(spec.Command, number), Env: env,
 		ExposedPorts: network.PortSet{port: {}},
 		Labels: map[string]string{
 			labelNode: s.engine.node, labelInstance: spec.ID, labelFunction: spec.Name,

@@ -21,7 +21,7 @@ func (s *Service) SetQuota(ctx context.Context, q cgroup.Quota) (cgroup.Quota, e
 	}
 	var resources container.Resources
 	resources.CPUQuota, resources.CPUPeriod = q.Micros()
-	if _, err := s.engine.api.ContainerUpdate(ctx, s.name(), client.ContainerUpdateOptions{Resources: &resources}); err != nil {
+	if _, err := s.engine.api().ContainerUpdate(ctx, s.name(), client.ContainerUpdateOptions{Resources: &resources}); err != nil {
 		old, _ := s.quota(ctx) // The first error is the one to act on.
 		return old, fmt.Errorf("updating the container: %w", err)
 	}

@@ -29,8 +29,7 @@ const (
 	// Docker's defaults for a HEALTHCHECK.
 	healthInterval, healthRetries = 30 * time.Second, 3
 
-	stopSeconds = 5
-	exitKilled  = 128 + 9
+	exitKilled = 128 + 9
 	// retryWait is the time between attempts to reach a Docker that is restarting.
 	retryWait = time.Second
 	// drainWait is how long the last output may take to arrive.
@@ -107,6 +106,9 @@ func (r *run) vouch(ctx context.Context, address netip.AddrPort, _ []process.Lis
 // lockCheck matches a HEALTHCHECK that looks for a watchdog's lock file, and does nothing else.
 var lockCheck = regexp.MustCompile(`^CMD(-SHELL)? +(\[|test) +-[ef] +/tmp/\.lock( +])?( *\|\| *exit +1)? *$`)
 
+// noInterpreter matches what runc prints of a program that is there and cannot be started.
+var noInterpreter = regexp.MustCompile(`^exec \S+: no such file or directory$|exec user process caused.*no such file`)
+
 func isWatchdog(env []string) bool {
 	return slices.ContainsFunc(env, func(v string) bool {
 		return strings.HasPrefix(v, "fprocess=") || strings.HasPrefix(v, "function_process=")
@@ -133,7 +135,8 @@ func (r *run) rest(ctx context.Context, d time.Duration) bool {
 
 func (r *run) awaitExit(ctx context.Context) {
 	for again := true; again; again = r.rest(ctx, retryWait) {
-		wait := r.engine.api.ContainerWait(ctx, r.id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+		_ = r.engine.Ping(ctx) // A Docker that has restarted may have been upgraded.
+		wait := r.engine.api().ContainerWait(ctx, r.id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
 		select {
 		case <-wait.Result:
 			r.end(nil)
@@ -168,7 +171,7 @@ func (r *run) followOutput(ctx context.Context, tail string) {
 	defer stderr.Close()
 	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Follow: true, Tail: tail}
 	for again := true; again; again = r.rest(ctx, retryWait) {
-		if stream, err := r.engine.api.ContainerLogs(ctx, r.id, options); err == nil {
+		if stream, err := r.engine.api().ContainerLogs(ctx, r.id, options); err == nil {
 			_, _ = stdcopy.StdCopy(stdout, stderr, stream) // A broken stream is taken up again.
 			_ = stream.Close()
 			options.Since = time.Now().Format(time.RFC3339Nano)
@@ -256,9 +259,9 @@ func (r *run) SetFrozen(frozen bool) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	if frozen {
-		_, err = r.engine.api.ContainerPause(ctx, r.id, client.ContainerPauseOptions{})
+		_, err = r.engine.api().ContainerPause(ctx, r.id, client.ContainerPauseOptions{})
 	} else {
-		_, err = r.engine.api.ContainerUnpause(ctx, r.id, client.ContainerUnpauseOptions{})
+		_, err = r.engine.api().ContainerUnpause(ctx, r.id, client.ContainerUnpauseOptions{})
 	}
 	if err != nil {
 		// It may have ended, or someone else may have done the job.
@@ -279,6 +282,7 @@ func (r *run) Close(cause error) *process.Failure {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	r.end(process.ErrStopped)
+	_ = r.engine.Ping(ctx) // Docker may have been upgraded. The next request reports a failure.
 	failure := &process.Failure{Cause: cmp.Or(cause, r.verdict)}
 	c, err := r.engine.inspect(ctx, r.id)
 	if err == nil && c.State.ExitCode == exitKilled && !c.State.OOMKilled {
@@ -292,17 +296,20 @@ func (r *run) Close(cause error) *process.Failure {
 		if c.State.OOMKilled {
 			failure.BlameMemory(r.spec.Memory)
 		}
-		// The forced removal makes up for a failure of either step.
 		if c.State.Paused {
-			_ = r.SetFrozen(false)
+			_ = r.SetFrozen(false) // The forced removal makes up for a failure.
 		}
-		_, _ = r.engine.api.ContainerStop(ctx, r.id, client.ContainerStopOptions{Timeout: new(stopSeconds)})
+		if c.State.Running {
+			r.stop(ctx)
+		}
 	}
 	select {
 	case <-r.drained:
 	case <-time.After(drainWait):
 	}
-	failure.Stderr = r.output.Stderr()
+	if failure.Stderr = r.output.Stderr(); slices.ContainsFunc(failure.Stderr, noInterpreter.MatchString) {
+		failure.Cause = fmt.Errorf("%w; %q has Windows line endings (CRLF), or its interpreter or loader is not in the image", failure.Cause, c.Path)
+	}
 	if err := r.engine.remove(ctx, r.id); err != nil {
 		r.spec.Logger.Warn("a container is left until the next sweep", zap.Error(err))
 	}

@@ -22,7 +22,7 @@ func (r *run) Usage(ctx context.Context) (process.Usage, error) {
 	if errors.Join(memoryErr, cpuErr) == nil {
 		return u, nil
 	}
-	result, err := r.engine.api.ContainerStats(ctx, r.id, client.ContainerStatsOptions{})
+	result, err := r.engine.api().ContainerStats(ctx, r.id, client.ContainerStatsOptions{})
 	if err != nil {
 		return process.Usage{}, fmt.Errorf("measuring the container: %w", err)
 	}

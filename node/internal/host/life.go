@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,7 +18,6 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/manifest"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/node/internal/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/instance"
 )
@@ -140,17 +140,25 @@ func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log
 func (h *Host) prepare(ctx context.Context, i *hosted, id string, f manifest.Function, log *instance.Log) (spec instance.Spec, err error) {
 	spec = instance.SpecOf(id, f.Config(h.Config.Timeout))
 	spec.Image, spec.Port, spec.Memory, spec.Log, spec.Dir = f.Image, f.Port, f.Memory, log, "/"
-	spec.ReadOnly, spec.Secrets = f.ReadOnly, map[string][]byte{}
+	spec.ReadOnly = f.ReadOnly
 	if spec.Image != "" || spec.URL != "" {
 		spec.Dir = ""
 	}
 	if err = h.addVariables(ctx, &spec, i.app, i.appRevision); err != nil {
 		return spec, err
 	}
-	for name, sealed := range i.secrets {
-		if spec.Secrets[name], err = catalogue.OpenSecret(name, sealed, h.Key); err != nil {
-			return spec, fmt.Errorf("secret %s: %w", name, err)
+	if spec.Secrets, err = h.openSecrets(i.secrets); err != nil {
+		return spec, err
+	}
+	if f.Image != "" {
+		image, err := imageOf(i.spec, f.Image, spec.Secrets)
+		if err != nil {
+			return spec, err
 		}
+		spec.Pins, spec.Login = image.Pins, image.Login
+	}
+	if !slices.Contains(f.Secrets, f.PullSecret) {
+		delete(spec.Secrets, f.PullSecret)
 	}
 	if hash := f.FilesFor(runtime.GOARCH); hash != "" {
 		if err = h.Cluster.FetchFiles(ctx, hash, i.sources); err == nil {

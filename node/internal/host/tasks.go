@@ -139,7 +139,7 @@ func (h *Host) RunTask(ctx context.Context, id string, r *Runnable, memory int64
 		defer h.mu.Unlock()
 		h.taskMillicores -= millicores
 	}()
-	spec, err := h.prepare(ctx, &hosted{app: r.App, appRevision: r.AppRevision, secrets: r.Secrets, sources: r.FileSources}, id, f, log)
+	spec, err := h.prepare(ctx, &hosted{spec: f, app: r.App, appRevision: r.AppRevision, secrets: r.Secrets, sources: r.FileSources}, id, f, log)
 	if err != nil {
 		return instance.Outcome{Err: err}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -79,6 +80,38 @@ func TestContainerIsRestartedAndSaysWhy(t *testing.T) {
 	i.Stop()
 	spec.Env = map[string]string{"FAIL": "bad config"}
 	_ = start(t, r, spec).failed("before it was ready", "bad config")
+}
+
+func TestGracePeriodCoversWhatAContainersShellStarted(t *testing.T) {
+	for name, script := range map[string]string{
+		"shell": "/server; true", "two shells": "sh -c '/server; true'; true", "trap": "trap 'wait; echo trapped' TERM; /server & wait",
+	} {
+		t.Run(name, func(t *testing.T) {
+			spec, options := withImage(t, dockertest.Image{Script: "#!/bin/sh\n" + script, Env: []string{"LINGER=200ms"}})
+			i := start(t, newRuntime(t, options), spec)
+			i.ready()
+			i.Stop()
+			if log := fmt.Sprint(i.Log().After(0)); !strings.Contains(log, "goodbye") || strings.Contains(log, "trapped") != (name == "trap") {
+				t.Errorf("it printed %s", log)
+			}
+		})
+	}
+}
+
+func TestContainerGetsWhatAServerExpects(t *testing.T) {
+	spec, options := withImage(t, dockertest.Image{Script: "#!/bin/sh\necho given \"$@\" $PYTHONUNBUFFERED; exec /server"})
+	spec.Command, spec.Port, spec.ReadOnly = []string{"--port=$PORT"}, 9001, true
+	i := start(t, newRuntime(t, options), spec)
+	mounts := call(i.ready(), "/file?path=/proc/mounts")
+	if tmp := regexp.MustCompile(`/tmp tmpfs rw\S*`).FindString(mounts); tmp == "" || strings.Contains(tmp, "noexec") {
+		t.Errorf("no program can run in /tmp: %q", tmp)
+	}
+	i.line("given --port=9001 1")
+}
+
+func TestContainersScriptWithCRLFIsNamed(t *testing.T) {
+	spec, options := withImage(t, dockertest.Image{Script: "#!/bin/sh\r\n/server\r\n"})
+	_ = start(t, newRuntime(t, options), spec).failed(`"/start" has Windows line endings`)
 }
 
 func TestHealthcheckIsHonouredButAPauseIsNoIllness(t *testing.T) {

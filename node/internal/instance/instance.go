@@ -44,6 +44,9 @@ type Spec struct {
 	// Command, given with an Image, replaces the image's CMD.
 	Command []string
 	Image   string
+	// Pins and Login are as in [docker.Image].
+	Pins  []string
+	Login string
 	// Port is the one an image serves on; by default its only exposed port, or 8080.
 	Port int
 	// Mode is config.ModeHTTP, the default, or config.ModeExec for a Command.
@@ -265,7 +268,8 @@ func (i *Instance) startCommand() error {
 func (i *Instance) startContainer() error {
 	r, s := i.runtime, i.spec
 	spec := docker.Spec{
-		ID: s.ID, Name: s.Name, Image: s.Image, Command: s.Command, Port: s.Port, Env: s.Env, Memory: s.Memory,
+		ID: s.ID, Name: s.Name, Image: docker.Image{Name: s.Image, Pins: s.Pins, Login: s.Login},
+		Command: s.Command, Port: s.Port, Env: s.Env, Memory: s.Memory,
 		Note: s.Note, ReadyPath: s.ReadyPath, StartTimeout: s.StartTimeout, Logger: r.options.Logger, Log: s.Log,
 		GPU: s.GPU, ReadOnly: s.ReadOnly, Paused: s.Paused,
 	}

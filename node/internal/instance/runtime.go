@@ -269,6 +269,14 @@ func (r *Runtime) Survivors(ctx context.Context) ([]Survivor, error) {
 	return r.engine.Survivors(ctx)
 }
 
+// ResolveImage is [docker.Engine.Resolve].
+func (r *Runtime) ResolveImage(ctx context.Context, image docker.Image, askRegistry bool) (published string, local []string, err error) {
+	if can := r.Capabilities(); !can.Docker {
+		return "", nil, errors.New(can.NoDocker.String())
+	}
+	return r.engine.Resolve(ctx, image, askRegistry)
+}
+
 // Sweep removes this node's containers, and their secrets, that belong to no started
 // instance. From then on it runs by itself whenever Docker comes back.
 func (r *Runtime) Sweep(ctx context.Context) error {

@@ -1,0 +1,30 @@
+package manifest
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+)
+
+// Images lists the function's image and its GPU variant's, as far as it has them.
+func (f Function) Images() []string {
+	return slices.DeleteFunc(slices.Compact([]string{f.Image, f.GPU.Image}), func(name string) bool { return name == "" })
+}
+
+// NeededSecrets lists the secrets that the function reads, and the one that pulls its image.
+func (f Function) NeededSecrets() []string {
+	if f.PullSecret == "" || slices.Contains(f.Secrets, f.PullSecret) {
+		return f.Secrets
+	}
+	return append(slices.Clone(f.Secrets), f.PullSecret)
+}
+
+func (f Function) checkPullSecret() (string, error) {
+	switch {
+	case f.PullSecret == "":
+		return "", nil
+	case cmp.Or(f.Image, f.GPU.Image) == "":
+		return "pull_secret", errors.New(`applies only to an "image"; remove it`)
+	}
+	return "pull_secret", CheckSecretName(f.PullSecret)
+}
