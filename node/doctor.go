@@ -70,6 +70,7 @@ func enforcement(can instance.Capabilities) (findings []Finding) {
 	} else {
 		findings = append(findings, Finding{Subject: "Docker", Detail: can.NoDocker.What + ": " + can.NoDocker.Why, Fix: can.NoDocker.Fix})
 	}
+	add("ports", process.SeesListeners(), "instance's port", "only an instance is sent its calls")
 	for _, gap := range can.Gaps {
 		if !reported[gap] {
 			findings = append(findings, Finding{Subject: "cgroups", Detail: gap.What + ": " + gap.Why, Fix: gap.Fix})

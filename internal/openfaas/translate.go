@@ -157,12 +157,12 @@ func (s Spec) timeout() (longest time.Duration, unhonoured []Remark) {
 		switch d, err := time.ParseDuration(text); {
 		case text == "":
 		case err != nil || d < 0:
-			unhonoured = append(unhonoured, Remark{key, "it is not a duration such as 90s or 5m, so the watchdog passes over it too"})
+			unhonoured = append(unhonoured, Remark{key, name + " is not a duration such as 90s or 5m, so the watchdog passes over it too"})
 		case d == 0 && bounded:
 			// The process is ended at exec_timeout, however long its reply may take.
 		case d == 0 || d > longestTimeout:
 			longest = longestTimeout + time.Second
-			unhonoured = append(unhonoured, Remark{key, "a call is still cut off after 24 hours"})
+			unhonoured = append(unhonoured, Remark{key, "whatever " + name + " allows, a call is cut off after 24 hours"})
 		default:
 			longest, bounded = max(longest, d+time.Second), true
 		}

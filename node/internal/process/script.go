@@ -67,10 +67,12 @@ func (p *program) blameScript() error {
 	inShell := slices.Contains(shells, filepath.Base(p.Command[0]))
 	for i, name := range strings.Fields(strings.Join(p.Command, " ")) {
 		file := p.inDir(name)
-		line, _ := firstLine(file)
 		// Python and the like take CRLF in their stride.
 		forShell := filepath.Ext(name) == ".sh" || inShell && i == 1 || inShell && strings.HasPrefix(name, "./") && isScript(file)
-		if forShell && strings.HasSuffix(line, "\r") {
+		if !forShell {
+			continue
+		}
+		if line, _ := firstLine(file); strings.HasSuffix(line, "\r") {
 			return errCRLF(name)
 		}
 	}
