@@ -26,6 +26,8 @@ const (
 	// reserve is for refusals, health checks and admin requests while calls take
 	// all the rest.
 	reserve = 64
+	// maxFrame is HTTP/2's own default. Under that of net/http, each connection could hold a megabyte.
+	maxFrame = 16 << 10
 
 	callPrefix, asyncPrefix = "/function/", "/async-function/"
 )
@@ -59,7 +61,7 @@ func (d *Door) Server(next http.Handler) *http.Server {
 		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.serve(w, r, next) }),
 		ReadHeaderTimeout: d.limits.HeaderTimeout, IdleTimeout: d.limits.IdleTimeout,
 		MaxHeaderBytes: d.limits.MaxHeader, ErrorLog: d.errorLog,
-		HTTP2: &http.HTTP2Config{WriteByteTimeout: d.limits.ClientTimeout},
+		HTTP2: &http.HTTP2Config{WriteByteTimeout: d.limits.ClientTimeout, MaxReadFrameSize: maxFrame},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			socket.LimitUnread(conn, d.limits.ClientTimeout)
 			ctx = proxy.ConnContext(ctx, conn, d.limits.ClientTimeout)

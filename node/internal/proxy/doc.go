@@ -2,6 +2,10 @@
 // function instances and peers. It writes and reads on the handler's goroutine,
 // over connections of its own.
 //
+// It makes the gateway look to a function as an ordinary client and site would: bodies
+// come with a length (spool.go), only trusted proxies say where a call came from
+// (forwarding.go), and the paths in a reply lead back to the function (location.go).
+//
 // A handler uses it in this order:
 //
 //	req, err := proxy.NewRequest(w, r, options)

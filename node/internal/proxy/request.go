@@ -114,7 +114,11 @@ func (q *Request) hold() error {
 	rc := http.NewResponseController(q.w)
 	_ = rc.SetReadDeadline(q.holdBy()) // A writer without deadlines has no client to wait for.
 	q.held = make([]byte, q.in.ContentLength)
-	if _, err := io.ReadFull(q.in.Body, q.held); err != nil {
+	_, err := io.ReadFull(q.in.Body, q.held)
+	if err == nil && q.in.ProtoMajor == 2 {
+		_, err = io.Copy(io.Discard, q.in.Body) // Only the stream's end shows that its length was true.
+	}
+	if err != nil {
 		q.spent = true
 		q.closeClientAfterReply()
 		return q.bodyFailure(err)

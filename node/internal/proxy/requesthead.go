@@ -152,11 +152,15 @@ func (q *Request) appendFraming(b []byte) []byte {
 		length = q.length
 	}
 	// Many servers refuse these methods without a length, even of nothing.
-	if length > 0 || in.Method == http.MethodPost || in.Method == http.MethodPut || in.Method == http.MethodPatch {
+	if length > 0 || usuallyHasBody(in.Method) {
 		b = append(b, "Content-Length: "...)
 		b = append(strconv.AppendInt(b, length, 10), "\r\n"...)
 	}
 	return b
+}
+
+func usuallyHasBody(method string) bool {
+	return method == http.MethodPost || method == http.MethodPut || method == http.MethodPatch
 }
 
 func (q *Request) chunked() bool { return q.streamed && q.length < 0 }

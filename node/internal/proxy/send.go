@@ -87,6 +87,9 @@ func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 	if writeErr != nil || q.streamed && r.upload == nil {
 		r.reusable = false // The upstream is still owed a body.
 	}
+	if !p.cfg.Peer && q.mayBeUnread(r.Status) {
+		r.reusable = false
+	}
 	if c.calls++; c.calls == 2 {
 		p.markProven()
 	}
@@ -94,6 +97,13 @@ func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 		return r.fail(Broken, err)
 	}
 	return nil
+}
+
+// mayBeUnread reports whether a handler is likely to have left the body unread. Some
+// servers, such as Python's http.server, would take it for the start of the next call.
+func (q *Request) mayBeUnread(status int) bool {
+	refused := status >= http.StatusMultipleChoices && status < http.StatusInternalServerError
+	return (q.streamed || len(q.held) > 0) && (refused || !usuallyHasBody(q.in.Method))
 }
 
 // refusedCertificate recognises a failed handshake that TLS 1.3 reports only

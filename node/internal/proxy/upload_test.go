@@ -128,6 +128,21 @@ func TestFunctionMayRefuseAnUploadUnread(t *testing.T) {
 	})
 }
 
+func TestAnUnreadBodyNeverStartsTheNextCall(t *testing.T) {
+	everyRoute(t, func(t *testing.T, rt route) {
+		// It reads no bodies, and keeps its connections.
+		f := rt.to(t, serveRaw(t, func(c net.Conn, in *bufio.Reader) {
+			for r, err := http.ReadRequest(in); err == nil; r, err = http.ReadRequest(in) {
+				fmt.Fprintf(c, "HTTP/1.1 %s Whatever\r\nContent-Length: %d\r\n\r\n%s", r.URL.RawQuery, len(r.Method), r.Method)
+			}
+		}), gateway{})
+		for method, status := range map[string]int{"GET": 200, "DELETE": 200, "POST": 403, "PUT": 308} {
+			f.do(f.request(method, fmt.Sprint("?", status), strings.NewReader("LEFTOVER"))).want(t, status, method)
+			f.get("?200").want(t, 200, "GET")
+		}
+	})
+}
+
 func TestClientsOwnExpect(t *testing.T) {
 	everyRoute(t, func(t *testing.T, rt route) {
 		f := rt.to(t, serve(t, echoBody), gateway{})
