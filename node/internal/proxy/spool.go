@@ -125,7 +125,8 @@ func (q *Request) receive(buf []byte) ([]byte, error) {
 	for filled, stride := 0, 0; ; {
 		_ = rc.SetReadDeadline(q.holdBy()) // A writer without deadlines has no client to wait for.
 		n, err := q.in.Body.Read(buf[filled:])
-		if err != nil && !errors.Is(err, io.EOF) {
+		last := errors.Is(err, io.EOF)
+		if err != nil && !last {
 			return nil, q.bodyFailure(err)
 		}
 		now := time.Now()
@@ -138,7 +139,7 @@ func (q *Request) receive(buf []byte) ([]byte, error) {
 		switch {
 		case q.opts.MaxBody > 0 && q.spooled.size+int64(filled) > q.opts.MaxBody:
 			return nil, q.tooLarge()
-		case err != nil:
+		case last:
 			return buf[:filled], nil
 		case limit != 0 && now.Sub(strideBegan) > max(limit, q.client.timeout):
 			return nil, &failure{BadBody, ErrSlowClient}
