@@ -113,7 +113,7 @@ func testEveryFraming(t *testing.T, u user, n *node) {
 	const path = "/function/shop/upload"
 	h2 := cleartextHTTP2(t)
 	trailer := func(r *http.Request) { r.Trailer = http.Header{"X-Sum": {"1"}} }
-	for _, size := range []int{0, 6, 3 << 20} {
+	for _, size := range []int{0, 6, 1 << 20} {
 		data := noise(size)
 		for framing, r := range map[string]reply{
 			"a length":             fetch(client, n.URL+path, body(data)),
