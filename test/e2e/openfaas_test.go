@@ -176,7 +176,7 @@ func faasTestInvoke(cli *faasCLI, _ user) {
 			"Http_ContentLength=4\n", "Http_Content_Length=4\n", "Http_Host="+strings.TrimPrefix(n.URL, "http://")+"\n",
 			"Http_X_Call_Id="+r.header.Get("X-Call-Id")+"\n", "Http_X_Start_Time="+r.header.Get("X-Start-Time")+"\n")
 	}
-	contains(t, call(cli.next(), "env", stream(strings.NewReader("a"), -1)).ok(t).body, "Http_Transfer_Encoding=chunked\n", "Http_X_Start_Time=")
+	contains(t, call(cli.next(), "env", stream(strings.NewReader("a"), -1)).ok(t).body, "Http_Content_Length=1\n", "Http_X_Start_Time=")
 	call(cli.next(), ".openfaas-fn").fails(t, http.StatusNotFound, httperr.UnknownFunction)
 	call(cli.next(), "env.elsewhere").fails(t, http.StatusNotFound, httperr.UnknownFunction)
 
