@@ -20,6 +20,8 @@ const (
 	// keptKey is the annotation that holds a kept, and marks an OpenFaaS function.
 	keptKey    = "dunlin.openfaas"
 	keptFormat = 1
+	// streamKey is the annotation that stands for stream_uploads.
+	streamKey = "dunlin.stream-uploads"
 
 	// rolloutVariable differs between two deploys, so that they differ as revisions.
 	rolloutVariable = "DUNLIN_ROLLOUT"
@@ -170,7 +172,7 @@ func (s Spec) timeout() (longest time.Duration, unhonoured []Remark) {
 	return longest, unhonoured
 }
 
-func (t *translation) annotate() error {
+func (t *translation) annotate() (err error) {
 	const ready, health = "com.openfaas.ready.http.path", "com.openfaas.health.http.path"
 	if t.EnvVars["ready_path"] != "" {
 		t.f.ReadyPath = "/_/ready" // There the watchdog asks the server behind it.
@@ -180,6 +182,10 @@ func (t *translation) annotate() error {
 		switch {
 		case key == keptKey:
 			return refuse("annotations."+key, errors.New("the name is reserved; remove it"))
+		case key == streamKey:
+			if t.f.StreamUploads, err = yamlfile.ParseBool(t.Annotations[key]); err != nil {
+				return refuse("annotations."+key, err)
+			}
 		case key == "topic" || key == "schedule":
 			t.cannotHonour("annotations."+key, "it acts only through a connector, which you must run yourself")
 		case strings.HasPrefix(key, "com.openfaas.") && key != ready && key != health:

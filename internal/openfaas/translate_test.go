@@ -132,3 +132,17 @@ func TestAFunctionOfAManifestIsDescribedToo(t *testing.T) {
 		Labels: map[string]string{functionLabel: "a__b"}, Annotations: map[string]string{}, Limits: &Resources{Memory: "64Mi"},
 	}})
 }
+
+func TestAnAnnotationAsksForStreamedUploads(t *testing.T) {
+	for value, want := range map[string]bool{"true": true, "false": false} {
+		app, _, err := deployment(t, `"annotations": {"dunlin.stream-uploads": "`+value+`"}`).App()
+		if err != nil {
+			t.Fatal(err)
+		}
+		same(t, value, app.Functions[0].StreamUploads, want)
+	}
+	_, _, err := deployment(t, `"annotations": {"dunlin.stream-uploads": "sometimes"}`).App()
+	if remark, ok := errors.AsType[*Remark](err); !ok || remark.Key != "annotations.dunlin.stream-uploads" {
+		t.Errorf("got %v", err)
+	}
+}
