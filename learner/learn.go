@@ -57,7 +57,7 @@ const (
 type learn struct {
 	learned learnState
 	freeze  freeze
-	price   price
+	prices  prices
 	scouted time.Duration
 
 	// Index 0 is this node, and i+1 is candidate i.
@@ -68,7 +68,7 @@ type learn struct {
 }
 
 func newLearn(f freeze) *learn {
-	return &learn{learned: initialState(), freeze: f, scouted: -time.Hour}
+	return &learn{learned: initialState(), freeze: f, prices: prices{}, scouted: -time.Hour}
 }
 
 func place(o *scheduler.Observation, i int) *scheduler.Place {
@@ -115,7 +115,7 @@ func (l *learn) assess(c *call, i int) *prospect {
 	case !c.Local.Usable || load.Full:
 	case load.Free() > 0 || c.Deadline == 0:
 		pr.odds = 1
-	case c.TriesLeft > 0 || !c.Local.Refused:
+	case !c.Local.Refused || c.TriesLeft > 0 && c.patience(pr) > pr.run.Mean/looks:
 		pr.odds = l.learned.Wait.chance(c.Type, &pr.x)
 	}
 	return pr

@@ -47,15 +47,34 @@ func (l *learn) Admit(o *scheduler.Observation) scheduler.Choice {
 }
 
 // Price implements [scheduler.Keeper].
-func (l *learn) Price(now time.Duration, busy float64) float64 { return l.price.value(now, busy) }
+func (l *learn) Price(now time.Duration, busy float64) float64 {
+	return l.PriceOf(now, scheduler.ScarceSlots, busy)
+}
+
+// PriceOf implements [scheduler.Pricer].
+func (l *learn) PriceOf(now time.Duration, scarce string, busy float64) float64 {
+	if busy > lightLoad {
+		if p := l.prices[scarce]; p != nil {
+			return p.value(now, busy)
+		}
+	}
+	return 0
+}
 
 // passOn tells the price that this node lacked a slot for the call, which has
 // the given chance elsewhere.
 func (l *learn) passOn(c *call, elsewhere float64) {
 	here := &c.Local
-	if l.freeze != freezeNothing || !here.Usable || here.Load.Free() > 0 || c.Deadline == 0 || c.Tries > 0 || c.Probed {
+	if l.freeze != freezeNothing || !here.Usable || here.Load.Free() > 0 || c.Deadline == 0 || c.Probed {
 		return
 	}
-	chance := here.Run.Within(c.Left) * (1 - here.Failing)
-	l.price.missed(c.Now, chance*(1-elsewhere), c.weight, here.Run.Mean, here.Load.Slots)
+	// A call counts once: at its first try, or when it is lost after waiting here.
+	left := c.Left
+	if c.Tries == 1 && here.Refused && elsewhere == 0 {
+		left = c.Deadline
+	} else if c.Tries > 0 {
+		return
+	}
+	chance := here.Run.Within(left) * (1 - here.Failing)
+	l.prices.of(c.Now, c.Scarce).missed(c.Now, chance*(1-elsewhere), c.weight, here.Run.Mean, here.Load.Slots)
 }

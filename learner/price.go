@@ -1,6 +1,7 @@
 package learner
 
 import (
+	"maps"
 	"math"
 	"time"
 )
@@ -17,6 +18,19 @@ type price struct {
 	at, since time.Duration
 	// reward and work decay with priceWindow. Work is in seconds for each slot.
 	reward, work, slots float64
+}
+
+// prices holds one for each thing that calls have lately run short of.
+type prices map[string]*price
+
+func (all prices) of(now time.Duration, scarce string) *price {
+	p := all[scarce]
+	if p == nil {
+		maps.DeleteFunc(all, func(_ string, old *price) bool { return now-old.at > 20*priceWindow })
+		p = &price{at: now}
+		all[scarce] = p
+	}
+	return p
 }
 
 const (

@@ -20,6 +20,8 @@ const (
 	// up waiting when one of giveUpZ no longer fits, or of up to dearZ more where
 	// slots are dear and other calls would use them better.
 	plannedZ, giveUpZ, dearZ = 1.4, 0.25, 1.2
+	// In a standing queue it gives up at standingZ, since a safer call is ready to take the slot.
+	standingZ = 2.7
 	// A free slot costs half once it has been idle for a call's run time over this.
 	idleDiscount = 10
 )
@@ -327,7 +329,12 @@ func (c *call) patience(pr *prospect) time.Duration {
 	if c.Deadline == 0 {
 		return 0
 	}
-	return max(1, c.budget(pr.rtt)-pr.run.Quantile(giveUpZ+dearZ*min(1, pr.cost)))
+	load := c.Local.Load
+	dear := min(1, pr.cost)
+	// A queue stands if it is long beside the slots, and is either dear or long beside the deadline.
+	standing := min(1, float64(load.Queued)/float64(max(1, load.Slots))) * min(1, 2*(dear+float64(load.Backlog)/float64(c.Deadline)))
+	z := giveUpZ + dearZ*dear
+	return max(1, c.budget(pr.rtt)-pr.run.Quantile(z+(standingZ-z)*standing))
 }
 
 // budget is the time that the call has for waiting and running at a place.

@@ -51,11 +51,21 @@ type progress struct {
 	brokenHere bool
 	// sawRoom is whether the latest observation showed room here.
 	sawRoom bool
+	// misled is whether it showed this node full only out of caution, and bold is set
+	// once the call is to see no more of that; see [Scheduler.cautiousSlots].
+	misled, bold bool
 
-	stage  stage
-	slot   int           // index in Scheduler.running
-	run    time.Duration // expected
-	spread float64
+	stage stage
+	// A queued call awaits one resource. A running one holds some, at these indexes.
+	awaits *resource
+	holds  [resourceKinds]*resource
+	slots  [resourceKinds]int
+	// borrowing is set for a nested call that runs in its caller's place.
+	borrowing bool
+	entrance  entrance
+	started   time.Duration
+	run       time.Duration // expected
+	spread    float64
 	// due orders the queue. At startBy the call leaves it, and sooner, if it
 	// yields, when calls ahead of it make a start by then unlikely.
 	due, startBy time.Duration

@@ -85,13 +85,13 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 	o.Candidates = slices.Grow(o.Candidates, len(c.candidates))[:len(c.candidates)]
 	for i, h := range c.candidates {
 		h.describe(now, c, &o.Candidates[i])
-		if news := h.peer.news; news != nil && news.crowd.mayYield(c) {
+		if news := h.news(); news != nil && news.crowd.mayYield(c) {
 			s.discount(now, c, i, &o.Candidates[i])
 		}
 	}
 	c.sawRoom = o.Local.Usable && !o.Local.Load.Full
 	if s.explain {
-		c.view(o)
+		c.view(o, s.Limit(c.Function))
 	}
 	return o
 }
@@ -99,7 +99,7 @@ func (s *Scheduler) Observe(now time.Duration, c *Call) *Observation {
 // observe describes the call and this node, without candidates.
 func (s *Scheduler) observe(now time.Duration, c *Call) *Observation {
 	f, o := c.Function, &s.observation
-	s.measureFor(now, c, &s.load)
+	o.Scarce = s.measureFor(now, c, &s.load).name
 	s.state[0] = c.Type
 	// Setting each field in place spares building the whole aside and copying it.
 	t := &s.types[c.Type]
@@ -108,8 +108,8 @@ func (s *Scheduler) observe(now time.Duration, c *Call) *Observation {
 	o.Tries, o.TriesLeft, o.Probed = c.tries, max(0, s.maxTries-c.tries), c.probing
 	o.Peers, o.Turn, o.Candidates, o.Offer = len(f.hosts), f.turn, o.Candidates[:0], Offer{}
 	here := &o.Local
-	here.ID, here.Load, here.Run, here.Failing = s.id, &s.load, f.runs[c.Type].estimate(now), f.failures.share(now)
-	here.Usable, here.Refused = s.usable(f) && !c.brokenHere, c.refusedHere
+	here.ID, here.Load, here.Run, here.Failing = s.id, &s.load, f.runTime(now, c.Type), f.failures.share(now)
+	here.Usable, here.Refused = s.usableFor(c), c.refusedHere
 	return o
 }
 
@@ -150,6 +150,10 @@ func (s *Scheduler) apply(now time.Duration, c *Call, choice *Choice, external b
 		d.Peer = target.peer.id
 		step = s.forward(now, c, choice, target.peer)
 	default:
+		if c.misled && s.usableFor(c) {
+			c.bold, d.Result, c.probes = true, Deferred, c.probes[:0]
+			return Step{Kind: StepAgain}
+		}
 		if choice.Action == Reject && choice.Hold > 0 && c.tries < s.maxTries {
 			c.tries, d.Result, c.probes = c.tries+1, Deferred, c.probes[:0]
 			return Step{Kind: StepProbe, Until: now + choice.Hold, HoldUntil: now + choice.Hold}
@@ -166,7 +170,7 @@ func (s *Scheduler) apply(now time.Duration, c *Call, choice *Choice, external b
 // feasible returns the action to take for a choice, and its host if any.
 func (s *Scheduler) feasible(now time.Duration, c *Call, choice *Choice) (Action, *host) {
 	action := choice.Action
-	here := s.usable(c.Function) && !c.brokenHere
+	here := s.usableFor(c)
 	switch {
 	case action == Reject, action > Forward:
 		return Reject, nil
@@ -178,7 +182,7 @@ func (s *Scheduler) feasible(now time.Duration, c *Call, choice *Choice) (Action
 		var load Load
 		s.measureFor(now, c, &load)
 		h := s.leastPressed(now, c, c.answered)
-		if h != nil && (!here || s.pressure(now, c, h) < float64(load.Running+load.Queued)/float64(s.slots)) {
+		if h != nil && (!here || s.pressure(now, c, h) < float64(load.Running+load.Queued)/float64(load.Slots)) {
 			return Forward, h
 		}
 		// A call without a deadline is not rejected while any queue may have room.
@@ -238,7 +242,7 @@ func (s *Scheduler) listProbes(c *Call, choice *Choice, action Action) {
 }
 
 func (s *Scheduler) stay(now time.Duration, c *Call, choice *Choice) Step {
-	if c.tries > s.maxTries && len(s.running) >= s.slots {
+	if c.tries > s.maxTries && s.needs(c).free() <= 0 {
 		return Step{Kind: StepReject, Reason: NoRoom}
 	}
 	step := s.keep(now, c, choice)
@@ -251,7 +255,7 @@ func (s *Scheduler) stay(now time.Duration, c *Call, choice *Choice) Step {
 }
 
 func (s *Scheduler) forward(now time.Duration, c *Call, choice *Choice, p *Peer) Step {
-	p.sent++
+	p.sentTo(c.Function)
 	t := s.types[c.Type]
 	offer := Offer{
 		Type: c.Type, Deadline: c.Deadline, Patience: choice.Patience,
@@ -267,7 +271,7 @@ func (s *Scheduler) forward(now time.Duration, c *Call, choice *Choice, p *Peer)
 }
 
 func (s *Scheduler) whyRejected(now time.Duration, c *Call, choice *Choice) Reason {
-	here := s.usable(c.Function) && !c.brokenHere
+	here := s.usableFor(c)
 	refused := slices.ContainsFunc(c.decisions, func(d Decision) bool { return d.Result == Refused })
 	switch {
 	case !here && !refused && len(c.candidates) == 0:
@@ -287,9 +291,10 @@ func (s *Scheduler) Admit(now time.Duration, c *Call, offer Offer) Step {
 		c.Type = 0
 	}
 	s.Begin(now+offer.Left-offer.Deadline, c)
-	if !s.usable(c.Function) {
+	if !s.usableFor(c) {
 		return Step{Kind: StepReject, Reason: NoInstance}
 	}
+	c.bold = offer.Fallback == 0 // Its entry node knows of no other place.
 	choice := Choice{Action: Local, Patience: offer.Patience, Late: offer.Late}
 	if s.keeper != nil {
 		o := s.observe(now, c)

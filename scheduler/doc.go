@@ -1,5 +1,5 @@
 // Package scheduler decides what happens to each call at one node: it owns the
-// slots and the queue, what the node knows of its peers, the state vector, and
+// limits and the queues, what the node knows of its peers, the state vector, and
 // the fixed policies.
 //
 // It is a plain state machine. It has no goroutines, locks, clocks or I/O, so
@@ -29,8 +29,16 @@
 // by [Scheduler.Observe] and, later, [Scheduler.Apply].
 //
 // No step allocates once its buffers have grown. Its cost does not grow with the
-// number of peers or functions, but on a full node it does with the slots, and
+// number of peers or functions, but at a limit it does with the slots, and
 // with the first 64 calls in the queue.
+//
+// # Limits
+//
+// Each function has a limit of its own, which is learned from when its calls start and
+// end, and which [Scheduler.Bound] can cap. A driver that can measure instances also
+// calls [Scheduler.SetCores], and then [Scheduler.Measure] for each function that is
+// [Scheduler.Due]; calls that compute then share the cores. Config.Slots bounds all
+// functions together. A policy sees whichever of these is scarcest as a place's slots.
 //
 // # A call from a peer
 //

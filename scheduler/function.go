@@ -12,6 +12,19 @@ type Function struct {
 	served   bool
 	runs     []runStats // by task type
 	failures failures
+	silence  silence
+
+	// instance.slots is the lowest of the limits that follow, and cause says which.
+	instance resource
+	cause    Cause
+	bound    int
+	limiter  limiter
+	cpu      cpuUse
+	memory   memoryUse
+	timeout  time.Duration
+	// These count its calls: in any queue, running in their callers' places, and far overdue.
+	queued, borrowers, stuck int
+	active                   bool
 
 	hosts    []*host // in the order they were added
 	familiar []*host // see Familiar
@@ -23,8 +36,13 @@ type Function struct {
 // NewFunction returns a function that is served nowhere yet. The driver keeps
 // it for as long as the name exists, and uses it with this scheduler only.
 func (s *Scheduler) NewFunction(name string) *Function {
-	return &Function{name: name, runs: make([]runStats, len(s.types)), others: map[*Peer]*host{}}
+	f := &Function{name: name, runs: make([]runStats, len(s.types)), instance: resource{name: name}, others: map[*Peer]*host{}}
+	s.setLimit(f)
+	return f
 }
+
+// Name returns the name that the function was made with.
+func (f *Function) Name() string { return f.name }
 
 // Fit makes room in f for the task types that were added after it was made.
 func (s *Scheduler) Fit(f *Function) {
@@ -44,7 +62,7 @@ func (f *Function) AddPeer(p *Peer) {
 			h = new(host)
 			f.others[p] = h
 		}
-		h.peer, h.function = p, f
+		h.peer, h.function, h.own = p, f, nil
 		f.hosts = append(f.hosts, h)
 	}
 	h.closedUntil = 0

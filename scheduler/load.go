@@ -6,7 +6,9 @@ import (
 	"time"
 )
 
-// Load is how busy a node is, and when that is expected to change.
+// Load is how busy a node is for one function's calls, and when that is expected to
+// change. It describes whatever they are nearest to running short of there: the
+// function's own limit, the cores, or the slots that the node has been given.
 type Load struct {
 	// Slots is how many calls can run at once. Running and Queued count calls.
 	Slots, Running, Queued int
@@ -14,7 +16,7 @@ type Load struct {
 	Full bool
 	// Busy is the share of slot time in use over the last few tenths of a second.
 	Busy float64
-	// Price is [Keeper.Price], or 0 without a keeper.
+	// Price is from the [Pricer] or [Keeper], or 0 without a keeper.
 	Price float64
 	// Openings are the next moments at which a slot is free, earliest first.
 	Openings [4]Opening
@@ -42,6 +44,10 @@ func (l *Load) Free() int { return max(0, l.Slots-l.Running) }
 // News is what a node tells its peers with each call, reply and probe.
 type News struct {
 	Load
+	// Own is set if the load holds for this function alone, and Node is then set too.
+	// Otherwise it is that of the slots which all functions share.
+	Own  bool
+	Node Totals
 	// Closed is set when the node drains, or does not serve the function.
 	Closed bool
 	// Failing and Runs concern one function. Runs is indexed by task type.
@@ -51,55 +57,86 @@ type News struct {
 	Crowd Crowd
 }
 
-// News describes this node and one function of it. It reuses n.Runs.
+// Totals count the calls of all functions at a node.
+type Totals struct {
+	// Slots is 0 for a node that has been given none.
+	Slots, Running, Queued int
+}
+
+// News describes this node as a call to the function would find it. It reuses n.Runs.
 func (s *Scheduler) News(now time.Duration, f *Function, n *News) {
-	s.measure(now, s.queue, &n.Load)
-	n.Crowd = Crowd{Background: s.queuedBackground}
-	if of, behind := s.crowd(now); of != nil {
+	r := s.scarcest(f)
+	s.measure(now, f, r, r.queue, 0, s.cautiousSlots(f, r), &n.Load)
+	n.Own, n.Node = r.kind != nodeKind, Totals{s.node.slots, s.running, s.queued}
+	n.Crowd = Crowd{Background: r.queuedBackground}
+	if of, behind := s.crowd(now, r); of != nil {
 		n.Crowd.Tenant, n.Crowd.Behind = of.Tenant.Key(), behind
 	}
 	n.Closed = !s.usable(f)
 	n.Failing = f.failures.share(now)
 	n.Runs = n.Runs[:0]
 	for i := range f.runs {
-		n.Runs = append(n.Runs, f.runs[i].estimate(now))
+		n.Runs = append(n.Runs, f.runTime(now, i))
 	}
 }
 
-// Load describes this node's slots and queue.
+// Load describes this node's slots and their queue, but counts all calls that run or
+// wait here. For a node that has been given no slots it holds only those counts, and
+// the price of its cores.
 func (s *Scheduler) Load(now time.Duration) Load {
 	var l Load
-	s.measure(now, s.queue, &l)
+	if s.node.slots > 0 {
+		s.measure(now, nil, &s.node, s.node.queue, 0, s.node.slots, &l)
+	} else {
+		s.cores.account(now)
+		l.Price = s.price(now, &s.cores)
+	}
+	l.Running, l.Queued = s.running, s.queued
 	return l
 }
 
 // busyWindow is the time constant of Load.Busy.
 const busyWindow = 120 * time.Millisecond
 
-// account brings s.busy up to now. It must precede any change of s.running.
-func (s *Scheduler) account(now time.Duration) {
-	if dt := now - s.busyAt; dt > 0 {
-		share := min(1, float64(len(s.running))/float64(s.slots))
-		s.busy += (share - s.busy) * float64(dt) / float64(dt+busyWindow)
-		s.busyAt = now
+// account brings r.busy up to now. It must precede any change of r.running.
+func (r *resource) account(now time.Duration) {
+	if dt := now - r.busyAt; dt > 0 {
+		share := min(1, float64(len(r.running))/float64(max(1, r.slots)))
+		r.busy += (share - r.busy) * float64(dt) / float64(dt+busyWindow)
+		r.busyAt = now
 	}
-	if len(s.running) >= s.slots {
-		s.lastFull = now
+	if r.free() <= 0 {
+		r.lastFull = now
 	}
 }
 
-// measure describes this node as if it had only that queue.
-func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
-	s.account(now)
-	*l = Load{}
-	l.Slots, l.Running, l.Queued = s.slots, len(s.running), len(queue)
-	l.Full = l.Running >= l.Slots && l.Queued >= s.queueSize
-	l.Busy, l.Turnover = s.busy, time.Duration(s.turnover)
-	if l.Free() > 0 {
-		l.IdleFor = now - s.lastFull
+func (s *Scheduler) price(now time.Duration, r *resource) float64 {
+	switch {
+	case s.pricer != nil:
+		return s.pricer.PriceOf(now, r.name, r.busy)
+	case s.keeper != nil:
+		return s.keeper.Price(now, r.busy)
 	}
-	if s.keeper != nil {
-		l.Price = s.keeper.Price(now, s.busy)
+	return 0
+}
+
+// measure describes r as if it had only that queue and those slots, to a call of f that can wait that long.
+func (s *Scheduler) measure(now time.Duration, f *Function, r *resource, queue []*Call, patience time.Duration, slots int, l *Load) {
+	r.account(now)
+	*l = Load{}
+	if slots == r.slots && f.rampsUp(r) {
+		l.Slots, l.Running = s.ceiling(), len(r.running)+len(r.queue)
+		l.Full = l.Running >= l.Slots
+		return
+	}
+	l.Slots, l.Running, l.Queued = slots, len(r.running), len(queue)
+	l.Full = l.Running >= r.slots && l.Queued >= s.places(r, patience)
+	l.Busy, l.Turnover, l.Price = r.busy, time.Duration(r.turnover), s.price(now, r)
+	if slots < r.slots {
+		l.Busy = min(1, float64(l.Running)/float64(slots))
+	}
+	if l.Free() > 0 {
+		l.IdleFor = now - r.lastFull
 	}
 	if l.Free() >= len(l.Openings) {
 		return
@@ -107,13 +144,13 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 	beyond := max(0, len(queue)-horizon)
 	queue = queue[:len(queue)-beyond]
 	count := max(len(queue)+1, len(l.Openings))
-	ends := s.forecast(now, count)
+	ends := s.forecast(now, r, slots, count)
 	for i := range count {
-		opening, hold := Opening{In: ends[0].in, Doubt: ends[0].doubt}, s.typicalRun()
+		opening, hold := Opening{In: ends[0].in, Doubt: ends[0].doubt}, r.typicalRun()
 		if i < len(queue) {
 			opening.Claimed, opening.Due, hold = true, queue[i].due-now, queue[i].run
 		} else if i == len(queue) {
-			l.Backlog = opening.In + s.drainTime(beyond)
+			l.Backlog = opening.In + r.drainTime(beyond)
 		}
 		if i < len(l.Openings) {
 			l.Openings[i] = opening
@@ -127,16 +164,16 @@ func (s *Scheduler) measure(now time.Duration, queue []*Call, l *Load) {
 const horizon = 64
 
 // drainTime is how long all slots together take over that many typical calls.
-func (s *Scheduler) drainTime(calls int) time.Duration {
-	return s.typicalRun() / time.Duration(s.slots) * time.Duration(calls)
+func (r *resource) drainTime(calls int) time.Duration {
+	return r.typicalRun() / time.Duration(r.slots) * time.Duration(calls)
 }
 
 // typicalRun stands in for a run time that is not known yet.
-func (s *Scheduler) typicalRun() time.Duration {
-	if s.turnover == 0 {
+func (r *resource) typicalRun() time.Duration {
+	if r.turnover == 0 {
 		return 50 * time.Millisecond
 	}
-	return time.Duration(s.turnover)
+	return time.Duration(r.turnover)
 }
 
 // slotEnd is how soon a slot is free, and the standard deviation of that.
@@ -160,18 +197,18 @@ func (t timeline) take(hold time.Duration) timeline {
 
 // forecast says how soon the slots will be free, for as many of the earliest as
 // that number of calls can take. The result lasts until the next forecast.
-func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
-	// After a Resize, the first calls to end may free no slot.
-	excess := max(0, len(s.running)-s.slots)
-	wanted := excess + min(calls, s.slots)
+func (s *Scheduler) forecast(now time.Duration, r *resource, slots, calls int) timeline {
+	// After a limit has come down, the first calls to end may free no slot.
+	excess := max(0, len(r.running)-slots)
+	wanted := excess + min(calls, slots)
 	ends := slices.Grow(s.ends[:0], wanted+calls)
-	for range min(wanted, s.slots-len(s.running)) {
+	for range min(wanted, slots-len(r.running)) {
 		ends = append(ends, slotEnd{})
 	}
 	idle := len(ends)
 	var randomness float64
-	for slot := range s.running {
-		o := &s.running[slot]
+	for slot := range r.running {
+		o := &r.running[slot]
 		end := o.end(now)
 		randomness += o.spread * o.spread
 		if len(ends) < wanted {
@@ -187,7 +224,7 @@ func (s *Scheduler) forecast(now time.Duration, calls int) timeline {
 	}
 	// Of n calls with wholly random run times, the first ends after 1/n of the
 	// mean. Steady run times need no such correction.
-	each := 1 / float64(len(s.running))
+	each := 1 / float64(len(r.running))
 	randomness = min(1, randomness*each)
 	for i := idle; i < len(ends); i++ {
 		keep := 1 - randomness*(1-float64(i-idle+1)*each)

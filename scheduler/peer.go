@@ -5,7 +5,7 @@ import "time"
 // Peer is what one scheduler knows of another node.
 type Peer struct {
 	// In a large cluster a candidate is seldom in the CPU's cache, so what a decision
-	// reads lies together, in three cache lines: the first host and its run times too.
+	// reads lies together: the first host and its run times too.
 	first host
 	// downUntil keeps calls away from a peer that could not be reached. Gossip
 	// takes many seconds to notice the same.
@@ -16,14 +16,19 @@ type Peer struct {
 	id        string
 	backoff   time.Duration
 	firstRuns [2]RunTime
+	// totals came with the latest news of any kind, at heardAt.
+	totals  Totals
+	heardAt time.Duration
+	known   bool
 
 	// Owner is the driver's, to find its own record of the peer.
 	Owner any
 }
 
-// heard is a peer's latest news.
+// heard is the latest news of a peer's slots, or of one function there.
 type heard struct {
 	at    time.Duration
+	sent  int // for a function's
 	crowd Crowd
 	Load
 }
@@ -32,6 +37,7 @@ type heard struct {
 type host struct {
 	peer     *Peer
 	function *Function // nil once it is removed
+	own      *heard    // nil while the peer's slots are what its calls run short of
 	runs     []RunTime
 	failures failures
 	// closedUntil keeps calls away after the peer said it would take none.
@@ -54,14 +60,21 @@ func NewPeer(id string) *Peer {
 	return p
 }
 
-// Status returns the peer's last known load, how old that is, and the round
-// trip. The load has no slots if the peer has not been heard from.
+// Status returns the peer's last known load, as [Scheduler.Load] gives it there, how old
+// that is, and the round trip. All are zero unless the peer is [Peer.Known].
 func (p *Peer) Status(now time.Duration) (load Load, age, rtt time.Duration) {
-	if p.news == nil {
-		return Load{}, 0, p.rtt
+	if !p.known {
+		return Load{}, 0, 0
 	}
-	return p.news.Load, now - p.news.at, p.rtt
+	if p.news != nil {
+		load = p.news.Load
+	}
+	load.Slots, load.Running, load.Queued = p.totals.Slots, p.totals.Running, p.totals.Queued
+	return load, now - p.heardAt, p.rtt
 }
+
+// Known reports whether the peer has been heard from.
+func (p *Peer) Known() bool { return p.known }
 
 // Hear takes news that has just come from the peer. The function may be nil.
 // rtt is the round trip of the exchange without the peer's own time, or 0 if
@@ -78,14 +91,20 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 		// A stall on either side is no reason to think the peer far away.
 		p.rtt += (min(rtt, 2*p.rtt) - p.rtt) / 8
 	}
-	if p.news == nil {
-		p.news = new(heard)
+	p.backoff, p.downUntil, p.known, p.heardAt, p.totals = 0, 0, true, now-p.rtt/2, n.Node
+	if !n.Own {
+		p.news, p.sent, p.totals = p.news.renew(p.heardAt, n), 0, Totals{n.Slots, n.Running, n.Queued}
+	} else if n.Node.Slots == 0 {
+		p.news = nil
 	}
-	p.news.Load, p.news.crowd, p.news.at, p.sent = n.Load, n.Crowd, now-p.rtt/2, 0
-	p.backoff, p.downUntil = 0, 0
 	h := p.host(f)
 	if h == nil {
 		return
+	}
+	if n.Own {
+		h.own = h.own.renew(p.heardAt, n)
+	} else {
+		h.own = nil
 	}
 	h.runs = append(h.runs[:0], n.Runs[:min(len(n.Runs), len(f.runs))]...)
 	h.failures = failures{rate: n.Failing, last: now}
@@ -94,6 +113,30 @@ func (p *Peer) Hear(now time.Duration, f *Function, n *News, rtt time.Duration) 
 		h.closedUntil = now + closedFor
 	} else if n.Free() > 0 {
 		f.befriend(now, h)
+	}
+}
+
+// renew reuses h, which may be nil.
+func (h *heard) renew(at time.Duration, n *News) *heard {
+	if h == nil {
+		h = new(heard)
+	}
+	h.at, h.sent, h.crowd, h.Load = at, 0, n.Crowd, n.Load
+	return h
+}
+
+// news returns nil if there is none that concerns the host.
+func (h *host) news() *heard {
+	if h.own != nil {
+		return h.own
+	}
+	return h.peer.news
+}
+
+func (p *Peer) sentTo(f *Function) {
+	p.sent++
+	if h := p.host(f); h != nil && h.own != nil {
+		h.own.sent++
 	}
 }
 

@@ -52,6 +52,13 @@ type Keeper interface {
 	Price(now time.Duration, busy float64) float64
 }
 
+// Pricer is a [Keeper] that has a price for each thing that calls run short of. A
+// mere keeper's price counts for all of them.
+type Pricer interface {
+	// PriceOf is [Keeper.Price] for one value of [Observation.Scarce].
+	PriceOf(now time.Duration, scarce string, busy float64) float64
+}
+
 // Sampler is a policy that wants its candidates picked in a certain way.
 type Sampler interface {
 	Sampling() Sampling
@@ -106,6 +113,9 @@ type Observation struct {
 	// Local is this node. Candidates are up to [MaxCandidates] of those peers.
 	Local      Place
 	Candidates []Place
+	// Scarce is what Local.Load describes: [ScarceSlots], [ScarceCores], or the name of
+	// the function for its own limit.
+	Scarce string
 	// Offer holds the entry node's terms. It is set for [Keeper.Admit] only.
 	Offer Offer
 }

@@ -9,73 +9,105 @@ import (
 // Never is the Step.Until of a wait that only the call's timeout ends.
 const Never = time.Duration(math.MaxInt64)
 
-// keep gives the call a slot or a place in the queue, or else rejects it.
+// keep gives the call its slots or a place in a queue, or else rejects it.
 func (s *Scheduler) keep(now time.Duration, c *Call, choice *Choice) Step {
-	left := c.left(now)
-	late := choice.Late || c.overdue(now)
-	run := c.Function.runs[c.Type].current
+	f, r := c.Function, s.needs(c)
+	run := f.runs[c.Type].current
 	if c.run, c.spread = run.Mean, run.Spread; run.Mean == 0 {
-		c.run, c.spread = s.typicalRun(), 1
-		if s.turnover == 0 && c.Deadline > 0 {
+		c.run, c.spread = r.typicalRun(), 1
+		if r.turnover == 0 && c.Deadline > 0 {
 			// A node that has just joined knows nothing. Were it to guess low, its busy
 			// peers would all fill its queue.
 			c.run, c.spread = c.Deadline/2, 0.5
 		}
 	}
-	if s.holdsBack(now, c) {
+	if r.holdsBack(now, c) {
 		return Step{Kind: StepReject, Reason: NoRoom}
 	}
 	if c.Deadline > 0 {
-		s.waryUntil = now + deadlineMemory
-		s.clearBackground()
+		s.expectDeadlines(now, f)
+		s.clearBackground(r)
 	}
-	if len(s.running) < s.slots {
-		s.start(now, c)
-		return Step{Kind: StepRun}
+	// A newcomer does not pass the calls that wait for cores.
+	if r.free() > 0 {
+		if r = s.blocker(c, r); r == nil {
+			s.start(now, c)
+			return Step{Kind: StepRun}
+		}
 	}
-	if late {
+	if f.rampsUp(r) {
+		c.due, c.startBy, c.yields = now, Never, false
+		s.enqueue(now, r, c)
+		return Step{Kind: StepWait, Until: Never}
+	}
+	if choice.Late || c.overdue(now) {
 		return Step{Kind: StepReject, Reason: TooLate}
 	}
 	c.due, c.startBy, c.yields = now+choice.Due, Never, choice.Due > 0 && c.Deadline > 0
 	if c.Deadline > 0 {
-		c.startBy = now + left
+		c.startBy = now + c.left(now)
 	}
 	if choice.Patience > 0 {
 		c.startBy = min(c.startBy, now+choice.Patience)
 	}
-	if s.makeRoom(now, c); len(s.queue) >= s.queueSize {
+	places := s.places(r, c.patience())
+	if places > 0 && len(r.queue) == 0 && s.startEarly(now, r, c) {
+		return Step{Kind: StepRun}
+	}
+	if len(r.queue) >= places && !s.makeRoom(now, r, c) {
 		return Step{Kind: StepReject, Reason: NoRoom}
 	}
-	at := len(s.queue)
-	for at > 0 && s.queue[at-1].due > c.due {
+	if r.kind == instanceKind {
+		s.fill(now, r) // The first in the queue may start early.
+	}
+	s.enqueue(now, r, c)
+	return Step{Kind: StepWait, Until: c.startBy}
+}
+
+// patience is the longest that any call like c could usefully wait, or 0 if unknown.
+func (c *Call) patience() time.Duration {
+	if c.Deadline > 0 {
+		return c.Deadline
+	}
+	return c.Function.timeout * 3 / 4
+}
+
+func (s *Scheduler) enqueue(now time.Duration, r *resource, c *Call) {
+	at := len(r.queue)
+	for at > 0 && r.queue[at-1].due > c.due {
 		at--
 	}
-	c.stage = queued
-	s.mixed = s.mixed || len(s.queue) > 0 && s.queue[0].Tenant != c.Tenant
-	s.queue = slices.Insert(s.queue, at, c)
-	s.state[1+len(s.types)+c.Type]++
-	s.queuedBackground += c.backgroundCount()
-	if s.mixed {
-		s.arrange(now)
-		at = slices.Index(s.queue, c)
+	c.stage, c.awaits = queued, r
+	r.mixed = r.mixed || len(r.queue) > 0 && r.queue[0].Tenant != c.Tenant
+	r.queue = slices.Insert(r.queue, at, c)
+	s.countQueued(c, 1)
+	if r.mixed {
+		s.arrange(now, r)
+		at = slices.Index(r.queue, c)
 	}
-	if at < len(s.queue)-1 {
-		s.displace(now, at)
+	if at < len(r.queue)-1 {
+		s.displace(now, r, at)
 	}
-	return Step{Kind: StepWait, Until: c.startBy}
+}
+
+func (s *Scheduler) countQueued(c *Call, change int) {
+	s.state[1+len(s.types)+c.Type] += change
+	s.queued += change
+	c.Function.queued += change
+	c.awaits.queuedBackground += change * c.backgroundCount()
 }
 
 // displace sends away the calls that the newcomer at the given position has
 // pushed past their start, while they still have time to go elsewhere.
-func (s *Scheduler) displace(now time.Duration, newcomer int) {
-	ends := s.forecast(now, min(len(s.queue), horizon+1))
-	for i := 0; i < len(s.queue); {
+func (s *Scheduler) displace(now time.Duration, r *resource, newcomer int) {
+	ends := s.forecast(now, r, r.slots, min(len(r.queue), horizon+1))
+	for i := 0; i < len(r.queue); {
 		if i >= horizon {
 			i = max(i, newcomer+1)
 		}
-		c := s.queue[i]
-		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2+s.drainTime(max(0, i-horizon)) > c.startBy {
-			s.sendAway(i)
+		c := r.queue[i]
+		if i > newcomer && c.yields && now+ends[0].in-ends[0].doubt/2+r.drainTime(max(0, i-horizon)) > c.startBy {
+			s.sendAway(r, i)
 			continue
 		}
 		if i < horizon {
@@ -85,20 +117,17 @@ func (s *Scheduler) displace(now time.Duration, newcomer int) {
 	}
 }
 
-func (s *Scheduler) dequeue(i int) *Call {
-	c := s.queue[i]
-	s.queue = slices.Delete(s.queue, i, i+1)
-	s.state[1+len(s.types)+c.Type]--
-	s.queuedBackground -= c.backgroundCount()
+func (s *Scheduler) dequeue(r *resource, i int) *Call {
+	c := r.queue[i]
+	r.queue = slices.Delete(r.queue, i, i+1)
+	s.countQueued(c, -1)
 	return c
 }
 
-func (s *Scheduler) turnOut(i int) { s.dequeue(i).triedHere() }
-
 // sendAway turns a call out, and wakes it to be decided again.
-func (s *Scheduler) sendAway(i int) {
-	s.woken = append(s.woken, s.queue[i])
-	s.turnOut(i)
+func (s *Scheduler) sendAway(r *resource, i int) {
+	s.woken = append(s.woken, r.queue[i])
+	s.dequeue(r, i).triedHere()
 }
 
 func (c *Call) triedHere() {
@@ -107,86 +136,135 @@ func (c *Call) triedHere() {
 	c.settle(Refused)
 }
 
-// occupant is a call in a slot. A forecast reads all of them, so what it needs lies here.
-type occupant struct {
-	call         *Call
-	started, run time.Duration
-	spread       float64
-}
-
+// start gives the call its slots. It must come after [Scheduler.blocker].
 func (s *Scheduler) start(now time.Duration, c *Call) {
-	s.account(now)
-	c.stage, c.slot = running, len(s.running)
-	s.running = append(s.running, occupant{c, now, c.run, c.spread})
+	f := c.Function
+	c.stage, c.started, c.holds = running, now, [resourceKinds]*resource{}
+	f.advance(now)
+	f.instance.enter(now, c)
+	if c.borrowing {
+		f.borrowers++
+	} else {
+		if f.cpu.heavy {
+			s.cores.enter(now, c)
+		}
+		if s.node.slots > 0 {
+			s.node.enter(now, c)
+		}
+	}
+	s.activate(f)
+	s.running++
+	s.drawn += f.cpu.appetite
 	s.state[1+c.Type]++
-	s.runningBackground += c.backgroundCount()
 	c.charged = 0
 	s.charge(c, min(c.run, maxAdvance))
-	c.Function.runs[c.Type].start(now)
+	c.entrance = f.limiter.enter(now, len(f.instance.running))
+	f.runs[c.Type].start(now)
+	f.silence.start(now)
 	c.settle(Started)
 }
 
-// Withdraw takes a waiting call out of the queue. It does nothing if the call
+// Withdraw takes a waiting call out of its queue. It does nothing if the call
 // has just been woken, so check [Call.Running] afterwards.
 func (s *Scheduler) Withdraw(c *Call) {
 	if c.stage == queued {
-		s.turnOut(slices.Index(s.queue, c))
+		s.dequeue(c.awaits, slices.Index(c.awaits.queue, c)).triedHere()
 	}
 }
 
-// Release frees the call's slot for the next in the queue, and learns from how
-// its run ended. It does nothing if the call holds no slot.
+// Release frees the call's slots for the next in the queues, and learns from how
+// its run ended. It does nothing if the call holds none.
 func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 	if c.stage != running {
 		return
 	}
-	s.account(now)
-	took, last := now-s.running[c.slot].started, len(s.running)-1
-	s.running[c.slot] = s.running[last]
-	s.running[c.slot].call.slot = c.slot
-	s.running[last], s.running = occupant{}, s.running[:last]
+	f, took := c.Function, now-c.started
+	f.advance(now)
+	// A call that entered beyond the limit has waited inside the function too.
+	ordinary := how == Succeeded && !f.limiter.beyond(c.entrance)
+	for _, r := range c.holds {
+		if r != nil {
+			if r.leave(now, c); ordinary {
+				r.turnedOver(took)
+			}
+		}
+	}
+	if c.borrowing {
+		f.borrowers--
+	}
+	s.running--
+	s.drawn -= f.cpu.appetite
 	s.state[1+c.Type]--
-	s.runningBackground -= c.backgroundCount()
 	c.stage = routing
 	s.charge(c, took)
 
 	if how != Abandoned {
-		c.Function.failures.observe(now, how != Succeeded)
+		f.failures.observe(now, how != Succeeded)
 	}
-	switch how {
-	case Succeeded:
-		c.Function.runs[c.Type].observe(now, took)
-		if s.turnover == 0 {
-			s.turnover = float64(took)
-		}
-		s.turnover += (float64(took) - s.turnover) / 32
-	case Unstarted:
+	if how == Succeeded || len(f.instance.running) == 0 {
+		f.silence = silence{}
+	}
+	s.learnLimit(now, c, how)
+	if ordinary {
+		f.runs[c.Type].observe(now, took)
+	}
+	if how == Unstarted {
 		c.triedHere()
 		c.settle(Unreachable)
 		c.brokenHere = true
 	}
-	s.fillSlots(now)
+	s.fillAll(now, f)
 }
 
-func (s *Scheduler) fillSlots(now time.Duration) {
-	for len(s.queue) > 0 && len(s.running) < s.slots {
-		s.arrange(now)
-		next := s.dequeue(0)
-		s.start(now, next)
+// fillAll starts whichever waiting calls a change in f's slots has made room for.
+func (s *Scheduler) fillAll(now time.Duration, f *Function) {
+	if s.queued > 0 {
+		s.fill(now, &s.node)
+		s.fill(now, &s.cores)
+		s.fill(now, &f.instance)
+	}
+}
+
+func (s *Scheduler) fill(now time.Duration, r *resource) {
+	for len(r.queue) > 0 {
+		if r.kind == nodeKind && r.slots > 0 && r.free() <= 0 {
+			return
+		}
+		s.arrange(now, r)
+		next := r.queue[0]
+		blocker := s.blocker(next, r)
+		if blocker == r && !s.mayStartEarly(now, r, next) {
+			return
+		}
+		s.dequeue(r, 0)
+		switch {
+		case blocker == nil:
+			s.start(now, next)
+		case blocker == r:
+			s.startEarly(now, r, next)
+		default:
+			s.enqueue(now, blocker, next)
+			continue
+		}
 		s.woken = append(s.woken, next)
 	}
 }
 
-// Resize sets the number of slots, at least 1, and of places in the queue. Calls
-// beyond either keep theirs. It may wake some.
+// Resize sets the node's slots, or with 0 takes that bound away, and the places in
+// each queue. Calls beyond either keep theirs. It may wake some.
 func (s *Scheduler) Resize(now time.Duration, slots, queue int) {
-	s.account(now)
-	s.slots, s.queueSize = max(1, slots), max(0, queue)
-	s.fillSlots(now)
+	s.node.account(now)
+	s.node.slots, s.queueSize = max(0, slots), max(AutoQueue, queue)
+	for _, f := range s.active {
+		if slots > 0 {
+			s.node.adopt(now, f)
+		}
+	}
+	s.fill(now, &s.node)
 }
 
 // Woken returns a call whose wait has ended, or nil when there is no more. The
-// call is either running, or was turned out of the queue.
+// call is either running, or was turned out of its queue.
 func (s *Scheduler) Woken() *Call {
 	if len(s.woken) == 0 {
 		return nil
@@ -196,12 +274,12 @@ func (s *Scheduler) Woken() *Call {
 	return c
 }
 
-// Waiting counts the function's calls that are queued for a slot, and the rest.
+// Waiting counts the function's calls that are queued, and those of other
+// functions that wait for slots such as its calls hold.
 func (s *Scheduler) Waiting(f *Function) (own, others int) {
-	for _, c := range s.queue {
-		if c.Function == f {
-			own++
-		}
+	shared := len(s.node.queue) + len(f.instance.queue)
+	if f.cpu.heavy {
+		shared += len(s.cores.queue)
 	}
-	return own, len(s.queue) - own
+	return f.queued, max(0, shared-f.queued)
 }

@@ -186,10 +186,10 @@ func TestAShortForecastAgreesWithAWholeOne(t *testing.T) {
 		}
 		r.Resize(30*ms, 1+rng.IntN(20), 0)
 		calls := 1 + rng.IntN(25)
-		whole := slices.Clone(r.forecast(30*ms, 1000))
-		short := r.forecast(30*ms, calls)
-		if len(whole) != r.slots {
-			t.Fatalf("round %d: %d slots have the forecast %v", round, r.slots, whole)
+		whole := slices.Clone(r.forecast(30*ms, &r.node, r.node.slots, 1000))
+		short := r.forecast(30*ms, &r.node, r.node.slots, calls)
+		if len(whole) != r.node.slots {
+			t.Fatalf("round %d: %d slots have the forecast %v", round, r.node.slots, whole)
 		}
 		for i := range calls {
 			if short[0] != whole[0] {
@@ -205,7 +205,7 @@ func TestALongQueueIsForecastByItsTypicalCall(t *testing.T) {
 	const length, run = 3 * horizon, 50 * ms
 	r := newRig(t, 1, length+1, 0, LocalPolicy{})
 	r.f.RestoreRunTimes(0, []RunTime{{Mean: run, Spread: 0.02}})
-	r.turnover = float64(run)
+	r.node.turnover = float64(run)
 	r.occupy(t, 0)
 	var last *Call
 	for i := range time.Duration(length) {

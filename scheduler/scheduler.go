@@ -1,11 +1,11 @@
 package scheduler
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"time"
 )
 
 // TaskType is a declared class of calls. Its position in Config.Types is its
@@ -24,8 +24,11 @@ type TaskType struct {
 type Config struct {
 	// ID names this node in observations.
 	ID string
-	// Slots is how many calls run at once, and Queue how many more may wait.
+	// Slots, unless 0, bounds the calls that run at once, of all functions together.
+	// Queue is how many more may wait for any one thing, or [AutoQueue].
 	Slots, Queue int
+	// MaxCalls bounds one function's calls when nothing else does. Zero means 3,072.
+	MaxCalls int
 	// MaxTries bounds the forwards and waits of one call that come to nothing.
 	MaxTries int
 	// Types may be empty, which declares one type.
@@ -40,28 +43,32 @@ type Config struct {
 
 // Scheduler is one node's decision state. It is not safe for concurrent use.
 type Scheduler struct {
-	id                         string
-	slots, queueSize, maxTries int
-	types                      []TaskType
-	rng                        *rand.Rand
-	explain, draining          bool
+	id                            string
+	queueSize, maxCalls, maxTries int
+	types                         []TaskType
+	rng                           *rand.Rand
+	explain, draining             bool
 
 	policy   Policy
 	keeper   Keeper
+	pricer   Pricer
 	learner  Learner
 	sampling Sampling
 
-	running []occupant
-	queue   []*Call // in the order of service
-	woken   []*Call
+	node, cores resource
+	// capacity is the cores, or 0 if the driver measures none. Other programs use foreign
+	// of them. The running calls draw on drawn, and at the last measurement those of light
+	// functions did on lightDrawn.
+	capacity, foreign, drawn, lightDrawn float64
+	// active lists the functions that are being measured.
+	active           []*Function
+	noneIdle, roused bool
+	running, queued  int
+	woken            []*Call
 	sharing
 	state []int // the state vector; element 0 is set for each call
 
-	busy      float64
-	lastFull  time.Duration
-	busyAt    time.Duration
-	turnover  float64 // nanoseconds
-	decisions uint64  // the latest decision ID
+	decisions uint64 // the latest decision ID
 	// policySince is the latest decision ID before the policy was set.
 	policySince uint64
 
@@ -70,15 +77,16 @@ type Scheduler struct {
 	load        Load
 	observation Observation
 	outcome     Outcome
+	fitter      fitter
 }
 
 // New returns a scheduler with no functions and no peers.
 func New(c Config) (*Scheduler, error) {
 	switch {
-	case c.Slots < 1:
-		return nil, fmt.Errorf("slots is %d; it must be at least 1", c.Slots)
-	case c.Queue < 0:
-		return nil, fmt.Errorf("queue is %d; it must not be negative", c.Queue)
+	case c.Slots < 0 || c.MaxCalls < 0:
+		return nil, fmt.Errorf("slots is %d and max calls %d; neither may be negative", c.Slots, c.MaxCalls)
+	case c.Queue < AutoQueue:
+		return nil, fmt.Errorf("queue is %d; it must be AutoQueue, or not negative", c.Queue)
 	case c.MaxTries < 1:
 		return nil, fmt.Errorf("max tries is %d; it must be at least 1", c.MaxTries)
 	case c.Policy == nil || c.Rand == nil:
@@ -89,7 +97,8 @@ func New(c Config) (*Scheduler, error) {
 		types = []TaskType{{Name: "default"}}
 	}
 	s := &Scheduler{
-		id: c.ID, slots: c.Slots, queueSize: c.Queue, maxTries: c.MaxTries,
+		id: c.ID, queueSize: c.Queue, maxCalls: cmp.Or(c.MaxCalls, 3072), maxTries: c.MaxTries,
+		node: resource{kind: nodeKind, name: ScarceSlots, slots: c.Slots}, cores: resource{kind: coresKind, name: ScarceCores},
 		rng: c.Rand, explain: c.Explain, state: []int{0},
 	}
 	s.AddTypes(types...)
@@ -116,6 +125,7 @@ func (s *Scheduler) AddTypes(types ...TaskType) {
 func (s *Scheduler) SetPolicy(p Policy) {
 	s.policy, s.sampling = p, Familiar
 	s.keeper, _ = p.(Keeper)
+	s.pricer, _ = p.(Pricer)
 	s.learner, _ = p.(Learner)
 	if sampler, ok := p.(Sampler); ok {
 		s.sampling = sampler.Sampling()
@@ -124,7 +134,12 @@ func (s *Scheduler) SetPolicy(p Policy) {
 }
 
 // Drain stops this node from taking calls: from now on they go to peers. Calls
-// that are running or queued are still served.
+// that are running or queued are still served, and so are those that they make.
 func (s *Scheduler) Drain() { s.draining = true }
 
 func (s *Scheduler) usable(f *Function) bool { return f.served && !s.draining }
+
+// usableFor reports whether the call may run here.
+func (s *Scheduler) usableFor(c *Call) bool {
+	return c.Function.served && (!s.draining || c.Depth > 0 && s.running > 0) && !c.brokenHere
+}

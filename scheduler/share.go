@@ -12,10 +12,7 @@ import (
 // and a policy sees each place without the calls that its own call would pass.
 // So every policy, and any plug-in, shares fairly without knowing of tenants.
 type sharing struct {
-	yielding
 	ledger *fairshare.Ledger
-	// mixed is set while the queue may hold calls of several tenants.
-	mixed bool
 
 	ahead []*Call
 	loads [MaxCandidates]Load
@@ -56,17 +53,34 @@ const maxAdvance = 100 * time.Millisecond
 // charge brings a running call's bill to that much time in its slot.
 func (s *Scheduler) charge(c *Call, held time.Duration) {
 	if s.ledger != nil {
-		s.ledger.Charge(c.Tenant, c.Tariff.Rate.Times(float64(held-c.charged)*1e-9))
+		rate := c.Tariff.Rate
+		rate.Cost = max(rate.Cost, s.slotCost(c.Function))
+		s.ledger.Charge(c.Tenant, rate.Times(float64(held-c.charged)*1e-9))
 		c.Tariff.Billed += held - c.charged
 		c.charged = held
 	}
 }
 
+// slotCost is the least that a second of a call costs. On a node with slots that is one.
+// Otherwise costs are in cores, and all of an instance's slots cost as much as all the cores.
+func (s *Scheduler) slotCost(f *Function) float64 {
+	if s.node.slots > 0 {
+		return 1
+	}
+	limit := f.instance.slots
+	if f.cause == ByCores {
+		limit = s.ceiling() // The tariff has what its calls really use.
+	}
+	return max(1, s.capacity) / float64(limit)
+}
+
 // Accrue charges running calls for their time so far.
 func (s *Scheduler) Accrue(now time.Duration) {
-	for _, o := range s.running {
-		if held := now - o.started; held > o.call.charged {
-			s.charge(o.call, held)
+	for _, f := range s.active {
+		for _, o := range f.instance.running {
+			if held := now - o.call.started; held > o.call.charged {
+				s.charge(o.call, held)
+			}
 		}
 	}
 }
@@ -81,80 +95,88 @@ func (s *Scheduler) outranks(now time.Duration, a, b *Call) bool {
 }
 
 // arrange sorts the queue by the tenants' ranks, which change all the time.
-func (s *Scheduler) arrange(now time.Duration) {
-	if !s.mixed {
+func (s *Scheduler) arrange(now time.Duration, r *resource) {
+	if !r.mixed {
 		return
 	}
-	slices.SortStableFunc(s.queue, func(a, b *Call) int {
+	slices.SortStableFunc(r.queue, func(a, b *Call) int {
 		if order := s.ledger.Compare(a.claim(now), b.claim(now)); order != 0 {
 			return order
 		}
 		return cmp.Compare(a.due, b.due)
 	})
-	s.mixed = slices.ContainsFunc(s.queue, func(c *Call) bool { return c.Tenant != s.queue[0].Tenant })
+	r.mixed = slices.ContainsFunc(r.queue, func(c *Call) bool { return c.Tenant != r.queue[0].Tenant })
 }
 
 // makeRoom turns the last call out of a full queue, if c outranks it.
-func (s *Scheduler) makeRoom(now time.Duration, c *Call) {
-	if last := len(s.queue) - 1; last >= 0 && len(s.queue) == s.queueSize {
-		if s.arrange(now); s.outranks(now, c, s.queue[last]) {
-			s.sendAway(last)
-		}
+func (s *Scheduler) makeRoom(now time.Duration, r *resource, c *Call) bool {
+	last := len(r.queue) - 1
+	if s.arrange(now, r); last < 0 || !s.outranks(now, c, r.queue[last]) {
+		return false
 	}
+	s.sendAway(r, last)
+	return true
 }
 
 // crowd returns a call of the tenant that a Crowd names, if any.
-func (s *Scheduler) crowd(now time.Duration) (of *Call, behind int) {
+func (s *Scheduler) crowd(now time.Duration, r *resource) (of *Call, behind int) {
 	switch {
 	case s.ledger == nil:
-	case len(s.queue) == 0:
+	case len(r.queue) == 0:
 		const sample = 8
-		for _, o := range s.running[max(0, len(s.running)-sample):] {
+		for _, o := range r.running[max(0, len(r.running)-sample):] {
 			if of == nil || s.outranks(now, of, o.call) {
 				of = o.call
 			}
 		}
-	case !s.mixed:
-		return s.queue[0], len(s.queue)
+	case !r.mixed:
+		return r.queue[0], len(r.queue)
 	default:
 		first, most := 0, 0
-		for i, c := range s.queue {
-			if c.Tenant != s.queue[first].Tenant {
+		for i, c := range r.queue {
+			if c.Tenant != r.queue[first].Tenant {
 				first = i
 			}
 			if i-first >= most {
-				most, of, behind = i-first, c, len(s.queue)-first
+				most, of, behind = i-first, c, len(r.queue)-first
 			}
 		}
 	}
 	return of, behind
 }
 
-// measureFor describes this node as the call finds it.
-func (s *Scheduler) measureFor(now time.Duration, c *Call, l *Load) {
-	queue, passesBackground := s.queue, c.Deadline > 0 && s.queuedBackground > 0
-	if s.mixed || passesBackground || len(queue) > 0 && queue[0].Tenant != c.Tenant {
+// measureFor describes this node as the call finds it, and returns what it has described.
+func (s *Scheduler) measureFor(now time.Duration, c *Call, l *Load) *resource {
+	r := s.needs(c)
+	queue, passesBackground := r.queue, c.Deadline > 0 && r.queuedBackground > 0
+	if r.mixed || passesBackground || len(queue) > 0 && queue[0].Tenant != c.Tenant {
 		s.ahead = s.ahead[:0]
-		for _, other := range s.queue {
+		for _, other := range r.queue {
 			if passes := passesBackground && other.Background || s.outranks(now, c, other); !passes {
 				s.ahead = append(s.ahead, other)
 			}
 		}
 		queue = s.ahead
 	}
-	s.measure(now, queue, l)
-	l.Full = l.Full || s.holdsBack(now, c)
+	slots := r.slots
+	if c.tries < cautiousTries && !c.bold {
+		slots = s.cautiousSlots(c.Function, r)
+	}
+	c.misled = slots < r.slots && len(r.running) >= slots
+	s.measure(now, c.Function, r, queue, c.patience(), slots, l)
+	l.Full = l.Full || r.holdsBack(now, c)
 	// The price stands for the other calls' loss, which is not this tenant's to bear.
 	if l.Price > 0 {
-		if crowd, _ := s.crowd(now); crowd != nil && s.outranks(now, c, crowd) {
+		if crowd, _ := s.crowd(now, r); crowd != nil && s.outranks(now, c, crowd) {
 			l.Price = 0
 		}
 	}
+	return r
 }
 
 // discount does the same for candidate i, as far as its news allows.
 func (s *Scheduler) discount(now time.Duration, c *Call, i int, p *Place) {
-	news := c.candidates[i].peer.news
+	news := c.candidates[i].news()
 	if news == nil {
 		return
 	}

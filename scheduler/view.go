@@ -11,6 +11,8 @@ type View struct {
 	// State and Left are as in [Observation].
 	State []int
 	Left  time.Duration
+	// Limit is the function's at this node.
+	Limit Limit
 	// Places holds this node, then the candidates.
 	Places []PlaceView
 }
@@ -30,11 +32,11 @@ type PlaceView struct {
 func (c *Call) Views() []View { return c.views }
 
 // view records the observation of the open decision.
-func (c *Call) view(o *Observation) {
+func (c *Call) view(o *Observation, limit Limit) {
 	n := len(c.decisions)
 	c.views = slices.Grow(c.views[:n-1], 1)[:n]
 	v := &c.views[n-1]
-	v.State, v.Left = append(v.State[:0], o.State...), o.Left
+	v.State, v.Left, v.Limit = append(v.State[:0], o.State...), o.Left, limit
 	places := slices.Grow(v.Places[:0], 1+len(o.Candidates))[:1+len(o.Candidates)]
 	v.Places = places
 	places[0].set(&o.Local)

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"os"
 
 	"github.com/spf13/cobra"
@@ -31,7 +33,11 @@ func newConfigCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return t.say(cmd, s, "the settings are sound: node %s would listen on %s, with %d slots and %d functions", s.Name, s.Listen, s.Slots, len(s.Functions))
+			slots := "learned limits"
+			if s.Slots > 0 {
+				slots = fmt.Sprint(s.Slots, " slots")
+			}
+			return t.say(cmd, s, "the settings are sound: node %s would listen on %s, with %s and %d functions", s.Name, s.Listen, slots, len(s.Functions))
 		},
 	}
 	node.AddFlags(check.Flags())

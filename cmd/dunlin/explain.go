@@ -18,7 +18,7 @@ func newExplainCommand() *cobra.Command {
 		Use:     "explain [CALL-ID]",
 		Short:   "Show why a call went where it did",
 		Example: "  dunlin explain\n  dunlin explain --missed",
-		Long:    "Show each decision on a call: the state, the candidates, their scores and the result.\nAsk the node where the call entered, with the X-Call-Id of its reply. Without an ID, list the latest calls.",
+		Long:    "Show each decision on a call: the state, the function's limit, the candidates, their scores and the result.\nAsk the node where the call entered, with the X-Call-Id of its reply. Without an ID, list the latest calls and each function's limit.",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			out := cmd.OutOrStdout()
@@ -28,13 +28,33 @@ func newExplainCommand() *cobra.Command {
 			}
 			var calls []adminapi.Call
 			path := fmt.Sprintf("%s?limit=%d&missed=%t", adminapi.CallsPath, limit, missed)
-			return t.show(cmd, path, &calls, func() error { return printCalls(out, calls...) })
+			return t.show(cmd, path, &calls, func() error {
+				if err := printCalls(out, calls...); err != nil {
+					return err
+				}
+				var cores adminapi.Cores
+				return t.show(cmd, adminapi.CoresPath, &cores, func() error { return printLimits(out, cores) })
+			})
 		},
 	}
 	t.addAdminFlags(cmd)
 	cmd.Flags().IntVar(&limit, "limit", 20, "how many calls to list")
 	cmd.Flags().BoolVar(&missed, "missed", false, "list only calls that were not on time")
 	return cmd
+}
+
+func printLimits(w io.Writer, c adminapi.Cores) error {
+	if len(c.Instances) == 0 {
+		return nil
+	}
+	fmt.Fprintln(w)
+	out := newTable(w, "FUNCTION", "RUNNING", "QUEUED", "LIMIT", "SET BY")
+	for _, i := range c.Instances {
+		if l := i.Concurrency; l != nil {
+			out.row(i.Function, l.Running, l.Queued, l.Calls, l.SetBy+": "+limitCauses[l.SetBy])
+		}
+	}
+	return out.Flush()
 }
 
 func printCalls(w io.Writer, calls ...adminapi.Call) error {
@@ -44,6 +64,20 @@ func printCalls(w io.Writer, calls ...adminapi.Call) error {
 			c.Outcome, c.Status, fmt.Sprintf("%.3g", c.Reward), c.Action, c.Node)
 	}
 	return out.Flush()
+}
+
+var limitCauses = map[string]string{
+	"none":            "nothing has been seen to hold it back",
+	"slots":           "that is the node's slots setting",
+	"max_concurrency": "that is its max_concurrency",
+	"cores":           "that many use all the cores that it can have",
+	"memory":          "more would not fit in memory",
+	"workers":         "more only wait for each other inside it",
+	"slowdown":        "more only slow each other down",
+}
+
+func explainLimit(function string, l adminapi.Limit) string {
+	return fmt.Sprintf("The limit of %s here was %d calls at once, set by %s: %s.", function, l.Calls, l.SetBy, limitCauses[l.SetBy])
 }
 
 func printCall(w io.Writer, call adminapi.Call) error {
@@ -63,6 +97,9 @@ func printCall(w io.Writer, call adminapi.Call) error {
 		}
 		fmt.Fprintf(w, "\n%s\n", printable(fmt.Sprintf("%d. At %.1fms%s, in state %v, by the %s: %s. Result: %s.",
 			i+1, d.AtMS, left, d.State, d.By, action, d.Result)))
+		if d.Limit != nil {
+			fmt.Fprintf(w, "   %s\n", printable(explainLimit(call.Function, *d.Limit)))
+		}
 		out := newTable(w, "   PLACE", "RUNNING", "QUEUED", "BACKLOG", "NEWS AGE", "RTT", "RUN TIME", "PRICE", "SCORE")
 		for j, p := range d.Places {
 			name, score := "   "+p.Name, ""
@@ -74,7 +111,7 @@ func printCall(w io.Writer, call adminapi.Call) error {
 			if p.Score != nil {
 				score = fmt.Sprintf("%.4f", *p.Score)
 			}
-			running, queued := loadOf(p.Slots, p.Running, p.Queued)
+			running, queued := loadOf(p.Slots > 0, p.Slots, p.Running, p.Queued)
 			out.row(name, running, queued, millis(p.BacklogMS), millis(p.AgeMS), millis(p.RTTMS), millis(p.RunMS), fmt.Sprintf("%.2f", p.Price), score)
 		}
 		if err := out.Flush(); err != nil {

@@ -30,10 +30,10 @@ func printPeers(cmd *cobra.Command, cluster adminapi.Cluster) error {
 		age := ""
 		if p.Self {
 			age = "(this node)"
-		} else if p.Slots > 0 {
+		} else if p.Known {
 			age = fmt.Sprintf("%.1fs ago", p.AgeMS/1000)
 		}
-		running, queued := loadOf(p.Slots, p.Running, p.Queued)
+		running, queued := loadOf(p.Known, p.Slots, p.Running, p.Queued)
 		out.row(p.Name, p.ID, p.Gateway, p.State, running, queued, age, millis(p.RTTMS), listed(p.Functions))
 	}
 	err := out.Flush()

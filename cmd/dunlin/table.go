@@ -86,10 +86,12 @@ func listed(names []string) string {
 	return strings.Join(names, ",")
 }
 
-// loadOf shows running and queued calls, and nothing if the slots are unknown.
-func loadOf(slots, running, queued int) (inSlots, inQueue string) {
-	if slots == 0 {
+// loadOf shows running and queued calls, if they are known, and the slots if there are any.
+func loadOf(known bool, slots, running, queued int) (inSlots, inQueue string) {
+	if !known {
 		return "", ""
+	} else if slots == 0 {
+		return fmt.Sprint(running), fmt.Sprint(queued)
 	}
 	return fmt.Sprintf("%d/%d", running, slots), fmt.Sprint(queued)
 }

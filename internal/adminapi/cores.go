@@ -27,6 +27,13 @@ type Cores struct {
 	Instances []InstanceCores `json:"instances"`
 }
 
+// Concurrency is a function's limit at a node, and its calls there.
+type Concurrency struct {
+	Limit
+	Running int `json:"running"`
+	Queued  int `json:"queued"`
+}
+
 // InstanceCores is one instance. Rates and means are of the last few seconds.
 type InstanceCores struct {
 	Function string `json:"function"`
@@ -50,6 +57,8 @@ type InstanceCores struct {
 	CPUSeconds       float64 `json:"cpu_seconds"`
 	ThrottledSeconds float64 `json:"throttled_seconds"`
 	QuotaSeconds     float64 `json:"quota_seconds"`
+	// Concurrency is set for the instance that takes the function's new calls.
+	Concurrency *Concurrency `json:"concurrency,omitempty"`
 	// Problem says why the quota could not be set.
 	Problem string `json:"problem,omitempty"`
 }

@@ -20,7 +20,7 @@ type Cluster struct {
 	JoinError string `json:"join_error,omitempty"`
 }
 
-// Peer is one member. Its load is as last heard, and has no slots if it never was.
+// Peer is one member. Its load is as last heard, if it is Known.
 type Peer struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
@@ -29,7 +29,9 @@ type Peer struct {
 	Gossip  string `json:"gossip"`
 	RPC     string `json:"rpc"`
 	// State is alive, draining or unreachable.
-	State     string   `json:"state"`
+	State string `json:"state"`
+	Known bool   `json:"known"`
+	// Slots is 0 for a node that has been given none.
 	Slots     int      `json:"slots"`
 	Running   int      `json:"running"`
 	Queued    int      `json:"queued"`
@@ -124,8 +126,17 @@ type Decision struct {
 	Peer   string `json:"peer,omitempty"`
 	Obeyed bool   `json:"obeyed"`
 	Result string `json:"result"`
+	// Limit is the function's at this node, if it could run here.
+	Limit *Limit `json:"limit,omitempty"`
 	// Places are this node, then the candidates.
 	Places []Place `json:"places"`
+}
+
+// Limit is how many of a function's calls may run at once at one node.
+type Limit struct {
+	Calls int `json:"calls"`
+	// SetBy is none, slots, max_concurrency, cores, memory, workers or slowdown.
+	SetBy string `json:"set_by"`
 }
 
 // Place is how a node looked at a decision.

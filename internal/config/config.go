@@ -12,8 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/dunlin-faas/dunlin/internal/thrift"
 )
 
 // The values of Node.Cgroups, and of Node.Docker where it is not an address.
@@ -49,6 +47,7 @@ type Node struct {
 	TLSKeyFile     string
 	FunctionUser   string
 
+	// Slots is 0 for no such bound, and Queue may be scheduler.AutoQueue.
 	Slots    int
 	Queue    int
 	MaxTries int
@@ -124,7 +123,6 @@ func baseline() Node {
 	n := Node{
 		Name:      hostName(),
 		DataDir:   stateDir(),
-		Slots:     thrift.Cores(),
 		TaskTypes: []TaskType{{Name: "default", Weight: 1, Late: LateRun}},
 	}
 	for _, s := range settings {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/dunlin-faas/dunlin/internal/yamlfile"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // setting is something that a YAML key, a flag and a variable can all set.
@@ -64,10 +66,10 @@ var basicSettings = []setting{
 	{"function_user", "nobody", "user that runs functions when the node is root",
 		plain("user", parseWord, func(n *Node) *string { return &n.FunctionUser })},
 
-	{"slots", "", "calls running at once (default: the number of CPUs)",
-		count(1, 1<<16, func(n *Node) *int { return &n.Slots })},
-	{"queue", "64", "calls waiting for a slot",
-		count(0, 1<<20, func(n *Node) *int { return &n.Queue })},
+	{"slots", Auto, "hard bound on the calls running at once; auto learns what each function can take",
+		autoCount(0, 1, 1<<16, func(n *Node) *int { return &n.Slots })},
+	{"queue", Auto, "calls waiting for any one thing; auto lets as many wait as could be served in time",
+		autoCount(scheduler.AutoQueue, 0, 1<<20, func(n *Node) *int { return &n.Queue })},
 	{"max_tries", "12", "forwards and waits of one call that may come to nothing",
 		count(1, 64, func(n *Node) *int { return &n.MaxTries })},
 	{"policy", "learn", "routing policy",
@@ -121,11 +123,13 @@ var basicSettings = []setting{
 
 func setDrainTimeout(n *Node, text, _ string) (err error) {
 	text = strings.TrimSpace(text)
-	if n.DrainAuto = text == Auto; n.DrainAuto {
+	if n.DrainAuto = strings.EqualFold(text, Auto); n.DrainAuto {
 		text = "30s"
 	}
-	n.DrainTimeout, err = yamlfile.ParseDuration(text)
-	return err
+	if n.DrainTimeout, err = yamlfile.ParseDuration(text); err != nil {
+		return fmt.Errorf("%w, or auto", err)
+	}
+	return nil
 }
 
 func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }
@@ -146,6 +150,20 @@ func path(target func(*Node) *string) field { return located("path", ParsePath, 
 
 func count(low, high int, target func(*Node) *int) field {
 	return plain("int", yamlfile.IntBetween(low, high), target)
+}
+
+// autoCount is a count for which the word auto stands for the given value.
+func autoCount(auto, low, high int, target func(*Node) *int) field {
+	return plain("int", func(text string) (int, error) {
+		if strings.EqualFold(text, Auto) {
+			return auto, nil
+		}
+		n, err := yamlfile.IntBetween(low, high)(text)
+		if err != nil {
+			err = fmt.Errorf("%w, or auto", err)
+		}
+		return n, err
+	}, target)
 }
 
 func size(low uint64, target func(*Node) *int64) field {

@@ -71,8 +71,6 @@ type Window struct {
 	// Shape is the mean of recent response times over their Goal.Percentile, or 0
 	// if there are too few to tell.
 	Shape float64
-	// Running is the time that calls spent in the instance, added up.
-	Running time.Duration
 	// CPU is the time that it used, and Throttled how long its quota held it back.
 	CPU, Throttled time.Duration
 	// GPUCompleted and GPULatency concern the function's calls on GPUs.

@@ -1,7 +1,6 @@
 package cores
 
 import (
-	"cmp"
 	"math"
 	"time"
 )
@@ -46,7 +45,6 @@ type Loop struct {
 
 	cpu, calls float64 // decayed sums, in seconds and in calls
 	used       float64 // cores, smoothed
-	appetite   float64
 	quiet      time.Duration
 	resting    bool
 }
@@ -71,10 +69,6 @@ func (l *Loop) work() float64 {
 	}
 	return l.cpu / l.calls
 }
-
-// Appetite is the share of a core that one running call takes when nothing holds
-// it back: 1 for pure computation, and next to 0 for waiting.
-func (l *Loop) Appetite() float64 { return cmp.Or(l.appetite, 1) }
 
 // Measure takes one period's measurements. To hold the quota through a period
 // that could not be measured, leave it out.
@@ -101,14 +95,6 @@ func (l *Loop) Measure(w Window) {
 func (l *Loop) learn(w Window) {
 	keep := max(0.3, math.Pow(1-1.0/workMemory, float64(w.Completed)))
 	l.cpu, l.calls = l.cpu*keep+w.CPU.Seconds(), l.calls*keep+float64(w.Completed)
-	if w.Running <= 0 {
-		return
-	}
-	// Calls also queue for the CPU behind a throttle, so such a window understates it.
-	seen := min(max(w.CPU.Seconds()/max(w.Running-w.Throttled, 1).Seconds(), 1e-3), 1)
-	if w.Throttled == 0 || seen > l.Appetite() {
-		l.appetite = (cmp.Or(l.appetite, seen) + seen) / 2
-	}
 }
 
 func (l *Loop) measureScaled(w Window, first bool) {

@@ -112,17 +112,3 @@ func TestQuotasKeepWithinTheirBoundsAndTheBudget(t *testing.T) {
 		}
 	}
 }
-
-func TestAppetiteTellsWaitingFromComputing(t *testing.T) {
-	l := new(Loop)
-	l.SetGoal(usual)
-	w := busy(time.Second)
-	w.Running, w.Throttled = 4*time.Second, time.Second
-	if l.Measure(w); l.Appetite() != 1 {
-		t.Errorf("a throttled window lowered it to %v", l.Appetite())
-	}
-	w.Throttled = 0
-	if l.Measure(w); l.Appetite() != 0.05 {
-		t.Errorf("calls that mostly wait have %v", l.Appetite())
-	}
-}

@@ -70,7 +70,6 @@ func (m model) run() (o outcome) {
 			default:
 				c.work, runtime, w.CPU = c.work-tick, runtime-tick, w.CPU+tick
 			}
-			w.Running += tick
 		}
 		calls = slices.DeleteFunc(calls, func(c call) bool {
 			latency := now + tick - c.arrived

@@ -10,6 +10,7 @@ type eventKind uint8
 
 const (
 	offerArrives eventKind = iota
+	computeEnds
 	runEnds
 	waitEnds
 	replyArrives
@@ -17,13 +18,14 @@ const (
 	answerArrives
 	probeEnds
 	gossipSpreads
+	measureDue
 )
 
 type event struct {
 	at    time.Duration
 	order uint64
 	kind  eventKind
-	// epoch is the call's when the event was made; see call.epoch.
+	// epoch is the call's when the event was made; see call.epoch and processor.version.
 	epoch uint32
 	call  *call
 	probe *probe

@@ -19,6 +19,9 @@ type call struct {
 	// home is its state at the entry node, and away that at a peer.
 	home, away scheduler.Call
 
+	// toCompute is the CPU time that it still needs, in nanoseconds.
+	toCompute float64
+
 	// The forward under way.
 	peer   *scheduler.Peer
 	target int
@@ -108,11 +111,6 @@ func (w *world) hold(n *node, c *call, step scheduler.Step) {
 	w.wake(n)
 }
 
-func (w *world) run(c *call) {
-	c.epoch++
-	w.at(w.now+time.Duration(float64(c.Work)/c.at.speed), event{kind: runEnds, call: c})
-}
-
 func (w *world) wake(n *node) {
 	for woken := n.sched.Woken(); woken != nil; woken = n.sched.Woken() {
 		if c := woken.Owner.(*call); woken.Running() {
@@ -140,6 +138,7 @@ func (w *world) turnedOut(c *call) {
 
 func (w *world) finish(c *call) {
 	n := c.at
+	w.freeWorker(n, c.Function)
 	n.sched.Release(w.now, c.state(), scheduler.Succeeded)
 	n.letGo(c)
 	if n == c.entry {

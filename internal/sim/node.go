@@ -13,12 +13,15 @@ import (
 
 // node is one life of a machine. Adding a killed machine again makes a new one.
 type node struct {
-	id          string
-	index, site int
-	slots       int
-	speed       float64
-	alive       bool
-	entered     int
+	workload.Node
+	id      string
+	index   int
+	alive   bool
+	entered int
+
+	instances []instance // by function
+	cpu       processor
+	due       []*scheduler.Function
 
 	sched     *scheduler.Scheduler
 	policy    scheduler.Policy
@@ -30,7 +33,7 @@ type node struct {
 
 func (w *world) build() {
 	for i, spec := range w.Workload.Nodes {
-		n := &node{id: fmt.Sprintf("sim-%d", i), index: i, site: spec.Site, slots: spec.Slots, speed: spec.Speed}
+		n := &node{id: fmt.Sprintf("sim-%d", i), index: i, Node: spec}
 		w.nodes = append(w.nodes, n)
 		if !spec.Absent && w.err == nil {
 			w.fail(w.boot(n))
@@ -50,12 +53,14 @@ func (w *world) boot(n *node) (err error) {
 		types[i] = scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.RejectLate}
 	}
 	n.sched, err = scheduler.New(scheduler.Config{
-		ID: n.id, Slots: n.slots, Queue: w.Setting.Queue, MaxTries: w.Setting.MaxTries,
+		ID: n.id, Slots: n.Slots, Queue: w.Setting.Queue, MaxTries: w.Setting.MaxTries,
 		Types: types, Policy: n.policy, Rand: rand.New(rand.NewPCG(w.rng.Uint64(), w.rng.Uint64())),
 	})
 	if err != nil {
 		return err
 	}
+	n.sched.SetCores(float64(n.Cores))
+	n.instances = make([]instance, len(w.Workload.Functions))
 	for _, name := range w.Workload.Functions {
 		f := n.sched.NewFunction(name)
 		f.SetServed(true)
@@ -104,12 +109,12 @@ func (w *world) change(e workload.Event) {
 	n := w.nodes[e.Node]
 	switch e.Kind {
 	case workload.SetSpeed:
-		n.speed = e.Speed
+		n.Speed = e.Speed
 	case workload.Kill:
 		w.kill(n)
 		w.at(w.now+deathDelay, event{kind: gossipSpreads, node: n})
 	case workload.Add:
-		n = &node{id: n.id, index: n.index, site: n.site, slots: n.slots, speed: n.speed}
+		n = &node{id: n.id, index: n.index, Node: n.Node}
 		w.nodes[e.Node] = n
 		w.fail(w.boot(n))
 		w.meetAll(n)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -25,7 +26,12 @@ type reference struct {
 	work []moments
 	// coming counts the calls on their way to each node.
 	coming []int
+	queue  int
+	news   scheduler.News
 }
+
+// width is the node's true slots or workers. With neither, it is wide.
+func (n *node) width() int { return cmp.Or(n.Slots, n.Workers, scheduler.MaxQueue) }
 
 type moments struct{ count, sum, squares float64 }
 
@@ -35,6 +41,9 @@ func newReference(cfg Config) *reference {
 	}
 	w := cfg.Workload
 	r := &reference{omniscient: cfg.Setting.Policy == Omniscient, types: len(w.Types), coming: make([]int, len(w.Nodes))}
+	if r.queue = cfg.Setting.Queue; r.queue == scheduler.AutoQueue {
+		r.queue = scheduler.MinQueue
+	}
 	if !r.omniscient {
 		return r
 	}
@@ -51,7 +60,7 @@ func (r *reference) runTime(c *call, n *node) scheduler.RunTime {
 	m := r.work[c.Function*r.types+c.Type]
 	mean := m.sum / m.count
 	variance := max(0, m.squares/m.count-mean*mean)
-	return scheduler.RunTime{Mean: time.Duration(math.Exp(mean+variance/2) / n.speed), Spread: math.Sqrt(variance)}
+	return scheduler.RunTime{Mean: time.Duration(math.Exp(mean+variance/2) / n.Speed), Spread: math.Sqrt(variance)}
 }
 
 // decide places the call once. It goes through the entry node's scheduler for
@@ -85,10 +94,10 @@ func (r *reference) pick(w *world, c *call) *node {
 	for i := range w.nodes {
 		n := w.nodes[(first+i)%len(w.nodes)]
 		calls := len(n.held) + r.coming[n.index]
-		if !n.alive || calls >= n.slots+w.Setting.Queue {
+		if !n.alive || calls >= n.width()+r.queue {
 			continue
 		}
-		score := -float64(calls) / float64(n.slots)
+		score := -float64(calls) / float64(n.width())
 		if r.omniscient {
 			score = r.chance(w, c, n) + score/100
 		}
@@ -105,12 +114,13 @@ func (r *reference) pick(w *world, c *call) *node {
 // chance is that of a timely answer at the node. Without a deadline it is the
 // latency, negated.
 func (r *reference) chance(w *world, c *call, n *node) float64 {
-	load, coming := n.sched.Load(w.now), r.coming[n.index]
+	n.sched.News(w.now, n.functions[c.Function], &r.news)
+	load, coming := &r.news.Load, r.coming[n.index]
 	wait := load.Backlog
 	if ahead := load.Queued + coming; coming >= load.Free() && ahead < len(load.Openings) {
 		wait = load.Openings[ahead].In
 	} else if coming >= load.Free() {
-		wait += load.Turnover * time.Duration(coming-load.Free()) / time.Duration(n.slots)
+		wait += load.Turnover * time.Duration(coming-load.Free()) / time.Duration(load.Slots)
 	}
 	run, rtt := r.runTime(c, n), w.rtt(c.entry, n)
 	delay := max(wait, rtt/2) + rtt/2

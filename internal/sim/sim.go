@@ -2,8 +2,8 @@
 // scheduler with a real policy; only time, the network and the functions are
 // simulated. A run depends on its workload, setting and seed alone.
 //
-// A policy is told what a live node would be. The work of a call, the speeds and
-// the distances stay in this package, where only the two references read them.
+// A policy is told what a live node would be. The work of a call, the speeds, the
+// workers and the distances stay in this package, where only the two references read them.
 package sim
 
 import (
@@ -49,6 +49,7 @@ type world struct {
 	now       time.Duration
 	agenda    agenda
 	nodes     []*node
+	functions map[string]int
 	rng       *rand.Rand
 	reference *reference
 	recorder  *report.Recorder
@@ -69,7 +70,10 @@ func newWorld(ctx context.Context, cfg Config) *world {
 	}
 	w := &world{
 		Config: cfg, ctx: ctx, rng: rand.New(rand.NewPCG(cfg.Seed, 0x64756e6c696e)),
-		recorder: report.NewRecorder(names, cfg.Workload.Duration), reference: newReference(cfg),
+		recorder: report.NewRecorder(names, cfg.Workload.Duration), reference: newReference(cfg), functions: map[string]int{},
+	}
+	for i, name := range cfg.Workload.Functions {
+		w.functions[name] = i
 	}
 	w.build()
 	return w
@@ -158,6 +162,10 @@ func (w *world) handle(e event) {
 	switch e.kind {
 	case offerArrives:
 		w.offered(e.call)
+	case computeEnds:
+		w.computed(e.node, e.epoch)
+	case measureDue:
+		w.measure(e.node)
 	case runEnds:
 		w.finish(e.call)
 	case waitEnds:
@@ -192,7 +200,7 @@ func (w *world) rtt(a, b *node) time.Duration {
 	switch {
 	case a.index == b.index:
 		return 0
-	case a.site != b.site:
+	case a.Site != b.Site:
 		return w.Workload.CrossSiteRTT
 	}
 	return w.Workload.RTT

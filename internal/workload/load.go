@@ -54,9 +54,9 @@ func (d *document) scenario(defaultName string) *Scenario {
 		duration:     fromSeconds(d.number(d.required(f["duration_s"]), 0, 0.001, maxDuration.Seconds())),
 		rtt:          fromMillis(rtt),
 		crossSiteRTT: fromMillis(d.number(f["cross_site_rtt_ms"], rtt, 0, maxMillis)),
-		types:        d.taskTypes(d.required(f["task_types"])),
-		nodes:        d.nodes(d.required(f["nodes"])),
 	}
+	s.types, s.functions = d.taskTypes(d.required(f["task_types"]))
+	s.nodes = d.nodes(d.required(f["nodes"]), slices.ContainsFunc(s.types, func(t scenarioType) bool { return t.cpu > 0 }))
 	if d.err == nil {
 		d.events(f["events"], s)
 	}
@@ -79,12 +79,11 @@ func (d *document) checkVersion(root value) {
 	})
 }
 
-func (d *document) taskTypes(list value) []scenarioType {
-	var types []scenarioType
+func (d *document) taskTypes(list value) (types []scenarioType, functions []string) {
 	var shares float64
 	items := d.list(list, maxTypes)
 	for i, v := range items {
-		f := d.object(v, v.name+".", "name", "share", "service_ms", "cv", "deadline_ms", "weight", "late")
+		f := d.object(v, v.name+".", "name", "function", "share", "service_ms", "cpu_ms", "cv", "deadline_ms", "weight", "late")
 		if len(items) > 1 {
 			d.required(f["share"])
 		}
@@ -103,6 +102,13 @@ func (d *document) taskTypes(list value) []scenarioType {
 			service: fromMillis(d.number(d.required(f["service_ms"]), 0, 0.001, maxMillis)),
 			cv:      d.number(f["cv"], 0, 0, 100),
 		}
+		if t.cpu = fromMillis(d.number(f["cpu_ms"], 0, 0, maxMillis)); t.cpu > t.service {
+			d.fail(f["cpu_ms"], "%s is the part of service_ms that computes, so it cannot be more", f["cpu_ms"].name)
+		}
+		function := d.label(f["function"], defaultFunction)
+		if t.function = slices.Index(functions, function); t.function < 0 {
+			t.function, functions = len(functions), append(functions, function)
+		}
 		if slices.ContainsFunc(types, func(o scenarioType) bool { return o.Name == t.Name }) {
 			d.fail(f["name"], "two task types are named %q; rename one", t.Name)
 		}
@@ -112,19 +118,22 @@ func (d *document) taskTypes(list value) []scenarioType {
 	if shares == 0 {
 		d.fail(list, "task_types needs a type with a share above 0")
 	}
-	return types
+	return types, functions
 }
 
-func (d *document) nodes(list value) []scenarioNode {
+func (d *document) nodes(list value, computing bool) []scenarioNode {
 	var nodes []scenarioNode
 	offered := false
 	for _, v := range d.list(list, maxNodes) {
-		f := d.object(v, v.name+".", "slots", "speed", "site", "rates")
+		f := d.object(v, v.name+".", "slots", "cores", "workers", "speed", "site", "rates")
 		n := scenarioNode{Node: Node{
-			Slots: d.integer(d.required(f["slots"]), 1, maxSlots),
+			Slots: d.count(f["slots"]), Cores: d.count(f["cores"]), Workers: d.count(f["workers"]),
 			Speed: d.number(f["speed"], 1, minSpeed, maxSpeed),
 			Site:  d.integer(f["site"], 0, maxNodes),
 		}}
+		if computing {
+			d.required(f["cores"])
+		}
 		for _, step := range d.list(d.required(f["rates"]), maxRateSteps) {
 			rate := d.number(d.required(step), 0, 0, maxRate)
 			offered = offered || rate > 0
@@ -136,6 +145,14 @@ func (d *document) nodes(list value) []scenarioNode {
 		d.fail(list, "nodes needs a node with a rate above 0")
 	}
 	return nodes
+}
+
+// count is 0 if the key is left out.
+func (d *document) count(v value) int {
+	if v.raw == nil {
+		return 0
+	}
+	return d.integer(v, 1, maxSlots)
 }
 
 // events fills in s.events and marks the nodes that start absent.

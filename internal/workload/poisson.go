@@ -19,6 +19,9 @@ type poisson struct {
 type typeDraw struct {
 	below, mu, sigma float64
 	deadline         time.Duration
+	function         int
+	// computing is the share of the run time that is CPU time.
+	computing float64
 }
 
 func newPoisson(s *Scenario, seed uint64) *poisson {
@@ -34,7 +37,7 @@ func newPoisson(s *Scenario, seed uint64) *poisson {
 			below:    sum / total,
 			mu:       math.Log(float64(t.service)) - variance/2,
 			sigma:    math.Sqrt(variance),
-			deadline: t.Deadline,
+			deadline: t.Deadline, function: t.function, computing: float64(t.cpu) / float64(max(t.service, 1)),
 		})
 	}
 	for i, n := range s.nodes {
@@ -59,7 +62,7 @@ func (p *poisson) Next() (Arrival, bool) {
 	t := p.types[a.Type]
 	work := math.Exp(t.mu + t.sigma*src.rand.NormFloat64())
 	a.Work = time.Duration(min(max(math.Round(work), 1), float64(maxWork)))
-	a.Deadline = t.deadline
+	a.Deadline, a.Function, a.CPU = t.deadline, t.function, time.Duration(float64(a.Work)*t.computing)
 	if src.advance(p.end.Seconds()) {
 		heap.Fix(&p.sources, 0)
 	} else {

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -17,12 +18,15 @@ const (
 	maxWork     = 24 * time.Hour
 )
 
+const defaultFunction = "work"
+
 // Scenario is a synthetic workload: Poisson arrivals and log-normal run times.
 type Scenario struct {
 	name              string
 	duration          time.Duration
 	rtt, crossSiteRTT time.Duration
 	types             []scenarioType
+	functions         []string
 	nodes             []scenarioNode
 	events            []Event
 	notes             []string
@@ -31,7 +35,9 @@ type Scenario struct {
 type scenarioType struct {
 	Type
 	share, cv float64
-	service   time.Duration
+	function  int
+	// cpu is the part of service spent computing.
+	service, cpu time.Duration
 }
 
 type scenarioNode struct {
@@ -45,7 +51,7 @@ func Steady(name string, t Type, rates []float64, duration time.Duration) (*Scen
 	if err := checkDuration(duration); err != nil {
 		return nil, err
 	}
-	s := &Scenario{name: name, duration: duration, types: []scenarioType{{Type: t, share: 1}}}
+	s := &Scenario{name: name, duration: duration, functions: []string{defaultFunction}, types: []scenarioType{{Type: t, share: 1}}}
 	for _, r := range rates {
 		if !(r >= 0 && r <= maxRate) {
 			return nil, fmt.Errorf("a rate must be from 0 to %.0f calls a second, not %v", maxRate, r)
@@ -100,8 +106,16 @@ func (s *Scenario) Scale(nodes int) error {
 	return nil
 }
 
+// HideSlots changes s so that no node is told its slots: they become workers inside its functions.
+func (s *Scenario) HideSlots() {
+	for i := range s.nodes {
+		if n := &s.nodes[i]; n.Slots > 0 {
+			n.Slots, n.Workers = 0, min(n.Slots, cmp.Or(n.Workers, n.Slots))
+		}
+	}
+}
+
 // Workload returns the scenario as it now is; later changes to s do not reach it.
-// Its one function is named "work".
 func (s *Scenario) Workload() *Workload {
 	frozen := *s
 	w := &Workload{
@@ -109,7 +123,7 @@ func (s *Scenario) Workload() *Workload {
 		Duration:     s.duration,
 		RTT:          s.rtt,
 		CrossSiteRTT: s.crossSiteRTT,
-		Functions:    []string{"work"},
+		Functions:    s.functions,
 		Events:       slices.Clone(s.events),
 		Notes:        slices.Clone(s.notes),
 		arrivals:     func(seed uint64) Stream { return newPoisson(&frozen, seed) },

@@ -80,7 +80,7 @@ func TestScenarioIsReadWithDefaults(t *testing.T) {
 		Name: "sample", Duration: 100 * time.Second, RTT: 2 * time.Millisecond, CrossSiteRTT: 2 * time.Millisecond,
 		Types:     []Type{{"a", 200 * time.Millisecond, 2, true}, {"b", 0, 1, false}},
 		Functions: []string{"work"},
-		Nodes:     []Node{{4, 1, 0, false}, {2, 2, 1, true}},
+		Nodes:     []Node{{Slots: 4, Speed: 1}, {Slots: 2, Speed: 2, Site: 1, Absent: true}},
 		Events: []Event{
 			{20 * time.Second, 1, Add, 0}, {50 * time.Second, 0, SetSpeed, 0.5},
 			{60 * time.Second, 1, Kill, 0}, {80 * time.Second, 1, Add, 0},
@@ -130,7 +130,7 @@ func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 		{`"slots": 2`, `"slot": 2`, `"slots"`},
 		{`"slots": 2`, `"slots": 2.5`, "line 9: nodes[1].slots must be a whole number"},
 		{`"slots": 2`, `"slots": 2, "slots": 3`, "twice"},
-		{`"slots": 2,`, ``, "line 9: nodes[1].slots is missing"},
+		{`"slots": 2,`, `"workers": 0,`, "line 9: nodes[1].workers"},
 		{`"speed": 2`, `"speed": "2"`, `not the text "2"`},
 		{`[200]`, `200`, "must be a list"},
 		{`[200]`, `[-1]`, "nodes[1].rates[0] must be a number from 0"},

@@ -40,9 +40,12 @@ type Type struct {
 
 // Node is a machine as it is at time zero.
 type Node struct {
-	Slots int
-	Speed float64
-	Site  int
+	// Slots is what the node is told, or 0. Cores is 0 if its functions use none of its CPU.
+	Slots, Cores int
+	// Workers, unless 0, is how many calls each function works on at once. The node is not told.
+	Workers int
+	Speed   float64
+	Site    int
 	// Absent nodes are not part of the cluster until an Add event.
 	Absent bool
 }
@@ -70,8 +73,9 @@ type Event struct {
 type Arrival struct {
 	At                   time.Duration
 	Node, Function, Type int
-	// Work is the run time at speed 1. It is always positive.
-	Work time.Duration
+	// Work is the run time at speed 1 with nothing in its way. It is always positive.
+	// CPU is the part of it spent computing.
+	Work, CPU time.Duration
 	// Deadline counts from At; zero is none.
 	Deadline time.Duration
 }

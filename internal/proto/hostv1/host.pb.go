@@ -474,7 +474,9 @@ type Instance struct {
 	Gpu      string `protobuf:"bytes,16,opt,name=gpu,proto3" json:"gpu,omitempty"`
 	GpuBytes int64  `protobuf:"varint,17,opt,name=gpu_bytes,json=gpuBytes,proto3" json:"gpu_bytes,omitempty"`
 	// Why its GPU variant takes no calls, if it has one that does not.
-	GpuProblem    string `protobuf:"bytes,18,opt,name=gpu_problem,json=gpuProblem,proto3" json:"gpu_problem,omitempty"`
+	GpuProblem string `protobuf:"bytes,18,opt,name=gpu_problem,json=gpuProblem,proto3" json:"gpu_problem,omitempty"`
+	// The calls that it can take at once, or 0 if it is not ready.
+	Limit         uint32 `protobuf:"varint,19,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -633,6 +635,13 @@ func (x *Instance) GetGpuProblem() string {
 		return x.GpuProblem
 	}
 	return ""
+}
+
+func (x *Instance) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 type RunRequest struct {
@@ -1847,7 +1856,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x05fault\x18\x06 \x01(\tR\x05fault\x12\x1c\n" +
 	"\tfunctions\x18\a \x03(\tR\tfunctions\x12\x18\n" +
 	"\arunning\x18\b \x01(\x05R\arunning\x12\x16\n" +
-	"\x06queued\x18\t \x01(\x05R\x06queued\"\xd2\x03\n" +
+	"\x06queued\x18\t \x01(\x05R\x06queued\"\xe8\x03\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
@@ -1869,7 +1878,8 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x03gpu\x18\x10 \x01(\tR\x03gpu\x12\x1b\n" +
 	"\tgpu_bytes\x18\x11 \x01(\x03R\bgpuBytes\x12\x1f\n" +
 	"\vgpu_problem\x18\x12 \x01(\tR\n" +
-	"gpuProblem\"\xf7\x02\n" +
+	"gpuProblem\x12\x14\n" +
+	"\x05limit\x18\x13 \x01(\rR\x05limit\"\xf7\x02\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +

@@ -291,7 +291,11 @@ func (t *tended) scale(g *goals, a *app, f *manifest.Function, v *view) int {
 		if p.is(placement.StateCold, placement.StateStopping) {
 			continue
 		}
-		busiest[p.node.ID] = max(busiest[p.node.ID], p.GetInFlight())
+		inFlight := p.GetInFlight()
+		if limit := int(p.GetLimit()); limit > 0 && limit < f.Concurrency {
+			inFlight *= float64(f.Concurrency) / float64(limit) // It is full before it reaches the target.
+		}
+		busiest[p.node.ID] = max(busiest[p.node.ID], inFlight)
 		if time.Duration(p.GetIdleNs()) <= time.Since(s.fed) {
 			sample.Calls++
 		}

@@ -42,6 +42,7 @@ type demand struct {
 	// total is the time that calls have spent here, up to at.
 	total, at time.Duration
 	last      time.Duration // when a call was last here
+	refused   time.Duration // when one last found no room
 }
 
 func (m *demand) advance(now time.Duration) {
@@ -62,7 +63,7 @@ func (m *demand) end(now time.Duration) {
 func (f *function) turnedAway(c *call) {
 	if f != nil && f.hosting.Backend != nil {
 		f.demand.total += f.state.RunTime(c.state.Type).Mean
-		f.demand.last = c.arrived
+		f.demand.last, f.demand.refused = c.arrived, c.dispatcher.now()
 	}
 }
 

@@ -9,7 +9,7 @@
 // functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
-// hosting.go, backend.go, gpu.go), peers (peer.go, listing.go), the policy (routing.go,
+// hosting.go, backend.go, gpu.go, usage.go), peers (peer.go, listing.go), the policy (routing.go,
 // learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
 // glance.go, meter.go, track.go).
 //
@@ -71,18 +71,20 @@ type Dispatcher struct {
 
 	// listChanged is ready when what this node serves has changed.
 	listChanged chan struct{}
+	roused      chan struct{}
 
-	mu          sync.Mutex
-	sched       *scheduler.Scheduler
-	rng         *rand.Rand
-	routing     routing
-	functions   map[string]*function
-	peers       map[string]*peer
-	history     history
-	sharing     sharing
-	queue       int // its places, which Resize changes
-	draining    bool
-	earlierRuns savedRunTimes
+	mu           sync.Mutex
+	sched        *scheduler.Scheduler
+	rng          *rand.Rand
+	routing      routing
+	functions    map[string]*function
+	peers        map[string]*peer
+	history      history
+	sharing      sharing
+	slots, queue int // as configured, until Resize changes them
+	hostings     int // counts the changes in what is hosted
+	draining     bool
+	earlierRuns  savedRunTimes
 	// unsaved is set when something may have been learned since the last save.
 	unsaved bool
 }
@@ -91,8 +93,8 @@ type Dispatcher struct {
 // instance yet. It restores what the node had learned.
 func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
 	d := &Dispatcher{
-		queue: cfg.Queue, config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
-		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1),
+		slots: cfg.Slots, queue: cfg.Queue, config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
+		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1), roused: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
 		spool: proxy.NewSpool(dir.Path(), cfg.MaxSpool),
@@ -103,7 +105,8 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	var err error
 	d.sched, err = scheduler.New(scheduler.Config{
 		ID: d.id, Slots: cfg.Slots, Queue: cfg.Queue, MaxTries: cfg.MaxTries, Types: d.types,
-		Policy: scheduler.LocalPolicy{}, Rand: d.rng, Explain: cfg.ExplainCalls > 0,
+		MaxCalls: max(1, cfg.MaxConnections*3/4), // One function leaves some connections to the others.
+		Policy:   scheduler.LocalPolicy{}, Rand: d.rng, Explain: cfg.ExplainCalls > 0,
 	})
 	if err != nil {
 		return nil, err
@@ -139,7 +142,7 @@ func (d *Dispatcher) spawn(work func()) bool {
 	return true
 }
 
-// Load describes this node's slots and queue.
+// Load counts this node's calls, and describes its slots if it has any.
 func (d *Dispatcher) Load() scheduler.Load {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -152,13 +155,13 @@ func (d *Dispatcher) Resize(slots, queue int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.sched.Resize(d.now(), slots, queue)
-	d.queue = queue
+	d.slots, d.queue = slots, queue
 	d.wake()
 }
 
 func (d *Dispatcher) addGauges() {
-	d.metrics.Gauge("slots", "Calls that may run at once.", func() float64 { return float64(d.Load().Slots) })
-	d.metrics.Gauge("running_calls", "Calls that hold a slot.", func() float64 { return float64(d.Load().Running) })
+	d.metrics.Gauge("slots", "The bound on calls running at once, or 0 for none.", func() float64 { return float64(d.Load().Slots) })
+	d.metrics.Gauge("running_calls", "Calls that are running.", func() float64 { return float64(d.Load().Running) })
 	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.Load().Queued) })
 	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.Load().Price })
 	d.metrics.Gauge("upgraded_connections", "Open WebSockets and other upgrades.", func() float64 { return float64(d.tunnels.Load()) })

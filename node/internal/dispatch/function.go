@@ -127,7 +127,10 @@ func (d *Dispatcher) News(name string, news *scheduler.News) {
 // news describes the node and f, which may be nil. Locked.
 func (d *Dispatcher) news(now time.Duration, f *function, news *scheduler.News) {
 	if f == nil {
-		*news = scheduler.News{Load: d.sched.Load(now), Closed: true, Runs: news.Runs[:0]}
+		load := d.sched.Load(now)
+		totals := scheduler.Totals{Slots: load.Slots, Running: load.Running, Queued: load.Queued}
+		load.Slots = max(load.Slots, 1) // News without any is taken to be empty.
+		*news = scheduler.News{Load: load, Own: totals.Slots == 0, Node: totals, Closed: true, Runs: news.Runs[:0]}
 		return
 	}
 	d.sched.News(now, f.state, news)

@@ -149,6 +149,9 @@ func (d *Dispatcher) explainDecision(e *entry, decision *scheduler.Decision, vie
 		By: "policy", State: slices.Clone(view.State), Action: decision.Action.String(),
 		Peer: d.nameOf(decision.Peer), Obeyed: decision.Obeyed, Result: decision.Result.String(),
 	}
+	if view.Places[0].Usable {
+		told.Limit = &adminapi.Limit{Calls: view.Limit.Calls, SetBy: view.Limit.Cause.String()}
+	}
 	if decision.External && !e.ownPolicy {
 		told.By = "plug-in"
 	}

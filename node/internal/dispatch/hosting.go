@@ -43,10 +43,22 @@ func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
 	if f.local != local || f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
 		d.noteListChange()
 	}
-	f.local, f.hosting = local, h
-	f.state.SetServed(h.Backend != nil)
+	d.rehost(f, h, local)
 	f.changeLane(name)
 	d.settle(name, f)
+}
+
+// rehost tells the scheduler how f is served from now on. Locked.
+func (d *Dispatcher) rehost(f *function, h Hosting, local bool) {
+	now := d.now()
+	if h.Backend != nil && h.Backend != f.hosting.Backend {
+		d.sched.Forget(now, f.state)
+	}
+	f.local, f.hosting = local, h
+	f.state.SetServed(h.Backend != nil)
+	d.sched.Bound(now, f.state, h.MaxConcurrency, h.Terms.Timeout)
+	d.hostings++
+	d.wake()
 }
 
 // HostGuest serves a function through h.Backend, unless the name is deployed or
@@ -77,8 +89,7 @@ func (d *Dispatcher) UnhostGuest(name string, backend *Backend) {
 
 // setGuest takes a guest in or, without a backend, out. Locked.
 func (d *Dispatcher) setGuest(name string, f *function, h Hosting) {
-	f.local, f.hosting = h.Backend != nil, h
-	f.state.SetServed(f.local)
+	d.rehost(f, h, h.Backend != nil)
 	d.settle(name, f)
 	d.noteListChange()
 }

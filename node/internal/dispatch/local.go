@@ -84,7 +84,8 @@ func (c *call) handTo(now time.Duration, b *Backend) {
 	c.sent = now
 	c.function.demand.begin(now, c.arrived)
 	if b.device == nil {
-		c.function.meter.begin(now, c.arrived)
+		c.function.meter.begin(c.arrived)
+		c.dispatcher.pace(now, c.function)
 	}
 }
 
@@ -94,6 +95,7 @@ func (c *call) takeBack(now time.Duration, completed bool) {
 	c.backend.calls.Add(-1)
 	f.demand.end(now)
 	f.meter.end(now, c.arrived, completed, c.backend.device != nil)
+	c.dispatcher.pace(now, f)
 	if f.lane != nil {
 		f.lane.end(now, c, completed)
 	}
@@ -162,6 +164,12 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 func (d *Dispatcher) wake() {
 	for woken := d.sched.Woken(); woken != nil; woken = d.sched.Woken() {
 		woken.Owner.(*call).woken <- struct{}{}
+	}
+	if d.sched.Roused() {
+		select {
+		case d.roused <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -18,14 +18,12 @@ const (
 type meter struct {
 	running  int
 	arrivals time.Duration // of the running calls, added up; overflow cancels out
-	at       time.Duration // up to when traffic.Running is counted
 	traffic  Traffic
 	recent   []time.Duration
 	next     int // the oldest of recent, once it is full
 
 	throttle Throttle
-	paced    *scheduler.Function // nil until there has been a quota
-	slots    int
+	paced    bool // once there has been a quota
 	// Until mixedUntil the function's run times include calls on a GPU, which no
 	// quota slows. Routing then goes by them as they are.
 	mixedUntil time.Duration
@@ -36,9 +34,8 @@ type Traffic struct {
 	// Active counts those that were in an instance at any moment, and Completed those
 	// that succeeded.
 	Active, Completed, GPUCompleted int
-	// Latency adds up the response times of those completed, and Running the time
-	// that all spent in the instance.
-	Latency, GPULatency, Running time.Duration
+	// Latency adds up the response times of those completed.
+	Latency, GPULatency time.Duration
 	// Recent holds the latest response times, earlier ones too, in no order. It is
 	// empty if none was completed.
 	Recent []time.Duration
@@ -49,8 +46,6 @@ type Throttle struct {
 	// Quota is in force, and Limit is the most that it could become, in cores. Both
 	// are 0 for no quota.
 	Quota, Limit float64
-	// Appetite is the cores that one call takes when nothing holds it back.
-	Appetite float64
 	// Alert, if set, gets a value without waiting when the next call begins.
 	Alert chan<- struct{}
 }
@@ -64,18 +59,14 @@ type Backlog struct {
 	Age time.Duration
 	// Pressure, from 0 to 1, is how badly the node needs their slots.
 	Pressure float64
-}
-
-func (m *meter) advance(now time.Duration) {
-	m.traffic.Running, m.at = m.traffic.Running+time.Duration(m.running)*(now-m.at), now
+	// ShortOfCores is set if calls wait, or have just been turned away, for want of CPU.
+	ShortOfCores bool
 }
 
 // begin notes a call that is handed to a CPU instance.
-func (m *meter) begin(now, arrived time.Duration) {
-	m.advance(now)
+func (m *meter) begin(arrived time.Duration) {
 	m.running, m.arrivals = m.running+1, m.arrivals+arrived
 	m.traffic.Active++
-	m.pace(now)
 	m.alert()
 }
 
@@ -94,14 +85,13 @@ func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	t, latency := &m.traffic, now-arrived
 	if onGPU {
 		m.mixedUntil = now + mixedFor
-		if m.pace(now); completed {
+		if completed {
 			t.GPUCompleted, t.GPULatency = t.GPUCompleted+1, t.GPULatency+latency
 		}
 		return
 	}
-	m.advance(now)
 	m.running, m.arrivals = m.running-1, m.arrivals-arrived
-	if m.pace(now); !completed {
+	if !completed {
 		return
 	}
 	if t.Completed, t.Latency = t.Completed+1, t.Latency+latency; len(m.recent) < recentCalls {
@@ -111,17 +101,19 @@ func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	}
 }
 
-// pace takes the running calls to share the quota evenly.
-func (m *meter) pace(now time.Duration) {
-	if m.paced == nil {
+// pace takes the running calls to share the quota evenly. Locked.
+func (d *Dispatcher) pace(now time.Duration, f *function) {
+	m := &f.meter
+	if !m.paced {
 		return
 	}
 	speed, stretch := 1.0, 1.0
 	if t := m.throttle; t.Quota > 0 && now >= m.mixedUntil {
-		speed = 1 / max(1, float64(m.running)*t.Appetite/t.Quota)
-		stretch = max(1, float64(min(m.running+1, m.slots))*t.Appetite/max(t.Limit, t.Quota))
+		appetite := f.state.Appetite()
+		speed = 1 / max(1, float64(m.running)*appetite/t.Quota)
+		stretch = max(1, float64(min(m.running+1, d.sched.Limit(f.state).Calls))*appetite/max(t.Limit, t.Quota))
 	}
-	m.paced.SetPace(now, speed, stretch)
+	f.state.SetPace(now, speed, stretch)
 }
 
 // TakeTraffic returns the function's traffic since it was last taken.
@@ -130,7 +122,6 @@ func (d *Dispatcher) TakeTraffic(name string) (t Traffic) {
 	defer d.mu.Unlock()
 	if f := d.functions[name]; f != nil {
 		m := &f.meter
-		m.advance(d.now())
 		if t, m.traffic = m.traffic, (Traffic{Active: m.running}); t.Completed > 0 {
 			t.Recent = slices.Clone(m.recent)
 		}
@@ -156,12 +147,18 @@ func (d *Dispatcher) Backlog(name string) Backlog {
 	}
 	b.Age = (time.Duration(m.running)*now - m.arrivals) / time.Duration(m.running)
 	var others int
+	limit := d.sched.Limit(f.state)
+	computes := limit.Cause == scheduler.ByCores ||
+		(limit.Cause == scheduler.BySlowdown || limit.Cause == scheduler.ByWorkers) && f.state.Appetite() > 0.25
+	b.ShortOfCores = computes && (limit.Queued > 0 || now-f.demand.refused < f.terms.SLA)
 	// A slow call must not keep its slot from another function, nor let the queue fill.
-	if b.Queued, others = d.sched.Waiting(f.state); others > 0 {
+	if b.Queued, others = d.sched.Waiting(f.state); others > 0 || b.ShortOfCores {
 		b.Pressure = 1
+	} else if d.queue == scheduler.AutoQueue {
+		b.Pressure = min(1, 2*float64(b.Queued)/scheduler.MinQueue)
 	} else if d.queue > 0 {
 		b.Pressure = min(1, 2*float64(b.Queued)/float64(d.queue))
-	} else if load := d.sched.Load(now); load.Free() == 0 {
+	} else if limit.Running >= limit.Calls || d.slots > 0 && d.sched.Load(now).Running >= d.slots {
 		b.Pressure = 1
 	}
 	return b
@@ -176,10 +173,8 @@ func (d *Dispatcher) SetThrottle(name string, t Throttle) {
 		return
 	}
 	m := &f.meter
-	if m.throttle = t; t.Quota > 0 {
-		m.paced, m.slots = f.state, d.slots()
-	}
-	m.pace(d.now())
+	m.throttle, m.paced = t, m.paced || t.Quota > 0
+	d.pace(d.now(), f)
 	// A call may have begun since the caller last looked.
 	if m.running > 0 {
 		m.alert()

@@ -167,8 +167,8 @@ func (d *Dispatcher) watchPeers() {
 		if p.unreachable {
 			d.lost(now, p, errSilent)
 		}
-		load, age, _ := p.state.Status(now)
-		if p.probes == 0 && (p.unreachable || p.calls > 0 && (load.Slots == 0 || age > silence)) {
+		_, age, _ := p.state.Status(now)
+		if p.probes == 0 && (p.unreachable || p.calls > 0 && (!p.state.Known() || age > silence)) {
 			d.sendProbe(p, nil, nil)
 		}
 	}
@@ -182,7 +182,7 @@ func (d *Dispatcher) Describe(m discovery.Member) adminapi.Peer {
 	}
 	var load scheduler.Load
 	if view.Self {
-		load = d.Load()
+		load, view.Known = d.Load(), true
 		for _, f := range d.Functions() {
 			view.Functions = append(view.Functions, f.Name)
 		}
@@ -192,7 +192,7 @@ func (d *Dispatcher) Describe(m discovery.Member) adminapi.Peer {
 	if p := d.peers[m.ID]; p != nil {
 		var age, rtt time.Duration
 		load, age, rtt = p.state.Status(d.now())
-		view.AgeMS, view.RTTMS = adminapi.MS(age), adminapi.MS(rtt)
+		view.Known, view.AgeMS, view.RTTMS = p.state.Known(), adminapi.MS(age), adminapi.MS(rtt)
 		view.Functions = append(view.Functions, p.functions...)
 		if slices.Sort(view.Functions); p.unreachable {
 			view.State = "unreachable"

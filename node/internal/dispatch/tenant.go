@@ -20,7 +20,8 @@ const (
 // Keys maps the SHA-256 of each API key to its tenant or project.
 type Keys map[[sha256.Size]byte]string
 
-// Pricing turns the cores and megabytes that work takes into its usage each second.
+// Pricing turns the cores and megabytes that work takes into its usage each second,
+// on a node with that many slots, or 0 for none.
 type Pricing func(slots int, cores, megabytes float64) fairshare.Usage
 
 // sharing is guarded by Dispatcher.mu, but for keys.
@@ -120,12 +121,9 @@ func (d *Dispatcher) enrol(c *call) {
 	c.state.Tenant, c.state.Tariff = s.ledger.Account(cmp.Or(c.offer.Tenant, tenant.Default)), &c.function.tariff
 	s.rivals, s.last = s.rivals || s.last != nil && s.last.Key() != c.state.Tenant.Key(), c.state.Tenant
 	if c.state.Tariff.Rate.Slots == 0 {
-		c.state.Tariff.Rate = s.unmeasured(d.slots())
+		c.state.Tariff.Rate = s.unmeasured(d.slots)
 	}
 }
-
-// slots can change while the node runs. Locked.
-func (d *Dispatcher) slots() int { return d.sched.Load(d.now()).Slots }
 
 // Billed returns the slot time that the function's calls have been charged for.
 func (d *Dispatcher) Billed(function string) time.Duration {
@@ -142,8 +140,8 @@ func (d *Dispatcher) SetCost(function string, cores, megabytes float64) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if f := d.functions[function]; f != nil {
-		rate := d.sharing.pricing(d.slots(), cores, megabytes)
-		rate.Slots, rate.Cost = 1, max(1, rate.Cost)
+		rate := d.sharing.pricing(d.slots, cores, megabytes)
+		rate.Slots = 1
 		f.tariff.Rate = rate
 	}
 }
@@ -153,7 +151,7 @@ func (d *Dispatcher) Charge(name string, held time.Duration, cores, megabytes fl
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if s := &d.sharing; s.ledger != nil {
-		s.ledger.Charge(s.ledger.Account(name), s.pricing(d.slots(), cores, megabytes).Times(held.Seconds()))
+		s.ledger.Charge(s.ledger.Account(name), s.pricing(d.slots, cores, megabytes).Times(held.Seconds()))
 	}
 }
 

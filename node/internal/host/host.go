@@ -212,7 +212,7 @@ func (h *Host) describe(i *hosted) *hostv1.Instance {
 		_, idle := h.Dispatcher.Demand(i.spec.Name)
 		// A start is a sign of demand, and a slow one must not count as idleness.
 		if told.InFlight = i.inFlight; l.backend != nil {
-			told.IdleNs = int64(min(idle, time.Since(l.readyAt)))
+			told.IdleNs, told.Limit = int64(min(idle, time.Since(l.readyAt))), uint32(h.Dispatcher.Limit(i.spec.Name).Calls)
 		}
 	}
 	if f := i.failure; f != nil {

@@ -48,6 +48,9 @@ func (i *Instance) Run() int64 { return i.cpu.run.Load() }
 // Cores returns the bounds that the function sets on its quota.
 func (i *Instance) Cores() config.Cores { return i.spec.Cores }
 
+// MaxMemory returns the instance's limit in bytes, or 0 for none.
+func (i *Instance) MaxMemory() int64 { return i.spec.Memory }
+
 // Remote reports whether the instance is a URL, with no CPU here to measure or cap.
 func (i *Instance) Remote() bool { return i.spec.URL != "" }
 

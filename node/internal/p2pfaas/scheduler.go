@@ -1,12 +1,15 @@
 package p2pfaas
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"strconv"
 	"strings"
 
+	"github.com/dunlin-faas/dunlin/internal/thrift"
 	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 func (d *Dialect) schedulerRoutes() http.Handler {
@@ -63,7 +66,16 @@ func (d *Dialect) capacityOf(s settings) capacity {
 	if s.Capacity != nil {
 		return s.Capacity.Value
 	}
-	return capacity{d.Config.Slots, d.Config.Queue, true}
+	return d.configured()
+}
+
+// configured is never learned: P2PFaaS's clients read it, and its schedulers go by it.
+func (d *Dialect) configured() capacity {
+	c := capacity{cmp.Or(d.Config.Slots, thrift.Cores()), d.Config.Queue, true}
+	if c.Queue == scheduler.AutoQueue {
+		c.Queue = scheduler.MinQueue
+	}
+	return c
 }
 
 func (d *Dialect) editCapacity(body []byte, s *settings) error {
@@ -76,10 +88,7 @@ func (d *Dialect) editCapacity(body []byte, s *settings) error {
 }
 
 func (d *Dialect) applyCapacity() error {
-	if d.settings.Capacity == nil {
-		return nil
-	}
-	c := d.settings.Capacity.Value
+	c := d.capacityOf(d.settings)
 	if !c.Queuing {
 		c.Queue = 0
 	}

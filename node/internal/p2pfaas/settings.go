@@ -30,7 +30,8 @@ type override[T any] struct {
 }
 
 func (d *Dialect) configuredCapacity() string {
-	return fmt.Sprintf("slots=%d queue=%d", d.Config.Slots, d.Config.Queue)
+	c := d.configured()
+	return fmt.Sprintf("slots=%d queue=%d", c.Slots, c.Queue)
 }
 
 func (d *Dialect) configuredRouting() string {

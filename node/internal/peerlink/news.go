@@ -17,6 +17,10 @@ func (s *scratch) newsToWire(n *scheduler.News) *peerv1.News {
 		IdleForNs: int64(n.IdleFor), Closed: n.Closed, Failing: float32(n.Failing),
 		Crowd: n.Crowd.Tenant, BehindCrowd: uint32(n.Crowd.Behind), Background: uint32(n.Crowd.Background),
 	}
+	if n.Own {
+		s.totals = peerv1.Totals{Slots: uint32(n.Node.Slots), Running: uint32(n.Node.Running), Queued: uint32(n.Node.Queued)}
+		m.Node = &s.totals
+	}
 	if n.Free() < len(n.Openings) {
 		for _, o := range &n.Openings {
 			m.Openings = append(m.Openings, &peerv1.Opening{
@@ -95,6 +99,8 @@ func (c *checker) news(m *peerv1.News, n *scheduler.News) {
 			In: c.span(o.GetInNs()), Doubt: c.span(o.GetDoubtNs()), Claimed: o.GetClaimed(), Due: c.signedSpan(o.GetDueNs()),
 		}
 	}
+	node := m.GetNode()
+	n.Own, n.Node = node != nil, scheduler.Totals{Slots: c.count(node.GetSlots()), Running: c.count(node.GetRunning()), Queued: c.count(node.GetQueued())}
 	n.Crowd = scheduler.Crowd{Tenant: m.GetCrowd(), Behind: c.count(m.GetBehindCrowd()), Background: c.count(m.GetBackground())}
 	n.Closed, n.Failing, n.Runs = m.GetClosed(), c.number(m.GetFailing(), 1), n.Runs[:0]
 	for _, r := range m.GetRuns()[:min(len(m.GetRuns()), maxRuns)] {

@@ -109,6 +109,7 @@ type scratch struct {
 	offer        peerv1.Offer
 	reply        peerv1.Reply
 	news         peerv1.News
+	totals       peerv1.Totals
 	runs         []*peerv1.RunTime
 }
 

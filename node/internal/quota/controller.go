@@ -45,6 +45,7 @@ type Controller struct {
 	mu       sync.Mutex
 	subjects []*subject // in the order of host.Running
 	machine  float64
+	all      float64 // the cores that calls may take, the reserve included
 	budget   cores.Tenths
 	crowded  bool // the minimums exceed the budget
 }
@@ -55,6 +56,7 @@ func Start(cfg config.Node, h *host.Host, d *dispatch.Dispatcher, log *zap.Logge
 	c.alive, c.end = context.WithCancel(context.Background())
 	c.survey()
 	c.background.Go(c.run)
+	c.background.Go((&gauge{Controller: c}).run)
 	return c
 }
 
@@ -94,10 +96,13 @@ func (c *Controller) nudge() {
 func (c *Controller) survey() {
 	running, machine, settings := c.host.Running(), c.host.Cores(), c.config.CoresSettings
 	// Tasks count as reserve, so that a job cannot leave calls less than half the machine.
-	settings.CoresReserve += c.host.TaskCores()
+	tasks := c.host.TaskCores()
+	settings.CoresReserve += tasks
+	all := max(machine-tasks, machine/2)
+	c.dispatcher.SetCores(all)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.machine, c.budget = machine, Budget(settings, machine)
+	c.machine, c.budget, c.all = machine, Budget(settings, machine), all
 	gone := map[*instance.Instance]*subject{}
 	for _, s := range c.subjects {
 		gone[s.Instance] = s
@@ -156,6 +161,7 @@ func (c *Controller) round(thorough bool) time.Duration {
 			continue
 		}
 		s.loop.SetGoal(c.goal(s))
+		c.offerAll(s, b)
 		s.loop.Watch(cores.Backlog{Calls: b.Running + b.Queued, Age: b.Age, Pressure: b.Pressure})
 		if loops = append(loops, &s.loop); !s.loop.Resting() && c.config.CoresLaw == config.LawScaled {
 			next = min(next, max(s.sla/watchesPerSLA, minWatch), maxWatch)
@@ -181,6 +187,18 @@ func (c *Controller) controls(s *subject, b dispatch.Backlog) bool {
 	return s.sla > 0 && c.config.CoresLaw != config.Off && s.Serving && s.run != 0 && !pinned && !s.unenforced && b.Upgraded == 0
 }
 
+// offerAll lets an instance have all the cores while its calls queue for them, unless a
+// setting forbids that. Routing then shares the cores out call by call, and a quota
+// could only leave some idle.
+func (c *Controller) offerAll(s *subject, b dispatch.Backlog) {
+	if s.all = 0; c.config.CoresLaw == config.LawScaled && c.config.CoresBudget == 0 && s.Instance.Cores().Max == 0 {
+		s.all = c.all
+	}
+	if b.ShortOfCores {
+		s.shortAt = time.Now()
+	}
+}
+
 func (c *Controller) goal(s *subject) cores.Goal {
 	bounds := s.Instance.Cores()
 	g := cores.Goal{
@@ -201,7 +219,7 @@ func (c *Controller) tellRouting(s *subject) {
 	if !s.Serving {
 		return
 	}
-	t := dispatch.Throttle{Quota: s.inForce.Cores, Limit: s.limit(), Appetite: s.loop.Appetite()}
+	t := dispatch.Throttle{Quota: s.inForce.Cores, Limit: s.limit()}
 	if s.controlled && s.loop.Resting() {
 		t.Alert = c.alert
 	}

@@ -88,7 +88,7 @@ func (s *subject) take(run int64, usage instance.Usage, t dispatch.Traffic, shap
 		before = instance.Usage{} // It is a new container.
 	}
 	w := cores.Window{
-		Length: now.Sub(s.readAt), Active: t.Active, Completed: t.Completed, Running: t.Running, Shape: shape,
+		Length: now.Sub(s.readAt), Active: t.Active, Completed: t.Completed, Shape: shape,
 		CPU: usage.CPU - before.CPU, Throttled: max(0, usage.Throttled-before.Throttled),
 		Latency:      t.Latency / time.Duration(max(t.Completed, 1)),
 		GPUCompleted: t.GPUCompleted, GPULatency: t.GPULatency / time.Duration(max(t.GPUCompleted, 1)),

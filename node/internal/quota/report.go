@@ -21,7 +21,11 @@ func (c *Controller) Report() adminapi.Cores {
 		if s.controlled && !s.loop.Resting() {
 			allocated += s.loop.Quota()
 		}
-		r.Instances = append(r.Instances, s.describe(c.dispatcher.Backlog(s.Function).SLA))
+		i := s.describe(c.dispatcher.Backlog(s.Function).SLA)
+		if l := c.dispatcher.Limit(s.Function); s.Serving && l.Calls > 0 {
+			i.Concurrency = &adminapi.Concurrency{Limit: adminapi.Limit{Calls: l.Calls, SetBy: l.Cause.String()}, Running: l.Running, Queued: l.Queued}
+		}
+		r.Instances = append(r.Instances, i)
 	}
 	r.Allocated = allocated.Cores()
 	return r
@@ -96,6 +100,9 @@ var instanceMetrics = []struct {
 
 var (
 	slaSeconds      = describe("function_sla_seconds", "The function's SLA, or 0 for none.", "function")
+	limitCalls      = describe("function_concurrency_limit", "Calls that may run at once, and what set that.", "function", "set_by")
+	runningCalls    = describe("function_running_calls", "Calls that are running.", "function")
+	queuedCalls     = describe("function_queued_calls", "Calls that wait to start.", "function")
 	responseSeconds = describe("function_response_seconds", "Recent mean response time at this node, queueing included.", "function")
 )
 
@@ -110,7 +117,7 @@ func inState(state string) func(adminapi.InstanceCores) float64 {
 
 // Describe implements prometheus.Collector.
 func (*Controller) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{budgetCores, allocatedCores, slaSeconds, responseSeconds} {
+	for _, desc := range []*prometheus.Desc{budgetCores, allocatedCores, slaSeconds, responseSeconds, limitCalls, runningCalls, queuedCalls} {
 		descs <- desc
 	}
 	for _, m := range instanceMetrics {
@@ -126,6 +133,11 @@ func (c *Controller) Collect(metrics chan<- prometheus.Metric) {
 	functions := map[string][]adminapi.InstanceCores{}
 	for _, i := range r.Instances {
 		functions[i.Function] = append(functions[i.Function], i)
+		if l := i.Concurrency; l != nil {
+			metrics <- prometheus.MustNewConstMetric(limitCalls, prometheus.GaugeValue, float64(l.Calls), i.Function, l.SetBy)
+			metrics <- prometheus.MustNewConstMetric(runningCalls, prometheus.GaugeValue, float64(l.Running), i.Function)
+			metrics <- prometheus.MustNewConstMetric(queuedCalls, prometheus.GaugeValue, float64(l.Queued), i.Function)
+		}
 	}
 	for name, instances := range functions {
 		for _, m := range instanceMetrics {

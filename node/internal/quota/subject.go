@@ -23,6 +23,9 @@ type subject struct {
 	loop       cores.Loop
 	sla        time.Duration
 	controlled bool
+	// all, unless 0, is its quota for a while after shortAt; see [Controller.offerAll].
+	all     float64
+	shortAt time.Time
 	// run is the instance's Run, which the next group of fields is about.
 	run int64
 
@@ -60,16 +63,24 @@ func (s *subject) grantedBy(now time.Time) float64 {
 // limit is the most cores that the instance could have now, or 0 for any.
 func (s *subject) limit() float64 {
 	if s.controlled && s.problem == nil {
-		return max(s.loop.Limit().Cores(), s.inForce.Cores)
+		return max(s.loop.Limit().Cores(), s.inForce.Cores, s.all)
 	}
 	return s.inForce.Cores
+}
+
+// quota is what a controlled instance should have now.
+func (s *subject) quota() float64 {
+	if s.all > 0 && time.Since(s.shortAt) < time.Second {
+		return s.all
+	}
+	return s.loop.Quota().Cores()
 }
 
 // startSetting sets the quota that the instance should have, if that is new. Locked.
 func (c *Controller) startSetting(s *subject) {
 	want := instance.Quota{Cores: s.Instance.Cores().Max, Period: c.config.QuotaPeriod}
 	if s.controlled {
-		want.Cores = s.loop.Quota().Cores()
+		want.Cores = s.quota()
 	}
 	if s.run == 0 || s.setting || s.unenforced || s.known && want == s.asked || time.Now().Before(s.retryAt) {
 		return
@@ -102,7 +113,7 @@ func (c *Controller) noteSetting(s *subject, want, got instance.Quota, err error
 	}
 	s.enforce(got)
 	c.tellRouting(s)
-	if s.controlled && s.loop.Quota().Cores() != want.Cores {
+	if s.controlled && s.quota() != want.Cores {
 		c.nudge()
 	}
 }

@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"time"
@@ -27,13 +28,16 @@ func measureMachine(h *host.Host) machine {
 }
 
 // price makes work cost as many slots as stand for its cores or for its memory,
-// whichever is more.
+// whichever is more. A node without slots counts in cores.
 func (m machine) price(slots int, cores, megabytes float64) fairshare.Usage {
-	return fairshare.Usage{Cores: cores, Memory: megabytes, Cost: float64(slots) * max(cores/m.cores, megabytes/m.megabytes)}
+	return fairshare.Usage{Cores: cores, Memory: megabytes, Cost: cmp.Or(float64(slots), m.cores) * max(cores/m.cores, megabytes/m.megabytes)}
 }
 
 // slot is the rate of a call that has not been measured.
 func (m machine) slot(slots int) fairshare.Usage {
+	if slots == 0 {
+		return fairshare.Usage{Slots: 1} // The scheduler adds the cost of its place in the instance.
+	}
 	return fairshare.Usage{Slots: 1, Cores: m.cores / float64(slots), Memory: m.megabytes / float64(slots), Cost: 1}
 }
 

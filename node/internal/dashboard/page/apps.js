@@ -1,7 +1,7 @@
 // What is deployed, what it gets of the CPU, and what has happened to it.
 
 import { h } from './dom.js';
-import { byName, bytes, clock, count, ms, none, number, percent, sum } from './format.js';
+import { byName, bytes, clock, count, limitCause, ms, none, number, percent, sum } from './format.js';
 import { badge, bar, card, empty, gauge, name, notice, silent, some, table } from './parts.js';
 
 function instances(f, state, key) {
@@ -52,6 +52,7 @@ export function coresView({ cores }, state) {
       ['State', (i) => badge(i.state), 'extra'],
       ['Used / quota', (i) => gauge(bar([['local', i.used]], { whole: 1.05 * most, mark: i.quota }), `${i.used.toFixed(2)} / ${i.quota ? i.quota.toFixed(2) : none}`), 'wide long'],
       ['Latency / SLA', latency, 'wide long'],
+      ['Calls / limit', ({ concurrency: c }) => (c ? [`${c.running} / ${c.calls}`, h('div.quiet', limitCause(c))] : none), 'number'],
       ['Calls/s', (i) => number(i.calls_per_second), 'number extra'],
       ['Throttled', (i) => (i.quota ? percent(Math.min(1, i.throttled)) : none), 'number extra'],
     ], shown))),

@@ -1,7 +1,7 @@
 // Recent calls, and why one of them went where it did.
 
 import { h } from './dom.js';
-import { clock, ms, none } from './format.js';
+import { clock, limitCause, ms, none } from './format.js';
 import { badge, card, choice, empty, name, notice, silent, table } from './parts.js';
 
 function decision(call, d, i) {
@@ -11,6 +11,7 @@ function decision(call, d, i) {
   return h('div.type',
     h('div.heading', h('h3', `${i + 1}. ${d.action}${d.peer ? ' to' : ''}`, d.peer && name(d.peer), badge(d.result)),
       h('p.quiet', `By the ${d.by}, after ${d.at_ms ? ms(d.at_ms) : '0 ms'}${left}${d.obeyed ? '' : ', as its own choice was impossible'}`)),
+    d.limit && h('p.quiet', `Its limit at the entry node was ${d.limit.calls} calls at once: ${limitCause(d.limit)}.`),
     table([
       ['Place', (p) => [name(p.name), p === places[0] && h('span.quiet', p.usable ? ' entry' : ' entry, cannot run it')]],
       ['Slots', (p) => (p.slots ? `${p.running}/${p.slots}` : none), 'number'],

@@ -44,3 +44,10 @@ export const words = (slug) => slug.replaceAll('_', ' ');
 
 // byName puts n2 before n10.
 export const byName = new Intl.Collator('en', { numeric: true }).compare;
+
+const limitCauses = {
+  none: 'no limit found', slots: 'set by slots', max_concurrency: 'set by max_concurrency', cores: 'set by the cores',
+  memory: 'set by memory', workers: 'set by its workers', slowdown: 'more slow it down',
+};
+
+export const limitCause = (limit) => limitCauses[limit.set_by] ?? limit.set_by;

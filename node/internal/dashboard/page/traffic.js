@@ -16,9 +16,9 @@ const onTime = (rates) => (rates.on_time ?? 0) / total(rates);
 
 function figures(traffic) {
   const calls = total(traffic.outcomes), over = (read) => sum(traffic.nodes.map(read));
-  const slots = over((n) => n.slots), running = over((n) => n.running);
+  const slots = traffic.nodes.every((n) => n.slots || n.problem) ? over((n) => n.slots) : 0, running = over((n) => n.running);
   return {
-    calls, slots, running, onTime: onTime(traffic.outcomes), busy: running / slots, queued: over((n) => n.queued),
+    calls, slots, running, onTime: onTime(traffic.outcomes), queued: over((n) => n.queued),
     forwarded: calls > 0 ? Math.min(1, over((n) => n.sent) / calls) : NaN,
   };
 }
@@ -44,7 +44,7 @@ function tiles(traffic) {
     tile('Calls a second', measured ? number(f.calls) : none, measured ? `over the last ${Math.round(traffic.seconds)} s` : 'measuring', trend('calls')),
     tile('On time', percent(f.onTime), f.calls > 0 ? `${number(Math.max(0, f.calls - (traffic.outcomes.on_time ?? 0)))} missed a second` : measured ? 'no calls' : 'measuring', trend('onTime', 1), toneOfShare(f.onTime)),
     tile('Forwarded', percent(f.forwarded), 'ran on a peer', trend('forwarded', 1)),
-    tile('Slots in use', `${f.running} of ${f.slots}`, `${f.queued} queued`, trend('busy', 1)));
+    tile('Running', f.slots ? `${f.running} of ${f.slots}` : `${f.running}`, `${f.queued} queued`, trend('running', f.slots || undefined)));
 }
 
 function flows({ nodes, seconds, flows: all, all_flows: pairs }, state) {
@@ -85,6 +85,7 @@ function nodeTable({ nodes, seconds }, state) {
     missed: (a, b) => total(b.outcomes) - (b.outcomes.on_time ?? 0) - total(a.outcomes) + (a.outcomes.on_time ?? 0),
   }[order];
   const rows = nodes.toSorted((a, b) => troubled(b) - troubled(a) || by(a, b) || byName(a.name, b.name));
+  const most = Math.max(1, ...nodes.map((n) => n.running));
   const known = (cell) => (n) => (n.problem ? none : cell(n));
   const rate = (read) => known((n) => (seconds ? number(read(n)) : none));
   const orders = nodes.length > 1 && h('span.controls', 'Sort by', ['name', 'calls', 'missed'].map((key) => choice({ order: key }, key, key === order)));
@@ -92,7 +93,7 @@ function nodeTable({ nodes, seconds }, state) {
     ['Node', (n) => [h('span.link', choice({ focus: n.id === state.focus ? '' : n.id }, name(n.name))),
       n === nodes[0] && h('span.quiet.extra', ' this node'), n.draining && h('div.warn.text', 'draining'), n.problem && h('div.bad.text', n.problem)]],
     ['Policy', known((n) => name(n.policy)), 'extra'],
-    ['Slots', known((n) => gauge(bar([['local', n.running]], { whole: n.slots }), `${n.running}/${n.slots}`)), 'wide'],
+    ['Running', known((n) => gauge(bar([['local', n.running]], { whole: n.slots || most }), n.slots ? `${n.running}/${n.slots}` : `${n.running}`)), 'wide'],
     ['Queued', known((n) => n.queued), 'number extra'],
     ['Calls/s', rate((n) => total(n.outcomes)), 'number'],
     ['On time', known((n) => h('span', { class: toneOfShare(onTime(n.outcomes)) }, percent(onTime(n.outcomes)))), 'number'],

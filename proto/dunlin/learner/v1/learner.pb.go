@@ -916,10 +916,11 @@ func (x *Place) GetAnswered() bool {
 	return false
 }
 
-// Load is how busy a node is, over all its functions.
+// Load is how busy a node is for the call's function. It describes whatever that is
+// nearest to running short of there: its own limit, the cores, or the node's slots.
 type Load struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many calls can run at once.
+	// How many calls can run at once. It changes as the node learns, and more may be running.
 	Slots   int32 `protobuf:"varint,1,opt,name=slots,proto3" json:"slots,omitempty"`
 	Running int32 `protobuf:"varint,2,opt,name=running,proto3" json:"running,omitempty"`
 	Queued  int32 `protobuf:"varint,3,opt,name=queued,proto3" json:"queued,omitempty"`

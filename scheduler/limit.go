@@ -1,0 +1,265 @@
+package scheduler
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Cause is what set a function's limit.
+type Cause uint8
+
+// The causes of a limit.
+const (
+	Unlimited  Cause = iota // nothing but Config.MaxCalls
+	BySlots                 // Config.Slots
+	ByHand                  // the function's own bound
+	ByCores                 // the CPU that its calls take
+	ByMemory                // the memory that they take
+	ByWorkers               // they wait for each other inside it
+	BySlowdown              // they slow each other down
+)
+
+// String returns the cause's name as it appears in metrics.
+func (c Cause) String() string {
+	return nameOf(c, "none", "slots", "max_concurrency", "cores", "memory", "workers", "slowdown")
+}
+
+// Limit is how many calls of a function may run at once at one node, and why.
+type Limit struct {
+	Calls int
+	Cause Cause
+	// Running and Queued count its calls there now.
+	Running, Queued int
+}
+
+// Limit returns the function's limit if no other function had any call.
+func (s *Scheduler) Limit(f *Function) Limit {
+	l := Limit{f.instance.slots, f.cause, len(f.instance.running), f.queued}
+	if f.rampsUp(&f.instance) {
+		l.Calls, l.Cause = s.ceiling(), Unlimited
+	}
+	if calls := fitting(s.budget(), f.cpu.appetite); f.cpu.heavy && calls <= l.Calls && (l.Cause != ByHand || calls < l.Calls) {
+		l.Calls, l.Cause = calls, ByCores
+	}
+	if s.node.slots > 0 && s.node.slots <= l.Calls {
+		l.Calls, l.Cause = s.node.slots, BySlots
+	}
+	return l
+}
+
+// Bound sets the most calls that the function's instance may ever have at once, or
+// with 0 leaves that to be learned, and the time after which its calls are cut off,
+// or 0 for never. It may wake some.
+func (s *Scheduler) Bound(now time.Duration, f *Function, calls int, timeout time.Duration) {
+	f.bound, f.timeout = calls, timeout
+	s.relimit(now, f)
+}
+
+// Forget drops what has been learned of the function's limit, for a new instance. It
+// may wake some calls.
+func (s *Scheduler) Forget(now time.Duration, f *Function) {
+	f.limiter.forget(now)
+	f.memory, f.cpu.read = memoryUse{}, false
+	s.relimit(now, f)
+}
+
+// relimit follows a change in any of the instance's limits.
+func (s *Scheduler) relimit(now time.Duration, f *Function) {
+	f.instance.account(now)
+	s.setLimit(f)
+	s.fillAll(now, f)
+}
+
+// setLimit takes the lowest of them.
+func (s *Scheduler) setLimit(f *Function) {
+	slots, cause := s.ceiling(), Unlimited
+	lower := func(calls int, why Cause) {
+		if calls > 0 && calls < slots {
+			slots, cause = calls, why
+		}
+	}
+	lower(f.bound, ByHand)
+	lower(s.coresLimit(f), ByCores)
+	lower(f.memory.limit, ByMemory)
+	if l := &f.limiter; l.limit > 0 {
+		lower(l.limit+f.stuck, l.model.cause())
+	}
+	f.instance.slots, f.cause = slots, cause
+}
+
+// learnLimit shows the limiter a call that has just left its instance.
+func (s *Scheduler) learnLimit(now time.Duration, c *Call, how Ending) {
+	f := c.Function
+	if how == Succeeded {
+		f.cpu.calls++
+	}
+	if !f.limiter.depart(now, c, len(f.instance.running)+1, how == Succeeded) {
+		return
+	}
+	// A knee at another bound, or beyond, would change nothing.
+	below := s.ceiling()
+	for _, bound := range []int{s.node.slots, f.bound} {
+		if bound > 0 {
+			below = min(below, bound)
+		}
+	}
+	if found, changed := f.limiter.review(now, below, &s.fitter); changed {
+		f.stuck = 0
+		f.retime(now, found)
+		s.relimit(now, f)
+	}
+}
+
+// retime corrects the run times and forecasts, which until now have counted the wait
+// inside the function as part of a run.
+func (f *Function) retime(now time.Duration, found *fit) {
+	l, r := &f.limiter, &f.instance
+	if l.limit == 0 {
+		return
+	}
+	for taskType := range f.runs {
+		if mean, vari, known := found.runTime(taskType, l.model, l.limit); known && mean < f.runs[taskType].mean {
+			f.runs[taskType].restart(now, mean, vari)
+			f.runs[taskType].samples = 4
+		}
+	}
+	r.turnover = found.service * l.model.stretch(l.limit)
+	slices.SortFunc(r.running, func(a, b occupant) int { return cmp.Compare(a.call.started, b.call.started) })
+	for i := range r.running {
+		o := &r.running[i]
+		o.call.slots[instanceKind] = i
+		if run := f.runs[o.call.Type].current; run.Mean > 0 {
+			o.run, o.spread = run.Mean, run.Spread
+		}
+		o.started = max(o.call.started, now+time.Duration(r.turnover*float64(i+1-l.limit)/float64(l.limit)))
+	}
+}
+
+// countStuck counts the calls that have far outlasted their run time. They may be
+// hung, or waiting for a call to this very function, or the function may have become
+// slow. None of that is contention, so a learned limit leaves them out.
+func (f *Function) countStuck(now time.Duration) {
+	l := &f.limiter
+	if f.stuck = 0; l.limit == 0 {
+		return
+	}
+	for i := range f.instance.running {
+		o := &f.instance.running[i]
+		// Calls that only wait their turn see those before them end.
+		overtaken := int(l.departed-o.call.entrance.departed) > int(o.call.entrance.calls)+l.limit
+		since := max(o.started, l.lastEnd)
+		if overtaken {
+			since = o.started
+		}
+		if float64(now-since-50*time.Millisecond) > float64(o.run)*(3+6*o.spread) {
+			f.stuck++
+		}
+	}
+}
+
+// A learned limit is tested by starting a few calls early. Each would have waited in
+// the queue for a slot, and waits no longer inside the function if the limit is right.
+// So the test costs no call its deadline.
+const (
+	trialInterval = time.Second
+	minTrialCalls = 4
+)
+
+// mayStartEarly reports whether c, which is next for the full resource r, may test its limit.
+func (s *Scheduler) mayStartEarly(now time.Duration, r *resource, c *Call) bool {
+	f := c.Function
+	l := &f.limiter
+	if r.kind != instanceKind || f.cause != ByWorkers && f.cause != BySlowdown || r.free() > 0 {
+		return false
+	}
+	extra := (l.limit + 1) / 2
+	if now >= l.nextTrial {
+		l.trialCalls, l.nextTrial = max(minTrialCalls, 2*extra), now+max(trialInterval, 4*time.Duration(r.turnover))
+	}
+	running := len(r.running)
+	if l.trialCalls == 0 || running >= r.slots+extra || !s.fitsOtherLimits(f, running+1) {
+		return false
+	}
+	// Calls that start together may reach the function in any order, which in a small pool would spoil the test.
+	if l.limit < 8 && now-l.lastStart < time.Millisecond {
+		return false
+	}
+	next := s.forecast(now, r, r.slots, 1)[0]
+	return c.Deadline == 0 || next.in+2*next.doubt+(RunTime{Mean: c.run, Spread: c.spread}).Quantile(2) <= c.left(now)
+}
+
+// fitsOtherLimits reports whether only the learned limit keeps f from running that many calls.
+func (s *Scheduler) fitsOtherLimits(f *Function, calls int) bool {
+	for _, limit := range []int{f.bound, f.memory.limit, s.coresLimit(f), s.ceiling()} {
+		if limit > 0 && calls > limit {
+			return false
+		}
+	}
+	if f.cpu.heavy {
+		if s.fitCores(f); s.cores.spare() <= 0 {
+			return false
+		}
+	}
+	return s.node.slots == 0 || s.node.spare() > 0
+}
+
+// startEarly starts c, which is in no queue, if it may test r's limit.
+func (s *Scheduler) startEarly(now time.Duration, r *resource, c *Call) bool {
+	if !s.mayStartEarly(now, r, c) {
+		return false
+	}
+	wait := s.forecast(now, r, r.slots, 1)[0].in
+	c.Function.limiter.trialCalls--
+	c.borrowing = false
+	s.start(now, c)
+	r.running[c.slots[instanceKind]].started += wait
+	return true
+}
+
+// cautiousTries bounds the tries for which a call is shown [Scheduler.cautiousSlots].
+const cautiousTries = 3
+
+// cautiousSlots is r.slots, except for an instance whose limit has yet to be found and
+// that has peers. A policy is then first shown only the calls at once that it is known
+// to take, so that it prefers a peer with room to finding the limit the hard way. That
+// refuses no call: one that stays starts at once, and one that is rejected is decided again.
+func (s *Scheduler) cautiousSlots(f *Function, r *resource) int {
+	l := &f.limiter
+	if r.kind != instanceKind || l.limit > 0 || len(f.hosts) == 0 || f.cause == ByHand || r.free() <= 0 {
+		return r.slots
+	}
+	return int(min(int64(r.slots), max(2, int64(s.capacity), int64(l.proven), 2*int64(l.proven)-8)))
+}
+
+// silence notices an instance that has stopped answering. Nothing else would: it has
+// no limit to reach, and no call ends to show it slow.
+type silence struct {
+	// calls counts those that have started since one was last answered.
+	calls int
+	since time.Duration
+}
+
+const (
+	// Fewer calls than this may just be unlucky ones.
+	silentCalls = 3
+	// With no run time to go by, a shorter silence means nothing.
+	unknownSilence = time.Second
+)
+
+func (s *silence) start(now time.Duration) {
+	if s.calls++; s.calls == silentCalls {
+		s.since = now
+	}
+}
+
+// runTime is the local estimate, raised to what unanswered calls have taken so far.
+func (f *Function) runTime(now time.Duration, taskType int) RunTime {
+	run := f.runs[taskType].estimate(now)
+	if f.silence.calls >= silentCalls {
+		if age := now - f.silence.since; age > max(2*time.Duration(f.instance.turnover), cmp.Or(run.Mean, unknownSilence)) {
+			run.Mean = age
+		}
+	}
+	return run
+}
