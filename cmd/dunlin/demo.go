@@ -17,7 +17,7 @@ func newDemoCommand() *cobra.Command {
 		Use:     "demo",
 		Short:   "Compare routing policies on a throwaway cluster on this machine",
 		Example: "  dunlin demo\n  dunlin demo --keep",
-		Long: "Start several nodes on free loopback ports, send the same skewed load under each policy, and print how\n" +
+		Long: "Start several nodes on free loopback ports, send the same skewed mix of ordinary calls under each policy, and print how\n" +
 			"many calls were on time. It takes under a minute, needs neither root nor Docker, and leaves nothing behind.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

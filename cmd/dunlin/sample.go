@@ -30,18 +30,42 @@ func newSampleCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			server := &http.Server{
-				Addr:    net.JoinHostPort("127.0.0.1", cmp.Or(os.Getenv("PORT"), "9000")),
-				Handler: handler, ReadHeaderTimeout: 10 * time.Second,
-			}
-			context.AfterFunc(cmd.Context(), func() { server.Close() })
-			if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
+			return serveSample(cmd.Context(), handler)
 		},
 	}
-	cmd.AddCommand(newSortCommand())
+	cmd.AddCommand(newSortCommand(), newServiceCommand())
+	return cmd
+}
+
+func serveSample(ctx context.Context, handler http.Handler) error {
+	server := &http.Server{
+		Addr:    net.JoinHostPort("127.0.0.1", cmp.Or(os.Getenv("PORT"), "9000")),
+		Handler: handler, ReadHeaderTimeout: 10 * time.Second,
+	}
+	context.AfterFunc(ctx, func() { server.Close() })
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func newServiceCommand() *cobra.Command {
+	service := samples.Service{Gateway: os.Getenv("DUNLIN_GATEWAY_URL")}
+	cmd := &cobra.Command{
+		Use:     "service",
+		Short:   "Serve calls that compute for ?cpu= and wait for ?wait= milliseconds, as an ordinary web service does",
+		Example: "  # in node.yaml\n  functions: [{name: shop, command: [dunlin, sample, service, --workers, 4]}]",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if service.Workers < 0 {
+				return badUsage("--workers is %d; give 0 or more", service.Workers)
+			}
+			return serveSample(cmd.Context(), service.Handler())
+		},
+	}
+	cmd.Flags().IntVar(&service.Workers, "workers", 0, "work on only this many calls at once")
+	cmd.Flags().StringArrayVar(&service.Calls, "call", nil, "then call this `function`, which may have a query; may be repeated")
+	cmd.Flags().DurationVar(&service.Stream, "stream", 0, "then send events for this long")
 	return cmd
 }
 

@@ -10,17 +10,10 @@ import (
 
 // start fills the cluster with the workload's nodes, and waits until they are
 // ready for the first call.
-func start(ctx context.Context, cluster *localcluster.Cluster, w *workload.Workload, e entrant) error {
+func start(ctx context.Context, cluster *localcluster.Cluster, services *workload.Services, e entrant) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	var types, functions []localcluster.Settings
-	for _, t := range w.Types {
-		types = append(types, localcluster.Settings{"name": t.Name, "deadline": t.Deadline.String()})
-	}
-	for _, name := range []string{"thumbnail", "echo"} {
-		functions = append(functions, localcluster.Settings{"name": name, "command": []string{cluster.Binary, "sample", name}})
-	}
-	settings := localcluster.Settings{"task_types": types, "functions": functions, "drain_timeout": "1s", "ui": "127.0.0.1:0"}
+	settings := localcluster.Settings{"drain_timeout": "1s", "ui": "127.0.0.1:0"}
 	maps.Copy(settings, e.settings)
 	if e.overGRPC {
 		address, err := localcluster.FreeAddress()
@@ -32,8 +25,13 @@ func start(ctx context.Context, cluster *localcluster.Cluster, w *workload.Workl
 		}
 		settings["learner"] = address
 	}
-	for i, spec := range w.Nodes {
-		settings["slots"] = spec.Slots
+	for i := range services.Nodes {
+		functions := []localcluster.Settings{{"name": "echo", "command": []string{cluster.Binary, "sample", "echo"}}}
+		for _, f := range services.Functions {
+			command := append([]string{cluster.Binary, "sample", "service"}, services.Flags(f, i)...)
+			functions = append(functions, localcluster.Settings{"name": f.Name, "command": command, "sla": f.SLA().String()})
+		}
+		settings["functions"] = functions
 		n, err := cluster.Add(settings)
 		if err == nil && i == 0 {
 			// The others join this one, and would otherwise wait for a retry.

@@ -1,16 +1,15 @@
-// Package demo owns `dunlin demo`: it plays the same skewed calls against real
+// Package demo owns `dunlin demo`: it plays the same skewed mix of ordinary calls against real
 // node processes once for each policy, and prints how many were on time. Each
 // policy gets a new cluster, so none profits from what another has learned.
 package demo
 
 import (
+	"cmp"
 	"context"
-	_ "embed" // for the scenario
+	_ "embed" // for the workload
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/loadgen"
@@ -23,7 +22,7 @@ import (
 type Config struct {
 	// Binary is the dunlin executable, which also holds the functions.
 	Binary string
-	// Duration is the length of each policy's load; zero is the scenario's own.
+	// Duration is the length of each policy's load; zero is the usual one.
 	Duration time.Duration
 	Seed     uint64
 	// Keep leaves the last cluster up, under a light load, until the context ends.
@@ -34,10 +33,10 @@ type Config struct {
 	Out, Progress io.Writer
 }
 
-//go:embed scenario.json
-var scenario []byte
+//go:embed workload.json
+var mix []byte
 
-const startTimeout = time.Minute
+const startTimeout, usualDuration = time.Minute, 8 * time.Second
 
 // entrant is one row of the table.
 type entrant struct {
@@ -47,7 +46,7 @@ type entrant struct {
 }
 
 // The baselines would do far worse with the default queue, in which calls wait
-// past their deadline. `dunlin sim requests scenario.json` shows what suits them.
+// past their deadline.
 var entrants = []entrant{
 	{label: "local", settings: localcluster.Settings{"policy": "local", "queue": 1}},
 	{label: "power-of-n", settings: localcluster.Settings{
@@ -57,18 +56,19 @@ var entrants = []entrant{
 	{label: "learn over gRPC", overGRPC: true},
 }
 
-const settingsNote = `Each policy got the same calls on a new cluster, so learn began from cold, with its defaults.
-The baselines are tuned for this load: queue=1, and for power-of-n probes=2 headroom=1.`
+const settingsNote = `Each policy got the same calls on a new cluster, so all began from cold, and had to find each function's limit.
+learn has its defaults. The baselines are tuned for this load: queue=1, and for power-of-n probes=2 headroom=1.`
 
 // errInterrupted means that the context ended before the table was complete.
 var errInterrupted = errors.New("interrupted; the demo's processes and files are gone")
 
 // Run plays the demo. Whenever it returns, its processes and files are gone.
 func Run(ctx context.Context, c Config) (err error) {
-	w, err := loadWorkload(c.Duration)
+	services, err := workload.ParseServices(mix)
 	if err != nil {
 		return err
 	}
+	w := services.Workload("demo", cmp.Or(c.Duration, usualDuration))
 	results, printResults := c.Out, printTable
 	if c.JSON {
 		c.Out, printResults = c.Progress, printJSON
@@ -93,7 +93,7 @@ func Run(ctx context.Context, c Config) (err error) {
 			return err
 		}
 		label := fmt.Sprintf("[%d/%d] %s", i+1, len(entrants), e.label)
-		r, err := play(ctx, c, cluster, w, e, label)
+		r, err := play(ctx, c, cluster, services, w, e, label)
 		if ctx.Err() != nil {
 			return errInterrupted
 		}
@@ -106,30 +106,17 @@ func Run(ctx context.Context, c Config) (err error) {
 	if err := printResults(results, rows); err != nil || !c.Keep {
 		return err
 	}
-	return keep(ctx, c, cluster, w)
+	return keep(ctx, c, cluster, services)
 }
 
-func loadWorkload(duration time.Duration) (*workload.Workload, error) {
-	dir, err := os.MkdirTemp("", "dunlin-")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(dir)
-	path := filepath.Join(dir, "scenario.json")
-	if err := os.WriteFile(path, scenario, 0o600); err != nil {
-		return nil, err
-	}
-	return loadgen.Settings{Scenario: path, Duration: duration}.Workload(0)
-}
-
-func play(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workload.Workload, e entrant, label string) (row, error) {
+func play(ctx context.Context, c Config, cluster *localcluster.Cluster, services *workload.Services, w *workload.Workload, e entrant, label string) (row, error) {
 	line := progress.New(c.Progress, label)
 	defer line.Done()
-	if err := start(ctx, cluster, w, e); err != nil {
+	if err := start(ctx, cluster, services, e); err != nil {
 		return row{}, err
 	}
-	load := thumbnails(cluster, "thumbnail")
-	load.SendWork, load.Seed, load.Progress = true, c.Seed, line.Update
+	load := calls(cluster, services)
+	load.Seed, load.Progress = c.Seed, line.Update
 	result, err := loadgen.Run(ctx, w, load)
 	if err != nil {
 		return row{}, err

@@ -3,7 +3,9 @@ package demo
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,26 +13,17 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/loadgen"
 	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/samples"
 	"github.com/dunlin-faas/dunlin/internal/workload"
 )
 
-// background is the load on a kept cluster: a tenant for each of the scenario's task
-// types. It fills about a third of the slots, but is skewed enough to be forwarded.
-// The first node, which the user is invited to call, is the quietest.
-var background = []struct {
-	tenant, function string
-	rates            []float64
-}{
-	{"gallery/web", "thumbnail?ms=200", []float64{0.5, 1, 10, 1, 5, 1}},
-	{"avatars/web", "thumbnail?ms=80", []float64{0.5, 2, 10, 1, 4, 6}},
-}
+// The load on a kept cluster is the demo's own, with this share of its calls for each of two tenants.
+var background = map[string]float64{"shop/web": 0.35, "shop/mobile": 0.15}
 
 // backgroundRound is the length of one run of the load, which then starts again.
 const backgroundRound = 5 * time.Minute
 
 // keep invites the user to the cluster, and gives it something to do until ctx ends.
-func keep(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workload.Workload) error {
+func keep(ctx context.Context, c Config, cluster *localcluster.Cluster, services *workload.Services) error {
 	var where adminapi.Dashboard
 	first := cluster.Nodes[0]
 	if err := first.Admin.Do(context.WithoutCancel(ctx), http.MethodGet, adminapi.DashboardPath, nil, &where); err != nil {
@@ -44,11 +37,10 @@ func keep(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workl
 		return err
 	}
 	var loads errgroup.Group
-	for i, b := range background {
-		loads.Go(func() error {
-			light, err := loadgen.Settings{Rates: b.rates, Duration: backgroundRound, TaskType: w.Types[i].Name}.Workload(len(cluster.Nodes))
-			load := thumbnails(cluster, b.function)
-			load.Header = http.Header{"X-Dunlin-Tenant": {b.tenant}}
+	for i, tenant := range slices.Sorted(maps.Keys(background)) {
+		loads.Go(func() (err error) {
+			light, load := services.Scaled(background[tenant]).Workload(tenant, backgroundRound), calls(cluster, services)
+			load.Header = http.Header{"X-Dunlin-Tenant": {tenant}}
 			for load.Seed = c.Seed + uint64(i); err == nil && ctx.Err() == nil; load.Seed += uint64(len(background)) {
 				_, err = loadgen.Run(ctx, light, load)
 			}
@@ -63,9 +55,9 @@ func keep(ctx context.Context, c Config, cluster *localcluster.Cluster, w *workl
 	return nil
 }
 
-// thumbnails sends a picture to the function at every node.
-func thumbnails(cluster *localcluster.Cluster, function string) loadgen.Config {
-	load := loadgen.Config{Function: function, Payloads: []loadgen.Payload{{ContentType: "image/jpeg", Body: samples.JPEG()}}}
+// calls sends the services' calls to every node.
+func calls(cluster *localcluster.Cluster, services *workload.Services) loadgen.Config {
+	load := loadgen.Config{Target: services.Target}
 	for _, n := range cluster.Nodes {
 		load.Targets = append(load.Targets, n.URL)
 	}

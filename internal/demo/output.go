@@ -33,27 +33,20 @@ type row struct {
 
 func introduce(out io.Writer, w *workload.Workload, seed uint64) error {
 	calls := make([]float64, len(w.Nodes))
-	var work time.Duration
 	for arrivals := w.Arrivals(seed); ; {
 		a, ok := arrivals.Next()
 		if !ok {
 			break
 		}
 		calls[a.Node]++
-		work += a.Work
 	}
-	var deadlines []string
-	for _, t := range w.Types {
-		deadlines = append(deadlines, fmt.Sprintf("%v (%s)", t.Deadline, t.Name))
-	}
-	seconds, slots := w.Duration.Seconds(), w.Nodes[0].Slots
-	_, err := fmt.Fprintf(out, `%d node processes with %d slots each make thumbnails, due within %s.
-Each call shrinks a real JPEG and is padded to its type's run time, so that one machine can play them all.
-The load fills %.0f%% of the slots and is skewed: one node gets %.0f calls a second, another %.0f.
+	seconds := w.Duration.Seconds()
+	_, err := fmt.Fprintf(out, `%d node processes serve five ordinary functions: a server with two workers, an API that waits for
+its database, one that computes, one that calls the API, and one that streams. The nodes are told only
+their commands and SLAs. The load is skewed: one node gets %.0f calls a second, another %.0f.
 Each policy runs for %v.
 
-`, len(w.Nodes), slots, strings.Join(deadlines, " or "), 100*work.Seconds()/seconds/float64(slots*len(w.Nodes)),
-		slices.Max(calls)/seconds, slices.Min(calls)/seconds, w.Duration)
+`, len(w.Nodes), slices.Max(calls)/seconds, slices.Min(calls)/seconds, w.Duration)
 	return err
 }
 
@@ -136,11 +129,12 @@ The last cluster stays up until Ctrl-C, under a light load. Watch it in a browse
 Or try, in another terminal:
 
   curl -i -H 'X-Call-Id: hello' -d 'some text' %[1]s/function/echo
-  curl -o thumbnail.jpg %[1]s/function/thumbnail
+  curl -i '%[1]s/function/order?wait=50'
   %[2]s peers %[3]s
   %[2]s explain hello %[3]s
+  %[2]s explain %[3]s
 
-Add --data-binary @photo.jpg to shrink a picture of your own. The nodes' settings and logs are in %[4]s.
+The nodes' settings and logs are in %[4]s.
 `, url, binary, flags, cluster.Dir, dashboard)
 	return err
 }

@@ -45,8 +45,12 @@ func newClient(w *workload.Workload, c Config) (*client, error) {
 		return nil, fmt.Errorf("%q is not an HTTP method", c.Method)
 	}
 	cl := &client{config: c, transport: &http.Transport{MaxIdleConnsPerHost: c.MaxInFlight, DisableCompression: true, MaxResponseHeaderBytes: 1 << 20}}
+	function := c.Function
+	if c.Target != nil {
+		function = "/"
+	}
 	for _, raw := range c.Targets {
-		t, err := parseTarget(raw, c.Function)
+		t, err := parseTarget(raw, function)
 		if err != nil {
 			return nil, err
 		}
@@ -54,7 +58,7 @@ func newClient(w *workload.Workload, c Config) (*client, error) {
 	}
 	for _, t := range w.Types {
 		header := http.Header{"User-Agent": {"dunlin-bench"}}
-		if t.Name != "" {
+		if t.Name != "" && c.Target == nil {
 			if !httpguts.ValidHeaderFieldValue(t.Name) {
 				return nil, fmt.Errorf("the task type %q cannot be sent in a header", t.Name)
 			}
@@ -94,12 +98,16 @@ func parseTarget(raw, function string) (target, error) {
 
 func (cl *client) request(ctx context.Context, c call) *http.Request {
 	u := *cl.targets[c.Node%len(cl.targets)].call
+	if target := cl.config.Target; target != nil {
+		name, query, _ := strings.Cut(target(c.Arrival), "?")
+		u.Path, u.RawQuery = u.Path+name, query
+	}
 	if cl.config.SendWork {
 		u.RawQuery = strings.TrimPrefix(u.RawQuery+"&ms="+millis(c.Work), "&")
 	}
 	req := http.Request{Method: cl.config.Method, URL: &u, Header: maps.Clone(cl.headers[c.Type])}
 	req.Host = req.Header.Get("Host")
-	if c.Deadline > 0 {
+	if c.Deadline > 0 && cl.config.Target == nil {
 		req.Header["X-Dunlin-Deadline"] = []string{millis(c.Deadline) + "ms"}
 	}
 	if u.User != nil && req.Header["Authorization"] == nil {
@@ -125,6 +133,7 @@ func millis(d time.Duration) string {
 type answer struct {
 	status        int
 	action, cause string
+	began         time.Time
 }
 
 func (cl *client) do(ctx context.Context, c call) answer {
@@ -136,7 +145,7 @@ func (cl *client) do(ctx context.Context, c call) answer {
 		return answer{cause: describeError(req, err, cl.config.Timeout)}
 	}
 	defer resp.Body.Close()
-	a := answer{status: resp.StatusCode, action: resp.Header.Get("X-Dunlin-Action")}
+	a := answer{status: resp.StatusCode, action: resp.Header.Get("X-Dunlin-Action"), began: time.Now()}
 	if a.status/100 != 2 {
 		var body []byte
 		body, err = io.ReadAll(io.LimitReader(resp.Body, maxErrorBody))

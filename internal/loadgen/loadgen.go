@@ -32,6 +32,10 @@ type Config struct {
 	// Function is NAME[/PATH][?QUERY], called under /function/. If it is empty,
 	// the targets are the complete URLs to call.
 	Function string
+	// Target, if set, gives each call's NAME[?QUERY] in place of Function. Such calls are
+	// a plain client's: they name no task type or deadline, and are on time if the reply
+	// began in time and ended whole.
+	Target func(workload.Arrival) string
 	// Method is POST by default.
 	Method   string
 	Header   http.Header
@@ -163,7 +167,11 @@ func (r *run) send(ctx context.Context, c call) {
 	if answer.status == 0 && ctx.Err() != nil {
 		return // interrupted, which says nothing about the gateway
 	}
-	r.tally.add(c.Arrival, answer, lag, time.Since(planned))
+	latency := time.Since(planned)
+	if r.Target != nil && answer.status != 0 {
+		latency = answer.began.Sub(planned)
+	}
+	r.tally.add(c.Arrival, answer, lag, latency)
 }
 
 func (r *run) playEvents(ctx context.Context) {

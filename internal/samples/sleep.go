@@ -38,7 +38,7 @@ func (s *sleeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 		return
 	}
-	d, err := requestedTime(r)
+	d, err := requestedTime(r, "ms")
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
@@ -52,13 +52,13 @@ func (s *sleeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// requestedTime reads ?ms=, which is zero if absent.
-func requestedTime(r *http.Request) (time.Duration, error) {
-	text := r.URL.Query().Get("ms")
+// requestedTime reads milliseconds from the query, which are zero if absent.
+func requestedTime(r *http.Request, key string) (time.Duration, error) {
+	text := r.URL.Query().Get(key)
 	if text == "" {
 		return 0, nil
 	}
-	ms, err := number("ms", text, 0, maxMillis)
+	ms, err := number(key, text, 0, maxMillis)
 	return time.Duration(ms * float64(time.Millisecond)), err
 }
 

@@ -29,7 +29,7 @@ var errTooManyPixels = fmt.Errorf("the limit is %d pixels", maxPixels)
 
 func thumbnail(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
-	atLeast, err := requestedTime(r)
+	atLeast, err := requestedTime(r, "ms")
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return

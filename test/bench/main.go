@@ -26,6 +26,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary
 	"proxy":   proxyBenchmark,
 	"routing": routingBenchmark,
 	"scale":   scaleBenchmark,
+	"work":    workBenchmark,
 }
 
 func main() {

@@ -44,6 +44,9 @@ var (
 // maxSimulatorGap is how far, in points, the live figure may be from the prediction.
 const maxSimulatorGap = 3
 
+// maxHiddenLoss is the points that it may cost to find the slots rather than be told them.
+const maxHiddenLoss = 2
+
 type routingRun struct {
 	binary, only, html string
 	length             time.Duration
@@ -110,6 +113,11 @@ func (r *routingRun) compare(ctx context.Context, c routingCase) (func(*verdicts
 	if err != nil {
 		return nil, err
 	}
+	scenario.HideSlots()
+	untold, err := r.play(ctx, scenario.Workload(), "learn, slots hidden", dunlinFront(new(time.Duration)))
+	if err != nil {
+		return nil, err
+	}
 	central := 0.0
 	for _, config := range r.haproxyConfigs(c) {
 		share, err := r.play(ctx, w, config.String(), config.front)
@@ -134,6 +142,7 @@ func (r *routingRun) compare(ctx context.Context, c routingCase) (func(*verdicts
 	r.report.Note(fmt.Sprintf("%s: simulated with the measured round trip of %s", c.name, rtt))
 	return func(v *verdicts) {
 		v.check(live-central > c.lead, "%s: learn is %+.1f points from the better HAProxy; the target is above %+.0f", c.name, live-central, c.lead)
+		v.check(live-untold <= maxHiddenLoss, "%s: with the slots hidden learn is %+.1f points from itself; the target is within %d", c.name, untold-live, maxHiddenLoss)
 		gap := live - 100*float64(predicted.OnTime)
 		v.check(math.Abs(gap) <= maxSimulatorGap, "%s: learn is %+.1f points from the simulator; the target is within %d", c.name, gap, maxSimulatorGap)
 	}, nil
@@ -183,10 +192,11 @@ func dunlinFront(rtt *time.Duration) front {
 			types = append(types, localcluster.Settings{"name": t.Name, "deadline": t.Deadline.String()})
 		}
 		for i, f := range functions {
-			node, err := c.Add(localcluster.Settings{
-				"slots": w.Nodes[i].Slots, "task_types": types,
-				"functions": []localcluster.Settings{{"name": "work", "url": f.URL}},
-			})
+			settings := localcluster.Settings{"task_types": types, "functions": []localcluster.Settings{{"name": "work", "url": f.URL}}}
+			if slots := w.Nodes[i].Slots; slots > 0 {
+				settings["slots"] = slots
+			}
+			node, err := c.Add(settings)
 			if err != nil {
 				return nil, nil, err
 			}

@@ -84,6 +84,14 @@ func sharesBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
 		}
+		for _, c := range coresCases {
+			if !strings.Contains(c.name, r.only) {
+				continue
+			}
+			if err := r.playCores(ctx, c, &v); err != nil {
+				return fmt.Errorf("%s: %w", c.name, err)
+			}
+		}
 		return v.err()
 	}
 }

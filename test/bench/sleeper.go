@@ -19,11 +19,26 @@ func startSleepers(w *workload.Workload) (sleepers []*sleeper, err error) {
 		if err != nil {
 			return nil, err
 		}
+		if node.Workers > 0 {
+			handler = pooled(handler, node.Workers)
+		}
 		s := &sleeper{httptest.NewServer(handler)}
 		s.setSpeed(node.Speed)
 		sleepers = append(sleepers, s)
 	}
 	return sleepers, nil
+}
+
+// pooled works on that many calls at once, and lets the rest wait in order.
+func pooled(handler http.Handler, size int) http.Handler {
+	workers := make(chan struct{}, size)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/speed" {
+			workers <- struct{}{}
+			defer func() { <-workers }()
+		}
+		handler.ServeHTTP(w, r)
+	})
 }
 
 func stopSleepers(sleepers []*sleeper) {
