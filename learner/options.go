@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/suggest"
+	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 )
 
 // options reads a policy's parameters. Each reader notes its key and any

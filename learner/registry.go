@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/sarsa"
-	"github.com/dunlin-faas/dunlin/internal/suggest"
+	"github.com/dunlin-faas/dunlin/internal/control/sarsa"
+	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/dunlin-faas/dunlin/internal/socket"
+	"github.com/dunlin-faas/dunlin/internal/sys/socket"
 )
 
 func listenOn(address string) (net.Listener, error) {

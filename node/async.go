@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
-	"github.com/dunlin-faas/dunlin/node/internal/async"
-	"github.com/dunlin-faas/dunlin/node/internal/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/service/async"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
 // joinGrace is how long a node that expects peers, and has none, doubts that it

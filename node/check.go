@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
-	"github.com/dunlin-faas/dunlin/node/internal/process"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 )
 
 // Summary is what `dunlin config check --json` prints. It holds no secret.

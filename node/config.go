@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/dunlin-faas/dunlin/internal/config"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 )
 
 // Config is a node's settings, which have been checked. It comes from [LoadConfig].

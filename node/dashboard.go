@@ -7,10 +7,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/node/internal/admin"
-	"github.com/dunlin-faas/dunlin/node/internal/dashboard"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/api/dashboard"
 )
 
 // openDashboard answers other nodes' dashboards, even if this one serves none.

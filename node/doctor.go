@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/node/internal/gpu"
-	"github.com/dunlin-faas/dunlin/node/internal/instance"
-	"github.com/dunlin-faas/dunlin/node/internal/process"
-	"github.com/dunlin-faas/dunlin/node/internal/quota"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/gpu"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
 )
 
 // Finding is one thing that a node could or could not do on this machine.
@@ -44,7 +44,7 @@ func Diagnose(c Config) ([]Finding, error) {
 	defer rt.Close()
 	machine := rt.Cores()
 	cores := Finding{Subject: "cores", OK: true, Detail: fmt.Sprintf(
-		"%.4g usable, of which functions with an SLA share %v", machine, quota.Budget(cfg.CoresSettings, machine).Cores())}
+		"%.4g usable, of which functions with an SLA share %v", machine, cpuquota.Budget(cfg.CoresSettings, machine).Cores())}
 	return slices.Concat([]Finding{cores}, enforcement(rt.Capabilities()), []Finding{diagnoseKeys(cfg), diagnoseGPUs()}), nil
 }
 

@@ -13,13 +13,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/internal/reread"
-	"github.com/dunlin-faas/dunlin/node/internal/admin"
-	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/door"
-	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/reread"
+	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/httpserver"
+	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 )
 
 const (
@@ -38,7 +38,7 @@ type gateway struct {
 	async http.Handler
 	// openfaas sees every call first.
 	openfaas *openfaas.Service
-	door     *door.Door
+	door     *httpserver.Door
 	server   *http.Server
 	listener net.Listener
 	draining atomic.Bool
@@ -57,7 +57,7 @@ func newGateway(cfg config.Node, dispatcher *dispatch.Dispatcher, metrics http.H
 	}
 	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
 	g.closing, g.stop = context.WithCancel(context.Background())
-	g.door = door.New(clientLimits(cfg, log), &g.active, errorLog)
+	g.door = httpserver.New(clientLimits(cfg, log), &g.active, errorLog)
 	g.server = g.door.Server(g)
 	g.server.Protocols = new(http.Protocols)
 	g.server.Protocols.SetHTTP1(true)
@@ -76,8 +76,8 @@ func newGateway(cfg config.Node, dispatcher *dispatch.Dispatcher, metrics http.H
 const filesPerClient = 4
 
 // clientLimits keeps clients from using up the files that the node may open.
-func clientLimits(cfg config.Node, log *zap.Logger) door.Limits {
-	limits := door.Limits{
+func clientLimits(cfg config.Node, log *zap.Logger) httpserver.Limits {
+	limits := httpserver.Limits{
 		MaxConnections: cfg.MaxConnections, MaxHeader: cfg.MaxHeader,
 		ClientTimeout: cfg.ClientTimeout, HeaderTimeout: min(headerTimeout, cfg.ClientTimeout), IdleTimeout: idleTimeout,
 	}

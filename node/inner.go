@@ -12,12 +12,12 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/internal/socket"
-	"github.com/dunlin-faas/dunlin/node/internal/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
-	"github.com/dunlin-faas/dunlin/node/internal/proxy"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/socket"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
 // The ports that Linux hands out by default, so that no service counts on one.

@@ -9,10 +9,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/config"
-	"github.com/dunlin-faas/dunlin/internal/reread"
-	"github.com/dunlin-faas/dunlin/node/internal/keyring"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/sys/reread"
+	"github.com/dunlin-faas/dunlin/node/internal/service/keyring"
 )
 
 // adminTokens returns those that are valid now, the one of the key in use first.

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/node/internal/p2pfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/api/p2pfaas"
 )
 
 // openP2PFaaS takes the three ports at once, and serves them once the node has joined.

@@ -6,11 +6,11 @@ import (
 	"io"
 	"path/filepath"
 
-	"github.com/dunlin-faas/dunlin/internal/datadir"
-	"github.com/dunlin-faas/dunlin/node/internal/jobs"
-	"github.com/dunlin-faas/dunlin/node/internal/openfaas"
-	"github.com/dunlin-faas/dunlin/node/internal/quota"
-	"github.com/dunlin-faas/dunlin/node/internal/tenants"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
+	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
+	"github.com/dunlin-faas/dunlin/node/internal/service/tenants"
 )
 
 // Each open method wires one service in: it makes it, says what is to happen when the
@@ -35,7 +35,7 @@ func (n *node) openShares() error {
 
 // openCores starts the core controller.
 func (n *node) openCores() error {
-	controller := quota.Start(n.config, n.apps.Host(), n.dispatcher, n.log)
+	controller := cpuquota.Start(n.config, n.apps.Host(), n.dispatcher, n.log)
 	n.onStop(controller.Close)
 	n.onJoin(func() error {
 		n.admin.AddCores(controller.Report)

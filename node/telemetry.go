@@ -8,9 +8,9 @@ import (
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/dunlin-faas/dunlin/internal/logqueue"
-	"github.com/dunlin-faas/dunlin/node/internal/process"
-	"github.com/dunlin-faas/dunlin/node/internal/telemetry"
+	"github.com/dunlin-faas/dunlin/internal/sys/logqueue"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/telemetry"
 )
 
 // openTelemetry adds gRPC health, profiles and the count of dropped lines, and traces and the access log if

@@ -21,13 +21,13 @@ const module = "github.com/dunlin-faas/dunlin/"
 var decisionCode = map[string][]string{
 	"scheduler":           {"scheduler/fairshare"},
 	"scheduler/fairshare": nil,
-	"internal/placement":  nil,
-	"internal/cores":      nil,
-	"internal/gpuqueue":   nil,
-	"internal/jobmodel":   nil,
-	"internal/elastic":    {"internal/jobmodel", "internal/suggest"},
-	"learner":             {"scheduler", "internal/sarsa", "internal/suggest"},
-	"internal/sarsa":      {"scheduler"},
+	"internal/control/placement":  nil,
+	"internal/control/cores":      nil,
+	"internal/control/gpuqueue":   nil,
+	"internal/control/jobmodel":   nil,
+	"internal/control/elastic":    {"internal/control/jobmodel", "internal/sys/suggest"},
+	"learner":             {"scheduler", "internal/control/sarsa", "internal/sys/suggest"},
+	"internal/control/sarsa":      {"scheduler"},
 }
 
 // pure lists the standard packages that do no I/O and start no goroutines.
@@ -106,7 +106,7 @@ func TestImportsPointInwards(t *testing.T) {
 				t.Errorf("%s imports %s, but only the command may use the node", path, name)
 			case under(dir, "discovery") && (under(name, "scheduler") || under(name, "learner")):
 				t.Errorf("%s imports %s, but membership knows nothing of routing", path, name)
-			case under(dir, "node") && under(name, "internal/sim"):
+			case under(dir, "node") && under(name, "internal/sim/callsim"):
 				t.Errorf("%s imports the simulator", path)
 			}
 		}

@@ -2,57 +2,16 @@
 package main
 
 import (
-	"context"
-	"fmt"
 	"os"
-	"os/signal"
-	"slices"
-	"syscall"
 
-	"github.com/spf13/cobra"
-
-	"github.com/dunlin-faas/dunlin/internal/release"
+	"github.com/dunlin-faas/dunlin/internal/cli"
+	"github.com/dunlin-faas/dunlin/internal/sys/buildinfo"
 )
 
-func main() {
-	release.Version = version
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	// The first signal asks for an orderly stop. A second one ends the process.
-	context.AfterFunc(ctx, stop)
-	if cmd, err := newRootCommand().ExecuteContextC(ctx); err != nil {
-		status, err := explainExit(cmd, err)
-		fmt.Fprintln(os.Stderr, "dunlin:", err)
-		os.Exit(status)
-	}
-}
+// version is set by the Makefile and by deploy/dist.sh.
+var version = "dev"
 
-func newRootCommand() *cobra.Command {
-	root := &cobra.Command{
-		Use:           "dunlin",
-		Short:         "A peer-to-peer load balancer for functions that learns to meet deadlines",
-		Long:          "Dunlin is a peer-to-peer load balancer for functions that learns to meet deadlines.\n\n" + exitHelp,
-		Example:       "  dunlin demo\n  dunlin node --bind eth0 --cluster-key-file cluster.key --join 192.0.2.10\n  dunlin deploy app.yaml",
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
-	group := func(title string, commands ...*cobra.Command) {
-		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		for _, cmd := range commands {
-			cmd.GroupID = title
-		}
-		root.AddCommand(commands...)
-	}
-	group("Run things", newDemoCommand(), newNodeCommand(), newLearnerCommand(), newSampleCommand(), newKeygenCommand(), newTokenCommand())
-	group("Apps",
-		newDeployCommand(), newAppsCommand(), newLogsCommand(), newEventsCommand(), newScaleCommand(), newRollbackCommand(),
-		newPauseCommand(), newResumeCommand(), newKillCommand(), newSecretCommand(), newNodesCommand(), newMigrateCommand(), newDrainCommand())
-	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
-	group("Resources", newTopCommand(), newDoctorCommand(), newSharesCommand(), newTenantCommand())
-	group("Routing", newInvokeCommand(), newPeersCommand(), newExplainCommand(), newPolicyCommand())
-	group("Upkeep", newDashboardCommand(), newClusterKeyCommand(), newBackupCommand(), newRestoreCommand(), newConfigCommand())
-	group("Measure", newBenchCommand(), newSimCommand())
-	root.AddCommand(newVersionCommand())
-	markRunErrors(root)
-	addCompletions(root)
-	return root
+func main() {
+	buildinfo.Version = version
+	os.Exit(cli.Main())
 }

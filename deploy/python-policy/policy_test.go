@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

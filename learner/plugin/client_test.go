@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
-	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

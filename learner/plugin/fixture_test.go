@@ -15,8 +15,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
-	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
 	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )

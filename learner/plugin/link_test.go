@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 )
 
 func writeFile(t *testing.T, content string) string {

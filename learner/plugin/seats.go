@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/internal/connlimit"
+	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
 )
 
 // seatedListener bounds the connections. Those without an RPC make way for new

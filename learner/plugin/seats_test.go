@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )

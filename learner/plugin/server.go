@@ -20,9 +20,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/dunlin-faas/dunlin/internal/connlimit"
-	"github.com/dunlin-faas/dunlin/internal/pluginwire"
-	"github.com/dunlin-faas/dunlin/internal/reread"
+	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/sys/reread"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/dunlin-faas/dunlin/internal/pluginclient"
-	"github.com/dunlin-faas/dunlin/internal/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )

@@ -15,9 +15,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/report"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/report"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/report"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/report"
 )
 
 // This benchmark runs routing, the core controller and fair share together.

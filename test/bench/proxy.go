@@ -11,7 +11,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 )
 
 // The targets. Ratios are to HAProxy, but for the spread one, and memory is in MB.

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/loadgen"
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/progress"
-	"github.com/dunlin-faas/dunlin/internal/report"
-	"github.com/dunlin-faas/dunlin/internal/sim"
-	"github.com/dunlin-faas/dunlin/internal/workload"
+	"github.com/dunlin-faas/dunlin/internal/sim/loadgen"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
+	"github.com/dunlin-faas/dunlin/internal/sim/report"
+	"github.com/dunlin-faas/dunlin/internal/sim/callsim"
+	"github.com/dunlin-faas/dunlin/internal/sim/workload"
 )
 
 // routingCase is a scenario, HAProxy's best queue timeouts for it, and how many
@@ -130,11 +130,11 @@ func (r *routingRun) compare(ctx context.Context, c routingCase) (func(*verdicts
 	// The prediction is for this run: the same calls, and the round trip that the
 	// nodes measured on loopback.
 	w.RTT = rtt
-	setting, err := sim.ParseSetting("learn")
+	setting, err := callsim.ParseSetting("learn")
 	if err != nil {
 		return nil, err
 	}
-	predicted, err := sim.Run(ctx, sim.Config{Workload: w, Setting: setting, Seed: r.seed})
+	predicted, err := callsim.Run(ctx, callsim.Config{Workload: w, Setting: setting, Seed: r.seed})
 	if err != nil {
 		return nil, err
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 )
 
 type scaleRun struct {

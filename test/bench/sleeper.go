@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 
-	"github.com/dunlin-faas/dunlin/internal/samples"
-	"github.com/dunlin-faas/dunlin/internal/workload"
+	"github.com/dunlin-faas/dunlin/internal/sim/samples"
+	"github.com/dunlin-faas/dunlin/internal/sim/workload"
 )
 
 // sleeper is one machine's function: the sleep sample, at that machine's speed.

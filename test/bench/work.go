@@ -15,10 +15,10 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/loadgen"
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/report"
-	"github.com/dunlin-faas/dunlin/internal/workload"
+	"github.com/dunlin-faas/dunlin/internal/sim/loadgen"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/report"
+	"github.com/dunlin-faas/dunlin/internal/sim/workload"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 

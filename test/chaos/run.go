@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 

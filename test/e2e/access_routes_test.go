@@ -24,9 +24,9 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 // sourceText works out the strings that expressions in the source stand for.
@@ -115,7 +115,7 @@ func (s sourceText) values(pkg string, e ast.Expr, depth int) (all []string) {
 
 // registeredRoutes finds, by package, each pattern that the node gives to a mux.
 func registeredRoutes(t *testing.T) map[string][]string {
-	s, routes := readSource(t, "../../node", "../../internal/adminapi"), map[string][]string{}
+	s, routes := readSource(t, "../../node", "../../internal/api/adminapi"), map[string][]string{}
 	for pkg, files := range s.files {
 		for _, file := range files {
 			ast.Inspect(file, func(n ast.Node) bool {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 func TestClientsForgeNeitherPeersNorTenants(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 )
 
 func newSubnet(t *testing.T) localcluster.Subnet {

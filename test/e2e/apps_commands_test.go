@@ -17,9 +17,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
-	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 // TestAppCommands drives a node that has no room for instances, so that all it

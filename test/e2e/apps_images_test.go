@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 func build(number string) dockertest.Image { return dockertest.Image{Env: []string{"BUILD=" + number}} }

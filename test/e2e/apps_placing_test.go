@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 )
 
 func isCold(a adminapi.App) bool { return a.Settled && len(places(a, "cold")) == 1 }

@@ -15,13 +15,13 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 )
 
 // serverFiles is a folder with one program, server; package dockertest lists its routes.
 var serverFiles = sync.OnceValues(func() (string, error) {
 	dir := filepath.Join(filepath.Dir(binary), "files")
-	return dir, buildStatic(filepath.Join(dir, "server"), "../../internal/dockertest/server")
+	return dir, buildStatic(filepath.Join(dir, "server"), "../../internal/testing/dockertest/server")
 })
 
 func buildStatic(program, source string, env ...string) error {

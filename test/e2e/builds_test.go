@@ -13,7 +13,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 func buildWith(t *testing.T, flag string, env ...string) (program string) {

@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/internal/samples"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sim/samples"
 )
 
 // A call names the handler that is to serve it, on whichever node it runs.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 )
 
 // untold leaves a node's slots to be learned.

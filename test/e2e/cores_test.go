@@ -14,8 +14,8 @@ import (
 
 	docker "github.com/moby/moby/client"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 // controlling is a node that sets real quotas, and measures often.

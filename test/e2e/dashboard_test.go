@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 // watcher reads a dashboard's data as its page does.

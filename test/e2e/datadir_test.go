@@ -18,8 +18,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 )
 
 // What testdata/format-1 holds.

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 )
 
 // startDemo gives the demo a folder of its own for temporary files. leftNothing

@@ -8,7 +8,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/dunlin-faas/dunlin/internal/samples"
+	"github.com/dunlin-faas/dunlin/internal/sim/samples"
 )
 
 func echoing(name string) settings {

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/httperr"
-	"github.com/dunlin-faas/dunlin/internal/samples"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sim/samples"
 )
 
 func shell(script string) []string { return []string{"/bin/sh", "-c", script, binary} }

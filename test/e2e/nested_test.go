@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
-	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 const (

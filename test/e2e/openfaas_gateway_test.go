@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/httperr"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 func faasServer(t *testing.T, handler http.HandlerFunc) (url string) {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 // stockServer is one of Debian's, with an app from testdata/servers. The apps all

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 // plainServer takes its address as an argument, prints with no flush, and is slow to stop.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 )
 
 func as(tenant string) option { return header("X-Dunlin-Tenant", tenant) }

@@ -1,0 +1,136 @@
+// Package deploy owns the client's side of changing an app: it reads a manifest
+// or a stack, ships the files that a node lacks, and follows a change until the
+// cluster has carried it out or plainly will not.
+//
+// Notes and errors carry text from functions and nodes as it came. Whoever prints
+// them makes them safe for a terminal.
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+)
+
+// Client changes apps through one node.
+type Client struct {
+	Admin adminapi.Client
+	// Note, if set, is given a line for each step of progress.
+	Note func(line string)
+
+	// patience replaces defaultPatience, so that tests need not wait for it.
+	patience time.Duration
+}
+
+func (c Client) notef(format string, args ...any) {
+	if c.Note != nil {
+		c.Note(fmt.Sprintf(format, args...))
+	}
+}
+
+// Deploy uploads the app's files and then the app. It does not wait for instances.
+func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi.Accepted, err error) {
+	app, sources, err := pack(ctx, app)
+	if err != nil {
+		return accepted, err
+	}
+	for _, s := range sources {
+		if err := c.upload(ctx, s); err != nil {
+			return accepted, err
+		}
+	}
+	err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name), app, &accepted)
+	for _, note := range accepted.Notes {
+		c.notef("%s", note)
+	}
+	return accepted, err
+}
+
+// Plan asks what Deploy would do. It uploads and changes nothing.
+func (c Client) Plan(ctx context.Context, app manifest.App) (plan adminapi.Plan, err error) {
+	if app, _, err = pack(ctx, app); err == nil {
+		err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name)+"?dry_run=true", app, &plan)
+	}
+	return plan, err
+}
+
+// source is a folder or file, and what it packs to. The archive is not kept:
+// packing again for an upload needs no room, and most deploys upload little.
+type source struct {
+	path, hash string
+	size       int64
+}
+
+// pack returns a copy of the app with its hashes filled in, and its distinct sources.
+func pack(ctx context.Context, app manifest.App) (manifest.App, []source, error) {
+	var sources []source
+	app.Functions = slices.Clone(app.Functions)
+	for i := range app.Functions {
+		f := &app.Functions[i]
+		files := map[string]string{}
+		maps.Copy(files, f.Files)
+		for _, arch := range slices.Sorted(maps.Keys(f.Sources)) {
+			path := f.Sources[arch]
+			at := slices.IndexFunc(sources, func(s source) bool { return s.path == path })
+			if at < 0 {
+				count := counter{ctx: ctx}
+				hash, err := archive.Pack(&count, path)
+				if err != nil {
+					return app, nil, fmt.Errorf("function %s: %w", f.Name, err)
+				}
+				at, sources = len(sources), append(sources, source{path, hash, count.bytes})
+			}
+			files[arch] = sources[at].hash
+		}
+		f.Files = files
+	}
+	return app, sources, app.Validate()
+}
+
+// counter measures an archive, and lets the packing of a large one be interrupted.
+type counter struct {
+	ctx   context.Context
+	bytes int64
+}
+
+func (c *counter) Write(p []byte) (int, error) {
+	c.bytes += int64(len(p))
+	return len(p), c.ctx.Err()
+}
+
+func (c Client) upload(ctx context.Context, s source) error {
+	if has, err := c.Admin.HasFiles(ctx, s.hash); has || err != nil {
+		return err
+	}
+	c.notef("uploading %s (%s)", s.path, humanize.IBytes(uint64(s.size)))
+	reader, writer := io.Pipe()
+	packed := make(chan error)
+	go func() {
+		hash, err := archive.Pack(writer, s.path)
+		if err == nil && hash != s.hash {
+			err = fmt.Errorf("%q changed while it was read; try again once the build has finished", s.path)
+		}
+		writer.CloseWithError(err)
+		packed <- err
+	}()
+	err := c.Admin.PutFiles(ctx, s.hash, reader, s.size)
+	reader.Close()
+	if cause := <-packed; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	if err != nil {
+		return fmt.Errorf("upload %q: %w", s.path, err)
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package localcluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+)
+
+// SpawnLearner starts `dunlin learner` on the address. Its state stays in the
+// cluster's folder, so one started again goes on where the last left off.
+func (c *Cluster) SpawnLearner(address string, args ...string) (*Process, error) {
+	args = append([]string{"learner", "--listen", address, "--data-dir", c.learnerDir()}, args...)
+	return c.Spawn("learner", nil, c.Binary, args...)
+}
+
+// learnerDir is the data directory of SpawnLearner.
+func (c *Cluster) learnerDir() string { return filepath.Join(c.Dir, "learner") }
+
+// Routing returns what makes the node's decisions.
+func (n *Node) Routing(ctx context.Context) (status adminapi.RoutingStatus, err error) {
+	err = n.Admin.Do(ctx, http.MethodGet, adminapi.PolicyPath, nil, &status)
+	return status, err
+}
+
+// AwaitLearner waits until the node is using its plug-in.
+func (n *Node) AwaitLearner(ctx context.Context) error {
+	for cause := "it has none"; ; {
+		status, err := n.Routing(ctx)
+		if err != nil {
+			return err
+		}
+		if link := status.LearnerLink; link != nil {
+			if cause = link.LastError; link.Connected && !link.Slow {
+				return nil
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s did not reach its learner: %w: %s", n.Name, ctx.Err(), cause)
+		case <-time.After(25 * time.Millisecond):
+		}
+	}
+}

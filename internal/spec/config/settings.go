@@ -1,0 +1,227 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// setting is something that a YAML key, a flag and a variable can all set.
+type setting struct {
+	key     string
+	initial string // the default, where it is a fixed value
+	help    string
+	field
+}
+
+// field stores the text of a setting in a Node.
+type field struct {
+	kind string // what --help calls the value
+	// set resolves relative paths against dir, or the working directory if dir
+	// is empty.
+	set func(n *Node, text, dir string) error
+}
+
+var settings = slices.Concat(
+	basicSettings, coresSettings, gpusSettings, sharesSettings, asyncSettings, jobsSettings, p2pfaasSettings, openfaasSettings,
+	telemetrySettings, limitsSettings,
+)
+
+var basicSettings = []setting{
+	{"name", "", "name shown in logs and replies (default: the host name)",
+		plain("name", parseNodeName, func(n *Node) *string { return &n.Name })},
+	{"data_dir", "", "directory for the node's identity and learned state (default: ~/.local/state/dunlin; /var/lib/dunlin for root)",
+		path(func(n *Node) *string { return &n.DataDir })},
+	{"bind", "", "IP address or network interface for --listen, --gossip and --rpc",
+		plain("host", optional(parseBind), func(n *Node) *string { return &n.Bind })},
+	{"listen", "127.0.0.1:8080", "address of the gateway and admin API",
+		plain("address", parseListen, func(n *Node) *string { return &n.Listen })},
+	{"gossip", "127.0.0.1:7946", "address for membership gossip, TCP and UDP",
+		plain("address", parseListen, func(n *Node) *string { return &n.Gossip })},
+	{"rpc", "127.0.0.1:7947", "address for calls and control traffic from peers",
+		plain("address", parseListen, func(n *Node) *string { return &n.RPC })},
+	{"advertise", "", "host that peers should dial, where it differs from the one bound",
+		plain("host", optional(parseAdvertise), func(n *Node) *string { return &n.Advertise })},
+	{"ui", "", "address of the dashboard, or off (default: the --listen port plus 1000, if that is free)",
+		plain("address", optional(parseDashboard), func(n *Node) *string { return &n.UI })},
+	{"join", "", "gossip addresses of other nodes; repeat the flag or separate them with commas",
+		plain("addresses", parseJoin, func(n *Node) *[]string { return &n.Join })},
+
+	{"cluster_key_file", "", "file with the key that all nodes share (default: a per-user key, created on first start)",
+		path(func(n *Node) *string { return &n.ClusterKeyFile })},
+	{"admin_token", "", "token for the admin API (default: derived from the cluster key)",
+		plain("token", optional(parseToken), func(n *Node) *string { return &n.AdminToken })},
+	{"admin_token_file", "", "file with the token for the admin API",
+		path(func(n *Node) *string { return &n.AdminTokenFile })},
+	{"tls_cert_file", "", "PEM certificate chain with which the gateway serves HTTPS",
+		path(func(n *Node) *string { return &n.TLSCertFile })},
+	{"tls_key_file", "", "PEM private key for --tls-cert-file",
+		path(func(n *Node) *string { return &n.TLSKeyFile })},
+	{"function_user", "nobody", "user that runs functions when the node is root",
+		plain("user", parseWord, func(n *Node) *string { return &n.FunctionUser })},
+
+	{"slots", Auto, "hard bound on the calls running at once; auto learns what each function can take",
+		autoCount(0, 1, 1<<16, func(n *Node) *int { return &n.Slots })},
+	{"queue", Auto, "calls waiting for any one thing; auto lets as many wait as could be served in time",
+		autoCount(scheduler.AutoQueue, 0, 1<<20, func(n *Node) *int { return &n.Queue })},
+	{"max_tries", "12", "forwards and waits of one call that may come to nothing",
+		count(1, 64, func(n *Node) *int { return &n.MaxTries })},
+	{"policy", "learn", "routing policy",
+		plain("name", parseWord, func(n *Node) *string { return &n.Policy })},
+	{"learner", "", "gRPC policy service to ask in place of --policy: host:port or unix:PATH",
+		located("address", parseService, func(n *Node) *string { return &n.Learner })},
+	{"learner_timeout", "10ms", "wait for the policy service before --policy decides",
+		period(func(n *Node) *time.Duration { return &n.LearnerTimeout })},
+	{"learner_token_file", "", "file with the token to present to the policy service",
+		path(func(n *Node) *string { return &n.LearnerTokenFile })},
+	{"learner_ca_file", "", "PEM certificates that verify the policy service",
+		path(func(n *Node) *string { return &n.LearnerCAFile })},
+	{"shadow", "", "policy name or policy service address that is asked but not obeyed",
+		located("policy", parseShadow, func(n *Node) *string { return &n.Shadow })},
+	{"explain_calls", "2048", "recent calls whose routing is kept for inspection",
+		count(0, 1<<20, func(n *Node) *int { return &n.ExplainCalls })},
+
+	{"timeout", "30s", "when a call is cut off, for functions that set no timeout",
+		period(func(n *Node) *time.Duration { return &n.Timeout })},
+	{"drain_timeout", Auto, "longest wait when the node stops; auto gives each call its timeout, and all else 30s",
+		field{"duration", setDrainTimeout}},
+	{"max_body", "4GiB", "largest request body",
+		size(1, func(n *Node) *int64 { return &n.MaxBody })},
+	{"max_header", "64KiB", "largest set of request headers",
+		plain("size", yamlfile.SizeBetween[int](1<<10, 16<<20), func(n *Node) *int { return &n.MaxHeader })},
+
+	{"memory", "0", "memory that deployed instances may take in all; 0 has the node work it out",
+		plain("size", parseBudget, func(n *Node) *int64 { return &n.Memory })},
+	{"memory_reserve", "0", "free memory below which the node counts as short of it",
+		size(0, func(n *Node) *int64 { return &n.MemoryReserve })},
+	{"docker", Auto, "Docker Engine that runs images: auto, off, unix:///PATH or tcp://HOST:PORT",
+		located("engine", parseEngine, func(n *Node) *string { return &n.Docker })},
+	{"cgroups", Auto, "auto to give each process instance a cgroup where possible, or off",
+		plain("mode", parseAutoOrOff, func(n *Node) *string { return &n.Cgroups })},
+	{"placement_interval", "10s", "time between reviews of where instances run, besides those that a change prompts",
+		period(func(n *Node) *time.Duration { return &n.PlacementInterval })},
+	{"samples_file", "", "CSV file for samples of CPU and memory use (default: none)",
+		path(func(n *Node) *string { return &n.SamplesFile })},
+	{"samples_interval", "1s", "time between samples of CPU and memory use",
+		period(func(n *Node) *time.Duration { return &n.SamplesInterval })},
+	{"max_files", "1GiB", "largest archive of a function's files, packed or unpacked",
+		size(4<<10, func(n *Node) *int64 { return &n.MaxFiles })},
+	{"max_snapshot", "256MiB", "largest state that a stateful function can hand over",
+		size(1<<10, func(n *Node) *int64 { return &n.MaxSnapshot })},
+
+	{"log_level", "info", "debug, info, warn or error",
+		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
+	{"log_format", "auto", "console, json, or auto for console on a terminal",
+		plain("format", yamlfile.OneOf("auto", "console", "json"), func(n *Node) *string { return &n.LogFormat })},
+}
+
+func setDrainTimeout(n *Node, text, _ string) (err error) {
+	text = strings.TrimSpace(text)
+	if n.DrainAuto = strings.EqualFold(text, Auto); n.DrainAuto {
+		text = "30s"
+	}
+	if n.DrainTimeout, err = yamlfile.ParseDuration(text); err != nil {
+		return fmt.Errorf("%w, or auto", err)
+	}
+	return nil
+}
+
+func (s setting) flag() string     { return strings.ReplaceAll(s.key, "_", "-") }
+func (s setting) variable() string { return "DUNLIN_" + strings.ToUpper(s.key) }
+
+func located[T any](kind string, parse func(text, dir string) (T, error), target func(*Node) *T) field {
+	return field{kind, func(n *Node, text, dir string) (err error) {
+		*target(n), err = parse(strings.TrimSpace(text), dir)
+		return err
+	}}
+}
+
+func plain[T any](kind string, parse func(string) (T, error), target func(*Node) *T) field {
+	return located(kind, func(text, _ string) (T, error) { return parse(text) }, target)
+}
+
+func path(target func(*Node) *string) field { return located("path", ParsePath, target) }
+
+func count(low, high int, target func(*Node) *int) field {
+	return plain("int", yamlfile.IntBetween(low, high), target)
+}
+
+// autoCount is a count for which the word auto stands for the given value.
+func autoCount(auto, low, high int, target func(*Node) *int) field {
+	return plain("int", func(text string) (int, error) {
+		if strings.EqualFold(text, Auto) {
+			return auto, nil
+		}
+		n, err := yamlfile.IntBetween(low, high)(text)
+		if err != nil {
+			err = fmt.Errorf("%w, or auto", err)
+		}
+		return n, err
+	}, target)
+}
+
+func size(low uint64, target func(*Node) *int64) field {
+	return plain("size", yamlfile.SizeBetween[int64](low, maxSize), target)
+}
+
+func period(target func(*Node) *time.Duration) field {
+	return plain("duration", yamlfile.ParsePositiveDuration, target)
+}
+
+const (
+	configFlag     = "config"
+	configVariable = "DUNLIN_CONFIG"
+	optionFlag     = "policy-option"
+	labelFlag      = "label"
+)
+
+// AddFlags defines --config, --policy-option, --label and a flag for each setting.
+func AddFlags(flags *pflag.FlagSet) {
+	flags.Var(&flagValue{kind: "path"}, configFlag, "YAML file of settings, task types and functions")
+	for _, s := range settings {
+		flag := flags.VarPF(&flagValue{kind: s.kind, initial: s.initial}, s.flag(), "", s.help)
+		if s.kind == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	flags.Var(&flagValue{kind: "key=value"}, optionFlag, "parameter of the policy; may be repeated")
+	flags.Var(&flagValue{kind: "key=value"}, labelFlag, "label of this node, for the constraints of functions; may be repeated")
+}
+
+// flagValue only collects text. Load parses it, by the same rules as the file.
+type flagValue struct {
+	kind    string
+	initial string
+	given   []string
+}
+
+func (v *flagValue) Type() string { return v.kind }
+
+func (v *flagValue) Set(text string) error {
+	v.given = append(v.given, text)
+	return nil
+}
+
+func (v *flagValue) String() string {
+	if len(v.given) == 0 {
+		return v.initial
+	}
+	return v.given[len(v.given)-1]
+}
+
+// flagTexts returns what each use of a flag said.
+func flagTexts(flags *pflag.FlagSet, name string) []string {
+	if flags == nil || !flags.Changed(name) {
+		return nil
+	}
+	if v, ok := flags.Lookup(name).Value.(*flagValue); ok {
+		return v.given
+	}
+	return nil
+}

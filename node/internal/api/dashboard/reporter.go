@@ -1,0 +1,101 @@
+package dashboard
+
+import (
+	"context"
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+)
+
+const (
+	// window is the time that rates and samples cover.
+	window = 10 * time.Second
+	// latencyStep is the ratio between neighbouring latency buckets.
+	latencyStep = 1.02
+	// maxCalls bounds a list of calls.
+	maxCalls = 40
+)
+
+// Reporter answers for this node to every dashboard, its own included.
+type Reporter struct {
+	overviewv1.UnimplementedOverviewServiceServer
+	dispatcher *dispatch.Dispatcher
+	run        uint64
+	started    time.Time
+	routes     atomic.Pointer[Routes]
+}
+
+// NewReporter registers the service.
+func NewReporter(dispatcher *dispatch.Dispatcher, registrar grpc.ServiceRegistrar) *Reporter {
+	r := &Reporter{dispatcher: dispatcher, run: rand.Uint64(), started: time.Now()}
+	overviewv1.RegisterOverviewServiceServer(registrar, r)
+	return r
+}
+
+// Start supplies the admin routes, which exist only once the node has joined.
+func (r *Reporter) Start(routes Routes) { r.routes.Store(&routes) }
+
+// Counters implements OverviewService.
+func (r *Reporter) Counters(context.Context, *overviewv1.CountersRequest) (*overviewv1.CountersResponse, error) {
+	g := r.dispatcher.Glance(window)
+	counters := &overviewv1.CountersResponse{
+		Run: r.run, UptimeNs: int64(time.Since(r.started)), Policy: g.Policy, Forwarded: g.Taken,
+		Slots: uint32(g.Load.Slots), Running: uint32(g.Load.Running), Queued: uint32(g.Load.Queued),
+	}
+	for _, t := range g.Types {
+		counters.Types = append(counters.Types, &overviewv1.TaskType{
+			Name: t.Name, DeadlineNs: int64(t.Deadline), Outcomes: g.Outcomes[t.Name],
+			Actions: map[string]uint32{}, Latencies: map[uint32]uint32{},
+		})
+	}
+	for _, call := range g.Sample {
+		t := counters.Types[call.Type]
+		if t.Actions[call.Action.String()]++; call.Answered {
+			t.Latencies[bucketOf(call.Latency)]++
+		}
+	}
+	return counters, nil
+}
+
+func bucketOf(latency time.Duration) uint32 {
+	return uint32(math.Round(math.Log(float64(max(1, latency.Microseconds()))) / math.Log(latencyStep)))
+}
+
+// bucketMS stays finite whatever a peer says. Bucket 1400 is some twelve days.
+func bucketMS(bucket uint32) float64 { return math.Pow(latencyStep, float64(min(bucket, 1400))) / 1000 }
+
+// Cores implements OverviewService.
+func (r *Reporter) Cores(ctx context.Context, _ *overviewv1.CoresRequest) (*overviewv1.CoresResponse, error) {
+	routes := r.routes.Load()
+	if routes == nil {
+		return nil, status.Error(codes.Unavailable, "the node is starting")
+	}
+	cores, err := routes.get(ctx, adminapi.CoresPath)
+	return &overviewv1.CoresResponse{Cores: cores}, err
+}
+
+// Calls implements OverviewService.
+func (r *Reporter) Calls(_ context.Context, request *overviewv1.CallsRequest) (*overviewv1.CallsResponse, error) {
+	calls, err := json.Marshal(r.dispatcher.Calls(maxCalls, request.GetMissed()))
+	return &overviewv1.CallsResponse{Calls: calls}, err
+}
+
+// Explain implements OverviewService.
+func (r *Reporter) Explain(_ context.Context, request *overviewv1.ExplainRequest) (*overviewv1.ExplainResponse, error) {
+	call, found := r.dispatcher.Explain(request.GetCallId())
+	if !found {
+		return nil, status.Error(codes.NotFound, "the node has no record of the call")
+	}
+	text, err := json.Marshal(call)
+	return &overviewv1.ExplainResponse{Call: text}, err
+}

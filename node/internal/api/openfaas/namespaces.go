@@ -1,0 +1,124 @@
+package openfaas
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+)
+
+const (
+	// namespaceKey and a name make the catalogue's key for a storedNamespace.
+	namespaceKey    = "openfaas-namespace/"
+	namespaceFormat = 1
+	maxNamespaces   = 1000
+)
+
+type namespace struct {
+	Name        string            `json:"name"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+type storedNamespace struct {
+	Format int `json:"format"`
+	namespace
+}
+
+// namespaces lists the default one, those that were created, and those that a
+// stack.yml has put a function in.
+func (s *Service) namespaces() []string {
+	names := []string{openfaas.DefaultNamespace}
+	for _, e := range s.apps.Catalogue().List(namespaceKey) {
+		names = append(names, strings.TrimPrefix(e.Key, namespaceKey))
+	}
+	for _, d := range s.apps.Deployments() {
+		names = append(names, openfaas.Describe(d.Spec).Namespace)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (s *Service) hasNamespace(name string) bool {
+	return name == openfaas.DefaultNamespace || slices.Contains(s.namespaces(), name)
+}
+
+// checkNamespace is for a request that names one in passing, or none.
+func (s *Service) checkNamespace(name string) error {
+	if !s.hasNamespace(openfaas.NamespaceOr(name)) {
+		return badRequest("there is no namespace named %.80q; make it with: faas-cli namespace create", name)
+	}
+	return nil
+}
+
+func (s *Service) findNamespace(r *http.Request) (namespace, error) {
+	name := r.PathValue("name")
+	if !s.hasNamespace(name) {
+		return namespace{}, notFound("there is no namespace named %.80q", name)
+	}
+	stored := storedNamespace{namespaceFormat, namespace{Name: name}}
+	if e, ok := s.apps.Catalogue().Get(namespaceKey + name); ok {
+		if err := json.Unmarshal(e.Value, &stored); err != nil {
+			return namespace{}, fmt.Errorf("the record of namespace %s is damaged: %w", name, err)
+		}
+	}
+	if stored.Format != namespaceFormat {
+		return namespace{}, conflict("namespace %s has format %d, which this release cannot read; upgrade this node", name, stored.Format)
+	}
+	return stored.namespace, nil
+}
+
+func (s *Service) getNamespace(r *http.Request) (any, error) { return s.findNamespace(r) }
+
+func (s *Service) createNamespace(r *http.Request, n namespace) (any, error) {
+	if err := openfaas.CheckNamespace(n.Name); err != nil {
+		return nil, badRequest("%v", err)
+	}
+	switch names := s.namespaces(); {
+	case slices.Contains(names, n.Name):
+		return nil, conflict("there is a namespace named %s already", n.Name)
+	case len(names) >= maxNamespaces:
+		return nil, conflict("there are %d namespaces already; delete one", len(names))
+	}
+	return s.storeNamespace(r, n)
+}
+
+func (s *Service) updateNamespace(r *http.Request, n namespace) (any, error) {
+	present, err := s.findNamespace(r)
+	if err != nil {
+		return nil, err
+	}
+	n.Name = present.Name
+	return s.storeNamespace(r, n)
+}
+
+func (s *Service) storeNamespace(r *http.Request, n namespace) (any, error) {
+	text, _ := json.Marshal(storedNamespace{namespaceFormat, n}) // Strings always encode.
+	e, err := s.apps.Catalogue().Put(namespaceKey+n.Name, text)
+	if err != nil {
+		return nil, err
+	}
+	s.apps.Spread(r.Context(), e)
+	return n, nil
+}
+
+func (s *Service) deleteNamespace(r *http.Request) (any, error) {
+	n, err := s.findNamespace(r)
+	switch {
+	case err != nil:
+		return nil, err
+	case n.Name == openfaas.DefaultNamespace:
+		return nil, conflict("the default namespace cannot be deleted")
+	case slices.ContainsFunc(s.apps.Deployments(), func(d apps.Deployment) bool { return openfaas.Describe(d.Spec).Namespace == n.Name }):
+		return nil, conflict("namespace %s still has functions; remove them first", n.Name)
+	}
+	e, err := s.apps.Catalogue().Delete(namespaceKey + n.Name)
+	if err != nil {
+		return nil, err
+	}
+	return s.apps.Spread(r.Context(), e), nil
+}

@@ -1,0 +1,251 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+)
+
+// A migration is driven by its source:
+//
+//  1. The target starts a successor, which takes no calls. The source serves on.
+//  2. The source takes no more calls, and lets those that it has end. Entry nodes
+//     hold the new ones.
+//  3. Its snapshot goes to the successor, which then serves.
+//  4. The source stops. After any failure it is the successor that does.
+const (
+	// quietTimeout bounds step 2, and handoverTimeout step 3.
+	quietTimeout, handoverTimeout = 10 * time.Second, time.Minute
+	// A successor that has had no state for this long is removed: its source is gone.
+	orphanTimeout = quietTimeout + handoverTimeout + 10*time.Second
+	abortTimeout  = 10 * time.Second
+	chunkSize     = 256 << 10
+)
+
+// Migrate implements HostService.
+func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.MigrateResponse, error) {
+	conn, successor := h.Cluster.Conn(r.GetToNodeId()), r.GetSuccessor()
+	if conn == nil || successor == nil {
+		return nil, status.Error(codes.FailedPrecondition, "the source does not know the target")
+	}
+	target := hostv1.NewHostServiceClient(conn)
+	i, err := h.beginMigration(r.GetId())
+	if err != nil {
+		return nil, err
+	}
+	successor.AgeNs, successor.AwaitState = int64(time.Since(i.born)), true
+	var result hostv1.MigrateResponse
+	if _, err = target.Run(ctx, successor); err != nil {
+		err = fmt.Errorf("the new instance did not start: %s", status.Convert(err).Message())
+	} else {
+		// From here on, the caller's leaving must not cut a step short.
+		err = h.handOver(i, target, successor.GetId(), &result)
+	}
+	if err != nil && h.abort(target, successor.GetId()) {
+		err = nil // Only the answer was lost.
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if i.migrating, i.withheld = false, false; err != nil {
+		h.changed(i)
+		return nil, status.Errorf(codes.Aborted, "%v; the instance goes on where it was", err)
+	}
+	h.remove(i)
+	return &result, nil
+}
+
+func (h *Host) beginMigration(id string) (*hosted, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	i, err := h.find(id)
+	if err != nil {
+		return nil, err
+	}
+	if i.migrating || i.serving() == nil {
+		return nil, status.Errorf(codes.FailedPrecondition, "the instance is %s, not ready", i.state())
+	}
+	i.migrating = true
+	return i, nil
+}
+
+func (h *Host) handOver(i *hosted, target hostv1.HostServiceClient, successor string, result *hostv1.MigrateResponse) error {
+	start := time.Now()
+	h.mu.Lock()
+	backend, server := i.serving(), i.life.server
+	i.withheld = true
+	h.changed(i)
+	h.mu.Unlock()
+	if backend == nil {
+		return errors.New("the instance failed meanwhile")
+	}
+	quiet, cancel := context.WithTimeout(h.alive, quietTimeout)
+	defer cancel()
+	if backend.Quiet(quiet, false) != nil {
+		return fmt.Errorf("its calls did not end within %s", quietTimeout)
+	}
+
+	ctx, cancel := context.WithTimeout(h.alive, handoverTimeout)
+	defer cancel()
+	var state []byte
+	var err error
+	// A function that has only now become stateful has nothing to hand over.
+	if i.spec.Stateful {
+		if state, err = h.callSnapshot(ctx, http.MethodGet, server, nil); err != nil {
+			return fmt.Errorf("no snapshot: %w", err)
+		}
+	}
+	result.StateBytes = int64(len(state))
+	err = sendState(ctx, target, successor, state, i.spec.Stateful)
+	if result.PauseNs = int64(time.Since(start)); err != nil {
+		return fmt.Errorf("the restore failed: %s", status.Convert(err).Message())
+	}
+	return nil
+}
+
+// noState, as a size, tells the target to skip the restore.
+const noState = -1
+
+func sendState(ctx context.Context, target hostv1.HostServiceClient, id string, state []byte, exists bool) error {
+	stream, err := target.Restore(ctx)
+	if err != nil {
+		return err
+	}
+	first := &hostv1.RestoreRequest{Id: id, Size: int64(len(state))}
+	if !exists {
+		first.Size = noState
+	}
+	// A failed Send says only that the stream has ended. CloseAndRecv says why.
+	open := stream.Send(first) == nil
+	for chunk := range slices.Chunk(state, chunkSize) {
+		open = open && stream.Send(&hostv1.RestoreRequest{Chunk: chunk}) == nil
+	}
+	_, err = stream.CloseAndRecv()
+	return err
+}
+
+// abort reports whether the successor serves after all. If the target cannot be
+// asked, the source goes on, and the owner later removes one of the two.
+func (h *Host) abort(target hostv1.HostServiceClient, id string) bool {
+	ctx, cancel := context.WithTimeout(h.alive, abortTimeout)
+	defer cancel()
+	answer, err := target.Abort(ctx, &hostv1.AbortRequest{Id: id}, grpc.WaitForReady(true))
+	return err == nil && answer.GetRestored()
+}
+
+func (h *Host) callSnapshot(ctx context.Context, method string, server instance.State, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, server.URL+dispatch.SnapshotPath, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	reply, err := server.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	var answer bytes.Buffer
+	answer.Grow(int(min(max(reply.ContentLength, 0), h.Config.MaxSnapshot)) + bytes.MinRead)
+	_, err = answer.ReadFrom(io.LimitReader(reply.Body, h.Config.MaxSnapshot+1))
+	switch {
+	case reply.StatusCode/100 != 2:
+		return nil, fmt.Errorf("%s %s gave status %d: %.200q", method, dispatch.SnapshotPath, reply.StatusCode, bytes.TrimSpace(answer.Bytes()))
+	case int64(answer.Len()) > h.Config.MaxSnapshot:
+		return nil, fmt.Errorf("it is over the max_snapshot of %d bytes", h.Config.MaxSnapshot)
+	}
+	return answer.Bytes(), err
+}
+
+// awaitReady returns once a successor can take its state. Otherwise it removes it.
+func (h *Host) awaitReady(ctx context.Context, i *hosted) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for l := i.life; l != nil && !l.failed && !i.stopping && ctx.Err() == nil; {
+		if l.backend != nil {
+			time.AfterFunc(orphanTimeout, func() { h.removeUnrestored(i.id) })
+			return nil
+		}
+		changed := l.changed
+		h.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		h.mu.Lock()
+	}
+	if h.remove(i); i.failure != nil {
+		return status.Error(codes.Aborted, validText(i.failure.Error()))
+	}
+	return status.Error(codes.Aborted, "it was stopped first")
+}
+
+// removeUnrestored reports whether it was too late for that.
+func (h *Host) removeUnrestored(id string) (restored bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	i := h.instances[id]
+	if i != nil && i.awaitsState {
+		h.remove(i)
+	}
+	return i != nil && !i.awaitsState
+}
+
+// Abort implements HostService.
+func (h *Host) Abort(_ context.Context, r *hostv1.AbortRequest) (*hostv1.AbortResponse, error) {
+	return &hostv1.AbortResponse{Restored: h.removeUnrestored(r.GetId())}, nil
+}
+
+// Restore implements HostService.
+func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, hostv1.RestoreResponse]) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	size := first.GetSize()
+	if size > h.Config.MaxSnapshot {
+		return status.Errorf(codes.ResourceExhausted, "the state is over the target's max_snapshot of %d bytes", h.Config.MaxSnapshot)
+	}
+	state := make([]byte, 0, max(size, 0))
+	for int64(len(state)) < size {
+		next, err := stream.Recv()
+		if err != nil {
+			return status.Errorf(codes.Aborted, "the state was cut short: %v", err)
+		}
+		state = append(state, next.GetChunk()...)
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	i, err := h.find(first.GetId())
+	if err != nil || !i.awaitsState || i.restoring || i.life.backend == nil {
+		return status.Error(codes.FailedPrecondition, "the new instance no longer waits for a state")
+	}
+	backend, server := i.life.backend, i.life.server
+	if i.restoring = true; size != noState {
+		h.mu.Unlock()
+		_, err = h.callSnapshot(stream.Context(), http.MethodPut, server, state)
+		h.mu.Lock()
+	}
+	if err == nil && (i.stopping || i.life.backend != backend) {
+		err = errors.New("the new instance stopped meanwhile")
+	}
+	if err != nil {
+		h.remove(i)
+		return status.Error(codes.Aborted, validText(err.Error()))
+	}
+	i.awaitsState = false
+	h.changed(i)
+	return stream.SendAndClose(&hostv1.RestoreResponse{})
+}

@@ -1,0 +1,317 @@
+package dispatch
+
+import (
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// call is one call at this node, from a client or from a peer. Values are
+// reused, so nothing may keep one past its handler.
+type call struct {
+	state scheduler.Call
+	// woken gets a value when a wait in the queue ends.
+	woken chan struct{}
+	offer peerlink.Offer
+	reply peerlink.Reply
+	trip
+}
+
+// trip is the part of a call that starts afresh with each use.
+type trip struct {
+	dispatcher *Dispatcher
+	w          http.ResponseWriter
+	request    *proxy.Request
+	function   *function
+	terms      peerlink.Function
+	id         string
+	fromPeer   bool
+	handling   Handling
+	caller     Caller
+	// running and calling are the counts that it is in; see nesting.
+	running, calling *atomic.Int32
+	// track is nil unless calls are traced or logged.
+	track Track
+	// These are on the scheduler's clock. It was sent to a local instance, and is due
+	// by its deadline unless that is zero.
+	arrived, sent, due, cutoff time.Duration
+
+	answers chan *peer
+	trial   *trial
+	// breakage is why an instance could not take the call, if one could not.
+	breakage error
+	// metClosed is set when a place turned out to have no instance. epoch is the
+	// function's when the call's routing began, and renewals counts its restarts.
+	metClosed       bool
+	epoch, renewals int
+	// metSilent is set once it has met a host that did not answer. turn, if
+	// set, lets the next such call go.
+	metSilent bool
+	turn      func()
+	// backend is the local instance that has the call, and upgraded the one that
+	// has its tunnel.
+	backend, upgraded *Backend
+
+	notes notes
+
+	// How it ended.
+	ending  scheduler.Ending
+	outcome metrics.Outcome
+	status  int
+	ranOn   string
+	// tunnel is the reply that upgraded the connection, if one did.
+	tunnel *proxy.Response
+}
+
+var calls = sync.Pool{New: func() any {
+	c := &call{woken: make(chan struct{}, 1)}
+	c.state.Owner = c
+	return c
+}}
+
+func recycle(c *call) {
+	c.trip, c.state.Function, c.state.Tenant, c.state.Tariff = trip{}, nil, nil, nil
+	calls.Put(c)
+}
+
+// errAgain means that a try came to nothing, and the call can be decided again.
+var errAgain = errors.New("the call was not started")
+
+// ServeHTTP handles a client's call on /function/NAME.
+func (d *Dispatcher) ServeHTTP(w http.ResponseWriter, r *http.Request) { d.Serve(w, r, Handling{}) }
+
+// Serve is ServeHTTP for a call that needs special handling.
+func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Handling) {
+	d.open.Add(1)
+	defer d.open.Add(-1)
+	c := calls.Get().(*call)
+	defer recycle(c)
+	c.dispatcher, c.w, c.arrived, c.id, c.handling = d, w, d.now(), CallID(r.Header), handling
+	err := d.identify(c, r.Header) // It may tell the tracker of a trace.
+	if tracker := d.tracker; tracker != nil {
+		c.track = tracker(r, false)
+	}
+	w.Header()[callIDHeader] = []string{c.id}
+	target := proxy.RawTarget(r)
+	name, rest := splitTarget(target)
+	if err == nil {
+		err = d.find(c, name, r.URL.Path)
+	}
+	if err == nil {
+		err = d.classify(c, r.Header)
+	}
+	if err == nil {
+		err = d.nest(c)
+	}
+	if handling.Background {
+		c.state.Deadline = 0
+	}
+	if err != nil {
+		d.turnAway(c, err)
+		return
+	}
+
+	options := d.requestOptions(c, target, rest, c.arrived+c.terms.Timeout)
+	if !c.terms.StreamUploads {
+		options.Spool = d.spool
+	}
+	c.request, err = proxy.NewRequest(w, r, options)
+	defer c.request.Close()
+	if err == nil && c.request.Spooled() {
+		// It arrives only now: the upload's pace is not the function's fault, and that
+		// may have been replaced meanwhile.
+		c.arrived, c.cutoff = d.now(), c.request.Cutoff().Sub(d.epoch)
+		err = d.find(c, name, r.URL.Path)
+	}
+	if c.state.Deadline > 0 {
+		c.due = c.arrived + c.state.Deadline
+	}
+	c.request.SetHeader(callIDHeader, c.id)
+	d.vouch(c)
+	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
+	if err == nil {
+		err = d.route(c)
+		c.endTurn()
+	}
+	if err != nil {
+		d.fail(c, err)
+	}
+	c.unnest()
+	d.finish(c)
+	d.carry(c, w)
+}
+
+// requestOptions sets the call's cut-off. rest is the end of target that the function sees.
+func (d *Dispatcher) requestOptions(c *call, target, rest string, cutoff time.Duration) proxy.Options {
+	c.cutoff = cutoff
+	return proxy.Options{
+		Target: rest, PeerTarget: target, Prefix: target[:len(target)-len(rest)], Cutoff: d.epoch.Add(cutoff), MaxBody: d.config.MaxBody,
+		TrustedProxies: d.config.TrustedProxies, FromPeer: c.fromPeer, Stamper: c,
+	}
+}
+
+// find looks up the call's function. The path is the whole one, decoded.
+func (d *Dispatcher) find(c *call, name, path string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f := d.functions[name]
+	if f == nil {
+		return d.unknownFunction(name)
+	}
+	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
+	if c.w != nil { // Otherwise it is only being vetted.
+		d.enrol(c)
+	}
+	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
+		if err := checkPath(path); err != nil {
+			return err
+		}
+	}
+	return f.checkPaused()
+}
+
+// Vet returns the error that a call to be made later would get for its function,
+// decoded path or headers. A pause is none, since it may be over by then.
+func (d *Dispatcher) Vet(function, path string, h http.Header) error {
+	var c call
+	err := d.find(&c, function, path)
+	if fault, ok := errors.AsType[*httperr.Error](err); err != nil && (!ok || fault.Slug != httperr.Paused) {
+		return err
+	}
+	return d.classify(&c, h)
+}
+
+// route takes steps until the client has its answer, or there is an error to
+// give it.
+func (d *Dispatcher) route(c *call) error {
+	for {
+		step := d.decide(c)
+		err := errAgain
+		switch step.Kind {
+		case scheduler.StepRun, scheduler.StepWait:
+			err = d.runHere(c, &step)
+		case scheduler.StepForward:
+			if c.track != nil {
+				err = d.trackForward(c, &step)
+			} else {
+				err = d.forward(c, &step)
+			}
+		case scheduler.StepProbe:
+			c.enter(PhaseProbe)
+			err = d.awaitProbes(c, &step)
+			if c.leave(err); err == nil {
+				continue
+			}
+		case scheduler.StepReject:
+			c.enter(PhaseHold)
+			err = d.hold(c, step.Reason)
+			c.leave(err)
+		}
+		if !errors.Is(err, errAgain) {
+			return err
+		}
+	}
+}
+
+// decide gets the next step from the plug-in or, failing that, the policy.
+func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.now()
+	observation := d.sched.Observe(now, &c.state)
+	decisions := c.state.Decisions()
+	decision := &decisions[len(decisions)-1]
+	if shadow := d.routing.shadow; shadow != nil && len(decisions) == 1 {
+		c.trial = shadow.ask(decision.ID, observation)
+	}
+
+	if policy := c.handling.Policy; policy != nil {
+		step = d.sched.Apply(now, &c.state, policy.Decide(observation, d.rng))
+	} else if learner := d.routing.learner; learner == nil {
+		step = d.sched.Ask(now, &c.state)
+	} else {
+		query := learner.Prepare(decision.ID, observation)
+		d.mu.Unlock()
+		choice, err := query.Wait()
+		d.mu.Lock()
+		if now = d.now(); err == nil {
+			step = d.sched.Apply(now, &c.state, choice)
+		} else {
+			d.metrics.Fallbacks.WithLabelValues(fallbackReason(err)).Inc()
+			step = d.sched.Decide(now, &c.state)
+		}
+	}
+
+	if step.Kind == scheduler.StepReject {
+		c.function.turnedAway(c)
+	}
+	d.metrics.Decided(decision.Action, decision.External && c.handling.Policy == nil)
+	d.wake()
+	c.answers = d.sendProbes(c, &step)
+	if step.Kind == scheduler.StepForward {
+		step.Peer.Owner.(*peer).calls++
+		d.news(now, c.function, &c.offer.News)
+	}
+	return step
+}
+
+func fallbackReason(err error) string {
+	switch {
+	case errors.Is(err, pluginclient.ErrLate):
+		return "late"
+	case errors.Is(err, pluginclient.ErrInvalid):
+		return "invalid"
+	}
+	return "down"
+}
+
+// finish reports the call's reward to whoever learns, and files it.
+func (d *Dispatcher) finish(c *call) {
+	d.mu.Lock()
+	outcome := d.sched.End(d.now(), &c.state, c.ending)
+	switch {
+	case outcome.OnTime:
+		c.outcome = metrics.OnTime
+	case c.ending == scheduler.Succeeded:
+		c.outcome = metrics.Late
+	case c.ending == scheduler.Abandoned:
+		c.outcome = metrics.Abandoned
+	case c.outcome != metrics.Rejected:
+		c.outcome = metrics.Failed
+	}
+	d.unsaved = true
+	if c.ending != scheduler.Abandoned && len(outcome.Decisions) > 0 {
+		if learner := d.routing.learner; learner != nil {
+			learner.Report(outcome)
+		}
+		if c.trial != nil {
+			c.trial.ended(outcome)
+		}
+	}
+	if series := d.series(c); series != nil {
+		series.Ended(c.outcome, outcome.Latency.Seconds())
+	}
+	if c.track != nil {
+		defer c.track.End(d.record(c, c.outcome.String()))
+	}
+	d.history.add(c, outcome)
+	d.mu.Unlock()
+}
+
+// series returns the call's metrics, or nil if its function is gone. Locked.
+func (d *Dispatcher) series(c *call) *metrics.Calls {
+	series := &c.function.series[c.state.Type]
+	if *series == nil && d.functions[c.terms.Name] == c.function {
+		*series = d.metrics.Calls(c.terms.Name, d.types[c.state.Type].Name)
+	}
+	return *series
+}

@@ -1,0 +1,214 @@
+// Package dispatch carries a call from the gateway to an instance, here or on a
+// peer. It is the live driver of package scheduler, and owns the one lock around
+// it.
+//
+// A call stays on its request's goroutine, and takes the lock for a moment at
+// each step. Read call.go first: local.go, forward.go and probe.go are its
+// steps, and accept.go is the other end of a forward. hold.go keeps a call
+// while its function has no instance that is ready. nested.go is for the calls that
+// functions make.
+//
+// The other files hold what a call finds on its way: functions (function.go,
+// hosting.go, backend.go, gpu.go, usage.go), peers (peer.go, listing.go), the policy (routing.go,
+// learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
+// glance.go, meter.go, track.go).
+//
+// Methods that say "locked" must be called with Dispatcher.mu held.
+package dispatch
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// Dispatcher routes one node's calls. It is safe for concurrent use.
+type Dispatcher struct {
+	config   config.Node
+	id       string
+	key      clusterkey.Key
+	dir      *datadir.Dir
+	metrics  *metrics.Set
+	log      *zap.Logger
+	contexts *callcontext.Signer
+	spool    *proxy.Spool
+	// types only grows, under both changing and mu. Those configured come first.
+	types []scheduler.TaskType
+	// epoch is the scheduler's time zero.
+	epoch time.Time
+	// nodeName is the value of X-Dunlin-Node, shared by all replies.
+	nodeName []string
+
+	// life ends at Close, and with it the background work and any tunnel.
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+	tunnels    atomic.Int64
+	// open counts the calls in progress, from clients and peers.
+	open atomic.Int64
+
+	// changing serialises changes of the routing and of its stored state, which
+	// do I/O. It is taken before mu.
+	changing sync.Mutex
+
+	// tracker, if set, follows every call. It never changes, so it needs no lock.
+	tracker Tracker
+
+	// listChanged is ready when what this node serves has changed.
+	listChanged chan struct{}
+	roused      chan struct{}
+
+	mu           sync.Mutex
+	sched        *scheduler.Scheduler
+	rng          *rand.Rand
+	routing      routing
+	functions    map[string]*function
+	peers        map[string]*peer
+	history      history
+	sharing      sharing
+	slots, queue int // as configured, until Resize changes them
+	hostings     int // counts the changes in what is hosted
+	draining     bool
+	earlierRuns  savedRunTimes
+	// unsaved is set when something may have been learned since the last save.
+	unsaved bool
+}
+
+// New returns a dispatcher for the configured functions, none of which has an
+// instance yet. It restores what the node had learned.
+func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
+	d := &Dispatcher{
+		slots: cfg.Slots, queue: cfg.Queue, config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
+		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1), roused: make(chan struct{}, 1),
+		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
+		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
+		spool: proxy.NewSpool(dir.Path(), cfg.MaxSpool),
+	}
+	for _, t := range cfg.TaskTypes {
+		d.types = append(d.types, scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.Late == config.LateReject})
+	}
+	var err error
+	d.sched, err = scheduler.New(scheduler.Config{
+		ID: d.id, Slots: cfg.Slots, Queue: cfg.Queue, MaxTries: cfg.MaxTries, Types: d.types,
+		MaxCalls: max(1, cfg.MaxConnections*3/4), // One function leaves some connections to the others.
+		Policy:   scheduler.LocalPolicy{}, Rand: d.rng, Explain: cfg.ExplainCalls > 0,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := d.restoreRunTimes(); err != nil {
+		return nil, err
+	}
+	for _, f := range cfg.Functions {
+		d.Host(f.Name, Hosting{Terms: TermsOf(f), Standby: peerlink.Coming})
+	}
+	err = d.ChangeRouting(adminapi.RoutingChange{Policy: &cfg.Policy, Options: cfg.PolicyOptions, Learner: &cfg.Learner, Shadow: &cfg.Shadow})
+	if err != nil {
+		return nil, err
+	}
+	d.addGauges()
+	d.life, d.end = context.WithCancel(context.Background())
+	var stop func()
+	d.contexts, stop = callcontext.NewSigner(key, cfg.Timeout)
+	context.AfterFunc(d.life, stop)
+	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.watchPeers) })
+	d.background.Go(func() { periodic.Run(d.life, saveInterval, d.save) })
+	return d, nil
+}
+
+func (d *Dispatcher) now() time.Duration { return time.Since(d.epoch) }
+
+// spawn runs work in the background, unless the dispatcher is closing. Locked.
+func (d *Dispatcher) spawn(work func()) bool {
+	if d.life.Err() != nil {
+		return false
+	}
+	d.background.Go(work)
+	return true
+}
+
+// Load counts this node's calls, and describes its slots if it has any.
+func (d *Dispatcher) Load() scheduler.Load {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.sched.Load(d.now())
+}
+
+// Resize sets the slots, at least one, and the length of the queue, at once. Calls
+// that run or wait beyond the new limits are still served.
+func (d *Dispatcher) Resize(slots, queue int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sched.Resize(d.now(), slots, queue)
+	d.slots, d.queue = slots, queue
+	d.wake()
+}
+
+func (d *Dispatcher) addGauges() {
+	d.metrics.Gauge("slots", "The bound on calls running at once, or 0 for none.", func() float64 { return float64(d.Load().Slots) })
+	d.metrics.Gauge("running_calls", "Calls that are running.", func() float64 { return float64(d.Load().Running) })
+	d.metrics.Gauge("queued_calls", "Calls that wait for a slot.", func() float64 { return float64(d.Load().Queued) })
+	d.metrics.Gauge("slot_price", "Reward that later calls lose for each slot-second taken.", func() float64 { return d.Load().Price })
+	d.metrics.Gauge("upgraded_connections", "Open WebSockets and other upgrades.", func() float64 { return float64(d.tunnels.Load()) })
+	d.metrics.Gauge("spooled_bytes", "Request bodies of unknown length that are on disk.", func() float64 { return float64(d.spool.Used()) })
+	d.metrics.Gauge("peers", "Other live nodes.", func() float64 {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return float64(len(d.peers))
+	})
+	d.metrics.Gauge("learner_up", "1 while the plug-in is connected and answers in time.", func() float64 {
+		if link := d.Routing().LearnerLink; link != nil && link.Connected && !link.Slow {
+			return 1
+		}
+		return 0
+	})
+}
+
+// Drain sends new calls to peers from now on, and refuses theirs.
+func (d *Dispatcher) Drain() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.sched.Drain()
+	d.draining = true
+}
+
+// Busy counts the calls that run or wait here, and the upgraded connections.
+func (d *Dispatcher) Busy() int {
+	load := d.Load()
+	return load.Running + load.Queued + int(d.tunnels.Load())
+}
+
+// Close ends tunnels and the links to peers and plug-ins, and saves what was
+// learned.
+func (d *Dispatcher) Close() {
+	d.mu.Lock()
+	d.end()
+	d.mu.Unlock()
+	d.background.Wait()
+	d.save()
+
+	d.mu.Lock()
+	peers, routing := d.peers, d.routing
+	d.peers = map[string]*peer{}
+	d.mu.Unlock()
+	for _, p := range peers {
+		p.link.Close()
+		p.link.Calls.Abort()
+	}
+	routing.closeExcept(nil)
+}

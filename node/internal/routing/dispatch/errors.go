@@ -1,0 +1,124 @@
+package dispatch
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+var (
+	errTimeout    = errors.New("the timeout passed")
+	errClientGone = errors.New("the client left")
+)
+
+// statusClientGone is recorded for a call whose client left. Nobody receives it.
+const statusClientGone = 499
+
+// interrupted says why a waiting call must end, if it must.
+func (d *Dispatcher) interrupted(c *call) error {
+	switch {
+	case d.now() >= c.cutoff:
+		return errTimeout
+	case c.request.Context().Err() != nil:
+		return errClientGone
+	}
+	return nil
+}
+
+func kindOf(err error) proxy.Kind {
+	switch {
+	case errors.Is(err, errTimeout):
+		return proxy.Timeout
+	case errors.Is(err, errClientGone):
+		return proxy.ClientGone
+	}
+	return proxy.KindOf(err)
+}
+
+// endingOf tells the client's faults, which say nothing of the cluster, from
+// the rest.
+func endingOf(err error) scheduler.Ending {
+	if kind := kindOf(err); kind == proxy.ClientGone || kind == proxy.TooLarge || kind == proxy.BadBody {
+		return scheduler.Abandoned
+	}
+	return scheduler.Failed
+}
+
+// unknownFunction suggests no names: callers need not be allowed to list them.
+func (d *Dispatcher) unknownFunction(name string) error {
+	return &httperr.Error{
+		Status: http.StatusNotFound, Slug: httperr.UnknownFunction,
+		Message: fmt.Sprintf("neither this node nor its %d peers serve a function named %.70q", len(d.peers), name),
+	}
+}
+
+// rejected returns the error for a call that has nowhere to go.
+func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
+	if err := d.interrupted(c); err != nil {
+		return err
+	}
+	if c.breakage != nil {
+		return c.breakage // A broken function is the cause, not the load.
+	}
+	c.outcome, c.notes.reason = metrics.Rejected, reason
+	d.metrics.Rejections.WithLabelValues(reason.String()).Inc()
+	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Rejected, Message: [...]string{
+		scheduler.ByPolicy:   "the routing policy rejected the call",
+		scheduler.NoRoom:     "no slot or place in a queue was found for the call",
+		scheduler.TooLate:    fmt.Sprintf("no node could answer the call within its deadline of %s", c.state.Deadline),
+		scheduler.NoInstance: "no node that serves the function can take calls now",
+	}[reason]}
+}
+
+// turnAway answers a call that cannot be routed for its function or its headers.
+func (d *Dispatcher) turnAway(c *call, err error) {
+	d.fail(c, err)
+	d.metrics.Invalid(first(c.w.Header(), httperr.Header))
+	if c.track != nil {
+		d.mu.Lock()
+		r := d.record(c, "invalid")
+		d.mu.Unlock()
+		c.track.End(r)
+	}
+}
+
+// fail answers the call with a gateway error.
+func (d *Dispatcher) fail(c *call, err error) {
+	fault, ready := errors.AsType[*httperr.Error](err)
+	if !ready {
+		fault = d.explainFailure(c, err)
+	}
+	c.status, c.ending = fault.Status, endingOf(err)
+	d.sign(c)
+	httperr.Write(c.w, fault.Status, fault.Slug, fault.Message)
+}
+
+func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
+	fault := func(status int, slug, format string, args ...any) *httperr.Error {
+		return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
+	}
+	switch kindOf(err) {
+	case proxy.Timeout:
+		return fault(http.StatusGatewayTimeout, httperr.Timeout, "function %s did not answer within its timeout of %s", c.terms.Name, c.terms.Timeout)
+	case proxy.NoRoom:
+		return fault(http.StatusServiceUnavailable, httperr.StoreFull, "%v; send it with a Content-Length, or try again later", err)
+	case proxy.TooLarge:
+		if errors.Is(err, proxy.ErrOverSpool) {
+			return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", d.config.MaxSpool)
+		}
+		return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
+	case proxy.BadBody:
+		if errors.Is(err, proxy.ErrSlowClient) {
+			return fault(http.StatusRequestTimeout, httperr.SlowClient, "the body did not arrive within the client_timeout of %s", d.config.ClientTimeout)
+		}
+		return fault(http.StatusBadRequest, httperr.BadRequest, "cannot read the body: %v", err)
+	case proxy.ClientGone:
+		return fault(statusClientGone, httperr.BadRequest, "the client closed its connection")
+	}
+	return fault(http.StatusBadGateway, httperr.FunctionFailed, "function %s failed: %v", c.terms.Name, err)
+}

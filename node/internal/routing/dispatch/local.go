@@ -1,0 +1,201 @@
+package dispatch
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// errWithdrawn means that the instance was taken away while the call waited for
+// its slot.
+var errWithdrawn = errors.New("its instance is gone")
+
+// runHere waits for a slot if it has to, and proxies the call to the instance.
+// It returns nil once the reply has been written.
+func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
+	if step.Kind == scheduler.StepWait {
+		c.enter(PhaseQueue)
+		err := d.awaitSlot(c, step.Until)
+		if c.leave(err); err != nil {
+			return err
+		}
+	}
+	c.enter(PhaseRun)
+	err := d.runInSlot(c)
+	c.leave(err)
+	return err
+}
+
+func (d *Dispatcher) runInSlot(c *call) error {
+	response, err := d.send(c)
+	switch {
+	case errors.Is(err, errWithdrawn):
+		c.metClosed = true
+		d.release(c, scheduler.Abandoned)
+		return errAgain
+	case err != nil && c.mayRetry(err):
+		c.breakage = err
+		d.release(c, scheduler.Unstarted)
+		return errAgain
+	case err != nil:
+		c.ranOn = d.config.Name
+		d.release(c, endingOf(err))
+		return err
+	}
+
+	// The slot is given back before the headers are written, where possible, so
+	// that the news in them shows it free.
+	c.take(response)
+	if c.ranOn = d.config.Name; response.Complete() || c.tunnel != nil {
+		d.release(c, c.ending)
+	}
+	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, d.now()-c.sent)}
+	d.relay(c, response)
+	if c.state.Running() {
+		d.release(c, c.ending)
+	}
+	return nil
+}
+
+func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
+	d.mu.Lock()
+	if c.function.hosting.GPU != nil {
+		d.mu.Unlock()
+		return d.sendToVariant(c)
+	}
+	c.handTo(d.now(), c.function.hosting.Backend)
+	d.mu.Unlock()
+	if c.backend == nil {
+		return nil, errWithdrawn
+	}
+	return c.backend.pool.Send(c.request)
+}
+
+// handTo counts the call as the backend's, if there is one. Locked.
+func (c *call) handTo(now time.Duration, b *Backend) {
+	if c.backend = b; b == nil {
+		return
+	}
+	b.calls.Add(1)
+	c.sent = now
+	c.function.demand.begin(now, c.arrived)
+	if b.device == nil {
+		c.function.meter.begin(c.arrived)
+		c.dispatcher.pace(now, c.function)
+	}
+}
+
+// takeBack undoes handTo. Locked.
+func (c *call) takeBack(now time.Duration, completed bool) {
+	f := c.function
+	c.backend.calls.Add(-1)
+	f.demand.end(now)
+	f.meter.end(now, c.arrived, completed, c.backend.device != nil)
+	c.dispatcher.pace(now, f)
+	if f.lane != nil {
+		f.lane.end(now, c, completed)
+	}
+	c.backend = nil
+}
+
+// mayRetry reports whether the call may go elsewhere after this error: it never
+// started, or its function does not mind.
+func (c *call) mayRetry(err error) bool {
+	kind := kindOf(err)
+	return (kind == proxy.NotStarted || kind == proxy.Broken && c.terms.Idempotent) && c.request.Replayable()
+}
+
+// take notes the head of the reply that the client is to get.
+func (c *call) take(response *proxy.Response) {
+	c.status, c.ending = response.Status, scheduler.Succeeded
+	if c.status >= http.StatusInternalServerError {
+		c.ending = scheduler.Failed
+	} else if c.status >= http.StatusBadRequest && response.Header(httperr.Header) != "" {
+		c.ending = scheduler.Abandoned
+	}
+	if response.Upgraded() {
+		c.tunnel = response
+	}
+}
+
+// relay writes the reply, unless it is an upgrade: that waits for carry.
+func (d *Dispatcher) relay(c *call, response *proxy.Response) {
+	d.sign(c)
+	if c.tunnel != nil {
+		return
+	}
+	if err := response.Relay(c.w); err != nil {
+		c.ending = endingOf(err)
+	}
+}
+
+// carry runs an upgraded connection, if there is one, once its call is over.
+func (d *Dispatcher) carry(c *call, w http.ResponseWriter) {
+	if c.tunnel == nil {
+		return
+	}
+	_ = c.tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
+	if d.tunnels.Add(-1); c.upgraded != nil {
+		c.upgraded.tunnels.Add(-1)
+	}
+}
+
+func (d *Dispatcher) release(c *call, how scheduler.Ending) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.now()
+	d.sched.Release(now, &c.state, how)
+	if c.backend != nil {
+		if c.tunnel != nil {
+			c.upgraded = c.backend
+			c.upgraded.tunnels.Add(1)
+		}
+		c.takeBack(now, how == scheduler.Succeeded)
+	}
+	d.unsaved = true
+	d.wake()
+}
+
+// wake tells the calls whose wait has ended. Locked.
+func (d *Dispatcher) wake() {
+	for woken := d.sched.Woken(); woken != nil; woken = d.sched.Woken() {
+		woken.Owner.(*call).woken <- struct{}{}
+	}
+	if d.sched.Roused() {
+		select {
+		case d.roused <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// awaitSlot returns nil once the queued call holds a slot.
+func (d *Dispatcher) awaitSlot(c *call, until time.Duration) error {
+	timer := time.NewTimer(min(until, c.cutoff) - d.now())
+	defer timer.Stop()
+	select {
+	case <-c.woken:
+	case <-timer.C:
+	case <-c.request.Context().Done():
+	}
+	d.mu.Lock()
+	d.sched.Withdraw(&c.state)
+	select {
+	case <-c.woken: // It was woken as well; leave the channel empty.
+	default:
+	}
+	d.mu.Unlock()
+
+	if err := d.interrupted(c); err != nil {
+		d.release(c, scheduler.Abandoned)
+		return err
+	}
+	if !c.state.Running() {
+		return errAgain
+	}
+	return nil
+}

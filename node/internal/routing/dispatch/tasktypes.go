@@ -1,0 +1,97 @@
+package dispatch
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// DeclareTypes adds task types without deadlines until there are at least n, which
+// must not exceed [config.MaxTaskTypes]. They last until the node stops. After an
+// error nothing has changed.
+func (d *Dispatcher) DeclareTypes(n int) (err error) {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	had := len(d.types)
+	if n <= had {
+		return nil
+	}
+	types := slices.Clone(d.types)
+	for len(types) < n {
+		name := "type-" + strconv.Itoa(len(types))
+		for slices.ContainsFunc(types, func(t scheduler.TaskType) bool { return t.Name == name }) {
+			name += "_"
+		}
+		types = append(types, scheduler.TaskType{Name: name, Weight: 1})
+	}
+
+	// A plug-in is told the types when it is greeted, so it gets a new session.
+	old, next := d.routing, d.routing
+	if old.learner != nil {
+		next.learner, err = d.dialPlugin(old.Learner, false, types)
+	}
+	if err == nil && old.shadow != nil && old.shadow.client != nil {
+		next.shadow, err = d.newShadow(old.Shadow, types)
+	}
+	if err != nil {
+		next.closeExcept(&old)
+		return err
+	}
+	d.mu.Lock()
+	d.routing, d.types = next, types
+	d.sched.AddTypes(types[had:]...)
+	for name, f := range d.functions {
+		d.fit(f)
+		d.recall(name, f)
+	}
+	d.mu.Unlock()
+	old.closeExcept(&next)
+	return nil
+}
+
+// fit makes room in f for every task type. Locked.
+func (d *Dispatcher) fit(f *function) {
+	d.sched.Fit(f.state)
+	f.series = append(f.series, make([]*metrics.Calls, len(d.types)-len(f.series))...)
+	if f.lane != nil {
+		f.lane.queue.Fit(len(d.types))
+	}
+}
+
+// taskType reads a type's name or number. A configured type takes no lock.
+func (d *Dispatcher) taskType(c *call, text string) (int, error) {
+	for i := range d.config.TaskTypes {
+		if d.config.TaskTypes[i].Name == text {
+			return i, nil
+		}
+	}
+	// P2PFaaS clients write the number as 1.000000.
+	n, err := strconv.ParseFloat(text, 64)
+	whole := err == nil && n >= 0 && n < config.MaxTaskTypes && n == float64(int(n))
+	if whole && int(n) < len(d.config.TaskTypes) {
+		return int(n), nil
+	}
+
+	d.mu.Lock()
+	types := d.types
+	d.fit(c.function) // It may have been removed before the types were declared.
+	d.mu.Unlock()
+	if whole && int(n) < len(types) {
+		return int(n), nil
+	}
+	if err == nil {
+		return 0, fmt.Errorf("there is no task type %.40q; this node's task_types go from 0 to %d", text, len(types)-1)
+	}
+	names := make([]string, len(types))
+	for i, t := range types {
+		if names[i] = t.Name; t.Name == text {
+			return i, nil
+		}
+	}
+	return 0, fmt.Errorf("there is no task type %.40q; %s", text, suggest.Hint(text[:min(len(text), 80)], names))
+}

@@ -1,0 +1,259 @@
+package apps
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/control/placement"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+)
+
+// spreadWait is how long an answer waits for the peers to have a change too.
+const spreadWait = 500 * time.Millisecond
+
+// Spread finishes a write to the catalogue: it waits a moment for the peers to have it.
+func (s *Service) Spread(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
+	s.read()
+	ctx, cancel := context.WithTimeout(ctx, spreadWait)
+	defer cancel()
+	copies, _ := s.replicator.Wait(ctx, e, 0)
+	return adminapi.Accepted{Version: e.Stamp.Time, Copies: copies}
+}
+
+var errUnchanged = errors.New("nothing changes")
+
+// change edits an app's record, which is zero if there is none, and records
+// what edit says it did.
+func (s *Service) change(ctx context.Context, name, kind string, edit func(*record) (did string, err error)) (adminapi.Accepted, error) {
+	var r record
+	var did string
+	e, err := s.catalogue.Update(appKey+name, func(old []byte) (_ []byte, err error) {
+		if old != nil {
+			if r, err = decodeRecord(old); err != nil {
+				return nil, refusal("app %s: %v", name, err)
+			}
+		}
+		if did, err = edit(&r); err != nil {
+			return nil, err
+		}
+		r.Format = recordFormat
+		return json.Marshal(r)
+	})
+	if errors.Is(err, errUnchanged) {
+		return adminapi.Accepted{App: name, Revision: r.Number, Version: s.read().versions[name], Unchanged: true}, nil
+	}
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.journal.Record(name, "", kind, "%s", did)
+	accepted := s.Spread(ctx, e)
+	accepted.App, accepted.Revision = name, r.Number
+	return accepted, nil
+}
+
+// changeLive is change for an app that must exist and not have been killed.
+func (s *Service) changeLive(ctx context.Context, name, kind string, edit func(*record) (string, error)) (adminapi.Accepted, error) {
+	return s.change(ctx, name, kind, func(r *record) (string, error) {
+		switch r.Status {
+		case "":
+			return "", notFound("app", name, s.goals.Load().names())
+		case placement.Exited:
+			return "", refusal("app %s was killed; deploy it again", name)
+		}
+		return edit(r)
+	})
+}
+
+// checkNames says why a valid manifest cannot join the other apps, if it cannot.
+func (g *goals) checkNames(spec manifest.App) error {
+	for _, f := range spec.Functions {
+		if other, taken := g.functions[f.Name]; taken && other.app.name != spec.Name {
+			return refusal("app %s has a function named %s already; rename one of them", other.app.name, f.Name)
+		}
+		for _, name := range f.NeededSecrets() {
+			if _, exists := g.secrets[name]; !exists {
+				return refusal("function %s needs the secret %s; set it first with: dunlin secret set %s", f.Name, name, name)
+			}
+		}
+	}
+	return nil
+}
+
+// check also asks the nodes which names their configurations hold.
+func (s *Service) check(spec manifest.App, v *view) error {
+	for _, n := range v.nodes {
+		for _, f := range spec.Functions {
+			if slices.Contains(n.status.GetConfigured(), f.Name) {
+				return refusal("the configuration of node %s has a function named %s already; rename one of them", n.Name, f.Name)
+			}
+		}
+	}
+	return s.read().checkNames(spec)
+}
+
+// Deploy makes a valid manifest the app's next revision. Its files must have
+// been uploaded to this node. A paused app stays paused.
+func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accepted, error) {
+	v := s.assessWithin(ctx, spreadWait)
+	if err := s.check(spec, v); err != nil {
+		return adminapi.Accepted{}, err
+	}
+	spec, notes, err := s.pin(ctx, spec, v)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	for hash := range hashesOf(spec) {
+		if !s.files.Has(hash) {
+			return adminapi.Accepted{}, refusal("the files %.12s have not been uploaded to this node", hash)
+		}
+	}
+	accepted, err := s.change(ctx, spec.Name, "deploy", func(r *record) (string, error) {
+		switch {
+		case r.Status == "" || r.Status == placement.Exited:
+			r.Status = placement.Running
+		case sameSpec(r.Spec, spec):
+			return "", errUnchanged
+		default:
+			r.Earlier = append([]revision{r.revision}, r.Earlier[:min(len(r.Earlier), keptRevisions-1)]...)
+		}
+		r.Deploys++
+		r.revision = revision{Number: r.Deploys, Deployed: time.Now().UTC(), Spec: spec}
+		return fmt.Sprintf("revision %d was deployed", r.Number), nil
+	})
+	if err == nil {
+		for _, note := range notes {
+			s.journal.Record(spec.Name, "", "image", "%s", note)
+		}
+		accepted.Notes = notes
+		s.awaitSpares(ctx, spec)
+	}
+	return accepted, err
+}
+
+func sameSpec(a, b manifest.App) bool {
+	first, errA := json.Marshal(a)
+	second, errB := json.Marshal(b)
+	return errA == nil && errB == nil && bytes.Equal(first, second)
+}
+
+// DryRun says what deploying a valid manifest would do, and changes nothing.
+func (s *Service) DryRun(ctx context.Context, spec manifest.App) (adminapi.Plan, error) {
+	v := s.assess(ctx)
+	if err := s.check(spec, v); err != nil {
+		return adminapi.Plan{}, err
+	}
+	spec, _, err := s.pin(ctx, spec, v)
+	if err != nil {
+		return adminapi.Plan{}, err
+	}
+	g := s.goals.Load()
+	a := newApp(spec.Name, record{Status: placement.Running, revision: revision{Spec: spec}}, catalogue.Stamp{})
+	if old := g.apps[a.name]; old != nil && old.Status == placement.Paused {
+		a.Status = placement.Paused
+	}
+	g = g.with(a)
+	goal, _ := g.goalOf(a, func(f *manifest.Function) int { return g.firstGuess(a, f, v) })
+	result, err := placement.DryRun(goal, g.others(), v.forPlacement(g))
+	plan := adminapi.Plan{Actions: []adminapi.Action{}, Pending: pendingOf(result.Pending)}
+	for _, action := range result.Actions {
+		plan.Actions = append(plan.Actions, adminapi.Action{
+			Kind: string(action.Kind), Function: action.Function, Node: v.nameOf(action.Node), To: v.nameOf(action.To), Reason: action.Reason,
+		})
+	}
+	return plan, err
+}
+
+// Rollback returns to an earlier revision, and forgets those after it. Number 0
+// is the one before.
+func (s *Service) Rollback(ctx context.Context, name string, number int) (adminapi.Accepted, error) {
+	g := s.read()
+	return s.changeLive(ctx, name, "rollback", func(r *record) (string, error) {
+		at := slices.IndexFunc(r.Earlier, func(e revision) bool { return number == 0 || e.Number == number })
+		switch {
+		case len(r.Earlier) == 0:
+			return "", refusal("app %s has no earlier revision", name)
+		case at < 0:
+			return "", refusal("app %s has no revision %d to return to; it has %v", name, number, r.earlierNumbers())
+		}
+		from := r.Number
+		r.revision, r.Earlier = r.Earlier[at], r.Earlier[at+1:]
+		return fmt.Sprintf("revision %d was rolled back to %d", from, r.Number), g.checkNames(r.Spec)
+	})
+}
+
+func (r *record) earlierNumbers() []int {
+	numbers := make([]int, len(r.Earlier))
+	for i, e := range r.Earlier {
+		numbers[i] = e.Number
+	}
+	return numbers
+}
+
+// Transition pauses, resumes or kills an app.
+func (s *Service) Transition(ctx context.Context, name string, op placement.Kind) (adminapi.Accepted, error) {
+	return s.changeLive(ctx, name, string(op), func(r *record) (_ string, err error) {
+		if r.Status, _, err = r.Status.Transition(op, nil); err != nil {
+			return "", refusal("app %s: %v", name, err)
+		}
+		if r.Status == placement.Exited {
+			r.Spec.Functions, r.Earlier = nil, nil
+		}
+		return fmt.Sprintf("the app is to be %s", r.Status), nil
+	})
+}
+
+func (g *goals) function(name string) (function, error) {
+	f, ok := g.functions[name]
+	if !ok {
+		return f, notFound("deployed function", name, slices.Sorted(maps.Keys(g.functions)))
+	}
+	return f, nil
+}
+
+// Scale changes a function's replicas in the app's present revision.
+func (s *Service) Scale(ctx context.Context, scale adminapi.Scale) (adminapi.Accepted, error) {
+	f, err := s.read().function(scale.Function)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	return s.changeLive(ctx, f.app.name, "scale", func(r *record) (string, error) {
+		at := slices.IndexFunc(r.Spec.Functions, func(f manifest.Function) bool { return f.Name == scale.Function })
+		if at < 0 {
+			return "", refusal("app %s has just lost the function %s", f.app.name, scale.Function)
+		}
+		r.Spec.Functions[at].Replicas = manifest.Replicas{Min: scale.Min, Max: scale.Max}
+		if err := r.Spec.Validate(); err != nil {
+			return "", refusal("%v", err)
+		}
+		return fmt.Sprintf("%s is to have %d to %d replicas", scale.Function, scale.Min, scale.Max), nil
+	})
+}
+
+// SetDrained says whether deployed instances must leave a node and stay away.
+func (s *Service) SetDrained(ctx context.Context, nameOrID string, drained bool) (adminapi.Accepted, error) {
+	m, err := s.member(nameOrID)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	var e catalogue.Entry
+	did := "is to be emptied"
+	if drained {
+		e, err = s.catalogue.Put(drainKey+m.ID, []byte(drainRecord))
+	} else {
+		e, err = s.catalogue.Delete(drainKey + m.ID)
+		did = "takes instances again"
+	}
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.journal.Record("", "", "drain", "node %s %s", m.Name, did)
+	return s.Spread(ctx, e), nil
+}

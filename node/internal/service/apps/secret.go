@@ -1,0 +1,70 @@
+package apps
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+)
+
+// SetSecret stores a value under a valid name. The functions that use it are
+// then replaced, one by one.
+func (s *Service) SetSecret(ctx context.Context, name string, value []byte) (adminapi.Accepted, error) {
+	sealed, err := catalogue.SealSecret(name, value, s.Key)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	e, err := s.catalogue.Put(secretKey+name, sealed)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.journal.Record("", "", "secret", "secret %s was set", name)
+	return s.Spread(ctx, e), nil
+}
+
+// RemoveSecret deletes a secret that no function uses.
+func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accepted, error) {
+	g := s.read()
+	if _, exists := g.secrets[name]; !exists {
+		return adminapi.Accepted{}, notFound("secret", name, slices.Sorted(maps.Keys(g.secrets)))
+	}
+	if users := g.usersOf(name); len(users) > 0 {
+		return adminapi.Accepted{}, refusal("secret %s is used by %s; deploy without it first", name, strings.Join(users, ", "))
+	}
+	e, err := s.catalogue.Delete(secretKey + name)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.journal.Record("", "", "secret", "secret %s was removed", name)
+	return s.Spread(ctx, e), nil
+}
+
+// Secrets lists the secrets, without their values.
+func (s *Service) Secrets() []adminapi.Secret {
+	g, list := s.read(), []adminapi.Secret{}
+	for _, name := range slices.Sorted(maps.Keys(g.secrets)) {
+		list = append(list, adminapi.Secret{Name: name, Updated: time.UnixMicro(g.secrets[name].Stamp.Time).UTC(), UsedBy: g.usersOf(name)})
+	}
+	return list
+}
+
+// HasSecretsUnder reports whether a secret is sealed under the key with that
+// fingerprint.
+func (s *Service) HasSecretsUnder(fingerprint string) bool {
+	return slices.ContainsFunc(s.catalogue.List(secretKey), func(e catalogue.Entry) bool { return catalogue.SealedUnder(e.Value) == fingerprint })
+}
+
+func (g *goals) usersOf(secret string) []string {
+	users := []string{}
+	for name, f := range g.functions {
+		if slices.Contains(f.spec.NeededSecrets(), secret) {
+			users = append(users, name)
+		}
+	}
+	slices.Sort(users)
+	return users
+}

@@ -1,0 +1,190 @@
+package async
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+)
+
+const (
+	askTimeout, handOverTimeout = 20 * time.Second, 2 * time.Second
+	maxAsking, handOverTries    = 32, 2
+)
+
+var (
+	stateNames = map[asyncv1.State]string{
+		queued: adminapi.AsyncQueued, running: adminapi.AsyncRunning, done: adminapi.AsyncDone, dead: adminapi.AsyncDead,
+	}
+	callbackNames = map[asyncv1.Callback]string{callbackPending: "pending", callbackSent: "sent", callbackFailed: "failed"}
+)
+
+type question[T any] func(context.Context, asyncv1.AsyncServiceClient) (T, error)
+
+func ask[T any](ctx context.Context, s *Service, nodeID string, q question[T]) (answer T, err error) {
+	conn := s.Conn(nodeID)
+	if conn == nil {
+		return answer, status.Error(codes.Unavailable, "the node has left")
+	}
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return q(ctx, asyncv1.NewAsyncServiceClient(conn))
+}
+
+// askAll hands each node's answer to use, one at a time, and says which gave none.
+func askAll[T any](ctx context.Context, s *Service, q question[T], use func(node string, answer T)) (failures []string) {
+	var mu sync.Mutex
+	fanout.Each(s.Members(), maxAsking, func(_ int, m discovery.Member) {
+		answer, err := ask(ctx, s, m.ID, q)
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			failures = append(failures, m.Name+": "+status.Convert(err).Message())
+		} else {
+			use(m.Name, answer)
+		}
+	})
+	slices.Sort(failures)
+	return failures
+}
+
+// handOver has a peer store a call that arrives during a drain, since this node
+// may never return. It returns no ticket if the call is to be stored here.
+func (s *Service) handOver(ctx context.Context, call *asyncv1.Call, request *asyncv1.Request) (ticket string) {
+	if !s.isDraining() {
+		return ""
+	}
+	peers := slices.DeleteFunc(s.Members()[1:], func(m discovery.Member) bool { return m.Draining })
+	for _, i := range rand.Perm(len(peers))[:min(len(peers), handOverTries)] {
+		answer, err := ask(ctx, s, peers[i].ID, func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.SubmitResponse, error) {
+			ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
+			defer cancel()
+			return c.Submit(ctx, &asyncv1.SubmitRequest{Call: call, Request: request})
+		})
+		if err == nil {
+			return answer.Ticket
+		}
+	}
+	return ""
+}
+
+// List returns the newest of the cluster's matching calls, and counts them all.
+func (s *Service) List(ctx context.Context, f adminapi.AsyncFilter, limit int) (adminapi.AsyncList, error) {
+	list := adminapi.AsyncList{Calls: []adminapi.AsyncCall{}, Counts: []adminapi.AsyncCount{}}
+	filter, err := filterToWire(f)
+	if err != nil {
+		return list, err
+	}
+	limit = min(limit, maxListed)
+	counts := map[owner]adminapi.AsyncCount{}
+	list.Failures = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.ListResponse, error) {
+		return c.List(ctx, &asyncv1.ListRequest{Filter: filter, Limit: int32(limit)})
+	}, func(node string, answer *asyncv1.ListResponse) {
+		for _, c := range answer.Calls {
+			list.Calls = append(list.Calls, describe(c, node))
+		}
+		slices.SortStableFunc(list.Calls, func(a, b adminapi.AsyncCall) int { return b.Accepted.Compare(a.Accepted) })
+		list.Calls = list.Calls[:min(len(list.Calls), limit)]
+		for _, c := range answer.Counts {
+			o := owner{c.Tenant, c.Function}
+			sum := counts[o]
+			counts[o] = adminapi.AsyncCount{
+				Function: c.Function, Tenant: c.Tenant,
+				Queued: sum.Queued + int(c.Queued), Running: sum.Running + int(c.Running), Done: sum.Done + int(c.Done), Dead: sum.Dead + int(c.Dead),
+			}
+		}
+	})
+	list.Counts = slices.AppendSeq(list.Counts, maps.Values(counts))
+	slices.SortFunc(list.Counts, func(a, b adminapi.AsyncCount) int {
+		return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.Tenant, b.Tenant))
+	})
+	return list, nil
+}
+
+// Retry queues the cluster's matching dead letters and failed callbacks again.
+func (s *Service) Retry(ctx context.Context, f adminapi.AsyncFilter) (adminapi.AsyncChange, error) {
+	return s.changeEverywhere(ctx, f, func(ctx context.Context, c asyncv1.AsyncServiceClient, filter *asyncv1.Filter) (tally, error) {
+		return c.Retry(ctx, &asyncv1.RetryRequest{Filter: filter})
+	})
+}
+
+// Discard removes the cluster's matching calls, except those that are running.
+func (s *Service) Discard(ctx context.Context, f adminapi.AsyncFilter) (adminapi.AsyncChange, error) {
+	if f.ID == "" && f.State == "" {
+		return adminapi.AsyncChange{}, refusal(http.StatusBadRequest, httperr.BadRequest, "give the id or the state of the calls to discard")
+	}
+	return s.changeEverywhere(ctx, f, func(ctx context.Context, c asyncv1.AsyncServiceClient, filter *asyncv1.Filter) (tally, error) {
+		return c.Discard(ctx, &asyncv1.DiscardRequest{Filter: filter})
+	})
+}
+
+type tally interface {
+	GetChanged() int32
+	GetBusy() int32
+}
+
+func (s *Service) changeEverywhere(
+	ctx context.Context, f adminapi.AsyncFilter, change func(context.Context, asyncv1.AsyncServiceClient, *asyncv1.Filter) (tally, error),
+) (sum adminapi.AsyncChange, err error) {
+	filter, err := filterToWire(f)
+	if err != nil {
+		return sum, err
+	}
+	sum.Failures = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (tally, error) {
+		return change(ctx, c, filter)
+	}, func(_ string, t tally) {
+		sum.Changed += int(t.GetChanged())
+		sum.Busy += int(t.GetBusy())
+	})
+	return sum, nil
+}
+
+func filterToWire(f adminapi.AsyncFilter) (filter *asyncv1.Filter, err error) {
+	filter = &asyncv1.Filter{Id: excerpt(f.ID), Function: excerpt(f.Function), Tenant: excerpt(f.Tenant)}
+	if f.ID != "" && filter.Id == "" {
+		return nil, refusal(http.StatusBadRequest, httperr.BadRequest, "the id is blank")
+	}
+	if filter.State, err = named(stateNames, "state", f.State); err == nil {
+		filter.Callback, err = named(callbackNames, "callback", f.Callback)
+	}
+	return filter, err
+}
+
+// named returns the value with that name, and the zero value for none.
+func named[T comparable](names map[T]string, what, name string) (none T, err error) {
+	for value, its := range names {
+		if its == name {
+			return value, nil
+		}
+	}
+	if name != "" {
+		err = refusal(http.StatusBadRequest, httperr.BadRequest, "%s is %.40q; it must be one of %s", what, name, strings.Join(slices.Sorted(maps.Values(names)), ", "))
+	}
+	return none, err
+}
+
+func describe(c *asyncv1.Call, node string) adminapi.AsyncCall {
+	call := adminapi.AsyncCall{
+		ID: c.GetId(), Ticket: c.GetTicket(), Node: node, Function: c.GetFunction(), Tenant: c.GetTenant(), State: stateNames[c.GetState()],
+		Accepted: time.Unix(0, c.GetAcceptedNs()).UTC(), Attempts: int(c.GetAttempts()), Status: int(c.GetStatus()),
+		Error: c.GetError(), Callback: callbackNames[c.GetCallback()],
+	}
+	if c.GetFinishedNs() != 0 {
+		call.Finished = time.Unix(0, c.GetFinishedNs()).UTC()
+	}
+	return call
+}

@@ -1,0 +1,162 @@
+package async
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// functions stands in for the dispatcher. It knows every function but "unknown".
+type functions http.HandlerFunc
+
+func (functions) Identify(h http.Header) (dispatch.Caller, error) {
+	return dispatch.Caller{Tenant: cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a")}, nil
+}
+
+func (functions) Vet(function, _ string, _ http.Header) error {
+	if function == "unknown" {
+		return refusal(http.StatusNotFound, httperr.UnknownFunction, "unknown")
+	}
+	return nil
+}
+
+func (f functions) Serve(w http.ResponseWriter, r *http.Request, _ dispatch.Handling) { f(w, r) }
+
+func echo(w http.ResponseWriter, r *http.Request) {
+	w.WriteHeader(http.StatusOK)
+	_, _ = io.Copy(w, r.Body)
+}
+
+func options(t *testing.T, serve http.HandlerFunc) Options {
+	const id = "0123456789abcdef"
+	settings := config.Default().AsyncSettings
+	settings.AsyncBackoff = time.Millisecond
+	return Options{
+		Settings: settings, Path: filepath.Join(t.TempDir(), "async.db"), NodeID: id, Dispatcher: functions(serve),
+		Members:  func() []discovery.Member { return []discovery.Member{{ID: id, Name: "n0"}} },
+		Learning: func() bool { return false }, OwnAddresses: func() []string { return nil }, Log: zap.NewNop(),
+	}
+}
+
+// fixture is a service that delivers nothing until Start.
+type fixture struct {
+	*Service
+	t    *testing.T
+	stop func()
+}
+
+func open(t *testing.T, o Options) fixture {
+	t.Helper()
+	o.Metrics = prometheus.NewRegistry()
+	s, err := Open(o)
+	must(t, err)
+	f := fixture{s, t, sync.OnceFunc(s.Close)}
+	t.Cleanup(f.stop)
+	return f
+}
+
+// try makes a call. The headers are names and values in turn.
+func (f fixture) try(function, body string, headers ...string) *httptest.ResponseRecorder {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, prefix+function, strings.NewReader(body))
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
+	f.ServeHTTP(w, r)
+	return w
+}
+
+// call returns the location of a call that must be accepted.
+func (f fixture) call(function, body string, headers ...string) string {
+	f.t.Helper()
+	w := f.try(function, body, headers...)
+	if w.Code != http.StatusAccepted {
+		f.t.Fatalf("the call got status %d: %s", w.Code, w.Body)
+	}
+	return w.Header().Get("Location")
+}
+
+// fill makes calls until the store refuses one, and returns their locations.
+func (f fixture) fill(function, body string) (locations []string) {
+	f.t.Helper()
+	for range 10_000 {
+		w := f.try(function, body)
+		if w.Code != http.StatusAccepted {
+			equal(f.t, "the refusal", w.Result().Status+" "+w.Header().Get(httperr.Header), "503 Service Unavailable "+httperr.StoreFull)
+			return locations
+		}
+		locations = append(locations, w.Header().Get("Location"))
+	}
+	f.t.Fatal("the store is never full")
+	return nil
+}
+
+func (f fixture) get(location string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	f.ServeHTTP(w, httptest.NewRequest(http.MethodGet, location, nil))
+	return w
+}
+
+func (f fixture) await(location, state string) (w *httptest.ResponseRecorder) {
+	f.t.Helper()
+	eventually(f.t, "the call is "+state, func() bool {
+		w = f.get(location)
+		return w.Header().Get(adminapi.AsyncStateHeader) == state
+	})
+	return w
+}
+
+func (f fixture) describe(location string) adminapi.AsyncCall {
+	f.t.Helper()
+	found, err := f.fetch(f.t.Context(), strings.TrimPrefix(location, adminapi.AsyncResultPrefix))
+	must(f.t, err)
+	return describe(found.Call, "")
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(30 * time.Second)
+	for !holds() {
+		if time.Sleep(2 * time.Millisecond); time.Now().After(deadline) {
+			t.Fatalf("it never came about that %s", what)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, text, part string) {
+	t.Helper()
+	if !strings.Contains(text, part) {
+		t.Errorf("%q is missing from %q", part, text)
+	}
+}

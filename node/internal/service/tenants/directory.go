@@ -1,0 +1,161 @@
+package tenants
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
+)
+
+// A tenant's name follows tenantPrefix in the catalogue, and a key's ID keyPrefix.
+const (
+	tenantPrefix, keyPrefix = "tenant/", "tenant-key/"
+	recordVersion           = 1
+	// maxRecords bounds each of the two kinds.
+	maxRecords = 16384
+)
+
+// record is a tenant or a key. Of a key only the hash is kept.
+type record struct {
+	Version int       `json:"version"`
+	Share   float64   `json:"share,omitempty"`
+	Tenant  string    `json:"tenant,omitempty"`
+	SHA256  []byte    `json:"sha256,omitempty"`
+	Created time.Time `json:"created,omitzero"`
+}
+
+// each visits the records of one kind in order. One that this release cannot read
+// is given as the zero record.
+func (s *Service) each(prefix string, visit func(name string, r record)) {
+	for _, e := range s.Apps.Catalogue().List(prefix) {
+		var r record
+		if json.Unmarshal(e.Value, &r) != nil || r.Version != recordVersion {
+			r = record{}
+		}
+		visit(strings.TrimPrefix(e.Key, prefix), r)
+	}
+}
+
+func (s *Service) readDirectory() {
+	s.reading.Lock()
+	defer s.reading.Unlock()
+	shares, keys := map[string]float64{}, dispatch.Keys{}
+	s.each(keyPrefix, func(_ string, r record) {
+		if len(r.SHA256) == sha256.Size && tenant.Check(r.Tenant) == nil {
+			keys[[sha256.Size]byte(r.SHA256)], shares[r.Tenant] = r.Tenant, 0
+		} else {
+			keys[[sha256.Size]byte{}] = "" // It opens nothing, but bare headers stay barred.
+		}
+	})
+	s.each(tenantPrefix, func(name string, r record) { shares[name] = min(r.Share, config.MaxShare) })
+	s.Dispatcher.SetKeys(keys)
+	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { l.Declare(shares) })
+}
+
+func refusal(status int, slug, format string, args ...any) error {
+	return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
+}
+
+func checkName(name string) error {
+	if err := tenant.Check(name); err != nil {
+		return refusal(http.StatusBadRequest, httperr.BadRequest, "%v", err)
+	}
+	return nil
+}
+
+func (s *Service) put(ctx context.Context, prefix, name string, r record) (adminapi.Accepted, error) {
+	catalogue := s.Apps.Catalogue()
+	if _, known := catalogue.Get(prefix + name); !known && len(catalogue.List(prefix)) >= maxRecords {
+		return adminapi.Accepted{}, refusal(http.StatusConflict, httperr.Conflict, "there are %d already, which is the limit; remove some", maxRecords)
+	}
+	r.Version = recordVersion
+	value, _ := json.Marshal(r) // The share has been checked.
+	e, err := catalogue.Put(prefix+name, value)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.readDirectory()
+	return s.Apps.Spread(ctx, e), nil
+}
+
+func (s *Service) remove(ctx context.Context, prefix, name, what string) (adminapi.Accepted, error) {
+	catalogue := s.Apps.Catalogue()
+	if _, known := catalogue.Get(prefix + name); !known {
+		return adminapi.Accepted{}, refusal(http.StatusNotFound, httperr.NotFound, "there is no %s %.140q", what, name)
+	}
+	e, err := catalogue.Delete(prefix + name)
+	if err != nil {
+		return adminapi.Accepted{}, err
+	}
+	s.readDirectory()
+	return s.Apps.Spread(ctx, e), nil
+}
+
+// Tenants lists what has been declared.
+func (s *Service) Tenants() []adminapi.Tenant {
+	list := []adminapi.Tenant{}
+	s.each(tenantPrefix, func(name string, r record) { list = append(list, adminapi.Tenant{Name: name, Share: r.Share}) })
+	return list
+}
+
+// Declare gives a project or a user its share.
+func (s *Service) Declare(ctx context.Context, name string, share float64) (adminapi.Accepted, error) {
+	if err := checkName(name); err != nil {
+		return adminapi.Accepted{}, err
+	}
+	if share != 0 && (share < config.MinShare || share > config.MaxShare) {
+		return adminapi.Accepted{}, refusal(http.StatusBadRequest, httperr.BadRequest,
+			"the share is %g; give from %g to %g, or 0 for the default", share, config.MinShare, config.MaxShare)
+	}
+	return s.put(ctx, tenantPrefix, name, record{Share: share})
+}
+
+// Remove takes back a declaration. It will not leave a key that works for a tenant
+// which the operator takes to be gone.
+func (s *Service) Remove(ctx context.Context, name string) (adminapi.Accepted, error) {
+	for _, key := range s.Keys() {
+		if key.Tenant == name || tenant.Project(key.Tenant) == name {
+			return adminapi.Accepted{}, refusal(http.StatusConflict, httperr.Conflict,
+				"%s has an API key; revoke it first with: dunlin tenant key revoke %s", key.Tenant, key.ID)
+		}
+	}
+	return s.remove(ctx, tenantPrefix, name, "declared tenant")
+}
+
+// Keys lists the API keys, without their secrets.
+func (s *Service) Keys() []adminapi.Key {
+	list := []adminapi.Key{}
+	s.each(keyPrefix, func(id string, r record) {
+		list = append(list, adminapi.Key{ID: id, Tenant: r.Tenant, Created: r.Created})
+	})
+	return list
+}
+
+// NewKey makes an API key for a project or a user.
+func (s *Service) NewKey(ctx context.Context, name string) (adminapi.Key, error) {
+	if err := checkName(name); err != nil {
+		return adminapi.Key{}, err
+	}
+	secret := "dunlin_" + rand.Text()
+	hash := sha256.Sum256([]byte(secret))
+	key := adminapi.Key{ID: hex.EncodeToString(hash[:6]), Tenant: name, Created: time.Now().UTC().Truncate(time.Second), Secret: secret}
+	_, err := s.put(ctx, keyPrefix, key.ID, record{Tenant: name, SHA256: hash[:], Created: key.Created})
+	return key, err
+}
+
+// Revoke removes an API key.
+func (s *Service) Revoke(ctx context.Context, id string) (adminapi.Accepted, error) {
+	return s.remove(ctx, keyPrefix, id, "key with the ID")
+}

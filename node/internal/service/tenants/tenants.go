@@ -1,0 +1,121 @@
+// Package tenants drives fair share on a node. It keeps shares and API keys in the
+// catalogue (directory.go), measures what a call costs (cost.go), sums usage over
+// the cluster (gossip.go) and saves the node's own (saved.go). The dispatcher holds
+// the ledger, since calls are ranked under its lock.
+package tenants
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
+	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
+)
+
+// tick is the time between sums of usage. Ranks change in between too, with each
+// call at this node.
+const tick = 250 * time.Millisecond
+
+// Options are what Open needs.
+type Options struct {
+	Config     config.Node
+	Dir        *datadir.Dir
+	Dispatcher *dispatch.Dispatcher
+	Apps       *apps.Service
+	Log        *zap.Logger
+}
+
+// Service is safe for concurrent use.
+type Service struct {
+	Options
+	gossip  *gossip
+	cluster *discovery.Cluster
+	// reading orders the readings of the catalogue.
+	reading sync.Mutex
+	// saved is the ledger's revision on disk.
+	saved uint64
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open makes the dispatcher share fairly, with the usage of the node's earlier life.
+func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
+	c := o.Config
+	settings := fairshare.Config{
+		Period: c.SharePeriod, Periods: c.SharePeriods, Decay: c.ShareDecay, DefaultShare: c.ShareDefault, MaxAccounts: c.MaxTenants,
+		AgeUnit: c.ShareAgeUnit, AgeWeight: c.ShareAgeWeight, CoresWeight: c.ShareCoresWeight, MemoryWeight: c.ShareMemoryWeight,
+	}
+	if c.ShareOrder == config.OrderSynergy {
+		settings.Order = fairshare.Synergy
+	}
+	ledger, err := fairshare.New(settings)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{Options: o, stop: func() {}}
+	s.gossip = newGossip(o.Dir.NodeID(), ledger.Horizon(), o.Dispatcher.WithLedger, o.Apps.Conn)
+	m := measureMachine(o.Apps.Host())
+	o.Dispatcher.Share(ledger, m.price, m.slot)
+	s.readDirectory()
+	if err := s.restore(); err != nil {
+		return nil, err
+	}
+	usagev1.RegisterUsageServiceServer(registrar, s.gossip)
+	return s, nil
+}
+
+// Start begins the background work.
+func (s *Service) Start(cluster *discovery.Cluster) {
+	ctx, stop := context.WithCancel(context.Background())
+	s.cluster, s.stop = cluster, stop
+	written, unwatch := s.Apps.Catalogue().Watch()
+	s.background.Go(func() {
+		defer unwatch()
+		for {
+			s.readDirectory()
+			select {
+			case <-written:
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	meter := &meter{dispatcher: s.Dispatcher, host: s.Apps.Host()}
+	every := func(interval time.Duration, work func()) {
+		s.background.Go(func() { periodic.Run(ctx, interval, work) })
+	}
+	every(measureInterval, func() { meter.measure(ctx) })
+	every(saveInterval, s.save)
+	every(tick, func() {
+		if s.Dispatcher.Rivals() {
+			s.gossip.want(rivalryMemory)
+		}
+		s.gossip.round(ctx, s.peerIDs)
+		s.gossip.sum()
+	})
+}
+
+func (s *Service) peerIDs() (ids []string) {
+	for _, m := range s.cluster.Peers() {
+		ids = append(ids, m.ID)
+	}
+	return ids
+}
+
+// Close saves the node's usage.
+func (s *Service) Close() {
+	s.stop()
+	s.background.Wait()
+	s.save()
+}

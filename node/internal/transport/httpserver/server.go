@@ -1,0 +1,107 @@
+// Package httpserver bounds what clients can make the node's HTTP ports hold: how many
+// connections and requests, and for how long a slow client keeps one. All ports
+// of a [Door] share its bounds. docs/limits.md has the figures.
+package httpserver
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/socket"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
+)
+
+const (
+	// unwantedBody is how long a reply waits for a body that nobody has read. The
+	// server discards that first, to keep the connection.
+	unwantedBody = time.Second
+	// reserve is for refusals, health checks and admin requests while calls take
+	// all the rest.
+	reserve = 64
+	// maxFrame is HTTP/2's own default. Under that of net/http, each connection could hold a megabyte.
+	maxFrame = 16 << 10
+
+	callPrefix, asyncPrefix = "/function/", "/async-function/"
+)
+
+// Limits are all required.
+type Limits struct {
+	MaxConnections, MaxHeader int
+	// ClientTimeout is for a body or reply, and IdleTimeout for the time between requests.
+	ClientTimeout, HeaderTimeout, IdleTimeout time.Duration
+}
+
+// Door is safe for concurrent use.
+type Door struct {
+	limits      Limits
+	errorLog    *log.Logger
+	connections *connlimit.Table
+	active      *atomic.Int64
+}
+
+// New returns a door that counts in active the requests in progress, upgraded
+// connections included.
+func New(limits Limits, active *atomic.Int64, errorLog *log.Logger) *Door {
+	return &Door{limits: limits, active: active, errorLog: errorLog, connections: connlimit.New(limits.MaxConnections + reserve)}
+}
+
+type seatKey struct{}
+
+// Server returns the server for one port.
+func (d *Door) Server(next http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.serve(w, r, next) }),
+		ReadHeaderTimeout: d.limits.HeaderTimeout, IdleTimeout: d.limits.IdleTimeout,
+		MaxHeaderBytes: d.limits.MaxHeader, ErrorLog: d.errorLog,
+		HTTP2: &http.HTTP2Config{WriteByteTimeout: d.limits.ClientTimeout, MaxReadFrameSize: maxFrame},
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			socket.LimitUnread(conn, d.limits.ClientTimeout)
+			ctx = proxy.ConnContext(ctx, conn, d.limits.ClientTimeout)
+			return context.WithValue(ctx, seatKey{}, d.connections.Admit(conn))
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
+			if state == http.StateClosed || state == http.StateHijacked {
+				d.connections.Leave(conn)
+			}
+		},
+	}
+}
+
+func (d *Door) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	seat := r.Context().Value(seatKey{}).(*connlimit.Seat)
+	if !seat.Begin() {
+		return
+	}
+	defer seat.End()
+	over := d.active.Add(1) - int64(d.limits.MaxConnections)
+	defer d.active.Add(-1)
+
+	rc := http.NewResponseController(w)
+	if r.ContentLength != 0 && r.ProtoMajor == 1 {
+		_ = rc.SetReadDeadline(time.Now().Add(unwantedBody)) // Whoever reads the body sets another.
+	}
+	call := strings.HasPrefix(r.URL.Path, callPrefix)
+	switch {
+	case over > reserve/2, over > 0 && (call || strings.HasPrefix(r.URL.Path, asyncPrefix)):
+		w.Header().Set("Connection", "close")
+		httperr.Write(w, http.StatusServiceUnavailable, httperr.Rejected,
+			fmt.Sprintf("the node has %d requests in progress, which is its max_connections", d.limits.MaxConnections))
+	case call:
+		next.ServeHTTP(w, r) // The proxy paces it, within the function's timeout.
+	default:
+		next.ServeHTTP(pace(w, r, d.limits.ClientTimeout))
+	}
+	// The end of the reply is sent after this, and HTTP/2 lets a client hold back
+	// one stream on a connection that it still reads.
+	if r.ProtoMajor == 2 && r.Context().Err() == nil {
+		_ = rc.SetWriteDeadline(time.Now().Add(d.limits.ClientTimeout))
+	}
+}
