@@ -47,7 +47,7 @@ func (n *node) openDashboard() (err error) {
 }
 
 func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
-	server := n.gateway.door.Server(dashboard.New(dashboard.Cluster{
+	server := n.gateway.servers.Server(dashboard.New(dashboard.Cluster{
 		Members:   n.everyone,
 		JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
 	}, routes))

@@ -8,12 +8,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/gpu"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
-	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
 )
 
 // Finding is one thing that a node could or could not do on this machine.

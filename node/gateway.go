@@ -13,13 +13,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/httpserver"
-	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 )
 
 const (
@@ -38,7 +38,7 @@ type gateway struct {
 	async http.Handler
 	// openfaas sees every call first.
 	openfaas *openfaas.Service
-	door     *httpserver.Door
+	servers  *httpserver.Group
 	server   *http.Server
 	listener net.Listener
 	draining atomic.Bool
@@ -57,8 +57,8 @@ func newGateway(cfg config.Node, dispatcher *dispatch.Dispatcher, metrics http.H
 	}
 	g := &gateway{dispatcher: dispatcher, metrics: metrics, failed: make(chan error, 1)}
 	g.closing, g.stop = context.WithCancel(context.Background())
-	g.door = httpserver.New(clientLimits(cfg, log), &g.active, errorLog)
-	g.server = g.door.Server(g)
+	g.servers = httpserver.New(clientLimits(cfg, log), &g.active, errorLog)
+	g.server = g.servers.Server(g)
 	g.server.Protocols = new(http.Protocols)
 	g.server.Protocols.SetHTTP1(true)
 	g.server.Protocols.SetHTTP2(true)

@@ -12,11 +12,11 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
@@ -90,7 +90,7 @@ func (g *innerGateway) listen(subnet netip.Prefix) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		server := g.gateway.door.Server(g)
+		server := g.gateway.servers.Server(g)
 		server.Protocols, server.Handler = g.gateway.server.Protocols, takeFrom(server.Handler)
 		g.listeners[subnet], g.servers = listener, append(g.servers, server)
 		go func() {

@@ -44,7 +44,7 @@ func (n *node) openP2PFaaS() (err error) {
 // serveBeside serves another port, in plain HTTP, which drains with the gateway.
 func (n *node) serveBeside(listener net.Listener, handler http.Handler) {
 	g := n.gateway
-	server := g.door.Server(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := g.servers.Server(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		g.closeIfDraining(w, r)
 		handler.ServeHTTP(w, r)
 	}))

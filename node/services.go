@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
-	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
+	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
 	"github.com/dunlin-faas/dunlin/node/internal/service/tenants"
 )
 

@@ -19,15 +19,15 @@ const module = "github.com/dunlin-faas/dunlin/"
 // decisionCode lists the packages that the simulator and the node share, and
 // what each may import of the project.
 var decisionCode = map[string][]string{
-	"scheduler":           {"scheduler/fairshare"},
-	"scheduler/fairshare": nil,
-	"internal/control/placement":  nil,
-	"internal/control/cores":      nil,
-	"internal/control/gpuqueue":   nil,
-	"internal/control/jobmodel":   nil,
-	"internal/control/elastic":    {"internal/control/jobmodel", "internal/sys/suggest"},
-	"learner":             {"scheduler", "internal/control/sarsa", "internal/sys/suggest"},
-	"internal/control/sarsa":      {"scheduler"},
+	"scheduler":                  {"scheduler/fairshare"},
+	"scheduler/fairshare":        nil,
+	"internal/control/placement": nil,
+	"internal/control/cores":     nil,
+	"internal/control/gpuqueue":  nil,
+	"internal/control/jobmodel":  nil,
+	"internal/control/elastic":   {"internal/control/jobmodel", "internal/sys/suggest"},
+	"learner":                    {"scheduler", "internal/control/sarsa", "internal/sys/suggest"},
+	"internal/control/sarsa":     {"scheduler"},
 }
 
 // pure lists the standard packages that do no I/O and start no goroutines.

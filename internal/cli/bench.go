@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/loadgen"
-	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 	"github.com/dunlin-faas/dunlin/internal/sim/report"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
 type benchOptions struct {

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
-	"github.com/dunlin-faas/dunlin/internal/sys/progress"
-	"github.com/dunlin-faas/dunlin/internal/sim/report"
 	"github.com/dunlin-faas/dunlin/internal/sim/callsim"
+	"github.com/dunlin-faas/dunlin/internal/sim/report"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
 func newSimCommand() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/control/jobmodel"
 	"github.com/dunlin-faas/dunlin/internal/sim/jobsim"
-	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 	"github.com/dunlin-faas/dunlin/internal/sim/report"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
 var simJobsFiles = []struct {

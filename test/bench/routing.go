@@ -12,12 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/sim/callsim"
 	"github.com/dunlin-faas/dunlin/internal/sim/loadgen"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 	"github.com/dunlin-faas/dunlin/internal/sim/report"
-	"github.com/dunlin-faas/dunlin/internal/sim/callsim"
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
 // routingCase is a scenario, HAProxy's best queue timeouts for it, and how many

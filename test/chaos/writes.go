@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 

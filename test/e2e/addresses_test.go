@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 func newSubnet(t *testing.T) localcluster.Subnet {

@@ -18,8 +18,8 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 // TestAppCommands drives a node that has no room for instances, so that all it

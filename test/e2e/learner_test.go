@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 func awaitLearner(t *testing.T, nodes ...*node) {

@@ -20,9 +20,9 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
-	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
 
 // rawClient is a connection on which a test writes HTTP itself.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
 // faasCLI sends the requests of faas-cli, each to the next node in turn.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 )
 
 func TestKilledPeerFailsOnlyTheCallsItHeld(t *testing.T) {

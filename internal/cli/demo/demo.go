@@ -14,8 +14,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/sim/loadgen"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
 // Config is what the user may choose.

@@ -19,8 +19,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 )
 
 // Client changes apps through one node.

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 )
 
 // maxPayloadBytes bounds all payloads together. They are held in memory, so

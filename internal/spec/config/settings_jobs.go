@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/control/elastic"
-	"github.com/dunlin-faas/dunlin/internal/sys/goruntime"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/internal/sys/goruntime"
 )
 
 // JobsSettings are part of a Node.

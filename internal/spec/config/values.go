@@ -8,8 +8,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 )
 
 const maxStack = 4 << 20

@@ -14,8 +14,8 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // Prefix starts the path of every admin route.

@@ -8,10 +8,10 @@ import (
 	"net/http"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 )
 

@@ -47,7 +47,7 @@ func (r *Reporter) Start(routes Routes) { r.routes.Store(&routes) }
 
 // Counters implements OverviewService.
 func (r *Reporter) Counters(context.Context, *overviewv1.CountersRequest) (*overviewv1.CountersResponse, error) {
-	g := r.dispatcher.Glance(window)
+	g := r.dispatcher.Stats(window)
 	counters := &overviewv1.CountersResponse{
 		Run: r.run, UptimeNs: int64(time.Since(r.started)), Policy: g.Policy, Forwarded: g.Taken,
 		Slots: uint32(g.Load.Slots), Running: uint32(g.Load.Running), Queued: uint32(g.Load.Queued),

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
-	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )

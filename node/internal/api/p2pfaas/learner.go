@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/control/sarsa"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 )
 
 // The headers of /act and /train start with this.

@@ -21,9 +21,9 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // The versions whose wire format is spoken. Clients compare the greetings of all

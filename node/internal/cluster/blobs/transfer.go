@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 )
 
 const (

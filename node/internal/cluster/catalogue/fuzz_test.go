@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 )
 
 func FuzzEntry(f *testing.F) {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/control/cores"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
 const (

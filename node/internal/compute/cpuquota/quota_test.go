@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/control/cores"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 )
 
 func TestBudgetLeavesTheReserve(t *testing.T) {

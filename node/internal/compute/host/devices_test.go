@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/gpu"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
 func account(list ...gpu.Device) *devices {

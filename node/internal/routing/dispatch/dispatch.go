@@ -11,7 +11,7 @@
 // The other files hold what a call finds on its way: functions (function.go,
 // hosting.go, backend.go, gpu.go, usage.go), peers (peer.go, listing.go), the policy (routing.go,
 // learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
-// glance.go, meter.go, track.go).
+// stats.go, meter.go, track.go).
 //
 // Methods that say "locked" must be called with Dispatcher.mu held.
 package dispatch
@@ -26,8 +26,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"

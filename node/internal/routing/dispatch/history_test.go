@@ -38,7 +38,7 @@ func BenchmarkSample(b *testing.B) {
 	for i := range 4096 {
 		h.add(&call{trip: trip{arrived: time.Duration(i), outcome: metrics.Outcome(i % 2)}}, new(scheduler.Outcome))
 	}
-	into := make([]Ended, 0, 2*maxGlanced)
+	into := make([]Ended, 0, 2*maxSampled)
 	for b.Loop() {
 		h.sample(0, into)
 	}

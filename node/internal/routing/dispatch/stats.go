@@ -9,13 +9,13 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// maxGlanced bounds the calls read from each ring of the history, and so the time for
-// which a glance keeps calls from the lock.
-const maxGlanced = 512
+// maxSampled bounds the calls read from each ring of the history, and so the time for
+// which Stats keeps calls from the lock.
+const maxSampled = 512
 
-// Glance is the dispatcher at one moment. It is made from what calls leave behind
+// Stats is the dispatcher at one moment. It is made from what calls leave behind
 // anyway, so it costs nothing until it is asked for.
-type Glance struct {
+type Stats struct {
 	Load   scheduler.Load
 	Policy string
 	Types  []config.TaskType
@@ -35,9 +35,9 @@ type Ended struct {
 	Latency  time.Duration
 }
 
-// Glance samples the calls of the last window, or of less if there were many.
-func (d *Dispatcher) Glance(window time.Duration) Glance {
-	g := Glance{Load: d.Load(), Outcomes: d.metrics.Outcomes(), Taken: map[string]uint64{}, Sample: make([]Ended, 0, 2*maxGlanced)}
+// Stats samples the calls of the last window, or of less if there were many.
+func (d *Dispatcher) Stats(window time.Duration) Stats {
+	g := Stats{Load: d.Load(), Outcomes: d.metrics.Outcomes(), Taken: map[string]uint64{}, Sample: make([]Ended, 0, 2*maxSampled)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if g.Policy = d.routing.Policy; d.routing.learner != nil {
@@ -60,12 +60,12 @@ func (d *Dispatcher) Glance(window time.Duration) Glance {
 // for too much, since their ring mostly reaches further back.
 func (h *history) sample(from time.Duration, into []Ended) []Ended {
 	for _, r := range h.rings() {
-		if depth := min(r.size, maxGlanced); depth > 0 && len(r.entries) >= depth {
+		if depth := min(r.size, maxSampled); depth > 0 && len(r.entries) >= depth {
 			from = max(from, r.back(depth).ended())
 		}
 	}
 	for _, r := range h.rings() {
-		for e := range r.newest(maxGlanced) {
+		for e := range r.newest(maxSampled) {
 			if e.ended() < from {
 				break
 			}

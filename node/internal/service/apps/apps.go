@@ -22,15 +22,15 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 

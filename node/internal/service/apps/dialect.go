@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 )
 
 // Deployment is a deployed function as the catalogue has it, for APIs that know

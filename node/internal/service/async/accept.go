@@ -15,9 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
@@ -182,7 +182,7 @@ func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket s
 	if e.storing = nil; err != nil {
 		s.settle(e, removal(call), began)
 		s.metrics.refused.WithLabelValues("disk").Inc()
-		s.seldom().Error("cannot store an async call, so it is refused", zap.Error(err))
+		s.rateLog().Error("cannot store an async call, so it is refused", zap.Error(err))
 		return "", refusal(http.StatusServiceUnavailable, httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
 	}
 	e.queuedAt = began

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 )
 
 const callbackTimeout = 30 * time.Second
@@ -34,7 +34,7 @@ func (s *Service) post(e *entry) signal {
 		next.DueNs, label = time.Now().Add(backoff(s.Settings.AsyncBackoff, maxBackoff, int(next.CallbackAttempts))).UnixNano(), "retried"
 	default:
 		next.Callback, label = callbackFailed, "failed"
-		s.seldom().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
+		s.rateLog().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
 	}
 	// A dead letter keeps the cause of its death.
 	if next.State == done {

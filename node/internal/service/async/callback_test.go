@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 )
 
 func listen(t *testing.T, handler http.HandlerFunc) *httptest.Server {

@@ -124,7 +124,7 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 		if size := int64(proto.Size(out.result)); size > smallResult && !s.hasRoom(ownerOf(next), size) {
 			out = failure(failed, int(next.Status), httperr.FunctionFailed, out.problem+"; the store had no room for its reply")
 		}
-		s.seldom().Warn("an async call is a dead letter; see `dunlin async dead`",
+		s.rateLog().Warn("an async call is a dead letter; see `dunlin async dead`",
 			zap.String("call", next.Id), zap.String("function", next.Function), zap.String("cause", next.Error))
 	}
 	if next.CallbackHost != "" && request != nil {

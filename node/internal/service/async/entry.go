@@ -111,7 +111,7 @@ func (s *Service) record(e *entry, c change) {
 		e.note = "its outcome cannot be stored: " + err.Error()
 		s.mu.Unlock()
 		s.metrics.writeFailures.Inc()
-		s.seldom().Error("cannot store the outcome of an async call; trying again", zap.String("call", c.call.Id), zap.Error(err))
+		s.rateLog().Error("cannot store the outcome of an async call; trying again", zap.String("call", c.call.Id), zap.Error(err))
 		select {
 		case <-time.After(backoff(minPause, maxPause, tries)):
 		case <-s.life.Done():

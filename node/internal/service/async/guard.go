@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 )
 
 const maxCallbackURL = 4096

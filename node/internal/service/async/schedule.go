@@ -94,7 +94,7 @@ func (s *Service) tidy() {
 		for more := true; more && s.life.Err() == nil; {
 			taken, early := s.takeStale(time.Now())
 			if err := s.rewrite(taken, removal); err != nil {
-				s.seldom().Error("cannot remove old async results", zap.Error(err))
+				s.rateLog().Error("cannot remove old async results", zap.Error(err))
 				break
 			}
 			s.metrics.evicted.Add(float64(early))

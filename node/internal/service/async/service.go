@@ -23,8 +23,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
 const (
@@ -67,7 +67,7 @@ type Service struct {
 	poster  *http.Transport
 	metrics meters
 	// seldom logs what can happen to every call.
-	seldom   func() *zap.Logger
+	rateLog  func() *zap.Logger
 	inMemory int64
 	// uploading counts the bytes of the bodies that are not yet stored.
 	uploading atomic.Int64
@@ -107,7 +107,7 @@ func Open(o Options) (*Service, error) {
 	s := &Service{
 		Options: o, store: store, inMemory: inMemory, wake: make(chan struct{}, 1),
 		guard:   &guard{list: limits.AsyncCallbacks, own: o.OwnAddresses},
-		seldom:  ratelog.Logger(o.Log, 5, 10*time.Second),
+		rateLog: ratelog.Logger(o.Log, 5, 10*time.Second),
 		entries: map[string]*entry{}, unsent: map[*entry]context.CancelFunc{},
 		held:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxStore}, storeGreed),
 		owed:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxResults}, storeGreed),

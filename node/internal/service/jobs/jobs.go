@@ -20,10 +20,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // Options are what Open needs.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/control/elastic"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 )
 
 // planner is a coordinator that sees one node, with memory for one task of 100 MiB

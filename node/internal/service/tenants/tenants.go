@@ -13,12 +13,12 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
-	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 

@@ -1,6 +1,6 @@
 // Package httpserver bounds what clients can make the node's HTTP ports hold: how many
 // connections and requests, and for how long a slow client keeps one. All ports
-// of a [Door] share its bounds. docs/limits.md has the figures.
+// of a [Group] share its bounds. docs/limits.md has the figures.
 package httpserver
 
 import (
@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
@@ -39,50 +39,50 @@ type Limits struct {
 	ClientTimeout, HeaderTimeout, IdleTimeout time.Duration
 }
 
-// Door is safe for concurrent use.
-type Door struct {
+// Group is safe for concurrent use.
+type Group struct {
 	limits      Limits
 	errorLog    *log.Logger
 	connections *connlimit.Table
 	active      *atomic.Int64
 }
 
-// New returns a door that counts in active the requests in progress, upgraded
+// New returns a group of servers that counts in active the requests in progress, upgraded
 // connections included.
-func New(limits Limits, active *atomic.Int64, errorLog *log.Logger) *Door {
-	return &Door{limits: limits, active: active, errorLog: errorLog, connections: connlimit.New(limits.MaxConnections + reserve)}
+func New(limits Limits, active *atomic.Int64, errorLog *log.Logger) *Group {
+	return &Group{limits: limits, active: active, errorLog: errorLog, connections: connlimit.New(limits.MaxConnections + reserve)}
 }
 
 type seatKey struct{}
 
 // Server returns the server for one port.
-func (d *Door) Server(next http.Handler) *http.Server {
+func (g *Group) Server(next http.Handler) *http.Server {
 	return &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d.serve(w, r, next) }),
-		ReadHeaderTimeout: d.limits.HeaderTimeout, IdleTimeout: d.limits.IdleTimeout,
-		MaxHeaderBytes: d.limits.MaxHeader, ErrorLog: d.errorLog,
-		HTTP2: &http.HTTP2Config{WriteByteTimeout: d.limits.ClientTimeout, MaxReadFrameSize: maxFrame},
+		Handler:           http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, next) }),
+		ReadHeaderTimeout: g.limits.HeaderTimeout, IdleTimeout: g.limits.IdleTimeout,
+		MaxHeaderBytes: g.limits.MaxHeader, ErrorLog: g.errorLog,
+		HTTP2: &http.HTTP2Config{WriteByteTimeout: g.limits.ClientTimeout, MaxReadFrameSize: maxFrame},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			socket.LimitUnread(conn, d.limits.ClientTimeout)
-			ctx = proxy.ConnContext(ctx, conn, d.limits.ClientTimeout)
-			return context.WithValue(ctx, seatKey{}, d.connections.Admit(conn))
+			socket.LimitUnread(conn, g.limits.ClientTimeout)
+			ctx = proxy.ConnContext(ctx, conn, g.limits.ClientTimeout)
+			return context.WithValue(ctx, seatKey{}, g.connections.Admit(conn))
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
-				d.connections.Leave(conn)
+				g.connections.Leave(conn)
 			}
 		},
 	}
 }
 
-func (d *Door) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+func (g *Group) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
 	seat := r.Context().Value(seatKey{}).(*connlimit.Seat)
 	if !seat.Begin() {
 		return
 	}
 	defer seat.End()
-	over := d.active.Add(1) - int64(d.limits.MaxConnections)
-	defer d.active.Add(-1)
+	over := g.active.Add(1) - int64(g.limits.MaxConnections)
+	defer g.active.Add(-1)
 
 	rc := http.NewResponseController(w)
 	if r.ContentLength != 0 && r.ProtoMajor == 1 {
@@ -93,15 +93,15 @@ func (d *Door) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	case over > reserve/2, over > 0 && (call || strings.HasPrefix(r.URL.Path, asyncPrefix)):
 		w.Header().Set("Connection", "close")
 		httperr.Write(w, http.StatusServiceUnavailable, httperr.Rejected,
-			fmt.Sprintf("the node has %d requests in progress, which is its max_connections", d.limits.MaxConnections))
+			fmt.Sprintf("the node has %d requests in progress, which is its max_connections", g.limits.MaxConnections))
 	case call:
 		next.ServeHTTP(w, r) // The proxy paces it, within the function's timeout.
 	default:
-		next.ServeHTTP(pace(w, r, d.limits.ClientTimeout))
+		next.ServeHTTP(pace(w, r, g.limits.ClientTimeout))
 	}
 	// The end of the reply is sent after this, and HTTP/2 lets a client hold back
 	// one stream on a connection that it still reads.
 	if r.ProtoMajor == 2 && r.Context().Err() == nil {
-		_ = rc.SetWriteDeadline(time.Now().Add(d.limits.ClientTimeout))
+		_ = rc.SetWriteDeadline(time.Now().Add(g.limits.ClientTimeout))
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-func newDoor(timeout time.Duration) *Door {
+func newGroup(timeout time.Duration) *Group {
 	return New(Limits{MaxConnections: 8, MaxHeader: 4 << 10, ClientTimeout: timeout, HeaderTimeout: time.Minute, IdleTimeout: time.Minute}, new(atomic.Int64), nil)
 }
 
@@ -22,7 +22,7 @@ type quietWriter struct{ http.ResponseWriter }
 func (quietWriter) SetReadDeadline(time.Time) error { return nil }
 
 func passOneCall(tb testing.TB) func() {
-	server := newDoor(time.Minute).Server(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server := newGroup(time.Minute).Server(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	r := httptest.NewRequestWithContext(server.ConnContext(tb.Context(), nil), http.MethodPost, "/function/f", strings.NewReader("body"))
 	var w http.ResponseWriter = quietWriter{}
 	return func() { server.Handler.ServeHTTP(w, r) }
@@ -42,7 +42,7 @@ func BenchmarkCall(b *testing.B) {
 
 func serveHTTP2(t *testing.T, timeout time.Duration, handler http.HandlerFunc) *httptest.Server {
 	s := httptest.NewUnstartedServer(nil)
-	s.Config, s.EnableHTTP2 = newDoor(timeout).Server(handler), true
+	s.Config, s.EnableHTTP2 = newGroup(timeout).Server(handler), true
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	return s

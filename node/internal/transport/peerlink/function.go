@@ -5,8 +5,8 @@ import (
 	"hash/fnv"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 )
 
 // maxFunctions bounds what one peer may list.

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -39,7 +39,7 @@ type Link struct {
 
 	conn    *grpc.ClientConn
 	control peerv1.PeerServiceClient
-	sentry  *sentry
+	revoker *revoker
 }
 
 // Dial returns a link from node selfID to node peerID at the address.
@@ -54,7 +54,7 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	guard := newSentry(key, selfID, func(string) string { return address }, calls.Secured)
+	guard := newRevoker(key, selfID, func(string) string { return address }, calls.Secured)
 	conn, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // The dialer does the handshake.
 		grpc.WithConnectParams(grpc.ConnectParams{
@@ -79,7 +79,7 @@ func Dial(key clusterkey.Key, selfID, peerID, address string) (*Link, error) {
 		guard.close()
 		return nil, fmt.Errorf("peer at %s: %w", address, err)
 	}
-	return &Link{Calls: calls, conn: conn, control: peerv1.NewPeerServiceClient(conn), sentry: guard}, nil
+	return &Link{Calls: calls, conn: conn, control: peerv1.NewPeerServiceClient(conn), revoker: guard}, nil
 }
 
 // dialControl opens a connection that the peer will hand to its gRPC server.
@@ -140,6 +140,6 @@ func (l *Link) Conn() grpc.ClientConnInterface { return l.conn }
 // Close lets the calls in flight end, and takes no more.
 func (l *Link) Close() {
 	l.Calls.Close()
-	l.sentry.close()
+	l.revoker.close()
 	_ = l.conn.Close() // It fails only when closed already.
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 )
 
-// A sentry breaks off connections once the key that they proved is removed. It
+// A revoker breaks off connections once the key that they proved is removed. It
 // first gives each peer the chance to prove a remaining key in a new handshake, so
 // a rotation ends no call or stream between nodes that took part in it.
-type sentry struct {
+type revoker struct {
 	key       clusterkey.Key
 	selfID    string
 	addressOf func(nodeID string) string
@@ -28,8 +28,8 @@ type sentry struct {
 	open map[weak.Pointer[tls.Conn]]struct{}
 }
 
-func newSentry(key clusterkey.Key, selfID string, addressOf func(string) string, pooled func() []*tls.Conn) *sentry {
-	s := &sentry{key: key, selfID: selfID, addressOf: addressOf, pooled: pooled, open: map[weak.Pointer[tls.Conn]]struct{}{}}
+func newRevoker(key clusterkey.Key, selfID string, addressOf func(string) string, pooled func() []*tls.Conn) *revoker {
+	s := &revoker{key: key, selfID: selfID, addressOf: addressOf, pooled: pooled, open: map[weak.Pointer[tls.Conn]]struct{}{}}
 	s.close = key.OnRemoval(func() {
 		go func() {
 			spared := s.sweep(nil)
@@ -41,7 +41,7 @@ func newSentry(key clusterkey.Key, selfID string, addressOf func(string) string,
 }
 
 // add takes a connection after its handshake.
-func (s *sentry) add(conn *tls.Conn) {
+func (s *revoker) add(conn *tls.Conn) {
 	pointer := weak.Make(conn)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,7 +54,7 @@ func (s *sentry) add(conn *tls.Conn) {
 }
 
 // sweep judges all but the connections in skip, and returns those that it spared.
-func (s *sentry) sweep(skip map[*tls.Conn]bool) map[*tls.Conn]bool {
+func (s *revoker) sweep(skip map[*tls.Conn]bool) map[*tls.Conn]bool {
 	all := s.pooled()
 	s.mu.Lock()
 	for pointer := range s.open {
@@ -91,7 +91,7 @@ func (s *sentry) sweep(skip map[*tls.Conn]bool) map[*tls.Conn]bool {
 
 // challenge returns the state of a new handshake with the node, which is empty if
 // that fails.
-func (s *sentry) challenge(nodeID string) (proof tls.ConnectionState) {
+func (s *revoker) challenge(nodeID string) (proof tls.ConnectionState) {
 	address := s.addressOf(nodeID)
 	settings, err := s.key.ClientTLS(s.selfID, nodeID)
 	if address == "" || err != nil {

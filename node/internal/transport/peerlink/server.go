@@ -14,11 +14,11 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
-	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
-	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -50,7 +50,7 @@ type Server struct {
 	key            clusterkey.Key
 	nodeID         string
 	tls            *tls.Config
-	sentry         *sentry
+	revoker        *revoker
 	services       []any
 	log            func() *zap.Logger
 	calls          *http.Server
@@ -116,7 +116,7 @@ func (s *Server) Services() []any { return s.services }
 // Start serves until Close. addressOf returns a node's rpc address, or "" if it is
 // no member.
 func (s *Server) Start(addressOf func(nodeID string) string) {
-	s.sentry = newSentry(s.key, s.nodeID, addressOf, func() []*tls.Conn { return nil })
+	s.revoker = newRevoker(s.key, s.nodeID, addressOf, func() []*tls.Conn { return nil })
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
 	// Both end only when their handover is closed.
@@ -152,7 +152,7 @@ func (s *Server) greet(ctx context.Context, conn *tls.Conn) {
 	from := zap.Stringer("from", conn.RemoteAddr())
 	err := conn.HandshakeContext(ctx)
 	if err = s.key.Explain(err, conn.ConnectionState(), s.nodeID); err == nil {
-		s.sentry.add(conn)
+		s.revoker.add(conn)
 	}
 	switch {
 	case errors.Is(err, clusterkey.ErrWrongKey):
@@ -179,8 +179,8 @@ func (s *Server) Close(ctx context.Context) {
 	s.toCalls.Close()
 	s.toRPC.Close()
 	s.group.Wait()
-	if s.sentry != nil {
-		s.sentry.close()
+	if s.revoker != nil {
+		s.revoker.close()
 	}
 }
 
