@@ -41,7 +41,7 @@ func (b Batch) Request(id uint64, o *scheduler.Observation) Batch {
 	for i := range o.Candidates {
 		b = b.place(16, &o.Candidates[i])
 	}
-	return b.shut(request).shut(event)
+	return b.text(17, o.Scarce).shut(request).shut(event)
 }
 
 func (b Batch) place(field protowire.Number, p *scheduler.Place) Batch {

@@ -121,6 +121,8 @@ func (r *Reader) Request(data []byte) (id uint64, o *scheduler.Observation, err 
 			} else {
 				r.err = errCandidates
 			}
+		case 17:
+			o.Scarce = r.text(f)
 		}
 	}
 	switch {

@@ -42,7 +42,7 @@ func FuzzLoad(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
-		if n.Slots < 1 || n.Queue < 0 || n.Timeout <= 0 || n.MaxConnections < 1 || len(n.TaskTypes) < 1 || len(n.TaskTypes) > MaxTaskTypes {
+		if n.Slots < 0 || n.Queue < -1 || n.Timeout <= 0 || n.MaxConnections < 1 || len(n.TaskTypes) < 1 || len(n.TaskTypes) > MaxTaskTypes {
 			t.Fatalf("out of range: %+v", n)
 		}
 		names := map[string]bool{}

@@ -623,7 +623,10 @@ type DecisionRequest struct {
 	Local *Place `protobuf:"bytes,15,opt,name=local,proto3" json:"local,omitempty"`
 	// Up to 14 distinct peers that can run the function, and possibly none. The
 	// list changes from one request to the next: know a peer by its ID.
-	Candidates    []*Place `protobuf:"bytes,16,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	Candidates []*Place `protobuf:"bytes,16,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	// What this node's load describes: the name of the function for its own limit,
+	// "/cores", or nothing for the slots that the node has been given.
+	Scarce        string `protobuf:"bytes,17,opt,name=scarce,proto3" json:"scarce,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -768,6 +771,13 @@ func (x *DecisionRequest) GetCandidates() []*Place {
 		return x.Candidates
 	}
 	return nil
+}
+
+func (x *DecisionRequest) GetScarce() string {
+	if x != nil {
+		return x.Scarce
+	}
+	return ""
 }
 
 // Place is this node or a candidate, as seen for one call.
@@ -1686,7 +1696,7 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\x05Event\x12>\n" +
 	"\arequest\x18\x01 \x01(\v2\".dunlin.learner.v1.DecisionRequestH\x00R\arequest\x126\n" +
 	"\aoutcome\x18\x02 \x01(\v2\x1a.dunlin.learner.v1.OutcomeH\x00R\aoutcomeB\x06\n" +
-	"\x04kind\"\xec\x03\n" +
+	"\x04kind\"\x84\x04\n" +
 	"\x0fDecisionRequest\x12\x1f\n" +
 	"\vdecision_id\x18\x01 \x01(\x04R\n" +
 	"decisionId\x12\x15\n" +
@@ -1710,7 +1720,8 @@ const file_dunlin_learner_v1_learner_proto_rawDesc = "" +
 	"\x05local\x18\x0f \x01(\v2\x18.dunlin.learner.v1.PlaceR\x05local\x128\n" +
 	"\n" +
 	"candidates\x18\x10 \x03(\v2\x18.dunlin.learner.v1.PlaceR\n" +
-	"candidates\"\xca\x02\n" +
+	"candidates\x12\x16\n" +
+	"\x06scarce\x18\x11 \x01(\tR\x06scarce\"\xca\x02\n" +
 	"\x05Place\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x04load\x18\x02 \x01(\v2\x17.dunlin.learner.v1.LoadR\x04load\x12\x15\n" +
