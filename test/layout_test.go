@@ -7,6 +7,7 @@ import (
 	"go/parser"
 	"go/token"
 	"io/fs"
+	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -97,17 +98,37 @@ func TestDecisionCodeIsPure(t *testing.T) {
 	}
 }
 
-func TestImportsPointInwards(t *testing.T) {
-	under := func(path, root string) bool { return path == root || strings.HasPrefix(path, root+"/") }
-	eachSource(t, func(dir, path string, _ *ast.File, imports []string) {
-		for _, name := range imports {
-			switch {
-			case under(name, "node") && !under(dir, "node") && !under(dir, "cmd"):
-				t.Errorf("%s imports %s, but only the command may use the node", path, name)
-			case under(dir, "discovery") && (under(name, "scheduler") || under(name, "learner")):
-				t.Errorf("%s imports %s, but membership knows nothing of routing", path, name)
-			case under(dir, "node") && under(name, "internal/sim/callsim"):
-				t.Errorf("%s imports the simulator", path)
+// layers lists the folders that hold packages, from the top down. A package may import
+// only from its own layer and those below it. docs/architecture.md says what each is for.
+var layers = []string{
+	"test", "deploy", "cmd", "internal/testing", "internal/cli", "internal/sim",
+	"node",
+	"node/internal/api", "node/internal/service", "node/internal/compute",
+	"node/internal/routing", "node/internal/cluster", "node/internal/transport",
+	"internal/spec", "learner", "internal/plugin", "internal/control", "scheduler", "discovery",
+	"internal/storage", "internal/api", "internal/proto", "proto", "internal/sys",
+}
+
+// layerOf returns a position in layers, or -1.
+func layerOf(dir string) int {
+	for ; dir != "."; dir = path.Dir(dir) {
+		if i := slices.Index(layers, dir); i >= 0 || dir == "node/internal" {
+			return i
+		}
+	}
+	return -1
+}
+
+func TestEachLayerImportsOnlyThoseBelow(t *testing.T) {
+	eachSource(t, func(dir, source string, file *ast.File, _ []string) {
+		own := layerOf(dir)
+		if own < 0 {
+			t.Errorf("%s is in no layer", source)
+		}
+		for _, spec := range file.Imports {
+			name, ours := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module)
+			if ours && layerOf(name) < own {
+				t.Errorf("%s imports %s, which is in a layer above its own", source, name)
 			}
 		}
 	})
