@@ -60,7 +60,7 @@ func (s *Scheduler) Bound(now time.Duration, f *Function, calls int, timeout tim
 // may wake some calls.
 func (s *Scheduler) Forget(now time.Duration, f *Function) {
 	f.limiter.forget(now)
-	f.memory, f.cpu.read = memoryUse{}, false
+	f.memory, f.cpu.read, f.cpu.seen, s.roused = memoryUse{}, false, false, f.active || s.roused
 	s.relimit(now, f)
 }
 
@@ -92,7 +92,7 @@ func (s *Scheduler) setLimit(f *Function) {
 func (s *Scheduler) learnLimit(now time.Duration, c *Call, how Ending) {
 	f := c.Function
 	if how == Succeeded {
-		f.cpu.calls++
+		f.cpu.calls, f.memory.answered = f.cpu.calls+1, true
 	}
 	if !f.limiter.depart(now, c, len(f.instance.running)+1, how == Succeeded) {
 		return
@@ -226,10 +226,11 @@ const cautiousTries = 3
 // refuses no call: one that stays starts at once, and one that is rejected is decided again.
 func (s *Scheduler) cautiousSlots(f *Function, r *resource) int {
 	l := &f.limiter
-	if r.kind != instanceKind || l.limit > 0 || len(f.hosts) == 0 || f.cause == ByHand || r.free() <= 0 {
+	if r.kind != instanceKind || l.limit > 0 || len(f.hosts) == 0 || f.cause == ByHand || r.free() <= 0 ||
+		r.turnover > 0 && r.turnover < float64(noticeable) {
 		return r.slots
 	}
-	return int(min(int64(r.slots), max(2, int64(s.capacity), int64(l.proven), 2*int64(l.proven)-8)))
+	return min(r.slots, max(2, int(s.capacity), l.proven, 2*l.proven-8))
 }
 
 // silence notices an instance that has stopped answering. Nothing else would: it has

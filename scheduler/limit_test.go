@@ -65,7 +65,7 @@ func TestOnlyCallsThatComputeWaitForCores(t *testing.T) {
 	r.weigh(2*time.Second, r.f, 1)
 	now := 3 * time.Second
 	running, waiting := r.fillUp(t, now, r.f)
-	if got := r.Limit(r.f); len(running) != 6 || got.Cause != ByCores {
+	if got := r.Limit(r.f); len(running) != 5 || got.Cause != ByCores {
 		t.Fatalf("%d calls run on 4 cores, and the limit is %+v", len(running), got)
 	}
 	rival, step := r.offer(now, Call{Function: other})
@@ -86,7 +86,7 @@ func TestAColdBurstIsLetInAsFastAsItIsMeasured(t *testing.T) {
 	for _, c := range []struct {
 		coresUsed   float64
 		wantRunning int
-	}{{0.02, 300}, {2, 20}} {
+	}{{0.02, 300}, {2, 21}} {
 		r := newRig(t, 0, 0, 0, LocalPolicy{})
 		r.SetCores(2)
 		for range 300 {
@@ -103,23 +103,37 @@ func TestAColdBurstIsLetInAsFastAsItIsMeasured(t *testing.T) {
 	}
 }
 
-func TestMemoryLimitsOnlyWhatTakesItByTheCall(t *testing.T) {
-	const mb = 1 << 20
+func TestABurstStaysWithinMemory(t *testing.T) {
+	const mb, most = 1 << 20, 64 << 20
 	for _, c := range []struct {
-		name   string
-		memory func(calls int) int64
-		want   Cause
+		name        string
+		forks       bool
+		memory      func(calls int) int64
+		least, want int
 	}{
-		{"a process for each call", func(calls int) int64 { return int64(10+100*calls) * mb }, ByMemory},
-		{"a server with a full heap", func(int) int64 { return 950 * mb }, Unlimited},
+		{"a process for each call", true, func(calls int) int64 { return int64(calls) * 9 * mb }, 6, 6},
+		{"tiny processes", true, func(calls int) int64 { return int64(calls) * mb / 10 }, 300, 300},
+		{"a server with a buffer for each call", false, func(calls int) int64 { return int64(10+calls) * mb }, 40, 50},
+		{"a server with a full heap", false, func(int) int64 { return 60 * mb }, 300, 300},
 	} {
 		r := newRig(t, 0, AutoQueue, 0, LocalPolicy{})
-		for calls := 1; calls <= 4; calls++ {
-			now := time.Duration(calls) * 100 * ms
-			r.offer(now, Call{Function: r.f})
-			r.Measure(now, r.f, Usage{Memory: c.memory(calls), MaxMemory: 1000 * mb})
+		r.SetCores(2)
+		for range 300 {
+			r.offer(0, Call{Function: r.f})
 		}
-		if got := r.Limit(r.f); got.Cause != c.want || c.want == ByMemory && got.Calls != 8 {
+		for now := time.Duration(0); now < 2*time.Second; now += rampInterval {
+			used := c.memory(r.Limit(r.f).Running)
+			if used > most {
+				t.Fatalf("%s: %+v took %d MiB", c.name, r.Limit(r.f), used/mb)
+			}
+			r.Measure(now, r.f, Usage{Memory: used, MaxMemory: most, Forks: c.forks})
+			for waiting := r.Woken(); waiting != nil; waiting = r.Woken() {
+				if !waiting.Running() {
+					r.Decide(now, waiting)
+				}
+			}
+		}
+		if got := r.Limit(r.f); got.Running < c.least || got.Running > c.want || got.Queued > 0 && got.Cause != ByMemory {
 			t.Errorf("%s: %+v", c.name, got)
 		}
 	}

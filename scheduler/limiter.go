@@ -102,9 +102,7 @@ func (l *limiter) depart(now time.Duration, c *Call, calls int, succeeded bool) 
 	run, e := now-c.started, &c.entrance
 	matters := run >= noticeable || len(l.samples) > 0 && l.samples[len(l.samples)-1].run >= float32(noticeable)
 	usual := c.Function.runs[c.Type].current
-	if l.lastEnd = now; succeeded && !matters {
-		l.proven = math.MaxInt32
-	} else if succeeded && run < usual.Mean+usual.Mean/8 && !c.overdue(now) {
+	if l.lastEnd = now; succeeded && run < usual.Mean+usual.Mean/8 && !c.overdue(now) {
 		l.proven = max(l.proven, min(int(e.calls), calls))
 	}
 	if l.ends == nil && matters && calls > 1 {
@@ -169,11 +167,11 @@ func (l *limiter) review(now time.Duration, below int, f *fitter) (found *fit, c
 				rival = max(rival, free.drifting[w])
 			}
 			needed := l.evidenceFor(m, w == l.windows()-1)
-			ahead := min(scores[w]-held[w]-needed, scores[w]-rival-needed)
-			if l.limit > 0 {
-				ahead = scores[w] - held[w] - needed
-			} else if scores[w]-rival > toSet {
-				l.proven = min(l.proven, m.knee)
+			ahead := scores[w] - held[w] - needed
+			if l.limit == 0 {
+				if ahead = scores[w] - rival - needed; scores[w]-rival > toSet {
+					l.proven = min(l.proven, m.knee) // It is reason enough for caution.
+				}
 			}
 			if ahead > lead && scores[w] > rival+toss {
 				best, window, lead = m, w, ahead
@@ -256,7 +254,7 @@ func (l *limiter) candidates(below int) iter.Seq[model] {
 	most, fewest := 0, math.MaxInt
 	for i := range l.samples {
 		s := &l.samples[i]
-		most, fewest = max(most, int(s.calls), int(s.last)), min(fewest, int(s.run/s.share))
+		most, fewest = max(most, int(s.calls), int(s.last)), min(fewest, int(s.run/max(s.share, 1)))
 	}
 	return func(yield func(model) bool) {
 		offer := func(knee int) bool {

@@ -19,6 +19,10 @@ type Usage struct {
 	// Memory is the bytes in use, and MaxMemory what that could grow to. Both are 0 if
 	// they were not measured this time.
 	Memory, MaxMemory int64
+	// Forks is set if each call is a process of its own, and OOMKills then counts those
+	// that were killed for want of memory.
+	Forks    bool
+	OOMKills int64
 }
 
 // cpuUse is a function's draw on the cores.
@@ -31,6 +35,8 @@ type cpuUse struct {
 	heavy bool
 	// known is set once there has been a measurement to go by, and remote if there will be none.
 	known, remote bool
+	// seen is set once the instance has been read at all.
+	seen bool
 	// ramp is the limit until then, once it has been raised.
 	ramp     int
 	maxQuota float64
@@ -108,6 +114,8 @@ func (s *Scheduler) coresLimit(f *Function) int {
 	switch cpu := &f.cpu; {
 	case s.capacity == 0 || cpu.remote:
 		return 0
+	case !cpu.seen:
+		return int(math.Ceil(s.capacity)) // Not even its memory is known, but will be at once.
 	case !cpu.known:
 		return max(cpu.ramp, fitting(s.capacity, firstAppetite))
 	case cpu.maxQuota > 0 && cpu.maxQuota < s.capacity:
@@ -122,7 +130,8 @@ func (s *Scheduler) coresLimit(f *Function) int {
 // rampsUp reports whether r is an instance that lets calls in only as fast as they can
 // be measured. That takes moments, so a policy is not shown it.
 func (f *Function) rampsUp(r *resource) bool {
-	return r.kind == instanceKind && !f.cpu.known && f.cause == ByCores
+	return r.kind == instanceKind &&
+		(f.cause == ByCores && (!f.cpu.known || !f.cpu.seen) || f.cause == ByMemory && f.memory.rising)
 }
 
 // advance must precede any change in the calls that f has running.
@@ -157,7 +166,7 @@ func (s *Scheduler) Due(now time.Duration, due []*Function) ([]*Function, time.D
 	next := now + busyInterval
 	for _, f := range s.active {
 		interval := calmInterval
-		if !f.cpu.known && !f.cpu.remote && len(f.instance.running) > 0 {
+		if calls := len(f.instance.running); calls > 0 && !f.cpu.known && !f.cpu.remote || 2*calls > f.instance.slots && f.rampsUp(&f.instance) {
 			interval = rampInterval
 		} else if len(f.instance.running)+f.queued > 1 || f.cpu.latest > negligibleUse*s.capacity {
 			interval = busyInterval
@@ -176,7 +185,7 @@ func (s *Scheduler) Measure(now time.Duration, f *Function, u Usage) {
 	cpu := &f.cpu
 	f.advance(now)
 	ramping, idle := f.rampsUp(&f.instance), cpu.held == 0 && len(f.instance.running)+f.queued == 0
-	cpu.remote, cpu.maxQuota = u.Remote, u.MaxQuota
+	cpu.seen, cpu.remote, cpu.maxQuota = true, u.Remote, u.MaxQuota
 	switch {
 	case u.Remote || idle:
 		cpu.latest, cpu.recent, cpu.heavy = 0, 0, false
@@ -187,7 +196,7 @@ func (s *Scheduler) Measure(now time.Duration, f *Function, u Usage) {
 		cpu.appetite = 0
 	}
 	cpu.read, cpu.total, cpu.readAt, cpu.held, cpu.calls = true, u.CPU, now, 0, 0
-	f.memory.observe(len(f.instance.running), u)
+	f.memory.observe(now, len(f.instance.running), u)
 	f.countStuck(now)
 	if idle && f.active {
 		f.active, s.active = false, slices.DeleteFunc(s.active, func(other *Function) bool { return other == f })
@@ -255,39 +264,4 @@ func (s *Scheduler) learnAppetite(now time.Duration, f *Function, u Usage) {
 	}
 	share := cpu.recent / s.capacity
 	cpu.heavy = cpu.known && (share > lightUse && cpu.appetite > lightAppetite || share > negligibleUse && share+light/s.capacity > lightTotal)
-}
-
-// memoryUse learns the memory that one call takes, from how the instance's follows its
-// calls. A server that keeps what it has once used shows no such thing, and gets no limit.
-type memoryUse struct {
-	// The sums are decayed, of calls (x) and bytes (y).
-	line
-	yy    float64
-	limit int
-}
-
-const (
-	memoryKeep = 0.95
-	// memoryShare of the most that an instance could have is planned for.
-	memoryShare = 0.85
-	// The calls must explain this much of how the memory varies.
-	memoryFit = 0.7
-)
-
-func (m *memoryUse) observe(calls int, u Usage) {
-	if u.MaxMemory == 0 {
-		return
-	}
-	bytes := float64(u.Memory)
-	m.line = line{m.count * memoryKeep, m.x * memoryKeep, m.y * memoryKeep, m.xx * memoryKeep, m.xy * memoryKeep}
-	m.add(float64(calls), bytes)
-	m.yy = m.yy*memoryKeep + bytes*bytes
-	if m.count < 2.5 || m.xx-m.x*m.x/m.count < 0.5 {
-		return // At its limit an instance shows nothing new, and keeps it.
-	}
-	each := m.slope()
-	if m.limit = 0; each > 0 && m.explained() > memoryFit*(m.yy-m.y*m.y/m.count) {
-		base := (m.y - each*m.x) / m.count
-		m.limit = int(min(max(1, (memoryShare*float64(u.MaxMemory)-base)/each), math.MaxInt32))
-	}
 }

@@ -1,0 +1,95 @@
+package scheduler
+
+import (
+	"math"
+	"time"
+)
+
+// memoryUse keeps an instance's calls within its memory. Running out kills calls, so
+// unlike the other limits this one starts low, and rises as calls prove to fit.
+type memoryUse struct {
+	// limit is 0 until memory has been measured. While rising is set, it is only a step on the way up.
+	limit  int
+	rising bool
+
+	// The instance had base bytes at first, and at most peak bytes and peakCalls since.
+	base, peak float64
+	peakCalls  int
+	first      time.Duration
+	// each is what the hungriest processes have lately taken, if there is one for each call.
+	each     float64
+	kills    int64
+	answered bool
+
+	// These sums, of calls (x) and bytes (y), decay. followed is the limit that they give.
+	line
+	yy       float64
+	followed int
+}
+
+const (
+	// memoryShare of what an instance could yet take is planned for.
+	memoryShare = 0.85
+	// Until it is known, a call is taken to need this much in a server, or as a process.
+	firstInServer, firstAsProcess = 2 << 20, 16 << 20
+	// A process has shown what it needs once one has ended, or after this long.
+	processGrowth = time.Second
+	memoryKeep    = 0.98
+	// The calls must explain this much of how a server's memory varies.
+	memoryFit = 0.7
+)
+
+func (m *memoryUse) observe(now time.Duration, calls int, u Usage) {
+	if u.MaxMemory == 0 {
+		return
+	}
+	bytes, most := float64(u.Memory), float64(u.MaxMemory)
+	if m.limit == 0 {
+		if m.first, m.kills = now, u.OOMKills; !u.Forks {
+			m.base = bytes
+		}
+	}
+	m.peak, m.peakCalls = max(m.peak, bytes), max(m.peakCalls, calls, 1)
+	room := memoryShare * max(0, most-m.base)
+
+	fits, step := 0.0, 2*float64(m.peakCalls)
+	if u.Forks {
+		if calls > 0 {
+			m.each = max(m.each*memoryKeep, bytes/float64(calls))
+		}
+		if u.OOMKills > m.kills {
+			m.each, m.kills = 2*max(m.each, room/float64(max(m.limit, 1))), u.OOMKills
+		}
+		if fits = room / max(m.each, 1); !m.answered && now-m.first < processGrowth {
+			step = 0
+		}
+		step = max(step, 2, room/firstAsProcess)
+	} else {
+		// A server may keep what it has once used, so calls that have fitted fit again.
+		each := max(1, (m.peak-m.base)/float64(m.peakCalls))
+		if fits = max(room/each, float64(m.peakCalls)); most-m.peak > 2*each {
+			fits = max(fits, float64(m.peakCalls+1))
+		}
+		step = max(step, room/firstInServer)
+		if m.follow(calls, bytes, most); m.followed > 0 {
+			fits = min(fits, float64(m.followed))
+		}
+	}
+	m.limit = int(min(max(1, min(fits, step)), math.MaxInt32))
+	m.rising = step < fits || !u.Forks && m.followed == 0 && m.peak-m.base < room/2
+}
+
+// follow finds the limit of a server whose memory rises and falls with its calls.
+func (m *memoryUse) follow(calls int, bytes, most float64) {
+	m.line = line{m.count * memoryKeep, m.x * memoryKeep, m.y * memoryKeep, m.xx * memoryKeep, m.xy * memoryKeep}
+	m.add(float64(calls), bytes)
+	m.yy = m.yy*memoryKeep + bytes*bytes
+	if m.count < 2.5 || m.xx-m.x*m.x/m.count < 0.5 {
+		return // At its limit an instance shows nothing new, and keeps it.
+	}
+	each := m.slope()
+	if m.followed = 0; each > 0 && m.explained() > memoryFit*(m.yy-m.y*m.y/m.count) {
+		base := (m.y - each*m.x) / m.count
+		m.followed = int(min(max(1, memoryShare*(most-base)/each), math.MaxInt32))
+	}
+}
