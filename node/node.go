@@ -99,9 +99,6 @@ func (n *node) start() (err error) {
 	n.dir.OnSetAside = func(keptAs string, cause error) {
 		n.log.Warn("a damaged file is set aside, and the node goes on without it", zap.String("kept_as", keptAs), zap.Error(cause))
 	}
-	if err = n.checkDatabases(); err != nil {
-		return err
-	}
 	n.adaptLoopback()
 	front, err := n.listen("listen", n.config.Listen)
 	if err != nil {

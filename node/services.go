@@ -2,9 +2,7 @@ package node
 
 import (
 	"context"
-	"errors"
 	"io"
-	"path/filepath"
 
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
@@ -94,13 +92,4 @@ func (n *node) openBackup() error {
 		return nil
 	})
 	return nil
-}
-
-// checkDatabases runs before any is opened, so that a refusal changes nothing.
-func (n *node) checkDatabases() error {
-	return errors.Join(
-		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "catalogue.db"), "move it aside, and the node will copy the catalogue from its peers"),
-		datadir.CheckDatabase(filepath.Join(n.dir.Path(), "async.db"), "move it aside to start without its calls"),
-		jobs.CheckStore(n.dir.Path()),
-	)
 }

@@ -205,7 +205,7 @@ func TestDamagedOrNewerDataIsRefusedAndKept(t *testing.T) {
 		}))
 	}
 	for _, name := range []string{"catalogue.db", "async.db", "jobs/jobs.db"} {
-		refused(name, "newer", "release", func(path string) { setFormat(t, path, "2") })
+		refused(name, "newer", "release", func(path string) { setFormat(t, path, "3") })
 		refused(name, "empty", "damaged", emptied)
 		refused(name, "cut short", "damaged", changed(func(text []byte) []byte { return text[:10_000] }))
 		refused(name, "overwritten", "damaged", changed(func(text []byte) []byte { return append(text[:8192], noise(len(text)-8192)...) }))

@@ -19,6 +19,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 )
 
 // Config is what Open needs.
@@ -36,7 +38,7 @@ type Config struct {
 // Catalogue is this node's copy of the map. It is safe for concurrent use.
 type Catalogue struct {
 	config Config
-	disk   *disk
+	db     *boltstore.DB
 
 	// writing is held for a whole change, and mu only to install it, so that reads
 	// never wait for the disk. Either is enough to read replica.
@@ -57,12 +59,12 @@ func Open(config Config) (*Catalogue, error) {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	d, entries, err := openDisk(config.Path)
+	db, entries, err := openDisk(config.Path)
 	if err != nil {
-		return nil, fmt.Errorf("catalogue %s: %w", config.Path, err)
+		return nil, err
 	}
 	c := &Catalogue{
-		config: config, disk: d, replica: newReplica(config.NodeID),
+		config: config, db: db, replica: newReplica(config.NodeID),
 		written: make(map[string]uint64), watchers: make(map[chan struct{}]struct{}),
 	}
 	c.replica.apply(entries, config.Now())
@@ -70,7 +72,7 @@ func Open(config Config) (*Catalogue, error) {
 }
 
 // Close releases the file. Reads still work afterwards, and writes fail.
-func (c *Catalogue) Close() error { return c.disk.close() }
+func (c *Catalogue) Close() error { return c.db.Close() }
 
 // Get returns the key's entry, and false if there is none or it is deleted.
 func (c *Catalogue) Get(key string) (Entry, bool) {
@@ -151,7 +153,7 @@ func (c *Catalogue) Watch() (changed <-chan struct{}, stop func()) {
 func (c *Catalogue) write(key string, value []byte, deleted bool) (Entry, error) {
 	e, err := c.replica.write(key, value, deleted, c.config.Now())
 	if err == nil {
-		err = c.disk.store([]Entry{e})
+		err = c.store([]Entry{e})
 	}
 	if err != nil {
 		return Entry{}, fmt.Errorf("write %.80q to the catalogue: %w", key, err)
@@ -170,7 +172,7 @@ func (c *Catalogue) merge(incoming []Entry) error {
 	c.writing.Lock()
 	winners, conflicts, refused := c.replica.merge(incoming)
 	if len(winners) > 0 {
-		if err := c.disk.store(winners); err != nil {
+		if err := c.store(winners); err != nil {
 			c.writing.Unlock()
 			return fmt.Errorf("write to the catalogue: %w", err)
 		}

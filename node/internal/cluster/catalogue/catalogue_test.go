@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 )
 
@@ -112,7 +113,7 @@ func TestFilesThatCannotBeUsedAreLeftAlone(t *testing.T) {
 	c := open(t, config)
 	put(t, c, "k", "the value")
 	sound := read(t, config.Path)
-	must(t, c.disk.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) }))
+	must(t, c.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
 	must(t, c.Close())
 	for _, bad := range []struct {
 		data []byte

@@ -18,6 +18,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
@@ -164,7 +165,7 @@ func (s *Service) ticket(call *asyncv1.Call, request *asyncv1.Request) string {
 
 // submit returns once the call, or an earlier copy of it, is on disk.
 func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket string, err error) {
-	began, stored := time.Now(), seal(request)
+	began, stored := time.Now(), boltstore.Marshal(request)
 	now := began.UnixNano()
 	call := &asyncv1.Call{
 		Ticket: s.ticket(from, request), Id: from.Id, Tenant: from.Tenant, Function: from.Function, CallbackHost: from.CallbackHost,

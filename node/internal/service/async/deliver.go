@@ -16,6 +16,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
@@ -130,7 +131,7 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 	if next.CallbackHost != "" && request != nil {
 		next.Callback, out.result.RequestHeaders = callbackPending, callbackNeeds(request.Headers)
 	}
-	result := seal(out.result)
+	result := boltstore.Marshal(out.result)
 	next.FinishedNs, next.ResultBytes = now.UnixNano(), int64(len(result))
 	s.record(e, change{call: next, result: result})
 	s.metrics.deliveries.WithLabelValues(stateNames[next.State]).Inc()

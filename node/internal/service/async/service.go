@@ -11,7 +11,6 @@ package async
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -100,7 +99,7 @@ type Service struct {
 func Open(o Options) (*Service, error) {
 	store, calls, err := openStore(o.Path)
 	if err != nil {
-		return nil, fmt.Errorf("the store of async calls, %s: %w", o.Path, err)
+		return nil, err
 	}
 	limits := o.Settings
 	inMemory := max(minInMemory, 2*limits.AsyncMaxBody)

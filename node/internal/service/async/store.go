@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 )
 
 const (
@@ -24,6 +25,7 @@ const (
 
 var (
 	errDiskFull = errors.New("the disk is nearly full")
+	errMissing  = errors.New("it is not in the store")
 	errClosed   = errors.New("the store is closed")
 )
 
@@ -31,14 +33,14 @@ var (
 // no longer mention is deleted.
 type change struct {
 	call            *asyncv1.Call
-	request, result []byte // sealed, or nil to keep what is there
+	request, result []byte // marshalled, or nil to keep what is there
 	remove          bool
 }
 
 // store is the file of calls. Whatever is written while one commit syncs goes into
 // the next, so a lone write waits for no timer and many share one sync.
 type store struct {
-	db      *bbolt.DB
+	db      *boltstore.DB
 	dir     string
 	salt    []byte
 	commits atomic.Int64
@@ -70,14 +72,12 @@ func (s *store) close() {
 }
 
 func (s *store) read(bucket []byte, sequence uint64, into proto.Message) error {
-	return guarded(func() error {
-		return s.db.View(func(tx *bbolt.Tx) error {
-			record := tx.Bucket(bucket).Get(key(sequence))
-			if record == nil {
-				return errMissing
-			}
-			return unseal(record, into)
-		})
+	return s.db.View(func(tx *bbolt.Tx) error {
+		record := tx.Bucket(bucket).Get(key(sequence))
+		if record == nil {
+			return errMissing
+		}
+		return boltstore.Unmarshal(record, into)
 	})
 }
 
@@ -150,17 +150,15 @@ func (s *store) commit(batch []*write) {
 	if len(batch) == 0 {
 		return
 	}
-	err := guarded(func() error {
-		return s.db.Update(func(tx *bbolt.Tx) error {
-			for _, w := range batch {
-				for _, c := range w.changes {
-					if err := c.apply(tx); err != nil {
-						return err
-					}
+	err := s.db.Update(func(tx *bbolt.Tx) error {
+		for _, w := range batch {
+			for _, c := range w.changes {
+				if err := c.apply(tx); err != nil {
+					return err
 				}
 			}
-			return nil
-		})
+		}
+		return nil
 	})
 	if err != nil && len(batch) > 1 {
 		s.commit(batch[:len(batch)/2])
@@ -188,6 +186,6 @@ func (c change) apply(tx *bbolt.Tx) error {
 		}
 		return nil
 	}
-	return errors.Join(set(callBucket, seal(c.call), true),
+	return errors.Join(set(callBucket, boltstore.Marshal(c.call), true),
 		set(requestBucket, c.request, c.call.RequestBytes > 0), set(resultBucket, c.result, c.call.ResultBytes > 0))
 }

@@ -10,6 +10,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 )
 
 func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
@@ -25,7 +26,7 @@ func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 
 	db, err := bbolt.Open(o.Path, 0o600, nil)
 	must(t, err)
-	must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(metaBucket).Put(formatKey, []byte("2")) }))
+	must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
 	must(t, db.Close())
 	newer, err := os.ReadFile(o.Path)
 	must(t, err)

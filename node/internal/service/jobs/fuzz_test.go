@@ -8,6 +8,9 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func FuzzStoredJob(f *testing.F) {
@@ -22,19 +25,19 @@ func FuzzStoredJob(f *testing.F) {
 	f.Cleanup(func() { db.Close() })
 	f.Fuzz(func(t *testing.T, record, task []byte) {
 		tx, err := db.Begin(true)
-		must(t, err)
-		defer func() { must(t, tx.Rollback()) }()
+		must.Succeed(t, err)
+		defer func() { must.Succeed(t, tx.Rollback()) }()
 		b, err := tx.CreateBucket([]byte("j"))
-		must(t, err)
-		must(t, errors.Join(b.Put(recordKey, record), b.Put(taskKey(0), task)))
+		must.Succeed(t, err)
+		must.Succeed(t, errors.Join(b.Put(recordKey, boltstore.Wrap(record)), b.Put(taskKey(0), boltstore.Wrap(task))))
 		j, err := readJob(b)
 		if err != nil {
 			return
 		}
 		// A job is stored again when it ends.
-		must(t, put(b, recordKey, j.record))
+		must.Succeed(t, put(b, recordKey, j.record))
 		again, err := readJob(b)
-		must(t, err)
+		must.Succeed(t, err)
 		first, _ := json.Marshal([]any{j.record, j.tasks})
 		second, _ := json.Marshal([]any{again.record, again.tasks})
 		if len(j.tasks) != len(j.Inputs) || !bytes.Equal(first, second) {

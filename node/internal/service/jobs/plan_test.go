@@ -9,6 +9,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/elastic"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // planner is a coordinator that sees one node, with memory for one task of 100 MiB
@@ -38,7 +39,7 @@ func (p planner) add(id, tenant string, tasks int, e manifest.Elastic) *job {
 func (p planner) expect(t *testing.T, scheduler string, budget time.Duration, want string) {
 	t.Helper()
 	grants, _, _, err := p.view().plan(scheduler, budget)
-	must(t, err)
+	must.Succeed(t, err)
 	var got []string
 	for _, g := range grants {
 		got = append(got, fmt.Sprintf("%s:%d", g.job.ID, g.memory/mib))

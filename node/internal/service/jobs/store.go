@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,27 +9,19 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 )
 
 const (
-	storeFormat = 1
-	storeFile   = "jobs.db"
-	inputsFile  = "inputs"
-)
-
-// The jobs bucket has a bucket for each job, with its record, and the progress of
-// each task that has run under its index. The history bucket is keyed as a history is.
-var (
-	metaBucket, jobsBucket, historyBucket = []byte("meta"), []byte("jobs"), []byte("history")
-	formatKey, recordKey                  = []byte("format"), []byte("record")
+	storeFile  = "jobs.db"
+	inputsFile = "inputs"
 )
 
 var errStoreFull = errors.New("the store of jobs is full")
@@ -40,7 +31,7 @@ var errStoreFull = errors.New("the store of jobs is full")
 // a record is removed at the next start. It is safe for concurrent use.
 type store struct {
 	dir   string
-	db    *bolt.DB
+	db    *boltstore.DB
 	limit int64
 	used  atomic.Int64
 }
@@ -49,31 +40,31 @@ type store struct {
 func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job, h history, err error) {
 	s, h = &store{dir: dir, limit: limit}, history{}
 	path := filepath.Join(dir, storeFile)
-	if err = os.MkdirAll(dir, 0o700); err == nil {
-		s.db, err = bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, nil, nil, schema.Refuse(path, err)
 	}
-	if err != nil {
-		return nil, nil, nil, fmt.Errorf("cannot open %s: %w; restore it, or delete %s to give up this node's jobs", path, err, dir)
+	// The sweep deletes the files that no record speaks of, so a lost record must stop it.
+	entries, _ := os.ReadDir(dir) // The sweep reports a failure.
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) && slices.ContainsFunc(entries, fs.DirEntry.IsDir) {
+		return nil, nil, nil, schema.Refuse(path, boltstore.Damaged("it is missing, though jobs have files here"))
 	}
 	// A job that cannot be read keeps its files, for someone to rescue.
 	unread := map[string]bool{}
-	err = s.db.Update(func(tx *bolt.Tx) error {
-		if err := prepare(tx); err != nil {
-			return err
-		}
+	s.db, err = schema.Open(path, func(tx *bolt.Tx) error {
 		_ = tx.Bucket(historyBucket).ForEach(func(key, value []byte) error {
 			var runs []pastRun
-			if json.Unmarshal(value, &runs) == nil && len(runs) > 0 { // What is damaged is learned again.
+			if decode(value, &runs) == nil && len(runs) > 0 { // What is damaged is learned again.
 				h[string(key)] = runs
 			}
 			return nil
 		})
-		return tx.Bucket(jobsBucket).ForEachBucket(func(id []byte) error {
-			j, err := readJob(tx.Bucket(jobsBucket).Bucket(id))
-			if err == nil && j.ID != string(id) {
-				err = fmt.Errorf("it names the job %.40q", j.ID)
+		return tx.Bucket(jobsBucket).ForEach(func(id, _ []byte) error {
+			b, r := tx.Bucket(jobsBucket).Bucket(id), record{}
+			if b == nil || decode(b.Get(recordKey), &r) == nil && r.ID != string(id) {
+				return boltstore.Damaged("job %.80q has lost its record", id)
 			}
-			if unread[string(id)] = err != nil; err != nil {
+			if j, err := readJob(b); err != nil {
+				unread[string(id)] = true
 				log.Warn("a job's record is damaged, and it is left as it is", zap.ByteString("job", id), zap.Error(err))
 			} else {
 				jobs = append(jobs, j)
@@ -81,55 +72,14 @@ func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job,
 			return nil
 		})
 	})
-	if err == nil {
-		err = errors.Join(s.sweep(jobs, unread), datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir)))
-	}
 	if err != nil {
-		return nil, nil, nil, errors.Join(fmt.Errorf("%s: %w", path, err), s.db.Close())
+		return nil, nil, nil, err
+	}
+	if err := errors.Join(s.sweep(jobs, unread), datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir))); err != nil {
+		return nil, nil, nil, errors.Join(schema.Refuse(path, err), s.close())
 	}
 	slices.SortFunc(jobs, func(a, b *job) int { return a.Submitted.Compare(b.Submitted) })
 	return s, jobs, h, nil
-}
-
-func prepare(tx *bolt.Tx) error {
-	if meta := tx.Bucket(metaBucket); meta != nil {
-		if format := string(meta.Get(formatKey)); format != strconv.Itoa(storeFormat) {
-			return fmt.Errorf("%w (format %.10q, and this release reads %d); upgrade, or use another --data-dir", datadir.ErrNewerVersion, format, storeFormat)
-		}
-		return nil
-	}
-	for _, name := range [][]byte{metaBucket, jobsBucket, historyBucket} {
-		if _, err := tx.CreateBucket(name); err != nil {
-			return err
-		}
-	}
-	return put(tx.Bucket(metaBucket), formatKey, storeFormat)
-}
-
-func put(b *bolt.Bucket, key []byte, value any) error {
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return b.Put(key, text)
-}
-
-func taskKey(index int) []byte { return []byte(strconv.Itoa(index)) }
-
-func readJob(b *bolt.Bucket) (*job, error) {
-	j := new(job)
-	if err := json.Unmarshal(b.Get(recordKey), &j.record); err != nil {
-		return nil, err
-	}
-	j.tasks = make([]progress, len(j.Inputs))
-	for index := range j.tasks {
-		if text := b.Get(taskKey(index)); text != nil {
-			if err := json.Unmarshal(text, &j.tasks[index]); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return j, nil
 }
 
 // sweep removes what a crash left half written, and counts the rest.

@@ -1,7 +1,9 @@
 package jobs
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,42 +14,37 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func write(t *testing.T, s *store, path, text string) {
 	t.Helper()
 	file, err := s.create(path)
-	must(t, err)
+	must.Succeed(t, err)
 	_, err = file.Write([]byte(text))
-	must(t, errors.Join(err, file.keep()))
+	must.Succeed(t, errors.Join(err, file.keep()))
 }
 
 func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 	dir := t.TempDir()
 	s, _, _, err := openStore(dir, 100, zap.NewNop())
-	must(t, err)
+	must.Succeed(t, err)
 	for _, id := range []string{"kept", "unacknowledged", "damaged"} {
 		write(t, s, s.inputs(id), "12345")
 	}
-	must(t, errors.Join(s.add(record{ID: "kept", Inputs: make([]input, 2)}), s.add(record{ID: "damaged"})))
+	must.Succeed(t, errors.Join(s.add(record{ID: "kept", Inputs: make([]input, 2)}), s.add(record{ID: "damaged"})))
 	write(t, s, s.output("kept", 0), "done")
 	write(t, s, s.output("kept", 1), "half")
-	must(t, s.advance("kept", 0, progress{Outcome: adminapi.JobDone}, history{"f/1000": {{Ran: time.Second}}}))
-	must(t, s.db.Update(func(tx *bolt.Tx) error {
+	must.Succeed(t, s.advance("kept", 0, progress{Outcome: adminapi.JobDone}, history{"f/1000": {{Ran: time.Second}}}))
+	must.Succeed(t, s.db.Update(func(tx *bolt.Tx) error {
 		return tx.Bucket(jobsBucket).Bucket([]byte("damaged")).Put(recordKey, []byte("{"))
 	}))
-	must(t, s.close())
+	must.Succeed(t, s.close())
 
 	s, jobs, h, err := openStore(dir, 100, zap.NewNop())
-	must(t, err)
+	must.Succeed(t, err)
 	defer s.close()
 	left, _ := filepath.Glob(filepath.Join(dir, "*", "*"))
 	if got := strings.ReplaceAll(strings.Join(left, " "), dir, ""); got != "/damaged/inputs /kept/0 /kept/inputs" || s.used.Load() != 9 {
@@ -58,12 +55,12 @@ func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 	}
 
 	file, err := s.create(s.output("kept", 1))
-	must(t, err)
+	must.Succeed(t, err)
 	if _, err := file.Write(make([]byte, 92)); !errors.Is(err, errStoreFull) {
 		t.Errorf("a write past the limit gave %v", err)
 	}
 	file.drop()
-	must(t, s.remove("kept"))
+	must.Succeed(t, s.remove("kept"))
 	if _, err := os.Stat(s.folder("kept")); err == nil || s.used.Load() != 0 {
 		t.Errorf("after the removal %d bytes count", s.used.Load())
 	}
@@ -72,12 +69,58 @@ func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 func TestStoreOfANewerReleaseIsLeftAlone(t *testing.T) {
 	dir := t.TempDir()
 	s, _, _, err := openStore(dir, 100, zap.NewNop())
-	must(t, err)
+	must.Succeed(t, err)
 	write(t, s, s.inputs("future"), "data")
-	must(t, errors.Join(s.db.Update(func(tx *bolt.Tx) error { return put(tx.Bucket(metaBucket), formatKey, storeFormat+1) }), s.close()))
+	must.Succeed(t, errors.Join(s.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("3")) }), s.close()))
 	if _, _, _, err := openStore(dir, 100, zap.NewNop()); !errors.Is(err, datadir.ErrNewerVersion) {
 		t.Errorf("got %v", err)
 	}
 	_, err = os.Stat(s.inputs("future"))
-	must(t, err)
+	must.Succeed(t, err)
+}
+
+func TestAChangedRecordIsNotBelieved(t *testing.T) {
+	dir := t.TempDir()
+	s, _, _, err := openStore(dir, 100, zap.NewNop())
+	must.Succeed(t, err)
+	write(t, s, s.inputs("j"), "data")
+	must.Succeed(t, errors.Join(s.add(record{ID: "j", Inputs: []input{{Name: "pay-100"}}}), s.close()))
+	path := filepath.Join(dir, storeFile)
+	must.Succeed(t, os.WriteFile(path, bytes.ReplaceAll(must.Get(os.ReadFile(path)), []byte("pay-100"), []byte("pay-900")), 0o600))
+	s, jobs, _, err := openStore(dir, 100, zap.NewNop())
+	must.Succeed(t, err)
+	defer s.close()
+	if _, err := os.Stat(s.inputs("j")); err != nil || len(jobs) != 0 {
+		t.Errorf("it found %d jobs, and of the inputs %v", len(jobs), err)
+	}
+}
+
+func TestFormat1IsMigratedWhole(t *testing.T) {
+	const count = 300 // They fill many pages.
+	dir := t.TempDir()
+	db := must.Get(bolt.Open(filepath.Join(dir, storeFile), 0o600, nil))
+	must.Succeed(t, db.Update(func(tx *bolt.Tx) error {
+		all, past := must.Get(tx.CreateBucket([]byte("jobs"))), must.Get(tx.CreateBucket([]byte("history")))
+		for i := range count {
+			id := fmt.Append(nil, "j", i)
+			b := must.Get(all.CreateBucket(id))
+			must.Succeed(t, b.Put([]byte("record"), fmt.Appendf(nil, `{"id":%q,"inputs":[{},{}]}`, id)))
+			must.Succeed(t, errors.Join(b.Put([]byte("1"), []byte(`{"outcome":"done"}`)), past.Put(id, []byte(`[{}]`))))
+		}
+		return must.Get(tx.CreateBucket([]byte("meta"))).Put([]byte("format"), []byte("1"))
+	}))
+	must.Succeed(t, db.Close())
+	for range 2 { // The second time it is in the new format.
+		s, jobs, h, err := openStore(dir, 100, zap.NewNop())
+		must.Succeed(t, err)
+		must.Succeed(t, s.close())
+		if len(jobs) != count || len(h) != count {
+			t.Fatalf("it has %d jobs and %d histories", len(jobs), len(h))
+		}
+		for _, j := range jobs {
+			if j.tasks[0].Outcome != "" || j.tasks[1].Outcome != adminapi.JobDone {
+				t.Fatalf("%s has the tasks %+v", j.ID, j.tasks)
+			}
+		}
+	}
 }
