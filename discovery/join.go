@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -242,9 +243,9 @@ func (c *Cluster) record(address string, t *target, err error) {
 	if t.seed && err != nil && !wrongKey {
 		limit = seedRetry
 	}
-	t.delay = min(max(2*t.delay, firstRetry), limit)
+	t.delay = backoff.Policy{Min: firstRetry, Max: limit}.Next(t.delay)
 	// Jitter keeps the nodes that lost one peer from calling it in step.
-	t.busy, t.err, t.due = false, err, time.Now().Add(t.delay-rand.N(t.delay/4))
+	t.busy, t.err, t.due = false, err, time.Now().Add(backoff.Jitter(t.delay))
 	// The first few failures are the usual race between nodes that start together.
 	stuck := err != nil && t.seed && t.delay >= seedRetry && len(c.livePeers()) == 0
 	c.mu.Unlock()

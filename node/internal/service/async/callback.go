@@ -15,6 +15,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const callbackTimeout = 30 * time.Second
@@ -31,7 +32,7 @@ func (s *Service) post(e *entry) signal {
 	case err == nil:
 		next.Callback = callbackSent
 	case again && int(next.CallbackAttempts) < s.Settings.AsyncCallbackAttempts:
-		next.DueNs, label = time.Now().Add(backoff(s.Settings.AsyncBackoff, maxBackoff, int(next.CallbackAttempts))).UnixNano(), "retried"
+		next.DueNs, label = time.Now().Add(backoff.Jitter(s.retryDelay(int(next.CallbackAttempts)))).UnixNano(), "retried"
 	default:
 		next.Callback, label = callbackFailed, "failed"
 		s.rateLog().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))

@@ -31,5 +31,5 @@ func (s *Service) adopt(e *entry, c *asyncv1.Call, now time.Time) (due time.Time
 	if failures == 0 {
 		return steady(now, c.DueNs, 0)
 	}
-	return steady(now, c.DueNs, longestBackoff(s.Settings.AsyncBackoff, maxBackoff, int(failures)))
+	return steady(now, c.DueNs, s.retryDelay(int(failures)))
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
@@ -104,7 +105,7 @@ func (s *Service) postpone(e *entry, wait time.Duration, why string) {
 func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) signal {
 	if out.verdict == turnedAway {
 		s.metrics.deliveries.WithLabelValues("turned_away").Inc()
-		s.postpone(e, max(out.retryAfter, backoff(minPause, maxPause, e.refusals+1)), out.problem)
+		s.postpone(e, max(out.retryAfter, backoff.Jitter(refusalBackoff.Delay(e.refusals+1))), out.problem)
 		return refused
 	}
 	now, next := time.Now(), proto.CloneOf(e.call)
@@ -114,7 +115,7 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 	}
 	switch {
 	case out.verdict == failed && int(next.Attempts) < s.Settings.AsyncAttempts:
-		next.DueNs = now.Add(backoff(s.Settings.AsyncBackoff, maxBackoff, int(next.Attempts))).UnixNano()
+		next.DueNs = now.Add(backoff.Jitter(s.retryDelay(int(next.Attempts)))).UnixNano()
 		s.record(e, change{call: next})
 		s.metrics.deliveries.WithLabelValues("failed").Inc()
 		return nothing
@@ -146,4 +147,9 @@ func (s *Service) hasRoom(o owner, bytes int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.held.fits(o, bytes)
+}
+
+// retryDelay is the longest wait after so many failed deliveries or callbacks.
+func (s *Service) retryDelay(failures int) time.Duration {
+	return backoff.Policy{Min: s.Settings.AsyncBackoff, Max: maxBackoff}.Delay(failures)
 }

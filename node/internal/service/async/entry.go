@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -112,9 +113,7 @@ func (s *Service) record(e *entry, c change) {
 		s.mu.Unlock()
 		s.metrics.writeFailures.Inc()
 		s.rateLog().Error("cannot store the outcome of an async call; trying again", zap.String("call", c.call.Id), zap.Error(err))
-		select {
-		case <-time.After(backoff(minPause, maxPause, tries)):
-		case <-s.life.Done():
+		if !backoff.Sleep(s.life, backoff.Jitter(refusalBackoff.Delay(tries))) {
 			return
 		}
 	}

@@ -2,8 +2,9 @@ package async
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -13,9 +14,10 @@ const (
 	maxUnsent = 8
 	// growEvery lets the window of long calls open before any of them has ended.
 	growEvery = 250 * time.Millisecond
-	// A refusal pauses its owner for between these times.
-	minPause, maxPause = 20 * time.Millisecond, 2 * time.Second
 )
+
+// refusalBackoff is the pause after a refusal by a function or the disk.
+var refusalBackoff = backoff.Policy{Min: 20 * time.Millisecond, Max: 2 * time.Second}
 
 // pool decides which waiting entry goes next, and how many go at once.
 type pool struct {
@@ -97,21 +99,6 @@ func (p *pace) refused(now time.Time, active int) {
 		return
 	}
 	p.refusals++
-	p.window, p.resume = max(1, min(p.window, active)/2), now.Add(backoff(minPause, maxPause, p.refusals))
+	p.window, p.resume = max(1, min(p.window, active)/2), now.Add(backoff.Jitter(refusalBackoff.Delay(p.refusals)))
 	p.grown = p.resume
-}
-
-// backoff is the wait after the nth failure. It doubles from first up to most, and
-// is then cut by up to a quarter, so that calls that failed together spread out.
-func backoff(first, most time.Duration, n int) time.Duration {
-	wait := longestBackoff(first, most, n)
-	return wait - rand.N(wait/4+1)
-}
-
-func longestBackoff(first, most time.Duration, n int) time.Duration {
-	wait := first
-	for ; n > 1 && wait < most; n-- {
-		wait = min(2*wait, most)
-	}
-	return wait
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 func TestWhatCountsAsAnAttempt(t *testing.T) {
@@ -206,14 +207,16 @@ func TestPaceOpensAndHalves(t *testing.T) {
 	p.refused(now, 12)
 	equal(t, "window after a burst of refusals", p.window, 6)
 	equal(t, "open during the pause", p.open(now, 0), false)
-	equal(t, "open after it", p.open(now.Add(minPause), 0), true)
+	equal(t, "open after it", p.open(now.Add(refusalBackoff.Min), 0), true)
 	p.unsent = maxUnsent
 	equal(t, "open while calls wait for a slot", p.open(now.Add(time.Hour), 0), false)
 }
 
 func TestBackoffDoublesUpToItsLimit(t *testing.T) {
+	var s Service
+	s.Settings.AsyncBackoff = time.Second
 	for n, most := range map[int]time.Duration{1: time.Second, 3: 4 * time.Second, 1000: maxBackoff} {
-		if wait := backoff(time.Second, maxBackoff, n); wait > most || wait < most*3/4 {
+		if wait := backoff.Jitter(s.retryDelay(n)); wait > most || wait < most*3/4 {
 			t.Errorf("the wait after failure %d is %s; want a little under %s", n, wait, most)
 		}
 	}

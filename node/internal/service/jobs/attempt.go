@@ -15,6 +15,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -24,9 +25,10 @@ const (
 	// A node that refused a task is left alone for restTime, and one where a task
 	// failed is passed over for shunTime if the job has others.
 	restTime, shunTime = 100 * time.Millisecond, 5 * time.Second
-	// The wait before a failed task runs again doubles from minBackoff.
-	minBackoff, maxBackoff = 200 * time.Millisecond, 30 * time.Second
 )
+
+// rerunBackoff is the wait before a failed task runs again.
+var rerunBackoff = backoff.Policy{Min: 200 * time.Millisecond, Max: 30 * time.Second}
 
 // The ways in which a run ends, as the metric names them.
 const (
@@ -95,7 +97,7 @@ func (s *Service) attempt(ctx context.Context, j *job, index int, r *run) {
 	j.tasks[index] = p
 	s.mu.Unlock()
 	if p.Outcome == "" && res.kind == runFailed {
-		pause(j.open, min(minBackoff<<min(p.Failures-1, 10), maxBackoff))
+		backoff.Sleep(j.open, rerunBackoff.Delay(p.Failures))
 	}
 
 	s.mu.Lock()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // watchRetry is the wait before asking a node that did not answer.
@@ -108,7 +109,7 @@ func (s *Service) watch(ctx context.Context, w *watch) {
 		}
 		s.mu.Unlock()
 		if room == nil {
-			pause(ctx, watchRetry)
+			backoff.Sleep(ctx, watchRetry)
 		}
 	}
 }
