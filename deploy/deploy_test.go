@@ -17,26 +17,20 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	return string(text)
 }
 
 func write(t *testing.T, name, text string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	must(t, os.WriteFile(path, []byte(text), 0o644))
+	must.Succeed(t, os.WriteFile(path, []byte(text), 0o644))
 	return path
 }
 
@@ -46,9 +40,9 @@ func load(t *testing.T, grace string, environ []string, args ...string) config.N
 	t.Helper()
 	flags := pflag.NewFlagSet("node", pflag.ContinueOnError)
 	config.AddFlags(flags)
-	must(t, flags.Parse(args))
+	must.Succeed(t, flags.Parse(args))
 	n, err := config.Load(flags, environ, nil)
-	must(t, err)
+	must.Succeed(t, err)
 	if limit, _ := time.ParseDuration(grace); !n.DrainAuto || limit < time.Hour && grace != "infinity" {
 		t.Errorf("a node with long calls is killed after %q", grace)
 	}
@@ -104,7 +98,7 @@ func TestComposeNodes(t *testing.T) {
 			Networks map[string]struct{ Aliases []string }
 		}
 	}
-	must(t, yaml.Unmarshal([]byte(strings.ReplaceAll(read(t, "compose.yaml"), "/etc/node.yaml", "compose-node.yaml")), &file))
+	must.Succeed(t, yaml.Unmarshal([]byte(strings.ReplaceAll(read(t, "compose.yaml"), "/etc/node.yaml", "compose-node.yaml")), &file))
 	for name, functions := range map[string]int{"n1": 0, "n2": 1, "n3": 1} {
 		s := file.Services[name]
 		n := load(t, s.Grace, imageEnvironment(t), s.Command[1:]...)
@@ -129,7 +123,7 @@ func TestKubernetesNodesJoinTheHeadlessService(t *testing.T) {
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		must(t, err)
+		must.Succeed(t, err)
 		if settings += object.Data["node.yaml"]; object.Spec.ClusterIP == "None" && object.Spec.NotReady {
 			headless = object.Metadata.Name
 		}

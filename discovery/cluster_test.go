@@ -16,6 +16,8 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestMain(m *testing.M) {
@@ -109,19 +111,10 @@ func (c cuttable) DialAddressTimeout(to memberlist.Address, timeout time.Duratio
 	return c.transport.DialAddressTimeout(to, timeout)
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 // converge waits until each node's callbacks and Peers show exactly the others.
 func converge(t *testing.T, nodes ...*testNode) {
 	t.Helper()
-	eventually(t, "the views agree", func() bool {
+	must.Eventually(t, "the views agree", func() bool {
 		agreed := true
 		for _, n := range nodes {
 			peers := n.Peers()
@@ -146,7 +139,7 @@ func TestNodesStartedInAnyOrderFindEachOther(t *testing.T) {
 	reserved.Close()
 
 	b := startNode(t, Config{ID: "b", Name: "twin", Join: seed}, patient)
-	eventually(t, "b reports the failure", func() bool { return b.JoinError() != nil })
+	must.Eventually(t, "b reports the failure", func() bool { return b.JoinError() != nil })
 	if text := b.JoinError().Error(); !strings.Contains(text, "cannot join "+seed[0]) || strings.Contains(text, "\n") {
 		t.Errorf("JoinError = %q", text)
 	}
@@ -232,9 +225,9 @@ func TestAStalledNodeIsNotTakenForDead(t *testing.T) {
 	b := startNode(t, Config{ID: "b", Join: a.address()}, scaled)
 	converge(t, a, b)
 	b.cut.Store(true)
-	eventually(t, "a probe fails", func() bool { return a.list.GetHealthScore() > 0 })
+	must.Eventually(t, "a probe fails", func() bool { return a.list.GetHealthScore() > 0 })
 	b.cut.Store(false)
-	eventually(t, "probes succeed again", func() bool { return a.list.GetHealthScore()+b.list.GetHealthScore() == 0 })
+	must.Eventually(t, "probes succeed again", func() bool { return a.list.GetHealthScore()+b.list.GetHealthScore() == 0 })
 	if got := a.departed() + b.departed(); got != "" {
 		t.Errorf("departures %q", got)
 	}
@@ -244,7 +237,7 @@ func TestBothSidesReportAWrongKeyOnce(t *testing.T) {
 	t.Parallel()
 	a := startNode(t, Config{ID: "a"}, patient)
 	b := startNode(t, Config{ID: "b", Join: a.address(), Key: bytes.Repeat([]byte{1}, 32)}, patient)
-	eventually(t, "b has tried several times", func() bool {
+	must.Eventually(t, "b has tried several times", func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		return b.targets[a.address()[0]].delay >= 4*firstRetry
@@ -265,13 +258,13 @@ func TestACopiedIdentityIsReportedAndIgnored(t *testing.T) {
 	b := startNode(t, Config{ID: "b", Join: a.address()}, patient)
 	converge(t, a, b)
 	clone := startNode(t, Config{ID: "b", Join: a.address()}, patient)
-	eventually(t, "all three report it", func() bool {
+	must.Eventually(t, "all three report it", func() bool {
 		return errors.Is(clone.JoinError(), errDuplicateID) && errors.Is(b.JoinError(), errDuplicateID) &&
 			a.logs.FilterMessageSnippet("data directory was probably copied").Len() > 0
 	})
 	converge(t, a, b)
 	clone.Close()
-	eventually(t, "the error clears", func() bool { return b.JoinError() == nil })
+	must.Eventually(t, "the error clears", func() bool { return b.JoinError() == nil })
 }
 
 func TestACallbackMayCallBackIn(t *testing.T) {
@@ -287,7 +280,7 @@ func TestACallbackMayCallBackIn(t *testing.T) {
 		close(done)
 	}}, patient)
 	<-done
-	eventually(t, "a hears of the leave", func() bool { return a.departed() == "b left" })
+	must.Eventually(t, "a hears of the leave", func() bool { return a.departed() == "b left" })
 }
 
 func TestAHungSeedDelaysNeitherJoinNorClose(t *testing.T) {

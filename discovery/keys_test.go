@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestTheKeyChangesWithoutADeparture(t *testing.T) {
@@ -24,7 +26,7 @@ func TestTheKeyChangesWithoutADeparture(t *testing.T) {
 		t.Error("a short key was taken")
 	}
 	late := startNode(t, Config{ID: "late", Key: old, Join: a.address()}, patient)
-	eventually(t, "the old key is refused", func() bool { return errors.Is(late.JoinError(), errWrongKey) })
+	must.Eventually(t, "the old key is refused", func() bool { return errors.Is(late.JoinError(), errWrongKey) })
 	if err := late.SetKeys(next, nil); err != nil {
 		t.Fatal(err)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -32,15 +33,15 @@ func TestPythonPolicy(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), python, "-B", "policy.py", "--listen", "127.0.0.1:0")
 	cmd.Stderr = os.Stderr
 	out, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	must.Succeed(t, err)
+	must.Succeed(t, cmd.Start())
 	line, err := bufio.NewReader(out).ReadString('\n')
-	must(t, err)
+	must.Succeed(t, err)
 	address := strings.TrimSpace(line[strings.LastIndex(line, " "):])
 
 	t.Run("conforms", func(t *testing.T) {
 		findings, err := pluginclient.Check(t.Context(), pluginclient.CheckConfig{Address: address, Timeout: ample})
-		must(t, err)
+		must.Succeed(t, err)
 		for _, f := range findings {
 			if !f.Passed {
 				t.Errorf("%s: %s", f.Name, f.Detail)
@@ -50,25 +51,18 @@ func TestPythonPolicy(t *testing.T) {
 	t.Run("learns from rewards", func(t *testing.T) { testLearning(t, address) })
 	t.Run("returns after SIGSTOP", func(t *testing.T) { testStop(t, address, cmd.Process) })
 
-	must(t, cmd.Process.Signal(syscall.SIGTERM))
-	must(t, cmd.Wait())
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Succeed(t, cmd.Process.Signal(syscall.SIGTERM))
+	must.Succeed(t, cmd.Wait())
 }
 
 func connect(t *testing.T, config pluginclient.Config) *pluginclient.Client {
 	t.Helper()
 	client, err := pluginclient.Dial(config)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { client.Close() })
 	ctx, cancel := context.WithTimeout(t.Context(), ample)
 	defer cancel()
-	must(t, client.WaitConnected(ctx))
+	must.Succeed(t, client.WaitConnected(ctx))
 	return client
 }
 
@@ -83,7 +77,7 @@ func play(t *testing.T, client *pluginclient.Client, good scheduler.Action, teac
 	t.Helper()
 	for id := uint64(1); id <= 100; id++ {
 		choice, err := client.Prepare(id, observation).Wait()
-		must(t, err)
+		must.Succeed(t, err)
 		d := scheduler.Decision{ID: id, Action: choice.Action, Obeyed: true, External: true, Result: scheduler.Started}
 		if choice.Action == scheduler.Forward {
 			d.Peer = "peer"
@@ -105,8 +99,8 @@ func testLearning(t *testing.T, address string) {
 		pupil := connect(t, pluginclient.Config{Address: address, NodeID: good.String() + "-copy", Lossless: true})
 		play(t, teacher, good, true)
 		state, err := teacher.Export(t.Context())
-		must(t, err)
-		must(t, pupil.Import(t.Context(), state))
+		must.Succeed(t, err)
+		must.Succeed(t, pupil.Import(t.Context(), state))
 		for _, bad := range []string{"", "[]", `{"version":2}`, `{"version":1,"buckets":{"a":[NaN,1]}}`} {
 			if err := pupil.Import(t.Context(), []byte(bad)); err == nil || !strings.Contains(err.Error(), "InvalidArgument") {
 				t.Errorf("importing %q: %v", bad, err)
@@ -132,9 +126,9 @@ func testStop(t *testing.T, address string, process *os.Process) {
 			}
 		}
 	}
-	must(t, process.Signal(syscall.SIGSTOP))
-	defer func() { must(t, process.Signal(syscall.SIGCONT)) }()
+	must.Succeed(t, process.Signal(syscall.SIGSTOP))
+	defer func() { must.Succeed(t, process.Signal(syscall.SIGCONT)) }()
 	until(func(err error) bool { return errors.Is(err, pluginclient.ErrDown) && !client.Status().Connected })
-	must(t, process.Signal(syscall.SIGCONT))
+	must.Succeed(t, process.Signal(syscall.SIGCONT))
 	until(func(err error) bool { return err == nil })
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -28,10 +29,10 @@ func TestAPluginThatStartsLateOrDiesComesIntoUse(t *testing.T) {
 		c.Report(&scheduler.Outcome{})
 		same(t, c.Status().Dropped, round+1)
 		_, stop := serve(t, config)
-		eventually(t, "connected", func() bool { return c.Status().Connected })
+		must.Eventually(t, "connected", func() bool { return c.Status().Connected })
 		ask(t, c, 2+round)
 		same(t, stop(), nil)
-		eventually(t, "disconnected", func() bool { return !c.Status().Connected })
+		must.Eventually(t, "disconnected", func() bool { return !c.Status().Connected })
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -26,15 +27,6 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const ample = 30 * time.Second
 
 const anyPort = "127.0.0.1:0"
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(ample); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
 
 func wantError(t *testing.T, err error, cause string) {
 	t.Helper()
@@ -77,7 +69,7 @@ func refusal(t *testing.T, config pluginclient.Config) error {
 	t.Helper()
 	c := start(t, config)
 	defer c.Close()
-	eventually(t, "a refusal", func() bool { return c.Status().LastError != "" })
+	must.Eventually(t, "a refusal", func() bool { return c.Status().LastError != "" })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	return c.WaitConnected(ctx)

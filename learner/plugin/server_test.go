@@ -14,6 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -36,7 +37,7 @@ func TestLearnGetsOnlyItsOwnDecisionsWithTheirMemos(t *testing.T) {
 		}}
 		c.Report(outcome)
 		c.Report(outcome)
-		eventually(t, "outcomes go without a request", func() bool { return len(lab.lessons()) > 0 })
+		must.Eventually(t, "outcomes go without a request", func() bool { return len(lab.lessons()) > 0 })
 		ask(t, c, 6)
 		want := outcome.Decisions[:4]
 		for i, obeyed := range []bool{true, true, false, !shadow} {
@@ -174,7 +175,7 @@ func TestStateIsSavedPeriodicallyAndOnShutdown(t *testing.T) {
 	config.SaveEvery = time.Millisecond
 	address, _ = serve(t, config)
 	same(t, ask(t, connect(t, pluginclient.Config{Address: address}), 1).Weight, 2.0)
-	eventually(t, "a periodic save", func() bool { return lab.saved("n") == `{"Count":2}` })
+	must.Eventually(t, "a periodic save", func() bool { return lab.saved("n") == `{"Count":2}` })
 
 	config.Save = func(string, []byte) error { return errors.New("disk full") }
 	address, stop = serve(t, config)

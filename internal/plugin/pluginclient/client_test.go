@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -81,14 +82,14 @@ func TestAHungPluginIsNotWaitedForUntilItReturns(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	eventually(t, "the silent session is dropped", func() bool {
+	must.Eventually(t, "the silent session is dropped", func() bool {
 		if c.Prepare(1000, pluginwire.SampleObservation(1)) != nil {
 			t.Fatal("a call waits for a plug-in that shows no sign of life")
 		}
 		return !c.Status().Connected
 	})
 	close(resume)
-	eventually(t, "back in use", func() bool { return try() == nil })
+	must.Eventually(t, "back in use", func() bool { return try() == nil })
 }
 
 func TestASlowPluginIsTriedNowAndThen(t *testing.T) {
@@ -160,7 +161,7 @@ func TestOutcomesForAStuckPluginAreBounded(t *testing.T) {
 		config.Address = stuck(t)
 		c := connect(t, config)
 		c.Prepare(1, pluginwire.SampleObservation(1))
-		eventually(t, "a drop", func() bool {
+		must.Eventually(t, "a drop", func() bool {
 			c.Report(big)
 			return c.Status().Dropped > 0
 		})

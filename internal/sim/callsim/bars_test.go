@@ -8,6 +8,8 @@ package callsim
 import (
 	"testing"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // The bars are for the whole 600 s from cold, over three seeds.
@@ -18,7 +20,7 @@ func TestLearnMeetsTheBars(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			e := Experiment{
 				Cases:    []Case{{Workload: standard(name, 600*time.Second)}},
-				Entrants: []Entrant{{Setting: must(ParseSetting("learn"))}}, Seeds: []uint64{1, 2, 3},
+				Entrants: []Entrant{{Setting: must.Get(ParseSetting("learn"))}}, Seeds: []uint64{1, 2, 3},
 			}
 			report, _, err := e.Run(t.Context())
 			if err != nil {

@@ -5,17 +5,18 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 func contention(name string) *workload.Workload {
-	return must(workload.LoadScenario("../../../test/scenarios/contention/" + name + ".json")).Workload()
+	return must.Get(workload.LoadScenario("../../../test/scenarios/contention/" + name + ".json")).Workload()
 }
 
 // watch plays the workload under learn, and calls look after each event.
 func watch(t *testing.T, w *workload.Workload, seed uint64, look func(*world)) float64 {
 	t.Helper()
-	world := newWorld(t.Context(), Config{Workload: w, Setting: must(ParseSetting("learn")), Seed: seed})
+	world := newWorld(t.Context(), Config{Workload: w, Setting: must.Get(ParseSetting("learn")), Seed: seed})
 	world.afterEvent = func() { look(world) }
 	if world.play(); world.err != nil {
 		t.Fatal(world.err)
@@ -62,7 +63,7 @@ func TestFindingALimitCostsLittleMoreThanBeingToldIt(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"skewed", "mixed-hardware", "slow-nodes", "overload"} {
-		s := must(workload.LoadScenario("../../../test/scenarios/" + name + ".json"))
+		s := must.Get(workload.LoadScenario("../../../test/scenarios/" + name + ".json"))
 		if err := s.Compress(30 * time.Second); err != nil {
 			t.Fatal(err)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/learner"
 	"github.com/dunlin-faas/dunlin/learner/plugin"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -20,15 +21,8 @@ import (
 
 type object = map[string]any
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func standard(name string, length time.Duration) *workload.Workload {
-	s := must(workload.LoadScenario(filepath.Join("..", "..", "..", "test", "scenarios", name+".json")))
+	s := must.Get(workload.LoadScenario(filepath.Join("..", "..", "..", "test", "scenarios", name+".json")))
 	if err := s.Compress(length); err != nil {
 		panic(err)
 	}
@@ -39,13 +33,13 @@ func standard(name string, length time.Duration) *workload.Workload {
 func invent(t *testing.T, seconds int, types, nodes []object, events ...object) *workload.Workload {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "scenario.json")
-	text := must(json.Marshal(object{
+	text := must.Get(json.Marshal(object{
 		"name": "invented", "duration_s": seconds, "rtt_ms": 2, "task_types": types, "nodes": nodes, "events": append([]object{}, events...),
 	}))
 	if err := os.WriteFile(path, text, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return must(workload.LoadScenario(path)).Workload()
+	return must.Get(workload.LoadScenario(path)).Workload()
 }
 
 func taskType(name string, share, serviceMS, deadlineMS float64) object {
@@ -61,7 +55,7 @@ func nodes(count, slots int, rate float64) (list []object) {
 
 func play(t *testing.T, w *workload.Workload, setting string) Result {
 	t.Helper()
-	return must(Run(t.Context(), Config{Workload: w, Setting: must(ParseSetting(setting)), Seed: 1}))
+	return must.Get(Run(t.Context(), Config{Workload: w, Setting: must.Get(ParseSetting(setting)), Seed: 1}))
 }
 
 func TestEverySettingAccountsForEveryCallAndRepeatsExactly(t *testing.T) {
@@ -132,7 +126,7 @@ func TestBusyNodesDoNotPileOntoANewcomer(t *testing.T) {
 		cluster := append(nodes(20, 4, 38), nodes(1, 4, 0)...)
 		w := invent(t, 30, []object{taskType("a", 1, 100, deadline)}, cluster, object{"at_s": 15, "node": 20, "add": true})
 		most, held := 0, 0
-		cfg := Config{Workload: w, Setting: must(ParseSetting("learn")), Seed: 1}
+		cfg := Config{Workload: w, Setting: must.Get(ParseSetting("learn")), Seed: 1}
 		world := newWorld(t.Context(), cfg)
 		world.afterEvent = func() {
 			if newcomer := world.nodes[20]; newcomer.alive {
@@ -151,7 +145,7 @@ func TestBusyNodesDoNotPileOntoANewcomer(t *testing.T) {
 
 func TestMessagesPerCallDoNotGrowWithTheCluster(t *testing.T) {
 	perCall := func(count int) float64 {
-		s := must(workload.LoadScenario("../../../test/scenarios/skewed.json"))
+		s := must.Get(workload.LoadScenario("../../../test/scenarios/skewed.json"))
 		if s.Scale(count) != nil || s.Compress(10*time.Second) != nil {
 			t.Fatal("cannot resize the scenario")
 		}
@@ -167,7 +161,7 @@ func TestMessagesPerCallDoNotGrowWithTheCluster(t *testing.T) {
 }
 
 func TestAPluginIsTrainedAndItsStateExported(t *testing.T) {
-	server := must(plugin.Listen(plugin.Config{
+	server := must.Get(plugin.Listen(plugin.Config{
 		Address: "127.0.0.1:0", Name: "learn", Export: learner.Export, Import: learner.Import,
 		New: func() (scheduler.Policy, error) { return learner.New("learn", nil) },
 	}))
@@ -183,7 +177,7 @@ func TestAPluginIsTrainedAndItsStateExported(t *testing.T) {
 
 	e := Experiment{
 		Cases: []Case{{Workload: standard("skewed", 4*time.Second)}}, Seeds: []uint64{1}, Export: true,
-		Entrants: []Entrant{must(PluginEntrant(ctx, pluginclient.Config{Address: server.Address()}))},
+		Entrants: []Entrant{must.Get(PluginEntrant(ctx, pluginclient.Config{Address: server.Address()}))},
 	}
 	report, state, err := e.Run(ctx)
 	if err != nil {
@@ -198,7 +192,7 @@ func TestBaselinesAreTunedUnlessTheUserSetsThem(t *testing.T) {
 	w := standard("skewed", 20*time.Second)
 	e := Experiment{Cases: []Case{{Workload: w, Pilot: w}}, Seeds: []uint64{1}}
 	for _, text := range []string{"local", "local:queue=64"} {
-		e.Entrants = append(e.Entrants, Entrant{Setting: must(ParseSetting(text))})
+		e.Entrants = append(e.Entrants, Entrant{Setting: must.Get(ParseSetting(text))})
 	}
 	report, _, err := e.Run(t.Context())
 	if err != nil {

@@ -13,22 +13,17 @@ import (
 	"syscall"
 	"testing"
 	"time"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
+)
 
 func build(t *testing.T, private fs.FileMode) string {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, os.MkdirAll(dir+"/lib/empty", 0o700))
-	must(t, os.WriteFile(dir+"/run", []byte("program"), 0o100|private))
-	must(t, os.WriteFile(dir+"/lib/"+strings.Repeat("é", 90), []byte("data"), private))
-	must(t, os.Symlink("../run", dir+"/lib/link"))
+	must.Succeed(t, os.MkdirAll(dir+"/lib/empty", 0o700))
+	must.Succeed(t, os.WriteFile(dir+"/run", []byte("program"), 0o100|private))
+	must.Succeed(t, os.WriteFile(dir+"/lib/"+strings.Repeat("é", 90), []byte("data"), private))
+	must.Succeed(t, os.Symlink("../run", dir+"/lib/link"))
 	return dir
 }
 
@@ -36,7 +31,7 @@ func pack(t *testing.T, path string) ([]byte, string) {
 	t.Helper()
 	var data bytes.Buffer
 	hash, err := Pack(&data, path)
-	must(t, err)
+	must.Succeed(t, err)
 	if want := fmt.Sprintf("%x", sha256.Sum256(data.Bytes())); hash != want {
 		t.Fatalf("the hash is %s, and that of the bytes %s", hash, want)
 	}
@@ -52,14 +47,14 @@ func expectMode(t *testing.T, path string, want fs.FileMode) {
 
 func TestHashFollowsOnlyFromContent(t *testing.T) {
 	a, b := build(t, 0o600), build(t, 0o644)
-	must(t, os.Chtimes(b+"/run", time.Unix(9, 0), time.Unix(9, 0)))
+	must.Succeed(t, os.Chtimes(b+"/run", time.Unix(9, 0), time.Unix(9, 0)))
 	link := t.TempDir() + "/latest"
-	must(t, os.Symlink(b, link))
+	must.Succeed(t, os.Symlink(b, link))
 	_, first := pack(t, a)
 	if _, second := pack(t, link); first != second {
 		t.Error("times, permissions or the folder's name changed the hash")
 	}
-	must(t, os.Chmod(a+"/run", 0o600))
+	must.Succeed(t, os.Chmod(a+"/run", 0o600))
 	if _, third := pack(t, a); first == third {
 		t.Error("the executable bit did not change the hash")
 	}
@@ -69,7 +64,7 @@ func TestUnpackedFilesAreReadableByAll(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o077))
 	source, out := build(t, 0o600), t.TempDir()
 	data, hash := pack(t, source)
-	must(t, Unpack(bytes.NewReader(data), out, 11))
+	must.Succeed(t, Unpack(bytes.NewReader(data), out, 11))
 	for name, mode := range map[string]fs.FileMode{
 		".": fs.ModeDir | 0o755, "lib/empty": fs.ModeDir | 0o755, "lib/link": 0o555, "lib/" + strings.Repeat("é", 90): 0o444,
 	} {
@@ -80,17 +75,17 @@ func TestUnpackedFilesAreReadableByAll(t *testing.T) {
 	}
 	data, _ = pack(t, source+"/run")
 	out = t.TempDir()
-	must(t, Unpack(bytes.NewReader(data), out, 7))
+	must.Succeed(t, Unpack(bytes.NewReader(data), out, 7))
 	expectMode(t, out+"/run", 0o555)
 }
 
 func TestPackRefusesWhatCannotTravel(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.Symlink("../elsewhere", dir+"/link"))
+	must.Succeed(t, os.Symlink("../elsewhere", dir+"/link"))
 	if _, err := Pack(io.Discard, dir); !strings.Contains(fmt.Sprint(err), "outside the folder") {
 		t.Errorf("a link: %v", err)
 	}
-	must(t, syscall.Mkfifo(dir+"/fifo", 0o600))
+	must.Succeed(t, syscall.Mkfifo(dir+"/fifo", 0o600))
 	if _, err := Pack(io.Discard, dir); !strings.Contains(fmt.Sprint(err), "cannot be shipped") {
 		t.Errorf("a pipe: %v", err)
 	}
@@ -101,11 +96,11 @@ func tarOf(t *testing.T, headers ...tar.Header) []byte {
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
 	for _, header := range headers {
-		must(t, w.WriteHeader(&header))
+		must.Succeed(t, w.WriteHeader(&header))
 		_, err := w.Write(make([]byte, header.Size))
-		must(t, err)
+		must.Succeed(t, err)
 	}
-	must(t, w.Close())
+	must.Succeed(t, w.Close())
 	return data.Bytes()
 }
 
@@ -135,11 +130,11 @@ func TestUnpackStaysInsideItsFolderAndLimits(t *testing.T) {
 		{[]byte("not an archive"), "tar archive"},
 	} {
 		out := parent + "/out"
-		must(t, os.Mkdir(out, 0o700))
+		must.Succeed(t, os.Mkdir(out, 0o700))
 		if err := Unpack(bytes.NewReader(c.data), out, 100); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("case %d: got %v, want %s", i, err, c.want)
 		}
-		must(t, os.RemoveAll(out))
+		must.Succeed(t, os.RemoveAll(out))
 		if left, _ := os.ReadDir(parent); len(left) > 0 {
 			t.Fatalf("case %d wrote %v", i, left)
 		}
@@ -152,7 +147,7 @@ func TestUnpackStaysInsideItsFolderAndLimits(t *testing.T) {
 func TestArchivesFromTarLoseSpecialBits(t *testing.T) {
 	out := t.TempDir()
 	data := tarOf(t, tar.Header{Typeflag: tar.TypeDir, Name: "./", Mode: 0o1777}, tar.Header{Name: "./bin/run", Mode: 0o6777})
-	must(t, Unpack(bytes.NewReader(data), out, 1))
+	must.Succeed(t, Unpack(bytes.NewReader(data), out, 1))
 	expectMode(t, out, fs.ModeDir|0o755)
 	expectMode(t, out+"/bin/run", 0o555)
 }

@@ -9,18 +9,20 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // unpacksSafely checks what an archive leaves, whether it is refused or not.
 func unpacksSafely(t *testing.T, data []byte) {
 	const limit = 1000
 	outer, err := filepath.EvalSymlinks(t.TempDir())
-	must(t, err)
+	must.Succeed(t, err)
 	folder := filepath.Join(outer, "in")
-	must(t, os.Mkdir(folder, 0o700))
+	must.Succeed(t, os.Mkdir(folder, 0o700))
 	refused := Unpack(bytes.NewReader(data), folder, limit)
 	var size int64
-	must(t, filepath.Walk(outer, func(path string, info fs.FileInfo, err error) error {
+	must.Succeed(t, filepath.Walk(outer, func(path string, info fs.FileInfo, err error) error {
 		if err != nil || path == outer {
 			return err
 		}

@@ -10,14 +10,9 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
+)
 
 // churn writes and deletes, with small and nested buckets and values of many pages.
 func churn(db *bbolt.DB, rng *rand.Rand) error {
@@ -46,15 +41,15 @@ func TestADatabaseThatPassesTheCheckIsSafeToUse(t *testing.T) {
 	for _, options := range []*bbolt.Options{{NoSync: true, NoGrowSync: true, PageSize: 1024}, {NoSync: true, NoGrowSync: true, NoFreelistSync: true}} {
 		rng, path := rand.New(rand.NewPCG(1, 2)), filepath.Join(t.TempDir(), "a.db")
 		db, err := bbolt.Open(path, 0o600, options)
-		must(t, err)
+		must.Succeed(t, err)
 		for range 60 {
-			must(t, churn(db, rng))
-			must(t, CheckDatabase(path, "none"))
+			must.Succeed(t, churn(db, rng))
+			must.Succeed(t, CheckDatabase(path, "none"))
 		}
 		pageSize := db.Info().PageSize
-		must(t, db.Close())
+		must.Succeed(t, db.Close())
 		sound, err := os.ReadFile(path)
-		must(t, err)
+		must.Succeed(t, err)
 
 		refusals := 0
 		for range 100 {
@@ -62,16 +57,16 @@ func TestADatabaseThatPassesTheCheckIsSafeToUse(t *testing.T) {
 			for range 3 { // The start of a page has its structure.
 				harmed[rng.IntN(len(harmed)/pageSize)*pageSize+rng.IntN(100)] ^= 1 << rng.IntN(8)
 			}
-			must(t, os.WriteFile(path, harmed, 0o600))
+			must.Succeed(t, os.WriteFile(path, harmed, 0o600))
 			if err := CheckDatabase(path, "none"); errors.Is(err, ErrDamaged) {
 				refusals++
 				continue
 			}
 			db, err := bbolt.Open(path, 0o600, options)
-			must(t, err)
+			must.Succeed(t, err)
 			_ = churn(db, rng) // A key may have become a bucket. Only a panic matters.
-			must(t, db.Close())
-			must(t, CheckDatabase(path, "none"))
+			must.Succeed(t, db.Close())
+			must.Succeed(t, CheckDatabase(path, "none"))
 		}
 		if refusals == 0 || refusals == 100 {
 			t.Errorf("%d of 100 were refused, so one of the two cases is not tested", refusals)

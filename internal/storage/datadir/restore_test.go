@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const testManifest = `{"version":1,"node_id":"0123456789abcdef"}`
@@ -70,10 +72,10 @@ func TestABackupHasOnlyWhatLasts(t *testing.T) {
 	d := open(t, t.TempDir())
 	for _, name := range []string{"a.json", "a.json.damaged", "cluster.key", "files/v1/hash", "files/v1/.partial-1", "secrets/f/word", "run/hash/a.json"} {
 		path := filepath.Join(d.Path(), name)
-		must(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(name), 0o600)))
+		must.Succeed(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(name), 0o600)))
 	}
 	var backup bytes.Buffer
-	must(t, d.Backup(&backup))
+	must.Succeed(t, d.Backup(&backup))
 	var names []string
 	m, err := unpack(&backup, func(name string, _ int64, _ io.Reader) error {
 		names = append(names, name)
@@ -84,7 +86,7 @@ func TestABackupHasOnlyWhatLasts(t *testing.T) {
 	}
 
 	// A plain copy of a database in use could be torn.
-	must(t, os.WriteFile(filepath.Join(d.Path(), "other.db"), nil, 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(d.Path(), "other.db"), nil, 0o600))
 	if err := d.Backup(io.Discard); !strings.Contains(fmt.Sprint(err), "other.db") {
 		t.Errorf("with a database that no store covers: %v", err)
 	}
@@ -92,7 +94,7 @@ func TestABackupHasOnlyWhatLasts(t *testing.T) {
 
 func TestANodeRefusesHalfARestore(t *testing.T) {
 	path := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(path, restoringFile), nil, 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(path, restoringFile), nil, 0o600))
 	if _, err := Open(path); !strings.Contains(fmt.Sprint(err), "interrupted") {
 		t.Errorf("got %v", err)
 	}
@@ -103,12 +105,12 @@ func TestWriteKeepsEachDamagedFile(t *testing.T) {
 	var kept []string
 	d.OnSetAside = func(path string, _ error) {
 		text, err := os.ReadFile(path)
-		must(t, err)
+		must.Succeed(t, err)
 		kept = append(kept, filepath.Base(path)+"="+string(text))
 	}
 	for _, text := range []string{"first", "second"} {
-		must(t, os.WriteFile(filepath.Join(d.Path(), "f.json"), []byte(text), 0o600))
-		must(t, d.Write("f.json", 1, 1))
+		must.Succeed(t, os.WriteFile(filepath.Join(d.Path(), "f.json"), []byte(text), 0o600))
+		must.Succeed(t, d.Write("f.json", 1, 1))
 	}
 	if want := []string{"f.json.damaged=first", "f.json.2.damaged=second"}; !slices.Equal(kept, want) {
 		t.Errorf("kept %q", kept)

@@ -49,6 +49,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const patience = time.Minute
@@ -80,13 +82,6 @@ func Require(t testing.TB) *client.Client {
 		Unavailable(t, "this test needs Docker: "+err.Error())
 	}
 	return api
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 var buildServer = sync.OnceValues(func() ([]byte, error) {
@@ -160,7 +155,7 @@ type Image struct {
 func (i Image) build(t testing.TB, name string) v1.Image {
 	t.Helper()
 	layer, err := serverLayer()
-	check(t, err)
+	must.Succeed(t, err)
 	config := v1.Config{
 		Entrypoint: []string{"/server"}, User: "1000:1000", Env: i.Env,
 		// An ID of its own lets each test remove its image.
@@ -173,7 +168,7 @@ func (i Image) build(t testing.TB, name string) v1.Image {
 			Unavailable(t, "this test needs a shell that ldd can describe: "+err.Error())
 		}
 		script, err := layerOf(map[string][]byte{"start": []byte(i.Script)})
-		check(t, err)
+		must.Succeed(t, err)
 		layers, config.Entrypoint = append(layers, shell, script), []string{"/start"}
 	}
 	if i.Expose != 0 {
@@ -186,9 +181,9 @@ func (i Image) build(t testing.TB, name string) v1.Image {
 		}
 	}
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
-	check(t, err)
+	must.Succeed(t, err)
 	image, err = mutate.AppendLayers(image, layers...)
-	check(t, err)
+	must.Succeed(t, err)
 	return image
 }
 
@@ -236,7 +231,7 @@ func (r *Registry) Push(t testing.TB, image Image) string {
 			}
 		}
 		copies, err := api.ImageList(ctx, client.ImageListOptions{Filters: client.Filters{}.Add("label", nameLabel+"="+tag)})
-		check(t, err)
+		must.Succeed(t, err)
 		for _, image := range copies.Items {
 			if _, err := api.ImageRemove(ctx, image.ID, client.ImageRemoveOptions{Force: true}); err != nil && !errdefs.IsNotFound(err) {
 				t.Error(err)
@@ -250,8 +245,8 @@ func (r *Registry) Push(t testing.TB, image Image) string {
 func (r *Registry) Replace(t testing.TB, tag string, image Image) {
 	t.Helper()
 	parsed, err := name.NewTag(tag)
-	check(t, err)
-	check(t, remote.Write(parsed, image.build(t, tag), remote.WithContext(t.Context()), remote.WithAuth(&authn.Basic{Username: "test", Password: r.password})))
+	must.Succeed(t, err)
+	must.Succeed(t, remote.Write(parsed, image.build(t, tag), remote.WithContext(t.Context()), remote.WithAuth(&authn.Basic{Username: "test", Password: r.password})))
 }
 
 // Containers lists the containers, running or not, made from the named image.
@@ -280,6 +275,6 @@ func NextThaw(t testing.TB, id string) <-chan time.Time {
 func containers(ctx context.Context, t testing.TB, api *client.Client, image string) []container.Summary {
 	t.Helper()
 	list, err := api.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: client.Filters{}.Add("label", nameLabel+"="+image)})
-	check(t, err)
+	must.Succeed(t, err)
 	return list.Items
 }

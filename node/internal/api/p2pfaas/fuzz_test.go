@@ -15,6 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 )
@@ -36,8 +37,8 @@ func FuzzSettings(f *testing.F) {
 				continue
 			}
 			stored, err := json.Marshal(s)
-			must(t, err)
-			must(t, json.Unmarshal(stored, &restored))
+			must.Succeed(t, err)
+			must.Succeed(t, json.Unmarshal(stored, &restored))
 			if err := restored.check(); err != nil || !reflect.DeepEqual(restored, s) {
 				t.Fatalf("after a restart %s is %+v, %v", stored, restored, err)
 			}
@@ -74,11 +75,11 @@ func FuzzTrainBatch(f *testing.F) {
 	f.Cleanup(o.Cluster.Close)
 	f.Fuzz(func(t *testing.T, body string) {
 		c, err := openCoach(&o, defaultParameters)
-		must(t, err)
+		must.Succeed(t, err)
 		_ = c.trainBatch(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body))) // Refused or not, the rest holds.
 		table := httptest.NewRecorder()
-		must(t, c.weights(table, nil))
-		if must(t, c.report(httptest.NewRecorder(), nil)); !json.Valid(table.Body.Bytes()) {
+		must.Succeed(t, c.weights(table, nil))
+		if must.Succeed(t, c.report(httptest.NewRecorder(), nil)); !json.Valid(table.Body.Bytes()) {
 			t.Fatalf("a value is no longer a number: %s", table.Body)
 		}
 	})

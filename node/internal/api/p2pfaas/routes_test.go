@@ -18,6 +18,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 )
@@ -31,13 +32,6 @@ type lone struct {
 	handlers [3]http.Handler
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newLone(t *testing.T, adjust ...func(*config.Node)) *lone {
 	t.Helper()
 	o, key := Options{Config: config.Default(), Tokens: func() []string { return []string{"secret"} }, Log: zap.NewNop()}, clusterkey.Generate()
@@ -47,16 +41,16 @@ func newLone(t *testing.T, adjust ...func(*config.Node)) *lone {
 	}
 	var err error
 	o.Dir, err = datadir.Open(t.TempDir())
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { o.Dir.Close() })
 	o.Dispatcher, err = dispatch.New(o.Config, key, o.Dir, metrics.New(), o.Log)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(o.Dispatcher.Close)
 	o.Cluster, err = discovery.Start(discovery.Config{ID: "id", Name: "node1", Bind: "127.0.0.1:0", RPCAddr: "127.0.0.1:1", Key: key.GossipKey()})
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(o.Cluster.Close)
 	n := &lone{t: t, options: o}
-	must(t, n.open())
+	must.Succeed(t, n.open())
 	return n
 }
 
@@ -164,7 +158,7 @@ func (n *lone) expectValue(state string, action int, want float64) {
 		Table  [][]float64
 	}
 	w := n.do(learnerPort, "GET /learner/weights", "")
-	must(n.t, json.Unmarshal(w.Body.Bytes(), &weights))
+	must.Succeed(n.t, json.Unmarshal(w.Body.Bytes(), &weights))
 	if row, known := weights.States[state]; !known || math.Abs(weights.Table[row][action]-want) > 1e-9 {
 		n.t.Errorf("Q(%s, %d) is not %g in %s", state, action, want, w.Body)
 	}
@@ -267,13 +261,13 @@ func TestStoredFiles(t *testing.T) {
 	for _, name := range []string{settingsFile, learnedFile} {
 		n := newLone(t)
 		path := filepath.Join(n.options.Dir.Path(), name)
-		must(t, n.options.Dir.Write(name, 1, map[string]any{"learner": map[string]int{"window_size": 0}, "sarsa": 1}))
-		must(t, n.open())
+		must.Succeed(t, n.options.Dir.Write(name, 1, map[string]any{"learner": map[string]int{"window_size": 0}, "sarsa": 1}))
+		must.Succeed(t, n.open())
 		_, err := os.Stat(path + ".damaged")
-		must(t, err)
+		must.Succeed(t, err)
 		n.train(1, "0", 0, 0, "200 ok")
 
-		must(t, n.options.Dir.Write(name, 2, 0))
+		must.Succeed(t, n.options.Dir.Write(name, 2, 0))
 		if err := n.open(); !errors.Is(err, datadir.ErrNewerVersion) {
 			t.Errorf("%s from a newer release gave %v", name, err)
 		}

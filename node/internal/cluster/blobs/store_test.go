@@ -20,16 +20,10 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/dunlin-faas/dunlin/internal/storage/archive"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func configIn(dir string) Config {
 	return Config{Dir: dir + "/files", UnpackDir: dir + "/run/files", MaxBytes: 6 << 20}
@@ -38,7 +32,7 @@ func configIn(dir string) Config {
 func open(t *testing.T, dir string) *Store {
 	t.Helper()
 	s, err := Open(configIn(dir))
-	must(t, err)
+	must.Succeed(t, err)
 	return s
 }
 
@@ -46,11 +40,11 @@ func open(t *testing.T, dir string) *Store {
 func put(t *testing.T, s *Store, content string) string {
 	t.Helper()
 	path := t.TempDir() + "/data"
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o600))
 	var packed bytes.Buffer
 	hash, err := archive.Pack(&packed, path)
-	must(t, err)
-	must(t, s.Put(hash, &packed))
+	must.Succeed(t, err)
+	must.Succeed(t, s.Put(hash, &packed))
 	return hash
 }
 
@@ -65,7 +59,7 @@ func expectEntries(t *testing.T, folder string, want int) {
 func serve(t *testing.T, s *Store, before func(context.Context)) Source {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	must.Succeed(t, err)
 	server := grpc.NewServer(grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 		if before != nil {
 			before(stream.Context())
@@ -75,7 +69,7 @@ func serve(t *testing.T, s *Store, before func(context.Context)) Source {
 	s.Register(server)
 	go func() { _ = server.Serve(listener) }()
 	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close(); server.Stop() })
 	return Source{"peer", conn}
 }
@@ -101,10 +95,10 @@ func TestEnsureSkipsBadSourcesAndFetchesOnce(t *testing.T) {
 	good, damaged, s := open(t, t.TempDir()), open(t, t.TempDir()), open(t, t.TempDir())
 	content := strings.Repeat("x", 5<<20) // over gRPC's limit on a message
 	hash := put(t, good, content)
-	must(t, os.WriteFile(filepath.Join(damaged.archives, hash), []byte("rot"), 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(damaged.archives, hash), []byte("rot"), 0o600))
 	var fetches atomic.Int32
 	dead := serve(t, good, nil)
-	must(t, dead.Conn.(*grpc.ClientConn).Close())
+	must.Succeed(t, dead.Conn.(*grpc.ClientConn).Close())
 	empty := serve(t, open(t, t.TempDir()), nil)
 	wrong := serve(t, damaged, nil)
 	right := serve(t, good, func(context.Context) { fetches.Add(1) })
@@ -146,13 +140,13 @@ func TestUnpackedLeavesNothingOfABadArchive(t *testing.T) {
 	hash := put(t, s, "content")
 	path := filepath.Join(s.archives, hash)
 	data, err := os.ReadFile(path)
-	must(t, err)
-	must(t, os.WriteFile(path, bytes.Replace(data, []byte("content"), []byte("CONTENT"), 1), 0o600))
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(path, bytes.Replace(data, []byte("content"), []byte("CONTENT"), 1), 0o600))
 	if _, err := s.Unpacked(hash); !errors.Is(err, errMismatch) || s.Has(hash) {
 		t.Errorf("a damaged archive: %v", err)
 	}
 	hash = fmt.Sprintf("%x", sha256.Sum256([]byte("text")))
-	must(t, s.Put(hash, strings.NewReader("text")))
+	must.Succeed(t, s.Put(hash, strings.NewReader("text")))
 	if _, err := s.Unpacked(hash); !strings.Contains(fmt.Sprint(err), "tar archive") {
 		t.Errorf("not an archive: %v", err)
 	}
@@ -164,12 +158,12 @@ func TestCollectSparesWhatIsKeptOrRecent(t *testing.T) {
 	kept, asked, old := put(t, s, "kept"), put(t, s, "asked"), put(t, s, "old")
 	for _, hash := range []string{kept, asked, old} {
 		_, err := s.Unpacked(hash)
-		must(t, err)
+		must.Succeed(t, err)
 		s.wanted[hash] = time.Now().Add(-2 * time.Hour)
 	}
 	s.Has(asked)
 	removed, err := s.Collect(map[string]bool{kept: true}, time.Hour)
-	if must(t, err); removed != 1 || s.Has(old) {
+	if must.Succeed(t, err); removed != 1 || s.Has(old) {
 		t.Errorf("removed %d", removed)
 	}
 	if removed, err = s.Collect(nil, time.Hour); removed != 0 {
@@ -184,19 +178,19 @@ func TestOpenAfterARestart(t *testing.T) {
 	s := open(t, dir)
 	hash := put(t, s, "content")
 	_, err := s.Unpacked(hash)
-	must(t, err)
-	must(t, os.WriteFile(s.archives+"/"+partialPrefix+"1", nil, 0o600))
-	must(t, os.WriteFile(s.unpacked+"/unrelated", nil, 0o600))
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(s.archives+"/"+partialPrefix+"1", nil, 0o600))
+	must.Succeed(t, os.WriteFile(s.unpacked+"/unrelated", nil, 0o600))
 	if s = open(t, dir); !s.Has(hash) {
 		t.Error("the archive is gone")
 	}
 	expectEntries(t, s.archives, 1)
 	expectEntries(t, s.unpacked, 1)
-	must(t, os.Chmod(s.unpacked, 0o777))
+	must.Succeed(t, os.Chmod(s.unpacked, 0o777))
 	if _, err := Open(configIn(dir)); !strings.Contains(fmt.Sprint(err), "others cannot write") {
 		t.Errorf("a folder open to all: %v", err)
 	}
-	must(t, os.Mkdir(dir+"/files/v2", 0o700))
+	must.Succeed(t, os.Mkdir(dir+"/files/v2", 0o700))
 	if _, err := Open(configIn(dir)); !strings.Contains(fmt.Sprint(err), "in format v2") {
 		t.Errorf("a newer format: %v", err)
 	}

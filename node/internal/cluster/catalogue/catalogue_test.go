@@ -14,14 +14,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func expect[T any](t *testing.T, got, want T) {
 	t.Helper()
@@ -44,7 +38,7 @@ func configFor(t *testing.T, id string) Config {
 func open(t *testing.T, config Config) *Catalogue {
 	t.Helper()
 	c, err := Open(config)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -52,7 +46,7 @@ func open(t *testing.T, config Config) *Catalogue {
 func put(t *testing.T, c *Catalogue, key, value string) Entry {
 	t.Helper()
 	e, err := c.Put(key, []byte(value))
-	must(t, err)
+	must.Succeed(t, err)
 	return e
 }
 
@@ -67,7 +61,7 @@ func listing(c *Catalogue, prefix string) string {
 func read(t *testing.T, path string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	return data
 }
 
@@ -80,9 +74,9 @@ func TestWritesSurviveARestart(t *testing.T) {
 		put(t, c, key, "1")
 	}
 	_, err := c.Delete("app/b")
-	must(t, err)
+	must.Succeed(t, err)
 	expect(t, len(changed), 1)
-	must(t, c.Close())
+	must.Succeed(t, c.Close())
 	_, err = c.Put("app/unwritten", nil)
 	expectError(t, err, "not open")
 	again := open(t, config)
@@ -113,8 +107,8 @@ func TestFilesThatCannotBeUsedAreLeftAlone(t *testing.T) {
 	c := open(t, config)
 	put(t, c, "k", "the value")
 	sound := read(t, config.Path)
-	must(t, c.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
-	must(t, c.Close())
+	must.Succeed(t, c.db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
+	must.Succeed(t, c.Close())
 	for _, bad := range []struct {
 		data []byte
 		want string
@@ -125,7 +119,7 @@ func TestFilesThatCannotBeUsedAreLeftAlone(t *testing.T) {
 		{sound[:2*os.Getpagesize()], "damaged"},
 	} {
 		config := configFor(t, "a")
-		must(t, os.WriteFile(config.Path, bad.data, 0o600))
+		must.Succeed(t, os.WriteFile(config.Path, bad.data, 0o600))
 		_, err := Open(config)
 		expectError(t, err, bad.want)
 		expect(t, bytes.Equal(read(t, config.Path), bad.data), true)
@@ -135,7 +129,7 @@ func TestFilesThatCannotBeUsedAreLeftAlone(t *testing.T) {
 func TestSecretsOpenOnlyWithTheirNameAndKey(t *testing.T) {
 	old, next, plaintext := clusterkey.Generate(), clusterkey.Generate(), []byte("correct horse")
 	sealed, err := SealSecret("db", plaintext, old)
-	must(t, err)
+	must.Succeed(t, err)
 	expect(t, bytes.Contains(sealed, plaintext), false)
 	_, err = OpenSecret("other", sealed, old)
 	expectError(t, err, "another name")
@@ -152,7 +146,7 @@ func TestSecretsOpenOnlyWithTheirNameAndKey(t *testing.T) {
 	expectError(t, err, "in format 2")
 
 	got, err := OpenSecret("db", sealed, next, old)
-	must(t, err)
+	must.Succeed(t, err)
 	expect(t, got, plaintext)
 	_, err = OpenSecret("db", sealed, next)
 	expect(t, errors.Is(err, errOtherKey), true)

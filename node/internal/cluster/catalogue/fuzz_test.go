@@ -8,6 +8,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func FuzzEntry(f *testing.F) {
@@ -33,8 +34,8 @@ func FuzzEntry(f *testing.F) {
 		}
 		// Unless the next node works out the same version, the two never converge.
 		data, err := proto.Marshal(e.wire())
-		must(t, err)
-		must(t, proto.Unmarshal(data, &passed))
+		must.Succeed(t, err)
+		must.Succeed(t, proto.Unmarshal(data, &passed))
 		if again := entryFromWire(&passed); again.version() != e.version() || again.check() != nil {
 			t.Fatalf("%+v is passed on as %+v", e, again)
 		}

@@ -13,6 +13,8 @@ import (
 
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestMain(m *testing.M) {
@@ -160,7 +162,7 @@ func TestAWildClockAffectsOnlyItsOwnKeys(t *testing.T) {
 	r := newReplica("a")
 	r.apply([]Entry{{Key: "near", Stamp: Stamp{wall(noon.Add(time.Hour)), "b"}}, {Key: "far", Stamp: Stamp{maxWall, "b"}}}, noon)
 	e, err := r.write("other", nil, false, noon)
-	must(t, err)
+	must.Succeed(t, err)
 	lead := e.Stamp.Time - wall(noon.Add(time.Hour))
 	expect(t, lead >= 1 && lead <= maxStride, true)
 }
@@ -180,7 +182,7 @@ func TestALongChainOfWritersIsNoConflict(t *testing.T) {
 			r.apply([]Entry{last}, noon)
 		}
 		last, err = r.write("k", nil, false, noon)
-		if must(t, err); i == 0 {
+		if must.Succeed(t, err); i == 0 {
 			first = last
 		}
 	}
@@ -194,7 +196,7 @@ func TestAFullReplicaStillDeletesAndMerges(t *testing.T) {
 	_, err := r.write("new", []byte("x"), false, noon)
 	expect(t, errors.Is(err, errFull), true)
 	_, err = r.write("k", nil, true, noon)
-	must(t, err)
+	must.Succeed(t, err)
 	_, _, err = r.merge([]Entry{{Key: "new", Stamp: Stamp{1, "b"}, Value: []byte("x")}})
-	must(t, err)
+	must.Succeed(t, err)
 }

@@ -13,6 +13,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // node is a catalogue behind a loopback server.
@@ -28,7 +30,7 @@ func serve(t *testing.T, config Config) *node {
 	t.Helper()
 	n := &node{Catalogue: open(t, config)}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	must.Succeed(t, err)
 	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 		n.calls.Add(1)
 		if gate := n.gate.Load(); gate != nil {
@@ -42,7 +44,7 @@ func serve(t *testing.T, config Config) *node {
 	n.Register(server)
 	go func() { _ = server.Serve(listener) }()
 	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close(); server.Stop() })
 	n.peer = Peer{config.NodeID, conn}
 	return n
@@ -56,21 +58,12 @@ func (n *node) replicate(t *testing.T, interval time.Duration, peers ...Peer) *R
 
 func (n *node) syncWith(t *testing.T, other *node) {
 	t.Helper()
-	must(t, n.talk(t.Context(), other.peer, func(ctx context.Context, x exchange) error { return x.sync(ctx) }))
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("gave up waiting for " + what)
-		}
-	}
+	must.Succeed(t, n.talk(t.Context(), other.peer, func(ctx context.Context, x exchange) error { return x.sync(ctx) }))
 }
 
 func TestWritesArePushedPastDeadAndSlowPeers(t *testing.T) {
 	a, b, dead, slow := serve(t, configFor(t, "a")), serve(t, configFor(t, "b")), serve(t, configFor(t, "dead")), serve(t, configFor(t, "slow"))
-	must(t, dead.Close())
+	must.Succeed(t, dead.Close())
 	gate := make(chan struct{})
 	slow.gate.Store(&gate)
 	r := a.replicate(t, time.Hour, slow.peer, dead.peer, b.peer)
@@ -103,9 +96,9 @@ func TestPeriodicSyncGoesBothWays(t *testing.T) {
 	for i := range 2*keysPerMessage + 1 {
 		many = append(many, Entry{Key: fmt.Sprint("app/", i), Stamp: Stamp{1, "c"}}.withSum())
 	}
-	must(t, b.merge(many))
+	must.Succeed(t, b.merge(many))
 	put(t, b.Catalogue, "large", strings.Repeat("x", 5<<20))
-	must(t, a.merge([]Entry{Entry{Key: "from a", Stamp: Stamp{1, "c"}}.withSum()}))
+	must.Succeed(t, a.merge([]Entry{Entry{Key: "from a", Stamp: Stamp{1, "c"}}.withSum()}))
 	<-a.replicate(t, time.Millisecond, b.peer).synced
 	expect(t, a.Digest(), b.Digest())
 	expect(t, len(a.List("")), len(many)+2)
@@ -117,12 +110,12 @@ func TestSyncsCoalesceAndCostOneCallWhenEqual(t *testing.T) {
 	b.gate.Store(&gate)
 	r := a.replicate(t, time.Hour)
 	r.Sync(b.peer)
-	eventually(t, "the first sync", func() bool { return b.calls.Load() == 1 })
+	must.Eventually(t, "the first sync", func() bool { return b.calls.Load() == 1 })
 	for range 50 {
 		r.Sync(b.peer)
 	}
 	close(gate)
-	eventually(t, "the syncs to end", func() bool {
+	must.Eventually(t, "the syncs to end", func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		return len(r.syncs) == 0
@@ -138,10 +131,10 @@ func TestDeletedStaysDeletedAfterRestartsInAnyOrder(t *testing.T) {
 		put(t, b.Catalogue, "app/gone", "1")
 		put(t, b.Catalogue, "app/kept", "1")
 		a.syncWith(t, b)
-		must(t, b.Close())
+		must.Succeed(t, b.Close())
 		_, err := a.Delete("app/gone")
-		must(t, err)
-		must(t, a.Close())
+		must.Succeed(t, err)
+		must.Succeed(t, a.Close())
 		var up []*node
 		for _, i := range order {
 			n := serve(t, configs[i])
@@ -181,7 +174,7 @@ func TestOnlyAConcurrentLossIsReported(t *testing.T) {
 func TestABrokenStreamKeepsWholeEntries(t *testing.T) {
 	var stream []byte
 	entries := []Entry{{Key: "a", Stamp: Stamp{1, "n"}}, {Key: "b", Stamp: Stamp{1, "n"}}}
-	must(t, sendEntries(entries, func(data []byte) error { stream = append(stream, data...); return nil }))
+	must.Succeed(t, sendEntries(entries, func(data []byte) error { stream = append(stream, data...); return nil }))
 	for cut := len(stream)/2 + 1; cut < len(stream); cut++ {
 		c, rest := open(t, configFor(t, "a")), bytes.NewBuffer(stream[:cut])
 		expectError(t, c.receiveEntries(func() ([]byte, error) {

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -11,13 +12,13 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
@@ -65,27 +66,16 @@ func (r *rig) counted(result string) int {
 
 func (r *rig) await(result string, want int) {
 	r.t.Helper()
-	for limit := time.Now().Add(time.Minute); r.counted(result) != want; time.Sleep(time.Millisecond) {
-		if time.Now().After(limit) {
-			r.t.Fatalf("%d are %s, not %d", r.counted(result), result, want)
-		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must.Eventually(r.t, fmt.Sprintf("%d are %s", want, result), func() bool { return r.counted(result) == want })
 }
 
 func paths(t *testing.T, file string) (all string) {
 	t.Helper()
 	text, err := os.ReadFile(file)
-	must(t, err)
+	must.Succeed(t, err)
 	for text := range strings.Lines(string(text)) {
 		var l line
-		must(t, json.Unmarshal([]byte(text), &l))
+		must.Succeed(t, json.Unmarshal([]byte(text), &l))
 		all += l.Path
 	}
 	return all
@@ -98,7 +88,7 @@ func TestEachWayOfRotating(t *testing.T) {
 	}{
 		"rename": {func(path string) error { return os.Rename(path, path+".1") }, "/a", "/b"},
 		"rename and create": {func(path string) error {
-			must(t, os.Rename(path, path+".1"))
+			must.Succeed(t, os.Rename(path, path+".1"))
 			return os.WriteFile(path, nil, 0o600)
 		}, "/a", "/b"},
 		"truncate": {func(path string) error { return os.Truncate(path, 0) }, "", "/b"},
@@ -109,7 +99,7 @@ func TestEachWayOfRotating(t *testing.T) {
 		r := newRig(t, config.TelemetrySettings{AccessLog: path})
 		r.calls(1, "/a")
 		r.await("written", 1)
-		must(t, test.rotate(path))
+		must.Succeed(t, test.rotate(path))
 		r.calls(1, "/b")
 		r.stop()
 		if got := paths(t, path); got != test.remaining || test.old != "" && paths(t, path+".1") != test.old {
@@ -126,7 +116,7 @@ func TestAClientsTextIsShortAndPlain(t *testing.T) {
 	r.Track(request, true).End(dispatch.Record{ID: "\r\n" + strings.Repeat("y", 1<<16)})
 	r.stop()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	if len(text) > 2000 || strings.ContainsFunc(string(text[:len(text)-1]), func(r rune) bool { return r < ' ' || r > '~' }) {
 		t.Errorf("the line is %q", text)
 	}
@@ -137,12 +127,12 @@ func TestAClientsTextIsShortAndPlain(t *testing.T) {
 
 func TestAStuckLogHoldsUpNoCall(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "pipe")
-	must(t, syscall.Mkfifo(path, 0o600))
+	must.Succeed(t, syscall.Mkfifo(path, 0o600))
 	if _, err := Open(Options{Settings: config.TelemetrySettings{AccessLog: path}, Log: zap.NewNop()}); err == nil || !strings.Contains(err.Error(), "access_log: open "+path) {
 		t.Errorf("a pipe with no reader gives %v", err)
 	}
 	reader, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	defer reader.Close()
 	r := newRig(t, config.TelemetrySettings{AccessLog: path})
 	// These are far more than the pipe and the queue hold.

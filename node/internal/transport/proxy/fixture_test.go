@@ -18,6 +18,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -36,26 +37,10 @@ func receive[T any](t *testing.T, c <-chan T) T {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func newServer(t testing.TB, h http.Handler) *httptest.Server {
 	s := httptest.NewUnstartedServer(h)
 	s.Listener.Close()
-	s.Listener = must(socket.Listen("127.0.0.1:0"))
+	s.Listener = must.Get(socket.Listen("127.0.0.1:0"))
 	s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return ConnContext(ctx, c, 0) }
 	s.Config.ErrorLog = log.New(io.Discard, "", 0)
 	t.Cleanup(s.Close)
@@ -70,7 +55,7 @@ func serve(t testing.TB, h http.HandlerFunc) string {
 
 // serveRaw hands each connection to script, and closes it afterwards.
 func serveRaw(t testing.TB, script func(net.Conn, *bufio.Reader)) string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {
@@ -98,7 +83,7 @@ func serveText(t testing.TB, reply string) string {
 }
 
 func poolFor(t testing.TB, cfg Config) *Pool {
-	p := must(NewPool(cfg))
+	p := must.Get(NewPool(cfg))
 	t.Cleanup(p.Abort)
 	return p
 }
@@ -214,7 +199,7 @@ func (rt route) open(t testing.TB, g gateway) *front {
 }
 
 func (f *front) request(method, target string, body io.Reader) *http.Request {
-	return must(http.NewRequest(method, f.url+target, body))
+	return must.Get(http.NewRequest(method, f.url+target, body))
 }
 
 // reply is a response that has been read to its end, or to err.
@@ -255,10 +240,10 @@ func (f *front) wantOutcome(t *testing.T, want Kind) {
 
 // dial connects as an HTTP/1 client that has sent text.
 func (f *front) dial(t testing.TB, text string) (net.Conn, *bufio.Reader) {
-	c := must(net.Dial("tcp", strings.TrimSuffix(strings.TrimPrefix(f.url, "http://"), "/f")))
+	c := must.Get(net.Dial("tcp", strings.TrimSuffix(strings.TrimPrefix(f.url, "http://"), "/f")))
 	t.Cleanup(func() { c.Close() })
 	_ = c.SetDeadline(time.Now().Add(patience))
-	must(io.WriteString(c, text))
+	must.Get(io.WriteString(c, text))
 	return c, bufio.NewReader(c)
 }
 

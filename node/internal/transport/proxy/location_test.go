@@ -5,6 +5,8 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestPathsInRepliesAreTranslated(t *testing.T) {
@@ -61,7 +63,7 @@ func TestPathsInRepliesAreTranslated(t *testing.T) {
 	} {
 		in := httptest.NewRequest(http.MethodGet, "http://front/function/f"+c.target, nil)
 		in.Header = c.header
-		q := must(NewRequest(nil, in, Options{Target: c.target, Prefix: "/function/f", TrustedProxies: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}))
+		q := must.Get(NewRequest(nil, in, Options{Target: c.target, Prefix: "/function/f", TrustedProxies: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}}))
 		if c.want == same {
 			c.want = c.given
 		}

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const okReply = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -34,7 +35,7 @@ func unreachable(t *testing.T) *Pool {
 // try makes one call with no server in front, and returns its dial time.
 func try(p *Pool) (time.Duration, error) {
 	w := httptest.NewRecorder()
-	req := must(NewRequest(w, httptest.NewRequest("POST", "/", strings.NewReader("body")), Options{Cutoff: time.Now().Add(patience)}))
+	req := must.Get(NewRequest(w, httptest.NewRequest("POST", "/", strings.NewReader("body")), Options{Cutoff: time.Now().Add(patience)}))
 	defer req.Close()
 	resp, err := p.Send(req)
 	if err != nil {
@@ -86,10 +87,10 @@ func TestRequestThatCrossedACloseIsSentAgain(t *testing.T) {
 		}
 		cfg.URL = s.URL
 		p := poolFor(t, cfg)
-		must(try(p))
+		must.Get(try(p))
 		c := p.idle[0]
 		s.CloseClientConnections()
-		eventually(t, "the close arrives", func() (gone bool) {
+		must.Eventually(t, "the close arrives", func() (gone bool) {
 			_ = c.raw.Control(func(fd uintptr) { gone = socket.HungUp(fd) })
 			return gone
 		})
@@ -150,10 +151,10 @@ func TestAnnouncedTimeoutIsKeptClearOf(t *testing.T) {
 			continue
 		}
 	})})
-	must(try(p))
+	must.Get(try(p))
 	for idle, wantDial := range map[time.Duration]bool{time.Second: false, 21 * time.Second: true} {
 		p.idle[0].idleSince = time.Now().Add(-idle)
-		if dialled := must(try(p)) > 0; dialled != wantDial {
+		if dialled := must.Get(try(p)) > 0; dialled != wantDial {
 			t.Errorf("after %v idle, dialled is %v", idle, dialled)
 		}
 	}
@@ -169,7 +170,7 @@ func TestIdleConnectionsAreBoundedAndExpire(t *testing.T) {
 	url := serve(t, func(http.ResponseWriter, *http.Request) { arrived.Done(); arrived.Wait() })
 	p := poolFor(t, Config{URL: url, MaxIdle: 2})
 	for range callers {
-		calls.Go(func() { must(try(p)) })
+		calls.Go(func() { must.Get(try(p)) })
 	}
 	if calls.Wait(); p.idleCount() != 2 || len(p.conns) != 2 {
 		t.Errorf("%d idle of %d", p.idleCount(), len(p.conns))
@@ -189,7 +190,7 @@ func TestWarmConnectionIsUsedDespiteSessionTickets(t *testing.T) {
 	cfg.TLS.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	p := poolFor(t, cfg)
 	p.Warm(1)
-	eventually(t, "a ticket waits on an idle connection", func() bool {
+	must.Eventually(t, "a ticket waits on an idle connection", func() bool {
 		return p.idleCount() == 1 && p.idle[0].raw.Control(p.idle[0].peekFD) == nil && p.idle[0].peeked == socketReadable
 	})
 	if dialled, err := try(p); dialled != 0 || err != nil {
@@ -256,8 +257,8 @@ func BenchmarkCall(b *testing.B) {
 	_ = c.SetDeadline(time.Time{})
 	b.ReportAllocs()
 	for b.Loop() {
-		must(c.Write(request))
-		must(in.ReadSlice(0))
+		must.Get(c.Write(request))
+		must.Get(in.ReadSlice(0))
 	}
 }
 
@@ -302,7 +303,7 @@ func TestSharedPoolsUseOneConnectionButEndApart(t *testing.T) {
 	share := func(path string) *Pool { return poolFor(t, Config{URL: url + path, Shared: true}) }
 	a, b, hangs := share("/a"), share("/b"), share("/hangs")
 	for _, p := range []*Pool{a, b} {
-		if must(try(p)); receive(t, paths) != p.basePath {
+		if must.Get(try(p)); receive(t, paths) != p.basePath {
 			t.Errorf("a call to %s arrived elsewhere", p.basePath)
 		}
 	}
@@ -338,10 +339,10 @@ func TestWhatAnIdleConnectionHeardIsNeverTakenForAReply(t *testing.T) {
 			answer(c, in, okReply)
 			_, _ = io.Copy(io.Discard, in)
 		})})
-		must(try(p))
+		must.Get(try(p))
 		c := p.idle[0]
 		misbehave(receive(t, served))
-		eventually(t, name+" arrives", func() bool { return c.raw.Control(c.peekFD) == nil && c.peeked != socketQuiet })
+		must.Eventually(t, name+" arrives", func() bool { return c.raw.Control(c.peekFD) == nil && c.peeked != socketQuiet })
 		c.idleSince = time.Now()
 		if dialled, err := try(p); err != nil || dialled == 0 {
 			t.Errorf("after %s: %v, dialled for %v", name, err, dialled)

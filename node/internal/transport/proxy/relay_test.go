@@ -15,13 +15,15 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestOneCutoffGovernsEveryHop(t *testing.T) {
 	everyRoute(t, func(t *testing.T, rt route) {
 		function := serve(t, func(w http.ResponseWriter, r *http.Request) {
 			select {
-			case <-time.After(must(time.ParseDuration(r.URL.RawQuery))):
+			case <-time.After(must.Get(time.ParseDuration(r.URL.RawQuery))):
 				fmt.Fprint(w, "done")
 			case <-r.Context().Done():
 			}
@@ -71,7 +73,7 @@ func TestWebSocketOutlivesTheCutoffUntilCancelled(t *testing.T) {
 		defer endDrain()
 		f := rt.to(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
 			defer close(ended)
-			c := websocket.NetConn(context.Background(), must(websocket.Accept(w, r, nil)), websocket.MessageText)
+			c := websocket.NetConn(context.Background(), must.Get(websocket.Accept(w, r, nil)), websocket.MessageText)
 			defer c.Close()
 			_, _ = io.Copy(c, c)
 		}), gateway{timeout: timeout, drain: drain})
@@ -96,9 +98,9 @@ func TestWebSocketOutlivesTheCutoffUntilCancelled(t *testing.T) {
 func TestTunnelKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	everyHTTP1Route(t, func(t *testing.T, rt route) {
 		f := rt.to(t, serveRaw(t, func(c net.Conn, in *bufio.Reader) {
-			must(http.ReadRequest(in))
+			must.Get(http.ReadRequest(in))
 			fmt.Fprint(c, "HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: raw\r\n\r\nhello ")
-			fmt.Fprintf(c, "%s", must(io.ReadAll(in)))
+			fmt.Fprintf(c, "%s", must.Get(io.ReadAll(in)))
 		}), gateway{})
 		c, in := f.dial(t, "GET /f HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: raw\r\n\r\nearly")
 		if got := readReply(in); got.status != 101 || got.header.Get("Upgrade") != "raw" {
@@ -154,9 +156,9 @@ func TestTrustedHeadersPassButTheCallersWin(t *testing.T) {
 		"X-Call-Id: theirs\r\nServer-Timing: db\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")})
 	f := route{}.open(t, gateway{pools: []*Pool{pool}})
 	f.url = serve(t, func(w http.ResponseWriter, r *http.Request) {
-		req := must(NewRequest(w, r, Options{}))
+		req := must.Get(NewRequest(w, r, Options{}))
 		defer req.Close()
-		resp := must(pool.Send(req))
+		resp := must.Get(pool.Send(req))
 		if !resp.Complete() || resp.whole != "ok" || resp.DialTime <= 0 || resp.Header("x-dunlin-peer-load") != "3" || pool.idleCount() != 1 {
 			t.Errorf("response is %+v", resp)
 		}
@@ -188,7 +190,7 @@ func TestOddTargets(t *testing.T) {
 	if got := string(appendTarget(nil, "/base/", "/a b\r\n")); got != "/base/a%20b%0D%0A" {
 		t.Errorf("got %q", got)
 	}
-	r := must(http.ReadRequest(bufio.NewReader(strings.NewReader("GET http://host/a%2fb|c?d HTTP/1.1\r\n\r\n"))))
+	r := must.Get(http.ReadRequest(bufio.NewReader(strings.NewReader("GET http://host/a%2fb|c?d HTTP/1.1\r\n\r\n"))))
 	if got := RawTarget(r); got != "/a%2fb|c?d" {
 		t.Errorf("got %q", got)
 	}
@@ -198,7 +200,7 @@ func TestFunctionsOwnReplyComesBack(t *testing.T) {
 	everyRoute(t, func(t *testing.T, rt route) {
 		f := rt.to(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
 			var status int
-			must(fmt.Sscan(r.URL.RawQuery, &status))
+			must.Get(fmt.Sscan(r.URL.RawQuery, &status))
 			w.Header().Set("Location", "/elsewhere")
 			w.Header().Set("Content-Length", "4")
 			w.WriteHeader(status)
@@ -285,7 +287,7 @@ func TestInterimRepliesAndTrailersPass(t *testing.T) {
 			w.WriteHeader(http.StatusEarlyHints)
 			h.Del("Link")
 			h.Set("Trailer", "X-Sum, X-Dunlin-Node")
-			_, _ = w.Write(must(io.ReadAll(r.Body)))
+			_, _ = w.Write(must.Get(io.ReadAll(r.Body)))
 			h.Set("X-Sum", r.Trailer.Get("X-Sum")+r.Trailer.Get("X-Dunlin-Key"))
 			h.Set("X-Dunlin-Node", "fake")
 			h.Set(http.TrailerPrefix+"X-Surprise", "1")

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func noise(size int64) io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{1}), size) }
@@ -103,13 +105,13 @@ func TestUploadContinuesAfterAnEarlyReply(t *testing.T) {
 	everyHTTP1Route(t, func(t *testing.T, rt route) {
 		read := make(chan string, 1)
 		f := rt.to(t, serveRaw(t, func(c net.Conn, in *bufio.Reader) {
-			r := must(http.ReadRequest(in))
+			r := must.Get(http.ReadRequest(in))
 			fmt.Fprint(c, "HTTP/1.1 202 Accepted\r\nContent-Length: 2\r\n\r\nok")
 			read <- digest(r.Body)
 		}), gateway{})
 		c, in := f.dial(t, "POST /f HTTP/1.1\r\nHost: x\r\nContent-Length: 1000000\r\n\r\n")
 		readReply(in).want(t, 202, "ok")
-		must(io.Copy(c, noise(1_000_000)))
+		must.Get(io.Copy(c, noise(1_000_000)))
 		if got := receive(t, read); got != digest(noise(1_000_000)) {
 			t.Errorf("the function read %s", got)
 		}
@@ -187,7 +189,7 @@ func TestRefusalLeavesTheBodyForAnotherTry(t *testing.T) {
 	everyRoute(t, func(t *testing.T, rt route) {
 		var refusals atomic.Int32
 		refuser := poolFor(t, servePeer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			req := must(NewRequest(w, r, Options{FromPeer: true}))
+			req := must.Get(NewRequest(w, r, Options{FromPeer: true}))
 			defer req.Close()
 			refusals.Add(1)
 			w.Header().Set("X-Dunlin-Peer-Refused", "full")
