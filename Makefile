@@ -3,7 +3,7 @@ PACKAGES ?= ./...
 # docs/benchmarks.md says what each needs.
 BENCHMARKS := $(addprefix bench-,work proxy routing apps async cores jobs loops scale shares)
 
-.PHONY: build demo test lint proto dist chaos $(BENCHMARKS) bench-sim clean
+.PHONY: build demo test test-short lint proto dist chaos $(BENCHMARKS) bench-sim clean
 
 # grpcnotrace leaves out Go's templates, which would keep the linker from dropping
 # unused methods: about 3 MB of a node's memory.
@@ -15,6 +15,10 @@ demo: build
 
 test:
 	go test -p 2 -timeout 20m $(TESTFLAGS) $(PACKAGES)
+
+# For the edit loop: it leaves out the slow tests, and Docker, the browser and faults.
+test-short:
+	go test -short $(TESTFLAGS) $(PACKAGES)
 
 lint:
 	go tool -modfile=tools/lint/go.mod golangci-lint run $(LINTFLAGS) $(PACKAGES)

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
@@ -29,6 +29,7 @@ func TestMain(m *testing.M) {
 
 func suite(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
+	must.HaveTime(t)
 	if err := unavailable(); err != nil {
 		dockertest.Unavailable(t, err.Error())
 	}
@@ -103,18 +104,24 @@ func TestInterruptLeavesNothing(t *testing.T) {
 	for lines := bufio.NewScanner(pipe); lines.Scan() && !strings.Contains(lines.Text(), "calls: "); {
 		t.Log(lines.Text())
 	}
-	time.Sleep(time.Second) // Into the second fault.
+	stopped := false
 	running := func() (trees []string) {
 		files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 		for _, file := range files {
 			if args, _ := os.ReadFile(file); strings.Contains(string(args), dir) {
 				groups, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "cgroup"))
 				trees = append(trees, append(treeName.FindStringSubmatch(string(groups)), "", "")[1])
+				status, _ := os.ReadFile(filepath.Join(filepath.Dir(file), "status"))
+				stopped = stopped || strings.Contains(string(status), "T (stopped)")
 			}
 		}
 		return trees
 	}
-	trees := running()
+	var trees []string
+	must.Eventually(t, "the second fault has stopped a process", func() bool {
+		trees = running()
+		return stopped
+	})
 	if err := cmd.Process.Signal(os.Interrupt); err != nil || len(trees) == 0 {
 		t.Fatalf("the run is not under way: %v", err)
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -187,10 +188,7 @@ func lastLine(text string) string {
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
+	backoff.Sleep(ctx, d)
 	return ctx.Err()
 }
 

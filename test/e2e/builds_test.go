@@ -16,21 +16,22 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 )
 
-func buildWith(t *testing.T, flag string, env ...string) (program string) {
+func buildWith(t *testing.T, flags string, env ...string) (program string) {
 	t.Helper()
 	program = filepath.Join(t.TempDir(), "dunlin")
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", flag, "-o", program, "../../cmd/dunlin")
-	build.Env = append(os.Environ(), env...)
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "../../cmd/dunlin")
+	build.Env = slices.Concat(os.Environ(), env, []string{"GOFLAGS=" + os.Getenv("GOFLAGS") + " " + flags})
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	return program
 }
 
+// It builds with the flags of `make build` and CI, and so shares their cache.
 func TestDefaultBuildIsStatic(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "arm": elf.EM_ARM} {
 		t.Run(arch, func(t *testing.T) {
-			file, err := elf.Open(buildWith(t, "-trimpath", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOARM=7"))
+			file, err := elf.Open(buildWith(t, "-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOARM=7"))
 			must(t, err)
 			defer file.Close()
 			equal(t, "machine", file.Machine, machine)

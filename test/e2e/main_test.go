@@ -16,6 +16,9 @@ import (
 
 const testVersion = "e2e"
 
+// quickTests are what -short runs, unless -run names others.
+const quickTests = "^Test(SourcesAreNoted|Gateway|EachActionIsTaken|DataDirectoryOfFormat.)$"
+
 var (
 	binary string
 	// race says that the tests, and so the binary, run under the race detector.
@@ -26,6 +29,9 @@ func TestMain(m *testing.M) {
 	// The tests mostly wait, so more can run at once than there are cores.
 	_ = flag.Set("test.parallel", "5") // The flag exists, and the command line still wins.
 	flag.Parse()
+	if testing.Short() && flag.Lookup("test.run").Value.String() == "" {
+		_ = flag.Set("test.run", quickTests)
+	}
 	if err := buildAndRun(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

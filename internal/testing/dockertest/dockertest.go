@@ -68,9 +68,11 @@ func Unavailable(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
-// Require returns a client of the machine's Docker, or calls Unavailable.
+// Require returns a client of the machine's Docker, or calls Unavailable. Under
+// -short it skips the test.
 func Require(t testing.TB) *client.Client {
 	t.Helper()
+	must.HaveTime(t)
 	api, err := client.New(client.WithHostFromEnv())
 	if err == nil {
 		t.Cleanup(func() { _ = api.Close() })

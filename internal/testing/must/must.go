@@ -1,4 +1,5 @@
-// Package must ends a test at a step that the rest of it depends on.
+// Package must ends a test that lacks what the rest of it depends on: a step's
+// success, a condition, or time.
 package must
 
 import (
@@ -37,5 +38,13 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 	defer cancel()
 	if (backoff.Policy{Min: time.Millisecond, Max: 20 * time.Millisecond}).Poll(ctx, holds) != nil {
 		t.Fatalf("gave up waiting until %s", what)
+	}
+}
+
+// HaveTime skips a test under -short. It is for those that take over two seconds.
+func HaveTime(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("too slow for -short")
 	}
 }

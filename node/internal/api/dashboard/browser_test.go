@@ -20,6 +20,8 @@ import (
 	"github.com/chromedp/chromedp"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // views lists each view with something that it shows of any fixture.
@@ -41,6 +43,7 @@ type browser struct {
 }
 
 func startBrowser(t *testing.T) context.Context {
+	must.HaveTime(t)
 	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
 		path, err := exec.LookPath(name)
 		if err != nil {

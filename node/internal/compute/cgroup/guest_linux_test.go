@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // guestVar, which the kernel passes on from its command line, makes this binary
@@ -57,6 +58,7 @@ func playInit() error {
 }
 
 func TestVersion2InAGuest(t *testing.T) {
+	must.HaveTime(t)
 	if runtime.GOARCH != "amd64" {
 		t.Skip("the guest is an amd64 machine")
 	}
