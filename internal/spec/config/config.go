@@ -20,7 +20,7 @@ const (
 	Off  = "off"
 )
 
-// Node is the configuration of one node. docs/configuration.md describes each
+// Node is the configuration of one node. docs/settings.md describes each
 // setting.
 type Node struct {
 	Name    string

@@ -16,7 +16,7 @@ import (
 type setting struct {
 	key     string
 	initial string // the default, where it is a fixed value
-	help    string
+	help    string // for --help and docs/settings.md; any other default ends it, as "(default: ...)"
 	field
 }
 
@@ -28,15 +28,39 @@ type field struct {
 	set func(n *Node, text, dir string) error
 }
 
-var settings = slices.Concat(
-	basicSettings, coresSettings, gpusSettings, sharesSettings, asyncSettings, jobsSettings, p2pfaasSettings, openfaasSettings,
-	telemetrySettings, limitsSettings,
-)
+//go:generate go test -run TestSettingsPageIsCurrent -update
 
-var basicSettings = []setting{
-	{"name", "", "name shown in logs and replies (default: the host name)",
+// sections are those of docs/settings.md, which `go generate` writes from them.
+var sections = []struct {
+	title, page string // page says more about them
+	settings    []setting
+}{
+	{"Identity and addresses", "operations.md#addresses-and-rejoining", addressSettings},
+	{"Credentials", "security.md", credentialSettings},
+	{"Routing", "routing.md", routingSettings},
+	{"Limits", "limits.md", slices.Concat(callSettings, limitsSettings)},
+	{"Apps", "apps.md", appSettings},
+	{"Cores", "resources.md", coresSettings},
+	{"GPUs", "gpus.md", gpusSettings},
+	{"Tenants", "tenants.md", sharesSettings},
+	{"Async calls", "async.md", asyncSettings},
+	{"Jobs", "jobs.md", jobsSettings},
+	{"P2PFaaS", "p2pfaas.md", p2pfaasSettings},
+	{"OpenFaaS", "openfaas.md", openfaasSettings},
+	{"Telemetry", "telemetry.md", slices.Concat(logSettings, telemetrySettings)},
+}
+
+var settings = func() (all []setting) {
+	for _, s := range sections {
+		all = append(all, s.settings...)
+	}
+	return all
+}()
+
+var addressSettings = []setting{
+	{"name", "", "name shown in logs and replies, of up to 63 bytes (default: the host name)",
 		plain("name", parseNodeName, func(n *Node) *string { return &n.Name })},
-	{"data_dir", "", "directory for the node's identity and learned state (default: ~/.local/state/dunlin; /var/lib/dunlin for root)",
+	{"data_dir", "", "directory for this node's identity and state; each node needs its own (default: $XDG_STATE_HOME/dunlin or ~/.local/state/dunlin; /var/lib/dunlin for root)",
 		path(func(n *Node) *string { return &n.DataDir })},
 	{"bind", "", "IP address or network interface for --listen, --gossip and --rpc",
 		plain("host", optional(parseBind), func(n *Node) *string { return &n.Bind })},
@@ -46,14 +70,16 @@ var basicSettings = []setting{
 		plain("address", parseListen, func(n *Node) *string { return &n.Gossip })},
 	{"rpc", "127.0.0.1:7947", "address for calls and control traffic from peers",
 		plain("address", parseListen, func(n *Node) *string { return &n.RPC })},
-	{"advertise", "", "host that peers should dial, where it differs from the one bound",
+	{"advertise", "", "host that peers should dial, as behind NAT (default: the one bound)",
 		plain("host", optional(parseAdvertise), func(n *Node) *string { return &n.Advertise })},
 	{"ui", "", "address of the dashboard, or off (default: the --listen port plus 1000, if that is free)",
 		plain("address", optional(parseDashboard), func(n *Node) *string { return &n.UI })},
-	{"join", "", "gossip addresses of other nodes; repeat the flag or separate them with commas",
+	{"join", "", "gossip addresses of up to 1,024 nodes, which may include this one, as a list or with commas; the port is 7946 unless given",
 		plain("addresses", parseJoin, func(n *Node) *[]string { return &n.Join })},
+}
 
-	{"cluster_key_file", "", "file with the key that all nodes share (default: a per-user key, created on first start)",
+var credentialSettings = []setting{
+	{"cluster_key_file", "", "file with the key that all nodes share (default: dunlin/cluster.key in the user's configuration directory, created on first start)",
 		path(func(n *Node) *string { return &n.ClusterKeyFile })},
 	{"admin_token", "", "token for the admin API (default: derived from the cluster key)",
 		plain("token", optional(parseToken), func(n *Node) *string { return &n.AdminToken })},
@@ -65,12 +91,14 @@ var basicSettings = []setting{
 		path(func(n *Node) *string { return &n.TLSKeyFile })},
 	{"function_user", "nobody", "user that runs functions when the node is root",
 		plain("user", parseWord, func(n *Node) *string { return &n.FunctionUser })},
+}
 
-	{"slots", Auto, "hard bound on the calls running at once; auto learns what each function can take",
+var routingSettings = []setting{
+	{"slots", Auto, "hard bound on the calls running at once, 1 to 65,536; auto learns what each function can take",
 		autoCount(0, 1, 1<<16, func(n *Node) *int { return &n.Slots })},
-	{"queue", Auto, "calls waiting for any one thing; auto lets as many wait as could be served in time",
+	{"queue", Auto, "calls waiting for any one thing, 0 to 1,048,576; auto is as many as could be served in time",
 		autoCount(scheduler.AutoQueue, 0, 1<<20, func(n *Node) *int { return &n.Queue })},
-	{"max_tries", "12", "forwards and waits of one call that may come to nothing",
+	{"max_tries", "12", "fruitless forwards and waits before a call runs here or is rejected, 1 to 64",
 		count(1, 64, func(n *Node) *int { return &n.MaxTries })},
 	{"policy", "learn", "routing policy",
 		plain("name", parseWord, func(n *Node) *string { return &n.Policy })},
@@ -84,19 +112,23 @@ var basicSettings = []setting{
 		path(func(n *Node) *string { return &n.LearnerCAFile })},
 	{"shadow", "", "policy name or policy service address that is asked but not obeyed",
 		located("policy", parseShadow, func(n *Node) *string { return &n.Shadow })},
-	{"explain_calls", "2048", "recent calls whose routing is kept for inspection",
+	{"explain_calls", "2048", "recent calls whose routing is kept for inspection, 0 to 1,048,576",
 		count(0, 1<<20, func(n *Node) *int { return &n.ExplainCalls })},
+}
 
+var callSettings = []setting{
 	{"timeout", "30s", "when a call is cut off, for functions that set no timeout",
 		period(func(n *Node) *time.Duration { return &n.Timeout })},
 	{"drain_timeout", Auto, "longest wait when the node stops; auto gives each call its timeout, and all else 30s",
 		field{"duration", setDrainTimeout}},
 	{"max_body", "4GiB", "largest request body",
 		size(1, func(n *Node) *int64 { return &n.MaxBody })},
-	{"max_header", "64KiB", "largest set of request headers",
+	{"max_header", "64KiB", "largest set of request headers, 1KiB to 16MiB",
 		plain("size", yamlfile.SizeBetween[int](1<<10, 16<<20), func(n *Node) *int { return &n.MaxHeader })},
+}
 
-	{"memory", "0", "memory that deployed instances may take in all; 0 has the node work it out",
+var appSettings = []setting{
+	{"memory", "0", "memory for deployed instances and jobs' tasks, at least 1MiB; 0 or auto is four fifths of the machine's, or of the node's cgroup limit if less",
 		plain("size", parseBudget, func(n *Node) *int64 { return &n.Memory })},
 	{"memory_reserve", "0", "free memory below which the node counts as short of it",
 		size(0, func(n *Node) *int64 { return &n.MemoryReserve })},
@@ -110,11 +142,13 @@ var basicSettings = []setting{
 		path(func(n *Node) *string { return &n.SamplesFile })},
 	{"samples_interval", "1s", "time between samples of CPU and memory use",
 		period(func(n *Node) *time.Duration { return &n.SamplesInterval })},
-	{"max_files", "1GiB", "largest archive of a function's files, packed or unpacked",
+	{"max_files", "1GiB", "largest archive of a function's files, packed or unpacked; at least 4KiB",
 		size(4<<10, func(n *Node) *int64 { return &n.MaxFiles })},
-	{"max_snapshot", "256MiB", "largest state that a stateful function can hand over",
+	{"max_snapshot", "256MiB", "largest state that a stateful function can hand over; at least 1KiB",
 		size(1<<10, func(n *Node) *int64 { return &n.MaxSnapshot })},
+}
 
+var logSettings = []setting{
 	{"log_level", "info", "debug, info, warn or error",
 		plain("level", yamlfile.OneOf("debug", "info", "warn", "error"), func(n *Node) *string { return &n.LogLevel })},
 	{"log_format", "auto", "console, json, or auto for console on a terminal",

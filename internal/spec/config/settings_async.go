@@ -19,13 +19,13 @@ type AsyncSettings struct {
 }
 
 var asyncSettings = []setting{
-	{"async_max_calls", "100000", "async calls that may be unfinished or dead letters",
+	{"async_max_calls", "100000", "async calls that may be unfinished, dead or awaiting a callback; as many results are kept besides",
 		count(1, 1<<24, func(n *Node) *int { return &n.AsyncMaxCalls })},
 	{"async_max_store", "1GiB", "space for those calls",
 		size(4<<10, func(n *Node) *int64 { return &n.AsyncMaxStore })},
-	{"async_max_results", "256MiB", "space for the results of async calls; beyond it the oldest go early",
+	{"async_max_results", "256MiB", "space for the results of async calls",
 		size(4<<10, func(n *Node) *int64 { return &n.AsyncMaxResults })},
-	{"async_max_body", "16MiB", "largest body of an async call, and of its result",
+	{"async_max_body", "16MiB", "largest body of an async call, and of its result; up to 256MiB",
 		plain("size", yamlfile.SizeBetween[int64](1, 256<<20), func(n *Node) *int64 { return &n.AsyncMaxBody })},
 	{"async_concurrency", "512", "async calls being delivered at once, at most",
 		count(1, 1<<16, func(n *Node) *int { return &n.AsyncConcurrency })},
@@ -33,7 +33,7 @@ var asyncSettings = []setting{
 		count(1, 1000, func(n *Node) *int { return &n.AsyncAttempts })},
 	{"async_callback_attempts", "10", "tries at posting a result to its X-Callback-Url",
 		count(1, 1000, func(n *Node) *int { return &n.AsyncCallbackAttempts })},
-	{"async_backoff", "1s", "wait after a failed delivery or callback; it doubles each time",
+	{"async_backoff", "1s", "wait after a failed delivery or callback; it doubles, up to five minutes",
 		period(func(n *Node) *time.Duration { return &n.AsyncBackoff })},
 	{"async_max_age", "24h", "wait after which an undelivered async call is a dead letter",
 		period(func(n *Node) *time.Duration { return &n.AsyncMaxAge })},
@@ -41,6 +41,6 @@ var asyncSettings = []setting{
 		period(func(n *Node) *time.Duration { return &n.AsyncResultTTL })},
 	{"async_dead_ttl", "336h", "how long a dead letter is kept",
 		period(func(n *Node) *time.Duration { return &n.AsyncDeadTTL })},
-	{"async_callbacks", "any", "where results may be posted: any, none, or networks, addresses and names separated by commas",
+	{"async_callbacks", "any", "where results may be posted: any, none, or networks, addresses and names, as a list or with commas",
 		plain("targets", allowlist.Parse, func(n *Node) *allowlist.List { return &n.AsyncCallbacks })},
 }

@@ -26,17 +26,17 @@ type CoresSettings struct {
 }
 
 var coresSettings = []setting{
-	{"cores", "0", "cores that functions with an SLA share; 0 is all but --cores-reserve",
+	{"cores", "0", "cores that functions with an SLA share; at most, and with 0, all that the node may use less --cores-reserve",
 		plain("cores", parseCores, func(n *Node) *float64 { return &n.CoresBudget })},
 	{"cores_reserve", "0.2", "cores that the core controller leaves to the node itself",
 		plain("cores", parseCores, func(n *Node) *float64 { return &n.CoresReserve })},
-	{"cores_law", LawScaled, "how quotas follow SLAs: scaled, published or off",
+	{"cores_law", LawScaled, "how quotas follow SLAs: scaled, published or off; fixed quotas apply under all three",
 		plain("law", parseLaw, func(n *Node) *string { return &n.CoresLaw })},
-	{"cores_set_point", "0.5", "share of its SLA at which a function's mean response time is held",
+	{"cores_set_point", "0.5", "share of its SLA within which the scaled law keeps a function's mean response time",
 		plain("share", parseSetPoint, func(n *Node) *float64 { return &n.CoresSetPoint })},
-	{"cores_interval", "1s", "time between the core controller's measurements",
+	{"cores_interval", "1s", "time between the core controller's measurements, 100ms to 1m",
 		plain("duration", durationWithin(100*time.Millisecond, time.Minute), func(n *Node) *time.Duration { return &n.CoresInterval })},
-	{"quota_period", "100ms", "period of CPU quotas, which is also the longest that one stalls a call",
+	{"quota_period", "100ms", "period of CPU quotas, 10ms to 1s; a call can stall for this long, so keep it below half the shortest SLA",
 		plain("duration", durationWithin(10*time.Millisecond, time.Second), func(n *Node) *time.Duration { return &n.QuotaPeriod })},
 }
 

@@ -34,13 +34,13 @@ type DeclaredGPU struct {
 }
 
 var gpusSettings = []setting{
-	{"gpus", Auto, "GPUs for functions: auto to ask NVML, off, or devices and their memory, as in 0=8GiB,1=8GiB",
+	{"gpus", Auto, "GPUs for functions: auto to ask NVML, off, or up to 64 devices and their memory, as in 0=8GiB,1=8GiB",
 		plain("devices", parseGPUs, func(n *Node) *GPUs { return &n.GPUs })},
 	{"gpu_policy", string(gpuqueue.Need), "which function a shared GPU serves next: need, longest-queue or round-robin",
 		plain("name", parseGPUPolicy, func(n *Node) *string { return &n.GPUPolicy })},
 	{"gpu_alpha", "1", "share of its SLA, from 0 to 1, by which a function is in need of the GPU before it misses it",
 		plain("number", parseGPUAlpha, func(n *Node) *float64 { return &n.GPUAlpha })},
-	{"gpu_calls", "1", "calls running at once on each GPU",
+	{"gpu_calls", "1", "calls running at once on each GPU; raise it for a server that batches",
 		count(1, 1<<10, func(n *Node) *int { return &n.GPUCalls })},
 }
 

@@ -18,13 +18,13 @@ type LimitsSettings struct {
 }
 
 var limitsSettings = []setting{
-	{"max_connections", "4096", "clients' connections, and requests in progress; beyond it idle connections are closed and calls refused",
+	{"max_connections", "4096", "clients' connections, and requests in progress, on all client ports together; lowered, with a warning, to a quarter of the open-file limit",
 		count(1, 1<<20, func(n *Node) *int { return &n.MaxConnections })},
 	{"client_timeout", "30s", "wait for a client that has stopped sending its request or reading its reply",
 		period(func(n *Node) *time.Duration { return &n.ClientTimeout })},
-	{"max_spool", "16GiB", "disk space for request bodies of unknown length, which are received before their calls run",
+	{"max_spool", "16GiB", "disk space for request bodies of unknown length; they leave a quarter of the disk free, or 256 MiB if less",
 		size(0, func(n *Node) *int64 { return &n.MaxSpool })},
-	{"trusted_proxies", "", "addresses or ranges of the proxies in front, whose Forwarded and X-Forwarded-* headers are passed on (default: none)",
+	{"trusted_proxies", "", "addresses or ranges of the proxies whose forwarding headers are believed (default: none)",
 		plain("ranges", parseRanges, func(n *Node) *[]netip.Prefix { return &n.TrustedProxies })},
 }
 

@@ -18,7 +18,7 @@ type P2PSettings struct {
 }
 
 var p2pfaasSettings = []setting{
-	{"p2pfaas", "false", "also serve the three P2PFaaS ports, on the host of --listen",
+	{"p2pfaas", "false", "also serve the three P2PFaaS ports, on the host of --listen and always in plain HTTP",
 		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.P2PFaaS })},
 	{"p2pfaas_scheduler_port", "18080", "port of the P2PFaaS scheduler routes",
 		count(1, math.MaxUint16, func(n *Node) *int { return &n.P2PSchedulerPort })},
@@ -28,7 +28,7 @@ var p2pfaasSettings = []setting{
 		count(1, math.MaxUint16, func(n *Node) *int { return &n.P2PLearnerPort })},
 	{"p2pfaas_open", "false", "let anyone who reaches the P2PFaaS ports configure and train the node, without the admin token",
 		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.P2POpen })},
-	{"p2pfaas_own_rewards", "false", "train LearningScheduler on the node's own rewards as well as the client's",
+	{"p2pfaas_own_rewards", "false", "train LearningScheduler on the node's own rewards, for clients that send none; a call that both reward counts twice",
 		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.P2POwnRewards })},
 }
 

@@ -45,7 +45,7 @@ var sharesSettings = []setting{
 		shareNumber(MinShare, MaxShare, func(n *Node) *float64 { return &n.ShareDefault })},
 	{"share_period", "10s", "time for which a tenant's usage counts in full",
 		plain("duration", parseSharePeriod, func(n *Node) *time.Duration { return &n.SharePeriod })},
-	{"share_periods", "3", "periods after which usage no longer counts",
+	{"share_periods", "3", "periods after which usage no longer counts, up to 16",
 		count(1, 16, func(n *Node) *int { return &n.SharePeriods })},
 	{"share_decay", "0.5", "what usage is multiplied by for each period of its age",
 		shareNumber(0, 1, func(n *Node) *float64 { return &n.ShareDecay })},

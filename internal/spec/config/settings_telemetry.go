@@ -24,13 +24,13 @@ type TelemetrySettings struct {
 }
 
 var telemetrySettings = []setting{
-	{"otlp_endpoint", "", "OTLP/HTTP collector for traces, such as http://127.0.0.1:4318 (default: no tracing)",
+	{"otlp_endpoint", "", "OTLP/HTTP collector for traces, such as http://127.0.0.1:4318; without a path it gets /v1/traces (default: no tracing)",
 		plain("url", optional(parseCollector), func(n *Node) *string { return &n.OTLPEndpoint })},
-	{"trace_sample", "0.01", "share of calls that are traced, of those that bring no traceparent",
+	{"trace_sample", "0.01", "share of calls that are traced, from 0 to 1; a call with a traceparent follows its flag instead",
 		plain("share", parseSample, func(n *Node) *float64 { return &n.TraceSample })},
 	{"access_log", "", "file that gets a line of JSON for each call, or stdout (default: none)",
 		located("path", parseAccessLog, func(n *Node) *string { return &n.AccessLog })},
-	{"telemetry_queue", "8192", "spans, and lines of the access log, that may wait to be written; more are dropped",
+	{"telemetry_queue", "8192", "spans, and lines of the access log, that may wait to be written, 16 to 1,048,576",
 		count(16, 1<<20, func(n *Node) *int { return &n.TelemetryQueue })},
 }
 
