@@ -152,6 +152,13 @@ func (f Function) Config(nodeTimeout time.Duration) config.Function {
 	}
 }
 
+// SetConfig is the reverse of Config. It leaves the other keys as they are.
+func (f *Function) SetConfig(c config.Function) {
+	f.Name, f.URL, f.Command, f.Mode, f.Env, f.ReadyPath = c.Name, c.URL, c.Command, c.Mode, c.Env, c.ReadyPath
+	f.StartTimeout, f.SLA, f.Timeout = Duration(c.StartTimeout), Duration(c.SLA), Duration(c.Timeout)
+	f.Idempotent, f.MaxConcurrency, f.StreamUploads, f.Cores, f.GPU = c.Idempotent, c.MaxConcurrency, c.StreamUploads, c.Cores, c.GPU
+}
+
 // InstanceHash changes exactly when running instances must be replaced. It
 // leaves out scaling, routing, placement, labels and StartTimeout, and covers
 // the names of secrets but not their values.

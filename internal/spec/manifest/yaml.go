@@ -76,10 +76,7 @@ func decodeFunction(item yamlfile.Value, dir string) (Function, error) {
 	if err != nil {
 		return f, err
 	}
-	f.Name, f.URL, f.Command, f.Mode, f.Env = shared.Name, shared.URL, shared.Command, shared.Mode, shared.Env
-	f.ReadyPath, f.Idempotent, f.Cores, f.GPU = shared.ReadyPath, shared.Idempotent, shared.Cores, shared.GPU
-	f.MaxConcurrency, f.StreamUploads = shared.MaxConcurrency, shared.StreamUploads
-	f.StartTimeout, f.SLA, f.Timeout = Duration(shared.StartTimeout), Duration(shared.SLA), Duration(shared.Timeout)
+	f.SetConfig(shared)
 	f.fillDefaults()
 	if key, err := f.check(); err != nil {
 		return f, item.Blame(set, key, err)

@@ -50,9 +50,9 @@ type upstream struct {
 
 // guest is one of the gateway's functions.
 type guest struct {
-	status  openfaas.Status
-	pool    *proxy.Pool
-	backend *dispatch.Backend
+	status    openfaas.Status
+	pool      *proxy.Pool
+	endpoints []*dispatch.Endpoint
 	// hosted is false while a function of the cluster's own has the name.
 	hosted bool
 }
@@ -157,7 +157,7 @@ func (u *upstream) refresh(ctx context.Context) {
 	}
 	for name, g := range u.guests {
 		terms := dispatch.TermsOf(config.Function{Name: name, Timeout: max(u.timeout, g.status.Timeout())})
-		hosted := u.dispatcher.HostGuest(name, dispatch.Hosting{Terms: terms, Backend: g.backend})
+		hosted := u.dispatcher.Host(name, dispatch.Hosting{Terms: terms, Endpoints: g.endpoints, Fallback: true})
 		if hosted != g.hosted {
 			u.log.Info("a function of the OpenFaaS gateway has changed hands", zap.String("function", name), zap.Bool("served_through_gateway", hosted))
 		}
@@ -184,7 +184,7 @@ func (u *upstream) adopt(functions []openfaas.Status) (unusable error) {
 			if err != nil {
 				return err
 			}
-			u.guests[f.Name] = &guest{pool: pool, backend: dispatch.NewBackend(pool)}
+			u.guests[f.Name] = &guest{pool: pool, endpoints: []*dispatch.Endpoint{dispatch.NewEndpoint(pool, nil)}}
 		}
 		// Clients count on maps that are not null, and on the label with its name.
 		blank := openfaas.Describe(&manifest.Function{Name: f.Name, Labels: f.Labels, Annotations: f.Annotations})
@@ -193,7 +193,7 @@ func (u *upstream) adopt(functions []openfaas.Status) (unusable error) {
 		delete(gone, f.Name)
 	}
 	for name, g := range gone {
-		u.dispatcher.UnhostGuest(name, g.backend)
+		u.dispatcher.Host(name, dispatch.Hosting{Fallback: true})
 		g.pool.Close()
 		delete(u.guests, name)
 	}

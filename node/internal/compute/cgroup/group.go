@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,8 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // settleTime bounds the wait for processes to freeze or die. Only one stuck in
@@ -225,10 +228,7 @@ func (g *Group) Remove() error {
 
 // within polls done until it holds, and reports false if patience ran out first.
 func within(patience time.Duration, done func() bool) bool {
-	for began := time.Now(); !done(); time.Sleep(200*time.Microsecond + time.Since(began)/10) {
-		if time.Since(began) > patience {
-			return false
-		}
-	}
-	return true
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return backoff.Policy{Min: 200 * time.Microsecond, Max: 100 * time.Millisecond}.Poll(ctx, done) == nil
 }

@@ -149,7 +149,7 @@ func (c *Controller) round(thorough bool) time.Duration {
 	var loops []*cores.Loop
 	var watched []*subject
 	for _, s := range c.subjects {
-		if s.Instance.Remote() || !thorough && s.run != 0 && (!s.controlled || s.loop.Resting()) {
+		if s.Instance.Traits().Remote || !thorough && s.run != 0 && (!s.controlled || s.loop.Resting()) {
 			continue
 		}
 		watched = append(watched, s)

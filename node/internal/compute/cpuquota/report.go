@@ -46,7 +46,7 @@ func (s *subject) describe(sla time.Duration) adminapi.InstanceCores {
 	// With fewer than a tenth of its time throttled, the quota is not what holds it back.
 	missing := sla > 0 && i.Throttled > 0.1 && (i.MeanMS > i.SLAMS || i.TailMS > i.SLAMS)
 	switch {
-	case s.Instance.Remote():
+	case s.Instance.Traits().Remote:
 		i.State = adminapi.CoresRemote
 	case s.problem != nil:
 		i.State, i.Problem = adminapi.CoresUnenforced, s.problem.Error()

@@ -70,7 +70,7 @@ func (g *gauge) list(hostings int) {
 }
 
 func (g *gauge) read(i *instance.Instance) (u scheduler.Usage) {
-	if i == nil || i.Remote() {
+	if i == nil || i.Traits().Remote {
 		return scheduler.Usage{Remote: true}
 	}
 	ctx, cancel := context.WithTimeout(g.alive, memoryPatience)

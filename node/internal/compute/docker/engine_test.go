@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 )
 
@@ -33,7 +34,7 @@ func TestAPIVersionFollowsAnUpgrade(t *testing.T) {
 	for _, now := range []string{"1.41", "1.52", "1.44"} {
 		version.Store(now)
 		states := make(chan process.State, 100)
-		s, err := e.Supervise(Spec{ID: "1", Image: Image{Name: "app"}}, func(s process.State) { states <- s })
+		s, err := e.Supervise(Spec{ID: "1", Function: manifest.Function{Image: "app"}}, func(s process.State) { states <- s })
 		if err != nil {
 			t.Fatal(err)
 		}

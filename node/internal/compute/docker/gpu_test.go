@@ -12,7 +12,7 @@ func TestOnlyAContainerWithAGPUAsksForADevice(t *testing.T) {
 	for gpu, want := range map[string][]container.DeviceRequest{
 		"": nil, "GPU-a": {{DeviceIDs: []string{"GPU-a"}, Capabilities: [][]string{{"gpu"}}}},
 	} {
-		s := &Service{engine: new(Engine), spec: Spec{GPU: gpu}}
+		s := &Service{engine: new(Engine), spec: Spec{Device: gpu}}
 		if got := s.configure(client.ImageInspectResult{}).HostConfig.DeviceRequests; !reflect.DeepEqual(got, want) {
 			t.Errorf("for %q, got %+v", gpu, got)
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/moby/moby/client"
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 )
 
@@ -33,40 +34,31 @@ const SecretsDir = "/run/secrets"
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// Spec describes an instance's container.
+// Spec describes an instance's container. The function's Port is given as $PORT. By
+// default it is the image's only exposed TCP port, or else 8080. Without a ReadyPath,
+// any HTTP reply shows it ready.
 type Spec struct {
-	// ID is the instance's, and Name the function's.
-	ID, Name string
-	Image    Image
-	// Command, if given, replaces the image's CMD.
-	Command []string
-	// Port is the one that it serves on, and is given as $PORT. By default it is the
-	// image's only exposed TCP port, or else 8080.
-	Port int
-	Env  map[string]string
-	// Memory is the limit in bytes, or 0 for none.
-	Memory int64
-	// GPU is the UUID or index of a device to give it, or empty.
-	GPU string
-	// ReadOnly leaves it nothing to write to but /tmp.
-	ReadOnly bool
-	// Secrets is a folder on this machine to mount read-only, or empty.
-	Secrets string
+	manifest.Function
+	// ID is the instance's.
+	ID string
+	// Login is from [FindLogin], or empty.
+	Login string
+	// Device is the UUID or index of a GPU to give it, or empty.
+	Device string
+	// SecretsFrom is a folder on this machine to mount read-only, or empty.
+	SecretsFrom string
 	// Note comes back in a Survivor.
 	Note string
 	// Paused is as in [process.Plan].
 	Paused bool
-	// ReadyPath must answer GET with 2xx. Without it, any HTTP reply is enough.
-	ReadyPath    string
-	StartTimeout time.Duration
-	Logger       *zap.Logger
-	Log          *process.Log
+	Logger *zap.Logger
+	Log    *process.Log
 }
 
 func (s Spec) validate() error {
 	// An image's ID passes too.
-	if _, err := reference.ParseAnyReference(s.Image.Name); err != nil {
-		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image.Name, err)
+	if _, err := reference.ParseAnyReference(s.Image); err != nil {
+		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image, err)
 	}
 	switch {
 	case s.Port < 0 || s.Port > 65535:
@@ -84,11 +76,11 @@ func (s Spec) validate() error {
 
 // fingerprint covers all that shapes the container. Maps print in order of key.
 func (s Spec) fingerprint() string {
-	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image.Name, s.Command, s.Port, s.Env, s.Memory, s.Secrets)
-	if s.GPU != "" || s.ReadOnly {
-		text += fmt.Sprintf(" %q %t", s.GPU, s.ReadOnly)
+	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.SecretsFrom)
+	if s.Device != "" || s.ReadOnly {
+		text += fmt.Sprintf(" %q %t", s.Device, s.ReadOnly)
 	}
-	for _, pin := range s.Image.Pins {
+	for _, pin := range s.Pins[s.Image] {
 		text += " " + pin
 	}
 	return fmt.Sprintf("v1:%x", sha256.Sum256([]byte(text)))
@@ -118,7 +110,7 @@ func (e *Engine) Supervise(spec Spec, onChange func(process.State)) (*Service, e
 	s := &Service{engine: e, spec: spec}
 	s.Service = process.Keep(process.Plan{
 		Adopt: s.adopt, Prepare: s.pull, Launch: s.launch,
-		Paused: spec.Paused, StartTimeout: spec.StartTimeout, Logger: spec.Logger, Log: spec.Log,
+		Paused: spec.Paused, StartTimeout: time.Duration(spec.StartTimeout), Logger: spec.Logger, Log: spec.Log,
 	}, onChange)
 	return s, nil
 }
@@ -136,7 +128,7 @@ func (s *Service) name() string {
 }
 
 func (s *Service) pull(ctx context.Context) (err error) {
-	s.build, s.image, err = s.engine.ensureImage(ctx, s.spec.Image)
+	s.build, s.image, err = s.engine.ensureImage(ctx, Image{s.spec.Image, s.spec.Pins[s.spec.Image], s.spec.Login})
 	return err
 }
 
@@ -222,17 +214,17 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		// Docker's default keeps output without bound, or where it cannot be read back.
 		LogConfig: container.LogConfig{Type: "json-file", Config: map[string]string{"max-size": "4m", "max-file": "2"}},
 	}
-	if spec.GPU != "" {
+	if spec.Device != "" {
 		// This is what docker run --gpus device=ID asks for.
-		host.DeviceRequests = []container.DeviceRequest{{DeviceIDs: []string{spec.GPU}, Capabilities: [][]string{{"gpu"}}}}
+		host.DeviceRequests = []container.DeviceRequest{{DeviceIDs: []string{spec.Device}, Capabilities: [][]string{{"gpu"}}}}
 	}
 	if spec.ReadOnly {
 		// Docker's default is noexec, but many runtimes unpack programs and libraries there.
 		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": "exec"}
 	}
-	if spec.Secrets != "" {
+	if spec.SecretsFrom != "" {
 		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {
-			host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.Secrets, Target: target, ReadOnly: true})
+			host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.SecretsFrom, Target: target, ReadOnly: true})
 		}
 	}
 	return client.ContainerCreateOptions{Name: s.name(), HostConfig: host, Config: &container.Config{

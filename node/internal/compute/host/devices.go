@@ -110,7 +110,7 @@ func (h *Host) measureGPUs(report gpu.Report) {
 			h.Journal.Record("", "", "gpu", "GPU %s works again", d.ID)
 		}
 		for _, i := range h.instances {
-			if i.spec.GPU.Only() {
+			if i.GPU.Only() {
 				h.changed(i)
 			}
 		}
@@ -200,13 +200,16 @@ func (c *claim) deviceID() string {
 
 func (c *claim) lost() bool { return c != nil && c.device.Fault != "" }
 
-// follow takes a change in the claim's instance, and returns its backend.
-func (c *claim) follow(s instance.State) *dispatch.Backend {
-	if c == nil {
-		return dispatch.NewBackend(s.Pool)
+// follow takes a change in the claim's instance, and returns its endpoint.
+func (c *claim) follow(s instance.State) *dispatch.Endpoint {
+	var device *dispatch.Device
+	if c != nil {
+		c.ready, device = s.Pool != nil, c.device.shared
 	}
-	c.ready = s.Pool != nil
-	return c.device.shared.Backend(s.Pool)
+	if s.Pool == nil {
+		return nil
+	}
+	return dispatch.NewEndpoint(s.Pool, device)
 }
 
 func (g *devices) describe() (list []*hostv1.Gpu) {

@@ -95,12 +95,11 @@ func TestDevicesComeAndGoWhileTheNodeRuns(t *testing.T) {
 }
 
 func TestAnInstanceOnAGPUHasAFixedQuota(t *testing.T) {
-	onCPU := instance.Spec{Cores: config.Cores{Min: 0.1, Max: 1.5}}
-	bounded, unbounded := onCPU, instance.Spec{}
-	giveDevice(&onCPU, "")
-	giveDevice(&bounded, "a")
-	giveDevice(&unbounded, "a")
-	if onCPU.Cores.Min != 0.1 || bounded.Cores != (config.Cores{Min: 1.5, Max: 1.5}) || unbounded.Cores.Min < 1 || unbounded.Cores.Min != unbounded.Cores.Max {
-		t.Errorf("got %v on the CPU, and %v and %v on a GPU", onCPU.Cores, bounded.Cores, unbounded.Cores)
+	var bounded, unbounded instance.Spec
+	bounded.Cores = config.Cores{Min: 0.1, Max: 1.5}
+	bounded.OnDevice("a")
+	unbounded.OnDevice("a")
+	if bounded.Cores != (config.Cores{Min: 1.5, Max: 1.5}) || unbounded.Cores.Min < 1 || unbounded.Cores.Min != unbounded.Cores.Max {
+		t.Errorf("got %v and %v", bounded.Cores, unbounded.Cores)
 	}
 }

@@ -1,7 +1,11 @@
-// Package host owns the instances on this node: those in its configuration, and
-// those that the owners of apps ask for. It has the last word on its memory,
+// Package host owns the instances on this node: those in its configuration, those
+// that the owners of apps ask for, and jobs' tasks. It has the last word on its memory,
 // tells the dispatcher which instance takes a function's calls, and never stops
 // one before its calls have ended.
+//
+// Each of them is a replica (replica.go) of a Runnable (function.go), and its programs
+// share one lifecycle (run.go). deployed.go, migrate.go and adopt.go add what only a
+// deployed one does, and tasks.go what a task does.
 //
 // It decides nothing about where instances belong, and stores nothing: after a
 // restart the owners place them again.
@@ -27,7 +31,6 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
 // Cluster is what a host needs from the rest of its node.
@@ -42,6 +45,9 @@ type Cluster interface {
 	Changed(app string)
 }
 
+// Gateway is where functions call each other.
+type Gateway = instance.Gateway
+
 // Options are what New needs.
 type Options struct {
 	Config     config.Node
@@ -53,6 +59,8 @@ type Options struct {
 	Cluster    Cluster
 	Gateway    Gateway
 	Log        *zap.Logger
+	// Drivers have a function before the built-in ones do.
+	Drivers []instance.Driver
 }
 
 // Host runs one node's instances, and serves HostService.
@@ -66,17 +74,13 @@ type Host struct {
 	end        context.CancelFunc
 	background sync.WaitGroup
 
-	mu        sync.Mutex
-	ledger    *placement.Ledger
-	instances map[string]*hosted   // by ID
-	functions map[string][]*hosted // by name, oldest first
-	logs      map[string]*instance.Log
-	// configured holds the instances of the configuration's functions, by name.
-	configured map[string]*instance.Instance
-	// variants holds their GPU variants. A function may have only that.
-	variants map[string]*variant
-	gpus     *devices
-	leaving  bool
+	mu           sync.Mutex
+	reservations *placement.Ledger
+	instances    map[string]*replica   // the deployed ones, by ID
+	functions    map[string][]*replica // the deployed and configured ones, by name, oldest first
+	logs         map[string]*instance.Log
+	gpus         *devices
+	leaving      bool
 	// taskMillicores adds up the quotas of the tasks that run.
 	taskMillicores int
 	// available is the machine's spare memory as last sampled, or negative.
@@ -88,17 +92,17 @@ type Host struct {
 func New(o Options) (*Host, error) {
 	rt, err := instance.NewRuntime(instance.Options{
 		NodeID: o.NodeID, User: o.Config.FunctionUser, Cgroups: o.Config.Cgroups, Docker: o.Config.Docker,
-		Dir: filepath.Join(o.Config.DataDir, "secrets"), Logger: o.Log,
+		Dir: filepath.Join(o.Config.DataDir, "secrets"), Gateway: o.Gateway, Drivers: o.Drivers, Logger: o.Log,
 	})
 	if err != nil {
 		return nil, err
 	}
 	h := &Host{
 		Options: o, runtime: rt, memory: budget(o.Config.Memory), available: -1,
-		instances: map[string]*hosted{}, functions: map[string][]*hosted{},
-		logs: map[string]*instance.Log{}, configured: map[string]*instance.Instance{}, variants: map[string]*variant{},
+		instances: map[string]*replica{}, functions: map[string][]*replica{},
+		logs: map[string]*instance.Log{},
 	}
-	h.ledger = placement.NewLedger(h.memory)
+	h.reservations = placement.NewLedger(h.memory)
 	h.alive, h.end = context.WithCancel(context.Background())
 	h.openGPUs()
 	err = h.startConfigured()
@@ -113,38 +117,30 @@ func New(o Options) (*Host, error) {
 }
 
 func (h *Host) startConfigured() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, f := range h.Config.Functions {
-		spec := instance.SpecOf(f.Name, f)
-		spec.Log = h.logOf(f.Name)
-		if err := h.addVariables(h.alive, &spec, "", 0); err != nil {
-			return err
-		}
-		follow := func(s instance.State) {
-			h.Dispatcher.Host(f.Name, dispatch.Hosting{
-				Terms: dispatch.TermsOf(f), MaxConcurrency: f.MaxConcurrency, Backend: dispatch.NewBackend(s.Pool), Standby: peerlink.Failed,
-			})
-		}
-		if !f.GPU.IsZero() {
-			if err := f.CheckGPU(); err != nil {
-				return fmt.Errorf("function %s: gpu: %w", f.Name, err)
+		i := &replica{Runnable: h.runnable(f), origin: configured, id: f.Name}
+		err := h.start(i, survivor{})
+		if err == nil {
+			h.functions[f.Name] = []*replica{i}
+			if h.changed(i); !i.main.floats {
+				h.await(h.alive, i.main, func() bool { return i.main.running != nil || i.main.launchErr != nil })
+				err = i.main.launchErr
 			}
-			if follow = h.startConfiguredVariant(f, spec.Log); f.GPU.Only() {
-				continue
-			}
-			giveDevice(&spec, "")
 		}
-		started, err := h.runtime.Start(spec, follow)
 		if err != nil {
-			return err
+			return fmt.Errorf("function %s: %w", f.Name, err)
 		}
-		h.configured[f.Name] = started
 	}
 	return nil
 }
 
-// isConfigured reports whether the configuration has the function. Locked.
-func (h *Host) isConfigured(name string) bool {
-	return h.configured[name] != nil || h.variants[name] != nil
+// unlocked does the work without the lock. Locked.
+func (h *Host) unlocked(work func()) {
+	h.mu.Unlock()
+	defer h.mu.Lock()
+	work()
 }
 
 // spawn runs work in the background, unless the host is closing. Locked.
@@ -185,10 +181,12 @@ func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusRes
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	s.Leaving, s.FreeBytes, s.Gpus = h.leaving, h.ledger.Free(), h.gpus.describe()
+	s.Leaving, s.FreeBytes, s.Gpus = h.leaving, h.reservations.Free(), h.gpus.describe()
 	for _, f := range h.Config.Functions {
-		if why := h.variants[f.Name].problem(); why != "" {
-			s.Gaps = append(s.Gaps, fmt.Sprintf("%s takes no calls on a GPU: %s", f.Name, why))
+		for _, r := range h.functions[f.Name][0].runs() {
+			if r.floats && r.problem() != "" {
+				s.Gaps = append(s.Gaps, fmt.Sprintf("%s takes no calls on a GPU: %s", f.Name, r.problem()))
+			}
 		}
 	}
 	if h.available >= 0 {
@@ -201,18 +199,26 @@ func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusRes
 }
 
 // describe reports on one instance. Locked.
-func (h *Host) describe(i *hosted) *hostv1.Instance {
+func (h *Host) describe(i *replica) *hostv1.Instance {
 	told := &hostv1.Instance{
-		Id: i.id, App: i.app, Function: i.spec.Name, Revision: i.revision, State: string(i.state()),
+		Id: i.id, App: i.App, Function: i.Name, Revision: i.revision, State: string(i.state()),
 		AgeNs: int64(time.Since(i.born)), Failures: i.failures,
 	}
-	if l := i.life; l != nil {
-		told.ChargedBytes, told.UsedBytes, told.CpuNs = h.ledger.Charged(l.id), l.usage.Memory, int64(l.usage.CPU)
-		l.describeGPU(told)
-		_, idle := h.Dispatcher.Demand(i.spec.Name)
+	if r := i.main; r != nil {
+		told.ChargedBytes, told.UsedBytes, told.CpuNs = h.reservations.Charged(r.id), r.usage.Memory, int64(r.usage.CPU)
+		c := r.claim
+		if v := i.variant; v != nil {
+			told.GpuProblem, c = v.problem(), v.claim
+		} else if c.lost() {
+			told.GpuProblem = validText(c.device.Fault)
+		}
+		if c != nil {
+			told.Gpu, told.GpuBytes = validText(c.id), c.bytes
+		}
+		_, idle := h.Dispatcher.Demand(i.Name)
 		// A start is a sign of demand, and a slow one must not count as idleness.
-		if told.InFlight = i.inFlight; l.backend != nil {
-			told.IdleNs, told.Limit = int64(min(idle, time.Since(l.readyAt))), uint32(h.Dispatcher.Limit(i.spec.Name).Calls)
+		if told.InFlight = i.inFlight; r.endpoint != nil {
+			told.IdleNs, told.Limit = int64(min(idle, time.Since(r.readyAt))), uint32(h.Dispatcher.Limit(i.Name).Calls)
 		}
 	}
 	if f := i.failure; f != nil {
@@ -235,7 +241,7 @@ func (h *Host) FilesInUse() map[string]bool {
 	defer h.mu.Unlock()
 	hashes := map[string]bool{}
 	for _, i := range h.instances {
-		hashes[i.spec.FilesFor(runtime.GOARCH)] = true
+		hashes[i.FilesFor(runtime.GOARCH)] = true
 	}
 	return hashes
 }

@@ -31,7 +31,7 @@ func (h *Host) ForgetLogs(deployed func(function string) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	maps.DeleteFunc(h.logs, func(name string, _ *instance.Log) bool {
-		return !deployed(name) && !h.isConfigured(name) && len(h.functions[name]) == 0
+		return !deployed(name) && len(h.functions[name]) == 0
 	})
 }
 

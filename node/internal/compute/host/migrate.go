@@ -68,33 +68,33 @@ func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.M
 	return &result, nil
 }
 
-func (h *Host) beginMigration(id string) (*hosted, error) {
+func (h *Host) beginMigration(id string) (*replica, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	i, err := h.find(id)
 	if err != nil {
 		return nil, err
 	}
-	if i.migrating || i.serving() == nil {
+	if i.migrating || !i.serving() {
 		return nil, status.Errorf(codes.FailedPrecondition, "the instance is %s, not ready", i.state())
 	}
 	i.migrating = true
 	return i, nil
 }
 
-func (h *Host) handOver(i *hosted, target hostv1.HostServiceClient, successor string, result *hostv1.MigrateResponse) error {
+func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor string, result *hostv1.MigrateResponse) error {
 	start := time.Now()
 	h.mu.Lock()
-	backend, server := i.serving(), i.life.server
+	serving, endpoints, server := i.serving(), i.endpoints(), i.main.server
 	i.withheld = true
 	h.changed(i)
 	h.mu.Unlock()
-	if backend == nil {
+	if !serving {
 		return errors.New("the instance failed meanwhile")
 	}
 	quiet, cancel := context.WithTimeout(h.alive, quietTimeout)
 	defer cancel()
-	if backend.Quiet(quiet, false) != nil {
+	if dispatch.Drain(quiet, endpoints, false) != nil {
 		return fmt.Errorf("its calls did not end within %s", quietTimeout)
 	}
 
@@ -103,13 +103,13 @@ func (h *Host) handOver(i *hosted, target hostv1.HostServiceClient, successor st
 	var state []byte
 	var err error
 	// A function that has only now become stateful has nothing to hand over.
-	if i.spec.Stateful {
+	if i.Stateful {
 		if state, err = h.callSnapshot(ctx, http.MethodGet, server, nil); err != nil {
 			return fmt.Errorf("no snapshot: %w", err)
 		}
 	}
 	result.StateBytes = int64(len(state))
-	err = sendState(ctx, target, successor, state, i.spec.Stateful)
+	err = sendState(ctx, target, successor, state, i.Stateful)
 	if result.PauseNs = int64(time.Since(start)); err != nil {
 		return fmt.Errorf("the restore failed: %s", status.Convert(err).Message())
 	}
@@ -169,21 +169,15 @@ func (h *Host) callSnapshot(ctx context.Context, method string, server instance.
 }
 
 // awaitReady returns once a successor can take its state. Otherwise it removes it.
-func (h *Host) awaitReady(ctx context.Context, i *hosted) error {
+func (h *Host) awaitReady(ctx context.Context, i *replica) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for l := i.life; l != nil && !l.failed && !i.stopping && ctx.Err() == nil; {
-		if l.backend != nil {
+	if r := i.main; r != nil {
+		h.await(ctx, r, func() bool { return r.endpoint != nil || r.trouble != nil })
+		if r.endpoint != nil && !i.stopping && ctx.Err() == nil {
 			time.AfterFunc(orphanTimeout, func() { h.removeUnrestored(i.id) })
 			return nil
 		}
-		changed := l.changed
-		h.mu.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		h.mu.Lock()
 	}
 	if h.remove(i); i.failure != nil {
 		return status.Error(codes.Aborted, validText(i.failure.Error()))
@@ -229,16 +223,14 @@ func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	i, err := h.find(first.GetId())
-	if err != nil || !i.awaitsState || i.restoring || i.life.backend == nil {
+	if err != nil || !i.awaitsState || i.restoring || i.main.endpoint == nil {
 		return status.Error(codes.FailedPrecondition, "the new instance no longer waits for a state")
 	}
-	backend, server := i.life.backend, i.life.server
+	endpoint, server := i.main.endpoint, i.main.server
 	if i.restoring = true; size != noState {
-		h.mu.Unlock()
-		_, err = h.callSnapshot(stream.Context(), http.MethodPut, server, state)
-		h.mu.Lock()
+		h.unlocked(func() { _, err = h.callSnapshot(stream.Context(), http.MethodPut, server, state) })
 	}
-	if err == nil && (i.stopping || i.life.backend != backend) {
+	if err == nil && (i.stopping || i.main.endpoint != endpoint) {
 		err = errors.New("the new instance stopped meanwhile")
 	}
 	if err != nil {

@@ -2,33 +2,42 @@ package host
 
 import (
 	"context"
-	"encoding/json"
-	"slices"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
-	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
-// hosted is an instance of a deployed function. The first group of fields never
-// changes, and the rest is guarded by Host.mu.
-type hosted struct {
-	id, app, revision string
-	appRevision       int32
-	spec              manifest.Function
-	secrets           map[string][]byte // sealed
-	sources           []string
-	born              time.Time
+// origin is who asked for a replica.
+type origin int
 
-	// life is nil while the instance is cold.
-	life *life
+const (
+	deployed   origin = iota // an app's owner
+	configured               // the node's configuration
+	task                     // a job, for one input
+)
+
+// replica is what users call an instance: one copy of a function on this node, running
+// or cold. The first group of fields never changes, and the rest is guarded by Host.mu.
+type replica struct {
+	Runnable
+	origin       origin
+	id, revision string
+	born         time.Time
+	states       chan instance.State // for a task
+
+	// main runs the function's own program, and is nil while the replica is cold.
+	// variant runs the one that it has for a GPU, if any.
+	main, variant *run
 	// awaitsState is set on a migration's target until it has the state, and
 	// restoring while it takes it. Migrating is set on the source.
 	awaitsState, restoring, migrating bool
@@ -40,193 +49,140 @@ type hosted struct {
 	inFlight float64
 }
 
-func (i *hosted) state() placement.State {
+func (i *replica) state() placement.State {
 	switch {
 	case i.stopping:
 		return placement.StateStopping
 	case i.migrating || i.awaitsState:
 		return placement.StateMigrating
-	case i.life == nil:
+	case i.main == nil:
 		return placement.StateCold
-	case i.paused && i.life.frozen:
+	case i.paused && i.main.frozen:
 		return placement.StatePaused
-	case i.life.claim.lost():
-		return placement.StateFailed
-	case i.life.backend != nil:
+	case i.main.ready():
 		return placement.StateReady
-	case i.life.failed:
+	case i.main.failed():
 		return placement.StateFailed
 	}
 	return placement.StateStarting
 }
 
-// serving returns the backend that may take calls now, if any.
-func (i *hosted) serving() *dispatch.Backend {
-	if i.life == nil || i.stopping || i.awaitsState || i.withheld || i.paused || i.life.claim.lost() {
-		return nil
+func (i *replica) runs() (list []*run) {
+	for _, r := range []*run{i.variant, i.main} {
+		if r != nil {
+			list = append(list, r)
+		}
 	}
-	return i.life.backend
+	return list
 }
 
-// changed follows any change to i: it points the dispatcher at the function's
-// newest instance that can serve, and tells the app's owner. Locked.
-func (h *Host) changed(i *hosted) {
-	h.Cluster.Changed(i.app)
-	name := i.spec.Name
-	var hosting dispatch.Hosting
-	for _, other := range h.functions[name] {
-		backend := other.serving()
-		if other.stopping || other.paused || backend == nil && hosting.Backend != nil {
+// endpoints lists those that may have calls.
+func (i *replica) endpoints() (list []*dispatch.Endpoint) {
+	for _, r := range i.runs() {
+		if r.endpoint != nil {
+			list = append(list, r.endpoint)
+		}
+	}
+	return list
+}
+
+// serving reports whether it may take calls now.
+func (i *replica) serving() bool {
+	return i.main.ready() && !i.stopping && !i.awaitsState && !i.withheld && !i.paused
+}
+
+// chosen returns the replica that a function's calls go to or wait for: the newest
+// that serves, else the oldest that is starting or cold, else the newest that has
+// failed. Locked.
+func (h *Host) chosen(function string) (best *replica) {
+	for _, i := range h.functions[function] {
+		if i.stopping || i.paused {
 			continue
 		}
-		next := dispatch.Hosting{
-			Terms: dispatch.TermsOf(other.spec.Config(h.Config.Timeout)), Stateful: other.spec.Stateful,
-			MaxConcurrency: other.spec.MaxConcurrency, Backend: backend, Standby: peerlink.Coming,
+		if best == nil || i.serving() || best.main != nil && best.main.failed() {
+			best = i
+		}
+	}
+	return best
+}
+
+// changed follows any change to i: it tells the dispatcher, and the app's owner. Locked.
+func (h *Host) changed(i *replica) {
+	if i.origin == deployed {
+		h.Cluster.Changed(i.App)
+	}
+	var hosting dispatch.Hosting
+	if c := h.chosen(i.Name); c != nil {
+		hosting = dispatch.Hosting{
+			Terms: dispatch.TermsOf(c.Config(h.Config.Timeout)), Stateful: c.Stateful, MaxConcurrency: c.MaxConcurrency, Standby: peerlink.Coming,
 		}
 		switch {
-		case other.life == nil:
-			next.Wake = func() { h.wakeOnDemand(other) }
-		case other.life.failed || other.life.claim.lost():
-			next.Standby = peerlink.Failed
-		case backend != nil:
-			next.GPU = other.life.onGPU()
-		}
-		if hosting.Standby != peerlink.Coming || backend != nil {
-			hosting = next
+		case c.main == nil:
+			hosting.Wake = func() { h.wakeOnDemand(c) }
+		case c.main.failed():
+			hosting.Standby = peerlink.Failed
+		case c.serving():
+			hosting.Endpoints = c.endpoints()
 		}
 	}
-	if hosting.Terms.Name == "" {
-		h.Dispatcher.Unhost(name)
-	} else {
-		h.Dispatcher.Host(name, hosting)
-	}
+	h.Dispatcher.Host(i.Name, hosting)
 }
 
-// Run implements HostService.
-func (h *Host) Run(ctx context.Context, r *hostv1.RunRequest) (*hostv1.RunResponse, error) {
-	i, err := h.create(r, survivor{})
-	if err == nil && r.GetAwaitState() {
-		err = h.awaitReady(ctx, i)
+// start begins a cold replica's runs. It adopts the survivor, unless that is zero. Locked.
+func (h *Host) start(i *replica, from survivor) error {
+	if h.alive.Err() != nil {
+		return errLeaving
 	}
-	return &hostv1.RunResponse{}, err
-}
-
-// create adds an instance. It adopts the survivor, unless that is zero.
-func (h *Host) create(r *hostv1.RunRequest, from survivor) (*hosted, error) {
-	i := &hosted{
-		id: r.GetId(), app: r.GetApp(), revision: r.GetRevision(), secrets: r.GetSecrets(), sources: r.GetFileSources(),
-		born: time.Now().Add(-time.Duration(r.GetAgeNs())), awaitsState: r.GetAwaitState(), appRevision: r.GetAppRevision(),
-	}
-	err := json.Unmarshal(r.GetFunction(), &i.spec)
-	if err == nil {
-		err = manifest.App{Name: i.app, Functions: []manifest.Function{i.spec}}.Validate()
-	}
-	if err != nil || i.id == "" {
-		return nil, status.Errorf(codes.InvalidArgument, "instance %q cannot be run: %v", i.id, err)
-	}
-	name := i.spec.Name
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	// Two nodes may both take themselves for the owner for a moment.
-	twin := slices.ContainsFunc(h.functions[name], func(other *hosted) bool {
-		return other.app == i.app && other.revision == i.revision && !other.stopping
-	})
-	switch {
-	case h.isConfigured(name):
-		return nil, status.Errorf(codes.FailedPrecondition, "its configuration has a function named %s too; rename one of them", name)
-	case h.leaving || h.alive.Err() != nil:
-		return nil, status.Error(codes.Unavailable, "it is shutting down")
-	case twin || h.instances[i.id] != nil:
-		return nil, status.Errorf(codes.AlreadyExists, "it runs %s already", name)
-	}
-	if !r.GetCold() {
-		if err := h.startLife(i, from); err != nil {
-			return nil, err
+	main := &run{of: i, id: i.id, frozen: from.paused}
+	// A configured function is outside the node's budget, and a job has reserved for its task.
+	if i.origin == deployed {
+		if main.id, main.memory = from.runID, i.Memory; main.id == "" {
+			main.id = i.id + "-" + strings.ToLower(rand.Text()[:4])
 		}
 	}
-	h.instances[i.id], h.functions[name] = i, append(h.functions[name], i)
-	h.changed(i)
-	return i, nil
-}
-
-func (h *Host) find(id string) (*hosted, error) {
-	if i := h.instances[id]; i != nil && !i.stopping {
-		return i, nil
+	if i.GPU.Only() {
+		main.gpuMemory, main.floats = i.GPU.Memory, i.origin == configured
 	}
-	return nil, status.Errorf(codes.NotFound, "it has no instance %.80q", id)
-}
-
-// Act implements HostService.
-func (h *Host) Act(ctx context.Context, r *hostv1.ActRequest) (*hostv1.ActResponse, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	i, err := h.find(r.GetId())
-	if err != nil {
-		return nil, err
+	if err := h.begin(main, from.device); err != nil {
+		return status.Error(codes.ResourceExhausted, err.Error())
 	}
-	switch action := placement.Kind(r.GetAction()); {
-	case action == placement.Kill:
-		h.remove(i)
-	case i.migrating || i.awaitsState:
-		err = status.Error(codes.FailedPrecondition, "the instance is migrating")
-	case action == placement.Sleep:
-		h.sleep(i)
-	case action == placement.Wake:
-		err = h.wake(i)
-	case action == placement.Pause, action == placement.Resume:
-		err = h.setPaused(ctx, i, action == placement.Pause)
-	default:
-		err = status.Errorf(codes.InvalidArgument, "unknown action %.40q", action)
-	}
-	return &hostv1.ActResponse{}, err
-}
-
-// remove stops the instance once its calls have ended. Locked.
-func (h *Host) remove(i *hosted) {
-	if i.stopping {
-		return
-	}
-	i.stopping = true
-	h.changed(i)
-	h.endLife(i.life, func() {
-		name := i.spec.Name
-		delete(h.instances, i.id)
-		if h.functions[name] = slices.DeleteFunc(h.functions[name], func(other *hosted) bool { return other == i }); len(h.functions[name]) == 0 {
-			delete(h.functions, name)
-		}
-		h.Cluster.Changed(i.app)
-	})
-}
-
-// sleep leaves a placeholder. A call that comes while the process is still
-// stopping starts another. Locked.
-func (h *Host) sleep(i *hosted) {
-	l := i.life
-	i.life, i.inFlight, i.paused = nil, 0, false
-	h.changed(i)
-	h.endLife(l, func() { h.Cluster.Changed(i.app) })
-}
-
-// wake starts a placeholder's process. Locked.
-func (h *Host) wake(i *hosted) error {
-	if i.life != nil || i.stopping {
+	if i.main, i.paused = main, from.paused; !i.GPU.Beside() || i.origin == task {
 		return nil
 	}
-	if err := h.startLife(i, survivor{}); err != nil {
-		h.Cluster.Changed(i.app) // The owner moves a placeholder that no longer fits.
-		return err
+	// No function's name has a dot.
+	i.variant = &run{of: i, id: main.id + ".gpu", gpuMemory: i.GPU.Memory, floats: true, frozen: from.paused}
+	if i.origin == deployed {
+		i.variant.memory = i.OnGPU().Memory
 	}
-	h.changed(i)
-	return nil
+	return h.begin(i.variant, "")
 }
 
-func (h *Host) wakeOnDemand(i *hosted) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if i.life == nil && h.wake(i) == nil && i.life != nil {
-		h.Journal.Record(i.app, i.spec.Name, "wake", "a call started instance %s", i.id)
+// stop ends i's runs once their calls have ended. It then calls done with the lock
+// held. The caller sees to it that no new call comes. Locked.
+func (h *Host) stop(i *replica, done func()) {
+	if i.main == nil {
+		done()
+		return
 	}
+	runs, endpoints, frozen := i.runs(), i.endpoints(), i.main.frozen
+	h.spawn(func() {
+		if !frozen {
+			// Calls end by their own timeout. Upgraded connections need not.
+			_ = dispatch.Drain(h.alive, endpoints, false)
+			grace, cancel := context.WithTimeout(h.alive, h.Config.DrainTimeout)
+			_ = dispatch.Drain(grace, endpoints, true)
+			cancel()
+		}
+		for _, r := range runs {
+			r.cancel()
+		}
+		for _, r := range runs {
+			<-r.ended
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		done()
+	})
 }
 
 // pauseGrace is how long a pause waits for calls to end. Longer ones are frozen
@@ -234,26 +190,42 @@ func (h *Host) wakeOnDemand(i *hosted) {
 const pauseGrace = 5 * time.Second
 
 // setPaused lets go of the lock meanwhile. Locked.
-func (h *Host) setPaused(ctx context.Context, i *hosted, paused bool) error {
-	l := i.life
-	if l == nil {
+func (h *Host) setPaused(ctx context.Context, i *replica, paused bool) (err error) {
+	main, variant, endpoints := i.main, i.variant, i.endpoints()
+	if main == nil {
 		return nil
 	}
 	if paused {
 		i.paused = true
 		h.changed(i)
 	}
-	backend, onGPU := l.backend, l.onGPU()
-	h.mu.Unlock()
-	if paused {
-		grace, cancel := context.WithTimeout(ctx, pauseGrace)
-		_ = backend.Quiet(grace, false)
-		_ = onGPU.Quiet(grace, false)
-		cancel()
-	}
-	err := h.setFrozen(ctx, l, paused)
-	h.mu.Lock()
-	i.paused = l.frozen && i.life == l
+	h.unlocked(func() {
+		if paused {
+			grace, cancel := context.WithTimeout(ctx, pauseGrace)
+			_ = dispatch.Drain(grace, endpoints, false)
+			cancel()
+		}
+		if err = h.setFrozen(variant, paused); err != nil {
+			err = fmt.Errorf("its GPU variant: %w", err)
+		} else if err = h.setFrozen(main, paused); err != nil {
+			err = errors.Join(err, h.setFrozen(variant, !paused))
+		}
+	})
+	i.paused = main.frozen && i.main == main
 	h.changed(i)
 	return err
+}
+
+// noteFailure records a failure. The event leaves out stderr, which may hold a
+// secret. Locked.
+func (h *Host) noteFailure(i *replica, f *instance.Failure) {
+	kind, loss := "failed", ""
+	if f.OOM {
+		kind = "oom"
+	}
+	if i.Stateful && !i.awaitsState && i.main.endpoint == nil {
+		loss = "; any state that it held is lost"
+	}
+	i.failure, i.failures = f, i.failures+1
+	h.Journal.Record(i.App, i.Name, kind, "instance %s: %v%s", i.id, f.Cause, loss)
 }

@@ -2,301 +2,281 @@ package host
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
-// life is one spell of an instance's running, from a start or wake to a stop or
-// sleep. Crashes and restarts happen within it. Guarded by Host.mu.
-type life struct {
-	id     string // in the runtime and the ledger
+// run is one of a replica's programs, from a start or wake to a stop or sleep. Every
+// program on the node goes through these steps, whoever asked for it: reserve, launch,
+// follow its crashes and restarts, stop, release. The first group of fields never
+// changes, and the rest is guarded by Host.mu.
+type run struct {
+	of *replica
+	id string // in the runtime and the reservations
+	// memory is reserved on the node, and gpuMemory on a device. Either may be 0.
+	memory, gpuMemory int64
+	// floats is set for a program on a GPU that no app's owner has placed. It waits
+	// for a device with room, and moves to another if that one fails.
+	floats bool
 	cancel context.CancelFunc
-	// launched is closed once running is final: set, or nil for good.
-	launched chan struct{}
-	running  *instance.Instance
-	// changed is closed, and replaced, at each readiness and failure.
-	changed chan struct{}
-	// freezing orders pauses and resumes. It comes before Host.mu.
+	ended  chan struct{} // closed once it has stopped, and released all
+	// freezing orders its launches against pauses and resumes. It comes before Host.mu.
 	freezing sync.Mutex
 
-	backend        *dispatch.Backend
-	server         instance.State
-	readyAt        time.Time
-	failed, frozen bool
-	usage          instance.Usage
+	// changed is closed, and replaced, at each launch, readiness, failure and pause.
+	changed   chan struct{}
+	claim     *claim
+	running   *instance.Instance
+	launchErr error // of the last launch
+	endpoint  *dispatch.Endpoint
+	server    instance.State
+	readyAt   time.Time
+	trouble   error // why there is no endpoint, unless it is only starting
+	frozen    bool  // changing it takes both locks
+	usage     instance.Usage
 	// oomKillsReported counts those of usage.OOMKills that have had their event.
 	oomKillsReported int64
-
-	// A function that runs only on a GPU has a claim, and one that has a second
-	// program for it has a variant.
-	claim   *claim
-	variant *variant
 }
 
-// survivor is a container that outlived the node, and the device that it has.
-type survivor struct {
-	lifeID, device string
-	paused         bool
+// relaunches spaces out the attempts to fetch a program's files and start it.
+var relaunches = backoff.Policy{Min: 250 * time.Millisecond, Max: 10 * time.Second}
+
+// ready reports whether r, which may be nil, can take calls.
+func (r *run) ready() bool { return r != nil && r.endpoint != nil && !r.claim.lost() }
+
+func (r *run) failed() bool { return r.trouble != nil || r.claim.lost() }
+
+func (r *run) announce() {
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
-// The first wait before fetching files or starting again, and the longest.
-const minRetry, maxRetry = 250 * time.Millisecond, 10 * time.Second
-
-// startLife sets memory aside, and starts the instance in the background. Locked.
-func (h *Host) startLife(i *hosted, from survivor) error {
-	id := from.lifeID
-	if id == "" {
-		id = i.id + "-" + strings.ToLower(rand.Text()[:4])
-	}
-	if i.spec.Memory > 0 {
-		if err := h.ledger.Reserve(id, i.spec.Memory); err != nil {
-			return status.Error(codes.ResourceExhausted, err.Error())
+// begin keeps r going in the background until it is cancelled. What there is room for
+// is reserved before this returns, on the device if one is named. Locked.
+func (h *Host) begin(r *run, device string) error {
+	if r.trouble = h.reserve(r, device); r.trouble != nil {
+		if !r.floats {
+			return r.trouble
+		}
+		if r.of.origin == configured || len(h.gpus.list) > 0 {
+			h.Journal.Record(r.of.App, r.of.Name, "gpu", "it takes no calls on a GPU for now: %v", r.trouble)
 		}
 	}
-	ctx, cancel := context.WithCancel(h.alive)
-	l := &life{id: id, cancel: cancel, launched: make(chan struct{}), changed: make(chan struct{}), frozen: from.paused}
-	log := h.logOf(i.spec.Name)
-	if err := h.equip(ctx, i, l, from.device, log); err != nil {
-		cancel()
-		h.ledger.Release(id)
-		return status.Error(codes.ResourceExhausted, err.Error())
-	}
-	i.life, i.paused = l, l.frozen
-	h.spawn(func() {
-		defer close(l.launched)
-		for retry := minRetry; ; retry = min(2*retry, maxRetry) {
-			running, err := h.launch(ctx, i, l, log, from.paused)
-			if err == nil {
-				h.mu.Lock()
-				l.running = running
-				h.mu.Unlock()
-				return
-			}
-			if ctx.Err() != nil {
-				return
-			}
-			h.follow(i, l, instance.State{Failure: &instance.Failure{Cause: err}})
-			select {
-			case <-time.After(retry):
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
+	var ctx context.Context
+	ctx, r.cancel = context.WithCancel(h.alive)
+	r.changed, r.ended = make(chan struct{}), make(chan struct{})
+	h.background.Go(func() { h.keep(ctx, r) })
 	return nil
 }
 
-// note stays with a container, for the node to know it by after a restart.
-type note struct {
-	Version  int       `json:"version"`
-	ID       string    `json:"id"`
-	App      string    `json:"app"`
-	Revision string    `json:"revision"`
-	Born     time.Time `json:"born"`
-	GPU      string    `json:"gpu,omitempty"`
-	// AppRevision is in the container's environment, which must match for it to be adopted.
-	AppRevision int32 `json:"app_revision,omitempty"`
-}
-
-const noteVersion = 1
-
-func (h *Host) launch(ctx context.Context, i *hosted, l *life, log *instance.Log, paused bool) (*instance.Instance, error) {
-	f, device := i.spec, l.claim.deviceID()
-	if device != "" {
-		f = f.OnGPU()
+// reserve sets r's memory aside, all of it or none. Locked.
+func (h *Host) reserve(r *run, device string) (err error) {
+	// That the node has no GPU is the better reason to give.
+	if r.memory > 0 && (r.gpuMemory == 0 || len(h.gpus.list) > 0) {
+		err = h.reservations.Reserve(r.id, r.memory)
 	}
-	spec, err := h.prepare(ctx, i, l.id, f, log)
-	if err != nil {
-		return nil, err
-	}
-	if !i.spec.GPU.IsZero() {
-		giveDevice(&spec, device)
-	}
-	text, err := json.Marshal(note{noteVersion, i.id, i.app, i.revision, i.born, device, i.appRevision})
-	if err != nil {
-		return nil, err
-	}
-	spec.Note, spec.Paused = string(text), paused
-	return h.runtime.Start(spec, func(s instance.State) { h.follow(i, l, s) })
-}
-
-// prepare gathers what one of the instance's variants needs to start.
-func (h *Host) prepare(ctx context.Context, i *hosted, id string, f manifest.Function, log *instance.Log) (spec instance.Spec, err error) {
-	spec = instance.SpecOf(id, f.Config(h.Config.Timeout))
-	spec.Image, spec.Port, spec.Memory, spec.Log, spec.Dir = f.Image, f.Port, f.Memory, log, "/"
-	spec.ReadOnly = f.ReadOnly
-	if spec.Image != "" || spec.URL != "" {
-		spec.Dir = ""
-	}
-	if err = h.addVariables(ctx, &spec, i.app, i.appRevision); err != nil {
-		return spec, err
-	}
-	if spec.Secrets, err = h.openSecrets(i.secrets); err != nil {
-		return spec, err
-	}
-	if f.Image != "" {
-		image, err := imageOf(i.spec, f.Image, spec.Secrets)
-		if err != nil {
-			return spec, err
-		}
-		spec.Pins, spec.Login = image.Pins, image.Login
-	}
-	if !slices.Contains(f.Secrets, f.PullSecret) {
-		delete(spec.Secrets, f.PullSecret)
-	}
-	if hash := f.FilesFor(runtime.GOARCH); hash != "" {
-		if err = h.Cluster.FetchFiles(ctx, hash, i.sources); err == nil {
-			spec.Dir, err = h.Files.Unpacked(hash)
-		}
-		if err != nil {
-			return spec, fmt.Errorf("cannot get its files: %w", err)
+	if err == nil && r.gpuMemory > 0 {
+		if r.claim, err = h.gpus.claim(r.of.Name, r.gpuMemory, device); err != nil {
+			h.release(r)
 		}
 	}
-	return spec, h.runtime.Check(spec)
+	return err
 }
 
-// follow takes a readiness or a failure.
-func (h *Host) follow(i *hosted, l *life, s instance.State) {
+// release undoes reserve. Locked.
+func (h *Host) release(r *run) {
+	if r.memory > 0 {
+		h.reservations.Release(r.id)
+	}
+	h.gpus.release(r.claim)
+	r.claim = nil
+}
+
+func (h *Host) keep(ctx context.Context, r *run) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l.backend, l.server, l.readyAt, l.failed = l.claim.follow(s), s, time.Now(), s.Failure != nil
-	close(l.changed)
-	l.changed = make(chan struct{})
-	switch {
-	case i.life != l || i.stopping:
+	defer close(r.ended)
+	defer h.release(r)
+	for wait := time.Duration(0); ctx.Err() == nil; {
+		if r.floats && r.claim == nil {
+			if wait = 0; !h.awaitDevice(ctx, r) {
+				return
+			}
+		}
+		if h.serve(ctx, r); r.floats {
+			h.release(r)
+		}
+		wait = relaunches.Next(wait)
+		h.unlocked(func() { backoff.Sleep(ctx, wait) })
+		if r.floats && !r.frozen {
+			if err := h.reserve(r, ""); err != nil {
+				r.trouble = err
+			}
+		}
+	}
+}
+
+// awaitDevice reports whether r has a claim, which it may never get. Locked.
+func (h *Host) awaitDevice(ctx context.Context, r *run) bool {
+	for len(h.gpus.list) > 0 || h.gpus.watched {
+		if h.awaitChange(ctx, r, time.After(gpuInterval)); ctx.Err() != nil {
+			break
+		}
+		if r.frozen {
+			continue
+		}
+		if r.trouble = h.reserve(r, ""); r.trouble == nil {
+			h.runChanged(r)
+			return true
+		}
+	}
+	return false
+}
+
+// serve launches r. It returns once that has failed, or r has been stopped because it
+// is cancelled or must leave its device. It lets go of the lock meanwhile. Locked.
+func (h *Host) serve(ctx context.Context, r *run) {
+	device := r.claim.deviceID()
+	var err error
+	h.unlocked(func() { err = h.launch(ctx, r, device) })
+	if r.launchErr = err; err != nil {
+		if ctx.Err() == nil {
+			h.follow(r, instance.State{Failure: &instance.Failure{Cause: err}})
+		}
 		return
-	case s.Failure == nil:
-		h.Journal.Record(i.app, i.spec.Name, "ready", "instance %s is ready", i.id)
-	default:
-		if h.noteFailure(i, s.Failure); s.Failure.OOM {
-			l.oomKillsReported++
-		}
 	}
-	h.changed(i)
+	r.announce()
+	h.await(ctx, r, func() bool { return r.floats && r.claim.lost() })
+	if ctx.Err() == nil {
+		h.follow(r, instance.State{Failure: &instance.Failure{Cause: errors.New(r.claim.device.Fault)}})
+	}
+	running := r.running
+	r.running = nil
+	h.unlocked(running.Stop)
+	if r.endpoint = nil; ctx.Err() == nil {
+		h.runChanged(r)
+	}
 }
 
-// noteFailure records a failure. The event leaves out stderr, which may hold a
-// secret. Locked.
-func (h *Host) noteFailure(i *hosted, f *instance.Failure) {
-	kind, loss := "failed", ""
-	if f.OOM {
-		kind = "oom"
-	}
-	if i.spec.Stateful && !i.awaitsState && i.life.backend == nil {
-		loss = "; any state that it held is lost"
-	}
-	i.failure, i.failures = f, i.failures+1
-	h.Journal.Record(i.app, i.spec.Name, kind, "instance %s: %v%s", i.id, f.Cause, loss)
-}
-
-// endLife stops l, which may be nil, once its calls have ended. It then calls
-// done with the lock held. Locked.
-func (h *Host) endLife(l *life, done func()) {
-	if l == nil {
-		done()
-		return
-	}
-	backend, onGPU, frozen := l.backend, l.onGPU(), l.frozen
-	h.spawn(func() {
-		if !frozen {
-			// Calls end by their own timeout. Upgraded connections need not.
-			_ = backend.Quiet(h.alive, false)
-			_ = onGPU.Quiet(h.alive, false)
-			grace, cancel := context.WithTimeout(h.alive, h.Config.DrainTimeout)
-			_ = backend.Quiet(grace, true)
-			_ = onGPU.Quiet(grace, true)
-			cancel()
-		}
-		l.cancel()
-		if <-l.launched; l.running != nil {
-			l.running.Stop()
-		}
-		l.variant.awaitEnd(h.alive)
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.ledger.Release(l.id)
-		h.gpus.release(l.claim)
-		done()
-	})
-}
-
-// setFrozen returns once all of the life's processes are frozen, or thawed.
-func (h *Host) setFrozen(ctx context.Context, l *life, frozen bool) error {
-	select {
-	case <-l.launched:
-	case <-ctx.Done():
-		return errors.New("the instance has no process yet")
-	}
-	if l.running == nil {
-		return instance.ErrStopped
-	}
-	l.freezing.Lock()
-	defer l.freezing.Unlock()
-	if err := l.running.SetPaused(frozen); err != nil {
+func (h *Host) launch(ctx context.Context, r *run, device string) error {
+	spec, err := h.specOf(ctx, r, device)
+	if err != nil {
 		return err
 	}
-	if err := h.freezeVariant(l.variant, frozen); err != nil {
-		return errors.Join(fmt.Errorf("its GPU variant: %w", err), l.running.SetPaused(!frozen))
+	r.freezing.Lock()
+	defer r.freezing.Unlock()
+	spec.Paused = r.frozen
+	running, err := h.runtime.Start(ctx, spec, func(s instance.State) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.follow(r, s)
+	})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r.running = running
+	return err
+}
+
+// follow takes a readiness or a failure. Locked.
+func (h *Host) follow(r *run, s instance.State) {
+	r.endpoint, r.server, r.readyAt, r.trouble = r.claim.follow(s), s, time.Now(), nil
+	if s.Failure != nil {
+		r.trouble = s.Failure.Cause
+	}
+	switch i := r.of; {
+	case i.origin == task:
+		select {
+		case i.states <- s:
+		default:
+		}
+	case r.floats && s.Failure == nil:
+		h.Journal.Record(i.App, i.Name, "gpu", "its variant on GPU %s is ready", r.claim.id)
+	case r.floats:
+		r.trouble = fmt.Errorf("its variant on GPU %s failed: %w", r.claim.id, r.trouble)
+		h.Journal.Record(i.App, i.Name, "gpu", "%v", r.trouble)
+	case i.origin == configured || i.main != r || i.stopping:
+	case s.Failure == nil:
+		h.Journal.Record(i.App, i.Name, "ready", "instance %s is ready", i.id)
+	default:
+		if h.noteFailure(i, s.Failure); s.Failure.OOM {
+			r.oomKillsReported++
+		}
+	}
+	h.runChanged(r)
+}
+
+// runChanged passes a change on, unless r is on its way out. Locked.
+func (h *Host) runChanged(r *run) {
+	r.announce()
+	if i := r.of; (r == i.main || r == i.variant) && !i.stopping && i.origin != task {
+		h.changed(i)
+	}
+}
+
+// await returns once done is true, or r or ctx has ended. It lets go of the lock
+// meanwhile. Locked.
+func (h *Host) await(ctx context.Context, r *run, done func() bool) {
+	for !done() && h.awaitChange(ctx, r, nil) {
+	}
+}
+
+// awaitChange returns false if r or ctx ends first. Locked.
+func (h *Host) awaitChange(ctx context.Context, r *run, due <-chan time.Time) bool {
+	var devices chan struct{}
+	if r.floats {
+		devices = h.gpus.changed
+	}
+	changed := r.changed
+	h.mu.Unlock()
+	defer h.mu.Lock()
+	select {
+	case <-changed:
+	case <-devices:
+	case <-due:
+	case <-r.ended:
+		return false
+	case <-ctx.Done():
+		return false
+	}
+	return true
+}
+
+// setFrozen returns once r, which may be nil, is frozen or thawed. One that is yet to
+// be launched starts that way.
+func (h *Host) setFrozen(r *run, frozen bool) error {
+	if r == nil {
+		return nil
+	}
+	r.freezing.Lock()
+	defer r.freezing.Unlock()
+	h.mu.Lock()
+	running := r.running
+	h.mu.Unlock()
+	if running != nil {
+		if err := running.SetPaused(frozen); err != nil && !errors.Is(err, instance.ErrStopped) {
+			return err
+		}
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	l.frozen = frozen
+	r.frozen = frozen
+	r.announce()
 	return nil
 }
 
-// adoptTimeout bounds what a slow Docker can add to the node's start.
-const adoptTimeout = 10 * time.Second
-
-// Adopt takes over the containers that outlived the node's last run, and removes
-// those that are no longer wanted. One that is paused stays so until its owner
-// resumes it. request returns how to run a function at that revision, or nil if it
-// is not wanted.
-func (h *Host) Adopt(request func(app, function, revision string) *hostv1.RunRequest) {
-	ctx, cancel := context.WithTimeout(h.alive, adoptTimeout)
-	defer cancel()
-	survivors, err := h.runtime.Survivors(ctx)
-	for _, s := range survivors {
-		var n note
-		if json.Unmarshal([]byte(s.Note), &n) != nil || n.Version != noteVersion {
-			continue
-		}
-		r := request(n.App, s.Name, n.Revision)
-		if r == nil {
-			continue
-		}
-		r.Id, r.AgeNs, r.AppRevision = n.ID, int64(time.Since(n.Born)), n.AppRevision
-		if i, err := h.create(r, survivor{s.ID, n.GPU, s.Paused}); err == nil {
-			h.Journal.Record(n.App, s.Name, "adopt", "instance %s outlived the node, and is taken over", n.ID)
-			h.awaitLaunch(ctx, i)
-		}
+// problem says why r, which floats, takes no calls, if it does not. Locked.
+func (r *run) problem() string {
+	switch {
+	case r.endpoint != nil:
+		return ""
+	case r.trouble == nil:
+		return "its variant is starting"
 	}
-	if err = errors.Join(err, h.runtime.Sweep(ctx)); err != nil {
-		h.Log.Warn("cannot clear up the containers of the last run", zap.Error(err))
-	}
-}
-
-func (h *Host) awaitLaunch(ctx context.Context, i *hosted) {
-	h.mu.Lock()
-	l := i.life
-	h.mu.Unlock()
-	select {
-	case <-l.launched:
-	case <-ctx.Done():
-	}
+	return validText(r.trouble.Error())
 }

@@ -24,28 +24,13 @@ type Running struct {
 func (h *Host) Running() (list []Running) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	addVariant := func(v *variant) {
-		if v != nil && v.running != nil {
-			list = append(list, Running{v.function, v.running, false})
-		}
-	}
-	for _, v := range h.variants {
-		addVariant(v)
-	}
-	for name, started := range h.configured {
-		list = append(list, Running{name, started, true})
-	}
-	for name, instances := range h.functions {
-		var newest *hosted
-		for _, i := range instances {
-			if i.serving() != nil {
-				newest = i
-			}
-		}
-		for _, i := range instances {
-			if i.life != nil && i.life.running != nil {
-				addVariant(i.life.variant)
-				list = append(list, Running{name, i.life.running, i == newest})
+	for name, replicas := range h.functions {
+		chosen := h.chosen(name)
+		for _, i := range replicas {
+			for _, r := range i.runs() {
+				if r.running != nil {
+					list = append(list, Running{name, r.running, !r.floats && i == chosen && (i.origin == configured || i.serving())})
+				}
 			}
 		}
 	}

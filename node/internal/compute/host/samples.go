@@ -25,7 +25,7 @@ type sampler struct {
 	file *os.File // nil unless samples are logged
 	// at is the time of the last sample. These two hold totals as of then.
 	at     time.Time
-	cpu    map[string]time.Duration // by life ID
+	cpu    map[string]time.Duration // by replica ID
 	demand map[string]time.Duration // by function
 	warned bool
 }
@@ -45,25 +45,22 @@ func (h *Host) startSampling() error {
 	return nil
 }
 
-// subject is one thing to measure. Only a deployed instance has hosted and life.
+// subject is one thing to measure: a run, or if that is nil the machine.
 type subject struct {
 	app, function, id string
 	running           *instance.Instance
-	hosted            *hosted
-	life              *life
+	run               *run
 }
 
 func (s *sampler) subjects() (list []subject) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, i := range s.instances {
-		if l := i.life; l != nil && l.running != nil {
-			list = append(list, subject{i.app, i.spec.Name, i.id, l.running, i, l})
-		}
-	}
-	if s.file != nil {
-		for name, running := range s.configured {
-			list = append(list, subject{function: name, id: name, running: running})
+	for _, replicas := range s.functions {
+		for _, i := range replicas {
+			// Nothing but the file needs a configured function's samples.
+			if r := i.main; r != nil && r.running != nil && !r.floats && (i.origin == deployed || s.file != nil) {
+				list = append(list, subject{i.App, i.Name, i.id, r.running, r})
+			}
 		}
 	}
 	return list
@@ -98,7 +95,7 @@ func (s *sampler) sample() {
 		if err == nil {
 			rows = append(rows, row("instance", of, usage.CPU, usage.Memory))
 		}
-		if of.hosted != nil {
+		if of.run.of.origin == deployed {
 			demand[of.function], _ = s.Dispatcher.Demand(of.function)
 			inFlight := 0.0
 			if before, known := s.demand[of.function]; known {
@@ -120,8 +117,8 @@ func (s *sampler) sample() {
 func (s *sampler) record(of subject, usage instance.Usage, usageErr error, inFlight float64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i, l := of.hosted, of.life
-	if i.life != l {
+	i, r := of.run.of, of.run
+	if i.main != r {
 		return
 	}
 	if i.inFlight = inFlight; usageErr != nil {
@@ -129,13 +126,13 @@ func (s *sampler) record(of subject, usage instance.Usage, usageErr error, inFli
 	}
 	// The death of a server is reported when it happens. This is for a worker or a
 	// call's process, which the instance survives.
-	if usage.OOMKills > l.oomKillsReported {
+	if usage.OOMKills > r.oomKillsReported {
 		failure := &instance.Failure{Cause: errors.New("one of its processes was killed")}
-		failure.BlameMemory(i.spec.Memory)
+		failure.BlameMemory(i.Memory)
 		s.noteFailure(i, failure)
 	}
-	l.usage, l.oomKillsReported = usage, max(l.oomKillsReported, usage.OOMKills)
-	s.ledger.Measure(l.id, usage.Memory)
+	r.usage, r.oomKillsReported = usage, max(r.oomKillsReported, usage.OOMKills)
+	s.reservations.Measure(r.id, usage.Memory)
 }
 
 // cell keeps a spreadsheet from reading a name as a formula. Of the signs that

@@ -15,41 +15,13 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 )
 
-// Runnable is a function as the code of a job's tasks.
-type Runnable struct {
-	manifest.Function
-	// These are for a deployed function. Secrets are sealed.
-	App         string
-	AppRevision int32
-	Secrets     map[string][]byte
-	FileSources []string
-	// dir is a configured function's.
-	dir string
-}
-
-// Configured returns the function of that name in the node's configuration, or nil.
-// It has no Memory, and its Timeout is zero if it is the node's.
-func (h *Host) Configured(name string) *Runnable {
-	for _, f := range h.Config.Functions {
-		if f.Name != name {
-			continue
-		}
-		r := &Runnable{dir: f.Dir, Function: manifest.Function{
-			Name: f.Name, URL: f.URL, Command: f.Command, Mode: f.Mode, Env: f.Env, ReadyPath: f.ReadyPath,
-			StartTimeout: manifest.Duration(f.StartTimeout), GPU: f.GPU,
-		}}
-		if f.Timeout != h.Config.Timeout {
-			r.Timeout = manifest.Duration(f.Timeout)
-		}
-		return r
-	}
-	return nil
-}
+// Traits are those of the driver that runs the function.
+func (h *Host) Traits(r *Runnable) instance.Traits { return h.runtime.Driver(r.Function).Traits() }
 
 // CanRun says why this machine cannot run the function's tasks, if it cannot.
 func (h *Host) CanRun(r *Runnable) error {
-	switch archs := r.Architectures(); {
-	case r.URL != "":
+	switch archs, driver := r.Architectures(), h.Traits(r); {
+	case driver.Remote:
 		return errors.New("the function is a url, and a task needs a command or an image")
 	case r.Stateful:
 		return errors.New("the function is stateful, and a task would not have its state")
@@ -57,8 +29,8 @@ func (h *Host) CanRun(r *Runnable) error {
 		return errors.New("the function needs a GPU, and tasks are given none")
 	case len(archs) > 0 && !slices.Contains(archs, runtime.GOARCH):
 		return fmt.Errorf("the function has no build for %s", runtime.GOARCH)
-	case r.Image != "" && !h.runtime.Capabilities().Docker:
-		return errors.New("the node has no Docker")
+	case driver.Lacks != "":
+		return errors.New("the node has no " + driver.Lacks)
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Constraints)) {
 		if value, has := h.Config.Labels[key]; !has || value != r.Constraints[key] {
@@ -72,7 +44,7 @@ func (h *Host) CanRun(r *Runnable) error {
 func (h *Host) Memory() (free, total int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if free = h.ledger.Free() - h.Config.MemoryReserve; h.available >= 0 {
+	if free = h.reservations.Free() - h.Config.MemoryReserve; h.available >= 0 {
 		free = min(free, h.available)
 	}
 	return free, h.memory - h.Config.MemoryReserve
@@ -83,18 +55,18 @@ func (h *Host) Memory() (free, total int64) {
 func (h *Host) Reserve(id string, memory int64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if free := h.ledger.Free() - h.Config.MemoryReserve; free < memory {
+	if free := h.reservations.Free() - h.Config.MemoryReserve; free < memory {
 		return fmt.Errorf("it needs %d bytes, and the node has %d free", memory, free)
 	}
-	// The ledger wants a byte to spare, but two tasks of 1 GiB should fit in 2 GiB.
-	return h.ledger.Reserve(id, memory-1)
+	// A reservation wants a byte to spare, but two tasks of 1 GiB should fit in 2 GiB.
+	return h.reservations.Reserve(id, memory-1)
 }
 
 // Release undoes Reserve.
 func (h *Host) Release(id string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.ledger.Release(id)
+	h.reservations.Release(id)
 }
 
 // Lend charges the instances of functions that are used for jobs, and not for
@@ -104,16 +76,16 @@ func (h *Host) Lend(usedForJobs func(manifest.Function) bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, i := range h.instances {
-		if i.life == nil || i.stopping || i.spec.Memory == 0 {
+		if i.main == nil || i.stopping || i.Memory == 0 {
 			continue
 		}
-		reserved := i.spec.Memory
-		if !i.spec.Stateful && usedForJobs(i.spec) {
-			if total, idle := h.Dispatcher.Demand(i.spec.Name); total == 0 || idle > time.Duration(i.spec.Idle) {
+		reserved := i.Memory
+		if !i.Stateful && usedForJobs(i.Function) {
+			if total, idle := h.Dispatcher.Demand(i.Name); total == 0 || idle > time.Duration(i.Idle) {
 				reserved = 0
 			}
 		}
-		_ = h.ledger.Reserve(i.life.id, reserved) // The next call tries again.
+		_ = h.reservations.Reserve(i.main.id, reserved) // The next call tries again.
 	}
 }
 
@@ -126,26 +98,30 @@ func (h *Host) TaskCores() float64 {
 
 // RunTask runs the function once, with a limit on its memory and these variables
 // besides its own. The caller has reserved the memory.
-func (h *Host) RunTask(ctx context.Context, id string, r *Runnable, memory int64, env map[string]string, t instance.Task) instance.Outcome {
-	f := r.Function
-	f.Memory, f.Env = memory, maps.Clone(env)
-	maps.Copy(f.Env, r.Env)
+func (h *Host) RunTask(ctx context.Context, id string, f *Runnable, memory int64, env map[string]string, t instance.Task) instance.Outcome {
+	// There is room for its readiness, and its first failure.
+	i := &replica{Runnable: *f, origin: task, id: id, states: make(chan instance.State, 2)}
+	i.Memory, i.Env, i.dir = memory, maps.Clone(env), cmp.Or(f.dir, "/")
+	maps.Copy(i.Env, f.Env)
 	h.mu.Lock()
-	log, millicores := h.logOf(f.Name), int(math.Round(t.Cores*1000))
-	h.taskMillicores += millicores
-	h.mu.Unlock()
-	defer func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.taskMillicores -= millicores
-	}()
-	spec, err := h.prepare(ctx, &hosted{spec: f, app: r.App, appRevision: r.AppRevision, secrets: r.Secrets, sources: r.FileSources}, id, f, log)
-	if err != nil {
+	defer h.mu.Unlock()
+	if err := h.start(i, survivor{}); err != nil {
 		return instance.Outcome{Err: err}
 	}
-	spec.Dir = cmp.Or(r.dir, spec.Dir)
-	if !f.GPU.IsZero() {
-		giveDevice(&spec, "")
+	r, millicores := i.main, int(math.Round(t.Cores*1000))
+	h.taskMillicores += millicores
+	h.await(ctx, r, func() bool { return r.launchErr != nil || r.running != nil && len(i.states) > 0 })
+	outcome, running := instance.Outcome{Err: cmp.Or(context.Cause(ctx), r.launchErr)}, r.running
+	if outcome.Err == nil && running == nil {
+		outcome.Err = instance.ErrStopped
 	}
-	return h.runtime.RunTask(ctx, spec, t)
+	h.unlocked(func() {
+		if outcome.Err == nil {
+			outcome = running.RunTask(ctx, t, i.states)
+		}
+		r.cancel()
+		<-r.ended
+	})
+	h.taskMillicores -= millicores
+	return outcome
 }

@@ -18,12 +18,14 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestURLIsReadyAtOnce(t *testing.T) {
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.URL.Path) }))
 	defer upstream.Close()
-	i := start(t, newRuntime(t, Options{Cgroups: config.Off}), Spec{ID: "1", URL: upstream.URL + "/base"})
+	i := start(t, newRuntime(t, Options{Cgroups: config.Off}), Spec{ID: "1", Function: function{URL: upstream.URL + "/base"}})
 	if s := i.ready(); call(s, "/x") != "/base/x" || s.URL != upstream.URL+"/base" || i.SetPaused(true) != nil {
 		t.Errorf("got %+v", s)
 	}
@@ -31,19 +33,19 @@ func TestURLIsReadyAtOnce(t *testing.T) {
 
 func TestBadInputIsRefused(t *testing.T) {
 	r, sh := newRuntime(t, Options{Cgroups: config.Off}), []string{"sh"}
-	start(t, r, Spec{ID: "taken", Command: sh, Mode: config.ModeExec})
+	start(t, r, Spec{ID: "taken", Function: function{Command: sh, Mode: config.ModeExec}})
 	for want, spec := range map[string]Spec{
-		"no ID":                 {Command: sh},
-		"running already":       {ID: "taken", Command: sh},
+		"no ID":                 {Function: function{Command: sh}},
+		"running already":       {ID: "taken", Function: function{Command: sh}},
 		"give one of":           {ID: "1"},
-		"use http or exec":      {ID: "1", Command: sh, Mode: "fork"},
-		"must serve HTTP":       {ID: "1", Image: "a", Mode: config.ModeExec},
-		"negative":              {ID: "1", Command: sh, Memory: -1},
-		"can be a file's":       {ID: "1", Command: sh, Secrets: map[string][]byte{"../key": nil}},
-		"must start with /":     {ID: "1", Command: sh, ReadyPath: "x"},
-		"docker setting is off": {ID: "1", Image: "a"},
+		"use http or exec":      {ID: "1", Function: function{Command: sh, Mode: "fork"}},
+		"must serve HTTP":       {ID: "1", Function: function{Image: "a", Mode: config.ModeExec}},
+		"negative":              {ID: "1", Function: function{Command: sh, Memory: -1}},
+		"can be a file's":       {ID: "1", SecretValues: map[string][]byte{"../key": nil}, Function: function{Command: sh}},
+		"must start with /":     {ID: "1", Function: function{Command: sh, ReadyPath: "x"}},
+		"docker setting is off": {ID: "1", Function: function{Image: "a"}},
 	} {
-		if _, err := r.Start(spec, func(State) {}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := r.Start(t.Context(), spec, func(State) {}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("the error %v lacks %q", err, want)
 		}
 	}
@@ -65,17 +67,17 @@ func TestServerIsPausedMeasuredAndStopped(t *testing.T) {
 	withAndWithoutCgroups(t, func(t *testing.T, r *Runtime) {
 		i := start(t, r, role("server"))
 		s := i.ready()
-		eventually(t, "some CPU time", func() bool { return call(s, "/spin") == "fine" && must(i.Usage(t.Context())).CPU > 0 })
-		if u := must(i.Usage(t.Context())); u.Memory < 100<<10 {
+		must.Eventually(t, "some CPU time", func() bool { return call(s, "/spin") == "fine" && must.Get(i.Usage(t.Context())).CPU > 0 })
+		if u := must.Get(i.Usage(t.Context())); u.Memory < 100<<10 {
 			t.Errorf("it uses %+v", u)
 		}
-		check(t, errors.Join(i.SetPaused(true), i.SetPaused(true)))
-		eventually(t, "silence", func() bool { return get(s.URL, 100*time.Millisecond) != "fine" })
-		check(t, i.SetPaused(false))
+		must.Succeed(t, errors.Join(i.SetPaused(true), i.SetPaused(true)))
+		must.Eventually(t, "silence", func() bool { return get(s.URL, 100*time.Millisecond) != "fine" })
+		must.Succeed(t, i.SetPaused(false))
 		if got := call(s, "/"); got != "fine" {
 			t.Errorf("once resumed it says %q", got)
 		}
-		check(t, i.SetPaused(true))
+		must.Succeed(t, i.SetPaused(true))
 		i.Stop()
 		i.line("goodbye")
 		if err := i.SetPaused(false); !errors.Is(err, ErrStopped) || len(i.states) != 0 {
@@ -104,8 +106,8 @@ func TestCPUTimeCoversEveryProcess(t *testing.T) {
 		// /proc rounds each process's two times down to 10 ms.
 		await := func(i started, burners time.Duration) {
 			t.Helper()
-			eventually(t, "the time of all burners", func() bool { return must(i.CPUTime()) >= burners*(burnTime-20*time.Millisecond) })
-			if cpu := must(i.Usage(t.Context())).CPU; cpu > (burners+1)*burnTime {
+			must.Eventually(t, "the time of all burners", func() bool { return must.Get(i.CPUTime()) >= burners*(burnTime-20*time.Millisecond) })
+			if cpu := must.Get(i.Usage(t.Context())).CPU; cpu > (burners+1)*burnTime {
 				t.Errorf("%d burners used %v", burners, cpu)
 			}
 		}
@@ -113,10 +115,10 @@ func TestCPUTimeCoversEveryProcess(t *testing.T) {
 		i := start(t, r, inShell("burner", `"$0" 0s 2>&-; sh -c 'setsid "$0" 1h 2>&-; true' "$0" & ("$0" 1h &); wait`))
 		await(i, 3)
 		orphan := strings.Fields(i.line("burnt"))[1]
-		before := must(i.CPUTime())
-		check(t, syscall.Kill(must(strconv.Atoi(orphan)), syscall.SIGKILL))
-		eventually(t, "the orphan's end", func() bool { return isDead(orphan) })
-		if after := must(i.CPUTime()); after < before {
+		before := must.Get(i.CPUTime())
+		must.Succeed(t, syscall.Kill(must.Get(strconv.Atoi(orphan)), syscall.SIGKILL))
+		must.Eventually(t, "the orphan's end", func() bool { return isDead(orphan) })
+		if after := must.Get(i.CPUTime()); after < before {
 			t.Errorf("the time went back from %v to %v", before, after)
 		}
 
@@ -138,7 +140,7 @@ func BenchmarkCPUTime(b *testing.B) {
 		b.Run("cgroups "+setting, func(b *testing.B) {
 			i := start(b, newRuntime(b, Options{Cgroups: setting}), inShell("server", `"$0"; true`))
 			for i.ready(); b.Loop(); {
-				must(i.CPUTime())
+				must.Get(i.CPUTime())
 			}
 		})
 	}
@@ -147,15 +149,15 @@ func BenchmarkCPUTime(b *testing.B) {
 func TestPauseStopsTheStartTimeout(t *testing.T) {
 	t.Parallel()
 	spec := shell("sleep 600")
-	spec.StartTimeout = time.Second
+	spec.StartTimeout = manifest.Duration(time.Second)
 	i := start(t, newRuntime(t, Options{Cgroups: config.Off}), spec)
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	select {
 	case s := <-i.states:
 		t.Fatalf("while paused: %v", s.Failure)
-	case <-time.After(2 * spec.StartTimeout):
+	case <-time.After(2 * time.Duration(spec.StartTimeout)):
 	}
-	check(t, i.SetPaused(false))
+	must.Succeed(t, i.SetPaused(false))
 	_ = i.failed("not ready on $PORT")
 }
 
@@ -167,7 +169,7 @@ func TestPausedExecTurnsCallsAwayAndStillStops(t *testing.T) {
 		s, reply := i.ready(), make(chan string)
 		go func() { reply <- call(s, "/") }()
 		pid := strings.Fields(i.line("pid"))[1]
-		check(t, i.SetPaused(true))
+		must.Succeed(t, i.SetPaused(true))
 		if got := call(s, "/"); !strings.Contains(got, "paused") {
 			t.Errorf("got %q", got)
 		}
@@ -187,7 +189,7 @@ func TestRunningOutOfMemoryIsReportedAsSuch(t *testing.T) {
 	if f := i.failed("out of memory", "128 MiB"); !f.OOM || !slices.Equal(f.Stderr, []string{"growing"}) {
 		t.Errorf("got %#v", f)
 	}
-	if i.ready(); must(i.Usage(t.Context())).OOMKills == 0 {
+	if i.ready(); must.Get(i.Usage(t.Context())).OOMKills == 0 {
 		t.Error("the kill was not counted")
 	}
 
@@ -206,7 +208,7 @@ func TestRunningOutOfMemoryIsReportedAsSuch(t *testing.T) {
 
 func TestBrokenServerShowsItsStderrAndItsLogCarriesOn(t *testing.T) {
 	withAndWithoutCgroups(t, func(t *testing.T, r *Runtime) {
-		spec := Spec{ID: "1", Command: []string{"sh", "-c", "echo broken >&2; exit 4"}, Log: NewLog(0)}
+		spec := Spec{ID: "1", Log: NewLog(0), Function: function{Command: []string{"sh", "-c", "echo broken >&2; exit 4"}}}
 		for range 2 {
 			before := uint64(len(spec.Log.After(0)))
 			i := start(t, r, spec)
@@ -221,7 +223,7 @@ func TestBrokenServerShowsItsStderrAndItsLogCarriesOn(t *testing.T) {
 
 func TestArgumentsAndVariablesArriveUnchanged(t *testing.T) {
 	withAndWithoutCgroups(t, func(t *testing.T, r *Runtime) {
-		spec := Spec{ID: "1", Mode: config.ModeExec, Command: []string{"env", "ARG=$(id) 'a' *"}, Env: map[string]string{"dotted.name": "a b"}}
+		spec := Spec{ID: "1", Function: function{Mode: config.ModeExec, Command: []string{"env", "ARG=$(id) 'a' *"}, Env: map[string]string{"dotted.name": "a b"}}}
 		if got := call(start(t, r, spec).ready(), "/"); !strings.Contains(got, "ARG=$(id) 'a' *\n") || !strings.Contains(got, "dotted.name=a b\n") {
 			t.Errorf("got %q", got)
 		}
@@ -233,9 +235,9 @@ func TestStopEndsWhatLeftTheProcessGroup(t *testing.T) {
 	i := start(t, r, shell(`setsid sh -c 'echo pid $$; exec sleep 600' & wait`))
 	pid := strings.Fields(i.line("pid"))[1]
 	i.Stop()
-	eventually(t, "its death", func() bool { return isDead(pid) })
+	must.Eventually(t, "its death", func() bool { return isDead(pid) })
 	for _, root := range r.tree.Roots() {
-		if left := must(filepath.Glob(root + "/test.*")); len(left) > 0 {
+		if left := must.Get(filepath.Glob(root + "/test.*")); len(left) > 0 {
 			t.Errorf("left %v", left)
 		}
 	}
@@ -245,10 +247,10 @@ func TestSecretsArePrivateFiles(t *testing.T) {
 	options := Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: config.Off, User: "nobody"}
 	r := newRuntime(t, options)
 	spec := shell(`cd "$DUNLIN_SECRETS_DIR" && echo "$PWD" "$(cat api-key)"`)
-	spec.Mode, spec.Secrets = config.ModeExec, map[string][]byte{"api-key": []byte("sesame")}
+	spec.Mode, spec.SecretValues = config.ModeExec, map[string][]byte{"api-key": []byte("sesame")}
 	i := start(t, r, spec)
 	dir, value, _ := strings.Cut(call(i.ready(), "/"), " ")
-	if value != "sesame\n" || must(os.Stat(dir)).Mode().Perm() != 0o700 || must(os.Stat(dir+"/api-key")).Mode() != 0o400 {
+	if value != "sesame\n" || must.Get(os.Stat(dir)).Mode().Perm() != 0o700 || must.Get(os.Stat(dir+"/api-key")).Mode() != 0o400 {
 		t.Errorf("it read %q in %s, or others can", value, dir)
 	}
 	if i.Stop(); !isGone(dir) {
@@ -261,22 +263,22 @@ func TestSecretsArePrivateFiles(t *testing.T) {
 
 func TestKilledNodeLeavesNothingEvenIfFrozen(t *testing.T) {
 	newRuntime(t, Options{Cgroups: config.Auto})
-	node := exec.Command(must(os.Executable()))
+	node := exec.Command(must.Get(os.Executable()))
 	node.Env = append(os.Environ(), roleVar+"=node", "NODE_ID="+rand.Text())
-	out := must(node.StdoutPipe())
-	check(t, node.Start())
+	out := must.Get(node.StdoutPipe())
+	must.Succeed(t, node.Start())
 	line, _ := bufio.NewReader(out).ReadString('\n')
-	check(t, node.Process.Signal(syscall.SIGKILL))
+	must.Succeed(t, node.Process.Signal(syscall.SIGKILL))
 	_ = node.Wait()
 	fields := strings.Fields(line)
 	if len(fields) < 4 {
 		t.Fatalf("the node printed %q", line)
 	}
 	for _, pid := range fields[:2] {
-		eventually(t, "the end of "+pid, func() bool { return isDead(pid) })
+		must.Eventually(t, "the end of "+pid, func() bool { return isDead(pid) })
 	}
 	for _, path := range fields[2:] {
-		eventually(t, "the end of "+path, func() bool { return isGone(path) })
+		must.Eventually(t, "the end of "+path, func() bool { return isGone(path) })
 	}
 }
 
@@ -285,9 +287,9 @@ func TestNextStartClearsAFrozenLeftoverButNotANeighbour(t *testing.T) {
 	old, neighbour := newRuntime(t, options), start(t, newRuntime(t, Options{Cgroups: config.Auto}), role("server"))
 	i := start(t, old, shell("echo pid $$; sleep 600"))
 	pid := strings.Fields(i.line("pid"))[1]
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	newRuntime(t, options)
-	eventually(t, "its death", func() bool { return isDead(pid) })
+	must.Eventually(t, "its death", func() bool { return isDead(pid) })
 	if !isGone(old.tree.Roots()[0]) || call(neighbour.ready(), "/") != "fine" {
 		t.Error("the old tree remains, or the neighbour is hurt")
 	}
@@ -314,9 +316,9 @@ func BenchmarkColdStart(b *testing.B) {
 		measure(b, func() func() {
 			free := httptest.NewServer(nil)
 			free.Close()
-			cmd := exec.Command(must(os.Executable()))
+			cmd := exec.Command(must.Get(os.Executable()))
 			cmd.Env = []string{roleVar + "=server", "PORT=" + free.URL[strings.LastIndex(free.URL, ":")+1:]}
-			check(b, cmd.Start())
+			must.Succeed(b, cmd.Start())
 			for get(free.URL, patience) != "fine" {
 				time.Sleep(100 * time.Microsecond)
 			}

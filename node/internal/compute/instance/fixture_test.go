@@ -2,6 +2,7 @@ package instance
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -18,12 +19,16 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
 // roleVar makes the test binary play a function, or a node.
 const roleVar = "INSTANCE_TEST_ROLE"
+
+type function = manifest.Function
 
 const patience = time.Minute
 
@@ -53,7 +58,7 @@ func burn() {
 		_ = syscall.Getrusage(syscall.RUSAGE_SELF, used) // It fails only for a bad argument.
 	}
 	fmt.Fprintln(os.Stderr, "burnt", os.Getpid())
-	time.Sleep(must(time.ParseDuration(os.Args[1])))
+	time.Sleep(must.Get(time.ParseDuration(os.Args[1])))
 }
 
 func playServer() {
@@ -82,10 +87,10 @@ func playServer() {
 // playNode pauses a function that has a child outside its process group, prints
 // their IDs and the paths that must not outlive the node, and waits to be killed.
 func playNode() {
-	r := must(NewRuntime(Options{NodeID: os.Getenv("NODE_ID"), Docker: config.Off}))
+	r := must.Get(NewRuntime(Options{NodeID: os.Getenv("NODE_ID"), Docker: config.Off}))
 	spec := shell(`setsid sh -c 'echo $PPID $$; exec sleep 600' & wait`)
-	spec.Secrets = map[string][]byte{"key": []byte("value")}
-	i := must(r.Start(spec, func(State) {}))
+	spec.SecretValues = map[string][]byte{"key": []byte("value")}
+	i := must.Get(r.Start(context.Background(), spec, func(State) {}))
 	for len(i.Log().After(0)) == 0 {
 		time.Sleep(time.Millisecond)
 	}
@@ -96,22 +101,8 @@ func playNode() {
 	time.Sleep(patience)
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func shell(script string) Spec {
-	return Spec{ID: rand.Text(), Name: "test", Command: []string{"sh", "-c", script}, Dir: "/"}
+	return Spec{ID: rand.Text(), Dir: "/", Function: function{Name: "test", Command: []string{"sh", "-c", script}}}
 }
 
 // inShell runs a script in which $0 is the test binary in a role.
@@ -122,7 +113,7 @@ func inShell(name, script string) Spec {
 }
 
 func role(name string) Spec {
-	return Spec{ID: rand.Text(), Name: "test", Command: []string{must(os.Executable())}, Env: map[string]string{roleVar: name}}
+	return Spec{ID: rand.Text(), Function: function{Name: "test", Command: []string{must.Get(os.Executable())}, Env: map[string]string{roleVar: name}}}
 }
 
 // newRuntime names root unless told otherwise, because a root test's files are private.
@@ -136,7 +127,7 @@ func newRuntime(t testing.TB, options Options) *Runtime {
 	if options.Docker == "" {
 		options.Docker = config.Off
 	}
-	r := must(NewRuntime(options))
+	r := must.Get(NewRuntime(options))
 	t.Cleanup(r.Close)
 	if c := r.Capabilities(); options.Cgroups == config.Auto && (!c.MemoryLimits || !c.Freezer) {
 		dockertest.Unavailable(t, fmt.Sprint("this test needs cgroups: ", c.Gaps))
@@ -165,10 +156,17 @@ type started struct {
 func start(t testing.TB, r *Runtime, spec Spec) started {
 	t.Helper()
 	states := make(chan State, 100)
-	i, err := r.Start(spec, func(s State) { states <- s })
-	check(t, err)
+	i, err := r.Start(t.Context(), spec, func(s State) { states <- s })
+	must.Succeed(t, err)
 	t.Cleanup(i.Stop)
 	return started{i, t, states}
+}
+
+// Detach leaves a container running, with its secrets, as a node that is killed does.
+func (s started) Detach() {
+	s.workload.(container).Detach()
+	s.workload = remote{}
+	s.Stop()
 }
 
 func (s started) next() State {
@@ -205,7 +203,7 @@ func (s started) failed(parts ...string) *Failure {
 // line waits for a line of output that starts with prefix.
 func (s started) line(prefix string) (text string) {
 	s.t.Helper()
-	eventually(s.t, "the line "+prefix, func() bool {
+	must.Eventually(s.t, "the line "+prefix, func() bool {
 		for _, line := range s.Log().After(0) {
 			if text = line.Text; strings.HasPrefix(text, prefix) {
 				return true
@@ -219,7 +217,7 @@ func (s started) line(prefix string) (text string) {
 // call returns the body of the reply that comes through the pool, or the error's text.
 func call(s State, target string) string {
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req := must(proxy.NewRequest(w, r, proxy.Options{Target: proxy.RawTarget(r)}))
+		req := must.Get(proxy.NewRequest(w, r, proxy.Options{Target: proxy.RawTarget(r)}))
 		defer req.Close()
 		if resp, err := s.Pool.Send(req); err != nil {
 			fmt.Fprint(w, err)
@@ -240,15 +238,6 @@ func get(url string, timeout time.Duration) string {
 	defer resp.Body.Close()
 	body, _ := io.ReadAll(resp.Body)
 	return string(body)
-}
-
-func eventually(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
 }
 
 // isDead counts a zombie as dead, since a container may have nobody to reap it.

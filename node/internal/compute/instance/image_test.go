@@ -17,18 +17,19 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // withImage pushes an image, and returns a spec for it and a node's options.
 func withImage(t *testing.T, image dockertest.Image) (Spec, Options) {
 	t.Parallel()
-	spec := Spec{ID: "one", Name: "test", Image: dockertest.NewRegistry(t).Push(t, image)}
+	spec := Spec{ID: "one", Function: function{Name: "test", Image: dockertest.NewRegistry(t).Push(t, image)}}
 	return spec, Options{NodeID: rand.Text(), Dir: t.TempDir(), Cgroups: config.Off, Docker: config.Auto}
 }
 
 func TestImageIsPulledRunPausedAndRemoved(t *testing.T) {
 	spec, options := withImage(t, dockertest.Image{Expose: 9000, Env: []string{"DELAY=700ms"}})
-	spec.Memory, spec.Secrets = 64<<20, map[string][]byte{"key": []byte("sesame")}
+	spec.Memory, spec.SecretValues = 64<<20, map[string][]byte{"key": []byte("sesame")}
 	r := newRuntime(t, options)
 	i := start(t, r, spec)
 	s := i.ready()
@@ -44,21 +45,21 @@ func TestImageIsPulledRunPausedAndRemoved(t *testing.T) {
 		t.Errorf("it may gain privileges: %s", got)
 	}
 	i.line("starting")
-	if u := must(i.Usage(t.Context())); u.Memory <= 0 || u.Memory > spec.Memory || u.CPU <= 0 {
+	if u := must.Get(i.Usage(t.Context())); u.Memory <= 0 || u.Memory > spec.Memory || u.CPU <= 0 {
 		t.Errorf("it uses %+v", u)
 	}
-	if cpu := must(i.CPUTime()); cpu <= 0 {
+	if cpu := must.Get(i.CPUTime()); cpu <= 0 {
 		t.Errorf("it has used %v", cpu)
 	}
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	if c := dockertest.Containers(t, spec.Image)[0]; c.State != "paused" || len(c.Ports) != 1 || !c.Ports[0].IP.IsLoopback() {
 		t.Errorf("it is %s on %v", c.State, c.Ports)
 	}
-	check(t, i.SetPaused(false))
+	must.Succeed(t, i.SetPaused(false))
 	if got := call(s, "/"); got != "2\n" {
 		t.Errorf("once resumed it says %q", got)
 	}
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	if i.Stop(); len(dockertest.Containers(t, spec.Image)) != 0 || len(r.secrets.find("-c-")) != 0 {
 		t.Error("the container or its secrets remain")
 	}
@@ -118,17 +119,17 @@ func TestHealthcheckIsHonouredButAPauseIsNoIllness(t *testing.T) {
 	spec, options := withImage(t, dockertest.Image{HealthInterval: 300 * time.Millisecond})
 	i := start(t, newRuntime(t, options), spec)
 	s := i.ready()
-	c := must(dockertest.Require(t).ContainerInspect(t.Context(), dockertest.Containers(t, spec.Image)[0].ID, client.ContainerInspectOptions{}))
+	c := must.Get(dockertest.Require(t).ContainerInspect(t.Context(), dockertest.Containers(t, spec.Image)[0].ID, client.ContainerInspectOptions{}))
 	if status := c.Container.State.Health.Status; status != "healthy" {
 		t.Errorf("it was ready while %s", status)
 	}
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	select {
 	case s := <-i.states:
 		t.Fatalf("while paused: %v", s.Failure)
 	case <-time.After(700 * time.Millisecond):
 	}
-	check(t, i.SetPaused(false))
+	must.Succeed(t, i.SetPaused(false))
 	call(s, "/sicken")
 	_ = i.failed("HEALTHCHECK", "feeling sick")
 }
@@ -144,7 +145,7 @@ func TestWatchdogImageDoesNotWaitForItsFirstHealthcheck(t *testing.T) {
 
 func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 	kept, options := withImage(t, dockertest.Image{})
-	kept.Note, kept.Secrets = "revision 7", map[string][]byte{"key": []byte("old")}
+	kept.Note, kept.SecretValues = "revision 7", map[string][]byte{"key": []byte("old")}
 	changed, dropped := kept, kept
 	changed.ID, dropped.ID = "changed", "dropped"
 	stranger := start(t, newRuntime(t, Options{Cgroups: config.Off, Docker: config.Auto}), dropped).ready()
@@ -153,25 +154,25 @@ func TestRestartedNodeAdoptsAndSweepsOnlyItsOwn(t *testing.T) {
 		i := start(t, before, spec)
 		call(i.ready(), "/")
 		if spec.ID == kept.ID {
-			check(t, i.SetPaused(true))
+			must.Succeed(t, i.SetPaused(true))
 		}
 		i.Detach()
 	}
 	before.Close()
 
 	r := newRuntime(t, options)
-	found := must(r.Survivors(t.Context()))
+	found := must.Get(r.Survivors(t.Context()))
 	if len(found) != 3 || slices.ContainsFunc(found, func(s Survivor) bool { return s.Note != kept.Note || s.Paused != (s.ID == kept.ID) }) {
 		t.Errorf("the survivors are %v", found)
 	}
 	if s := start(t, r, kept).ready(); call(s, "/") != "2\n" || call(s, "/file?path=/run/secrets/key") != "old" {
 		t.Error("the container was not adopted with its secrets")
 	}
-	changed.Secrets = map[string][]byte{"key": []byte("new")}
+	changed.SecretValues = map[string][]byte{"key": []byte("new")}
 	if s := start(t, r, changed).ready(); call(s, "/") != "1\n" || call(s, "/file?path=/run/secrets/key") != "new" {
 		t.Error("a container with another spec was adopted")
 	}
-	check(t, r.Sweep(t.Context()))
+	must.Succeed(t, r.Sweep(t.Context()))
 	if n := len(dockertest.Containers(t, kept.Image)); n != 3 || len(r.secrets.find("-c-")) != 2 || call(stranger, "/file?path=/run/secrets/key") != "old" {
 		t.Errorf("the sweep left %d containers and %v", n, r.secrets.find("-c-"))
 	}
@@ -185,7 +186,7 @@ func TestAdoptionKeepsToAPause(t *testing.T) {
 	i.Detach()
 
 	i = start(t, r, spec)
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	c := dockertest.Containers(t, spec.Image)[0]
 	if c.State != "paused" {
 		t.Fatalf("after a pause that met its adoption it is %s", c.State)
@@ -197,7 +198,7 @@ func TestAdoptionKeepsToAPause(t *testing.T) {
 	i = start(t, r, spec)
 	i.line("starting")
 	resumed := time.Now()
-	check(t, i.SetPaused(false))
+	must.Succeed(t, i.SetPaused(false))
 	if got := call(i.ready(), "/"); got != "2\n" {
 		t.Fatalf("once resumed it says %q", got)
 	}
@@ -205,7 +206,7 @@ func TestAdoptionKeepsToAPause(t *testing.T) {
 		t.Errorf("it ran %v before it was resumed", early)
 	}
 
-	check(t, i.SetPaused(true))
+	must.Succeed(t, i.SetPaused(true))
 	i.Detach()
 	if start(t, r, spec).Stop(); len(dockertest.Containers(t, spec.Image)) != 0 {
 		t.Error("a stop that met its adoption left the container")
@@ -215,8 +216,8 @@ func TestAdoptionKeepsToAPause(t *testing.T) {
 func TestMissingImageIsExplained(t *testing.T) {
 	dockertest.Require(t)
 	r, image := newRuntime(t, Options{Cgroups: config.Off, Docker: config.Auto}), dockertest.NewRegistry(t).Host+"/absent:1"
-	_ = start(t, r, Spec{ID: "1", Image: image}).failed("cannot pull", image)
-	if _, err := r.Start(Spec{ID: "2", Image: "Not/../a name"}, func(State) {}); err == nil || !strings.Contains(err.Error(), "is not a name") {
+	_ = start(t, r, Spec{ID: "1", Function: function{Image: image}}).failed("cannot pull", image)
+	if _, err := r.Start(t.Context(), Spec{ID: "2", Function: function{Image: "Not/../a name"}}, func(State) {}); err == nil || !strings.Contains(err.Error(), "is not a name") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -226,8 +227,8 @@ func TestNodeWorksWithoutDocker(t *testing.T) {
 	if c := r.Capabilities(); c.Docker || c.NoDocker.Why == "" || c.NoDocker.Fix == "" {
 		t.Errorf("got %+v", c)
 	}
-	check(t, r.Sweep(t.Context()))
-	_ = start(t, r, Spec{ID: "1", Image: "127.0.0.1:1/none"}).failed("asking Docker")
+	must.Succeed(t, r.Sweep(t.Context()))
+	_ = start(t, r, Spec{ID: "1", Function: function{Image: "127.0.0.1:1/none"}}).failed("asking Docker")
 	start(t, r, role("server")).ready()
 }
 
@@ -250,12 +251,12 @@ func TestDockerIsNoticedComingAndGoing(t *testing.T) {
 	}))
 	t.Cleanup(engine.Close)
 	r := newRuntime(t, Options{Cgroups: config.Off, Docker: "tcp://" + engine.Listener.Addr().String()})
-	check(t, r.Sweep(t.Context()))
+	must.Succeed(t, r.Sweep(t.Context()))
 	up.Store(true)
-	eventually(t, "the news, and the sweep that was due", func() bool { return r.Capabilities().Docker && listed.Load() })
+	must.Eventually(t, "the news, and the sweep that was due", func() bool { return r.Capabilities().Docker && listed.Load() })
 	if gaps := fmt.Sprint(r.Capabilities().Gaps); !strings.Contains(gaps, "limits of containers") {
 		t.Errorf("the gaps are %s", gaps)
 	}
 	up.Store(false)
-	eventually(t, "the news of its going", func() bool { return !r.Capabilities().Docker })
+	must.Eventually(t, "the news of its going", func() bool { return !r.Capabilities().Docker })
 }

@@ -9,18 +9,19 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 var tight = Quota{Cores: 0.05, Period: 50 * time.Millisecond}
 
 func (s started) throttles(state State, target string) {
 	s.t.Helper()
-	if got := must(s.SetQuota(s.t.Context(), tight)); got != tight {
+	if got := must.Get(s.SetQuota(s.t.Context(), tight)); got != tight {
 		s.t.Fatalf("the quota is %v", got)
 	}
-	eventually(s.t, "it is throttled", func() bool {
+	must.Eventually(s.t, "it is throttled", func() bool {
 		call(state, target)
-		return must(s.Usage(s.t.Context())).Throttled > 0
+		return must.Get(s.Usage(s.t.Context())).Throttled > 0
 	})
 }
 
@@ -42,7 +43,7 @@ func TestQuotaThrottlesAContainerAndIsLiftedAfterAdoption(t *testing.T) {
 	i.throttles(i.ready(), "/allocate?bytes=20000000")
 	inDocker := func() int64 {
 		id := dockertest.Containers(t, spec.Image)[0].ID
-		return must(dockertest.Require(t).ContainerInspect(t.Context(), id, client.ContainerInspectOptions{})).Container.HostConfig.CPUQuota
+		return must.Get(dockertest.Require(t).ContainerInspect(t.Context(), id, client.ContainerInspectOptions{})).Container.HostConfig.CPUQuota
 	}
 	if got := inDocker(); got != 2500 || !r.Capabilities().ContainerCPU {
 		t.Errorf("Docker has the quota %d", got)
@@ -50,7 +51,7 @@ func TestQuotaThrottlesAContainerAndIsLiftedAfterAdoption(t *testing.T) {
 	i.Detach()
 	i = start(t, r, spec)
 	i.ready()
-	if got := must(i.SetQuota(t.Context(), Quota{})); got.Cores != 0 || inDocker() > 0 {
+	if got := must.Get(i.SetQuota(t.Context(), Quota{})); got.Cores != 0 || inDocker() > 0 {
 		t.Errorf("the quota is still %v", got)
 	}
 }

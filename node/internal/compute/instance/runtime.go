@@ -1,5 +1,6 @@
-// Package instance turns a function into something to proxy to, whether it is a
-// URL, a supervised server, a process for each call or a container.
+// Package instance turns a function into something to proxy to. A [Driver] does that
+// for one kind of function: a URL, a container, a process for each call, or a
+// supervised server.
 //
 // A node makes one [Runtime], starts the instances that it wants, and then calls
 // [Runtime.Sweep] to be rid of the containers of its earlier life. Processes never
@@ -54,8 +55,12 @@ type Options struct {
 	// Docker is config.Auto, the default, or config.Off, or an address such as unix:///run/docker.sock.
 	Docker string
 	// Dir holds secrets where the machine has no memory file system.
-	Dir    string
-	Logger *zap.Logger
+	Dir string
+	// Gateway, if set, is where instances call other functions.
+	Gateway Gateway
+	// Drivers have a function before the built-in ones do.
+	Drivers []Driver
+	Logger  *zap.Logger
 }
 
 // Capabilities say what a Runtime can do now.
@@ -76,6 +81,7 @@ type Capabilities struct {
 // Runtime starts a node's instances. It is safe for concurrent use.
 type Runtime struct {
 	options Options
+	drivers []Driver
 	tree    *cgroup.Tree
 	secrets *secretStore
 	engine  *docker.Engine // nil if Docker will never be usable
@@ -103,6 +109,7 @@ func NewRuntime(options Options) (*Runtime, error) {
 		return nil, fmt.Errorf("cgroups is %q: use auto or off", c)
 	}
 	r := &Runtime{options: options, instances: map[string]*Instance{}, disarm: func() {}}
+	r.drivers = slices.Concat(options.Drivers, builtIn(r))
 	if err := r.findDocker(); err != nil {
 		return nil, err
 	}
@@ -267,14 +274,6 @@ func (r *Runtime) Survivors(ctx context.Context) ([]Survivor, error) {
 		return nil, nil
 	}
 	return r.engine.Survivors(ctx)
-}
-
-// ResolveImage is [docker.Engine.Resolve].
-func (r *Runtime) ResolveImage(ctx context.Context, image docker.Image, askRegistry bool) (published string, local []string, err error) {
-	if can := r.Capabilities(); !can.Docker {
-		return "", nil, errors.New(can.NoDocker.String())
-	}
-	return r.engine.Resolve(ctx, image, askRegistry)
 }
 
 // Sweep removes this node's containers, and their secrets, that belong to no started

@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"strings"
 	"time"
-
-	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 )
 
 const (
@@ -30,7 +28,7 @@ type Task struct {
 	Output io.Writer
 	// Timeout starts once the instance is ready.
 	Timeout time.Duration
-	// Header, if set, gives a server's call its headers at that moment.
+	// Header gives the task its headers at that moment.
 	Header func() http.Header
 }
 
@@ -45,28 +43,18 @@ type Outcome struct {
 	Ran time.Duration
 }
 
-// RunTask starts an instance, gives it the input and removes it. In exec mode the
-// input is stdin and the output stdout. A server gets one POST.
-func (r *Runtime) RunTask(ctx context.Context, spec Spec, t Task) (o Outcome) {
-	states := make(chan State, 2) // Readiness, and the first failure.
-	i, err := r.Start(spec, func(s State) {
-		select {
-		case states <- s:
-		default:
-		}
-	})
-	if err != nil {
-		return Outcome{Err: err}
-	}
-	defer i.Stop()
-	var first State
-	select {
-	case first = <-states:
-	case <-ctx.Done():
-		return Outcome{Err: context.Cause(ctx)}
-	}
-	if first.Failure != nil {
-		return outcomeOf(first.Failure)
+// taskRunner is a Workload that takes a task other than as a POST.
+type taskRunner interface {
+	Once(ctx context.Context, header http.Header, in io.Reader, out io.Writer) (stderr []string, err error)
+}
+
+// RunTask gives the input to the instance, whose states are on the channel, the first
+// of them already. In exec mode the input is stdin and the output stdout. A server
+// gets one POST.
+func (i *Instance) RunTask(ctx context.Context, t Task, states <-chan State) (o Outcome) {
+	ready := <-states
+	if ready.Failure != nil {
+		return outcomeOf(ready.Failure)
 	}
 	if _, err := i.SetQuota(ctx, Quota{Cores: t.Cores}); err != nil && !errors.Is(err, ErrNoQuotas) {
 		return Outcome{Err: fmt.Errorf("setting its CPU quota: %w", err)}
@@ -75,18 +63,18 @@ func (r *Runtime) RunTask(ctx context.Context, spec Spec, t Task) (o Outcome) {
 	limited, cancel := context.WithTimeoutCause(ctx, t.Timeout, fmt.Errorf("it was cut off at its timeout of %v", t.Timeout))
 	defer cancel()
 	began := time.Now()
-	if exec, ok := i.workload.(*process.Exec); ok {
-		stderr, err := exec.Once(limited, t.Input, t.Output)
+	if runner, ok := i.workload.(taskRunner); ok {
+		stderr, err := runner.Once(limited, t.Header(), t.Input, t.Output)
 		o = outcomeOf(err)
 		o.Stderr = stderr
 	} else {
-		o = outcomeOf(post(limited, first, t, states))
+		o = outcomeOf(post(limited, ready, t, states))
 	}
 	o.Ran = time.Since(began)
 	// A pipeline or a server may survive the loss of a process, with half its work.
 	if usage, err := i.Usage(ctx); err == nil && usage.OOMKills > 0 && !o.OOM {
 		f := &Failure{Cause: cmp.Or(o.Err, errors.New("one of its processes was killed"))}
-		f.BlameMemory(spec.Memory)
+		f.BlameMemory(i.spec.Memory)
 		o.Err, o.OOM = f.Cause, true
 	}
 	return o
@@ -108,9 +96,7 @@ func post(ctx context.Context, server State, t Task, states <-chan State) error 
 	if t.Size > 0 {
 		request.Body, request.ContentLength = io.NopCloser(t.Input), t.Size
 	}
-	if t.Header != nil {
-		request.Header = t.Header()
-	}
+	request.Header = t.Header()
 	request.Header.Set("Content-Type", "application/octet-stream")
 	reply, err := server.RoundTrip(request)
 	if err == nil {

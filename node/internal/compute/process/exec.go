@@ -223,7 +223,11 @@ func callEnv(r *http.Request) []string {
 	if query != "" {
 		env = append(env, "Http_Query="+query)
 	}
-	for name, values := range r.Header {
+	return appendHeaders(env, r.Header)
+}
+
+func appendHeaders(env []string, header http.Header) []string {
+	for name, values := range header {
 		switch {
 		case name == "Proxy":
 			// Many HTTP clients would take Http_Proxy as their proxy.

@@ -12,16 +12,17 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
 // behindProxy serves an exec function as a node does, and returns its URL.
 func behindProxy(t *testing.T, spec Spec, hold time.Duration) (*Exec, string) {
-	e := must(NewExec(spec))
+	e := must.Get(NewExec(spec))
 	e.holdTime = hold
-	pool := must(proxy.NewPool(proxy.Config{URL: ExecURL, Dial: e.Dial, Trusted: true}))
+	pool := must.Get(proxy.NewPool(proxy.Config{URL: ExecURL, Dial: e.Dial, Trusted: true}))
 	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req := must(proxy.NewRequest(w, r, proxy.Options{Target: proxy.RawTarget(r)}))
+		req := must.Get(proxy.NewRequest(w, r, proxy.Options{Target: proxy.RawTarget(r)}))
 		defer req.Close()
 		if resp, err := pool.Send(req); err != nil {
 			http.Error(w, err.Error(), http.StatusTeapot)
@@ -48,7 +49,7 @@ func fetch(r *http.Request) (status int, body string, err error) {
 }
 
 func post(url, body string) (int, string, error) {
-	return fetch(must(http.NewRequest("POST", url, strings.NewReader(body))))
+	return fetch(must.Get(http.NewRequest("POST", url, strings.NewReader(body))))
 }
 
 func TestBodyGoesToStdinAndStdoutComesBack(t *testing.T) {
@@ -76,7 +77,7 @@ func TestProcessMayIgnoreItsInput(t *testing.T) {
 func TestEnvironmentIsCleanAndDescribesTheCall(t *testing.T) {
 	t.Setenv("DUNLIN_ADMIN_TOKEN", "secret")
 	_, url := behindProxy(t, Spec{Command: []string{"env"}, Env: map[string]string{"MINE": "a b"}}, holdTime)
-	req := must(http.NewRequest("PUT", url+"/a%2Fb?x=$(id)", nil))
+	req := must.Get(http.NewRequest("PUT", url+"/a%2Fb?x=$(id)", nil))
 	req.Header = http.Header{"X-Call-Id": {"1", "2"}, "Proxy": {"secret"}, "Method": {"secret"}, "X_call_id": {"secret"}}
 	_, got, err := fetch(req)
 	for _, want := range []string{"Http_Method=PUT\n", "Http_Path=/a%2Fb\n", "Http_Query=x=$(id)\n", "Http_X_Call_Id=1, 2\n", "MINE=a b\n", "PATH=", "HOME="} {
@@ -129,8 +130,8 @@ func TestCancellingOrClosingKillsTheGroup(t *testing.T) {
 	for _, closing := range []bool{false, true} {
 		e, url := behindProxy(t, shell("sleep 600 & echo $$ $! >&2; wait"), holdTime)
 		ctx, leave := context.WithCancel(t.Context())
-		go func() { _, _, _ = fetch(must(http.NewRequestWithContext(ctx, "GET", url, nil))) }()
-		eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
+		go func() { _, _, _ = fetch(must.Get(http.NewRequestWithContext(ctx, "GET", url, nil))) }()
+		must.Eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
 		if closing {
 			e.Close()
 		} else {
@@ -143,9 +144,9 @@ func TestCancellingOrClosingKillsTheGroup(t *testing.T) {
 
 func TestHangUpKillsAProcessWithItsInputUnread(t *testing.T) {
 	e, _ := behindProxy(t, shell("echo $$ >&2; sleep 600"), holdTime)
-	c := must(e.Dial(t.Context()))
-	must(io.WriteString(c, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9999999\r\n\r\n"+strings.Repeat("x", 200<<10)))
-	eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
+	c := must.Get(e.Dial(t.Context()))
+	must.Get(io.WriteString(c, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9999999\r\n\r\n"+strings.Repeat("x", 200<<10)))
+	must.Eventually(t, "the start", func() bool { return len(e.lines()) > 0 })
 	c.Close()
 	awaitDeath(t, e.lines()[0].Text)
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // roleVar makes the test binary play a function, or a node.
@@ -40,7 +42,7 @@ func playServer(stubborn bool) {
 	fmt.Println("listening")
 	checks := 0
 	host := cmp.Or(os.Getenv("HOST"), "127.0.0.1")
-	listener := must(net.Listen(cmp.Or(os.Getenv("NETWORK"), "tcp"), net.JoinHostPort(host, os.Getenv("PORT"))))
+	listener := must.Get(net.Listen(cmp.Or(os.Getenv("NETWORK"), "tcp"), net.JoinHostPort(host, os.Getenv("PORT"))))
 	_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/close":
@@ -63,10 +65,10 @@ func playServer(stubborn bool) {
 func playNode() {
 	spec := shell(`(sleep 600 & echo $$ $!; wait) & wait`)
 	spec.StartTimeout = time.Hour
-	s := must(Supervise(spec, func(State) {}))
+	s := must.Get(Supervise(spec, func(State) {}))
 	// Groups that come and go must not disturb the reaper's list.
 	for range 3 {
-		<-must(must(newProgram(shell("true"))).start([]string{"sh", "-c", "true"}, nil, false)).exited
+		<-must.Get(must.Get(newProgram(shell("true"))).start([]string{"sh", "-c", "true"}, nil, false)).exited
 	}
 	for len(s.lines()) == 0 {
 		time.Sleep(time.Millisecond)
@@ -75,29 +77,13 @@ func playNode() {
 	time.Sleep(time.Minute)
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 // shell and server name root because a root test's files are private.
 func shell(script string) Spec {
 	return Spec{Name: "test", Command: []string{"sh", "-c", script}, User: "root"}
 }
 
 func server(role string) Spec {
-	return Spec{Name: "test", Command: []string{must(os.Executable())}, Env: map[string]string{roleVar: role}, User: "root"}
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
-	}
+	return Spec{Name: "test", Command: []string{must.Get(os.Executable())}, Env: map[string]string{roleVar: role}, User: "root"}
 }
 
 // awaitDeath counts a zombie as dead, since a container may have nobody to reap it.
@@ -108,8 +94,8 @@ func awaitDeath(t *testing.T, ids string) {
 		t.Fatalf("no process ID in %q", ids)
 	}
 	for id := range strings.FieldsSeq(ids) {
-		must(fmt.Sscan(id, &pid))
-		eventually(t, "the end of process "+id, func() bool {
+		must.Get(fmt.Sscan(id, &pid))
+		must.Eventually(t, "the end of process "+id, func() bool {
 			if syscall.Kill(pid, 0) != nil {
 				return true
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"net/http"
 	"sync"
 	"syscall"
 	"time"
@@ -12,12 +13,12 @@ import (
 // Once runs one process on a stream rather than a call. It returns the last lines
 // of stderr, and a *Failure if the process ran and failed. The process is killed
 // if ctx ends or either stream breaks. A read of in may outlast Once.
-func (e *Exec) Once(ctx context.Context, in io.Reader, out io.Writer) (stderr []string, err error) {
+func (e *Exec) Once(ctx context.Context, header http.Header, in io.Reader, out io.Writer) (stderr []string, err error) {
 	if !e.admit() {
 		return nil, ErrStopped
 	}
 	defer e.running.Done()
-	c, err := e.program.start(e.program.Command, nil, true)
+	c, err := e.program.start(e.program.Command, appendHeaders(nil, header), true)
 	if err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func needListeners(t testing.TB) {
@@ -29,7 +30,7 @@ func needListeners(t testing.TB) {
 
 // stranger listens, and fails the test if it is ever sent a byte.
 func stranger(t *testing.T, address string) {
-	listener := must(net.Listen("tcp", address))
+	listener := must.Get(net.Listen("tcp", address))
 	var sent atomic.Int64
 	done := make(chan struct{})
 	go func() {
@@ -73,7 +74,7 @@ func TestServerWhosePortIsTakenStartsOnAnother(t *testing.T) {
 		spec.Dir, spec.ReadyPath = t.TempDir(), "/"
 		spec.Command = []string{"sh", "-c", `echo $PORT; until [ -e go ]; do sleep 0.01; done; exec "$0"`, spec.Command[0]}
 		s, next := supervise(t, spec)
-		eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
+		must.Eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
 		taken := s.lines()[0].Text
 		stranger(t, net.JoinHostPort(host, taken))
 		if err := os.WriteFile(filepath.Join(spec.Dir, "go"), nil, 0o644); err != nil {
@@ -104,9 +105,9 @@ func TestSocketThatSharesThePortIsNoticed(t *testing.T) {
 	sharing := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1) })
 	}}
-	first := must(sharing.Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	first := must.Get(sharing.Listen(t.Context(), "tcp", "127.0.0.1:0"))
 	defer first.Close()
-	defer must(sharing.Listen(t.Context(), "tcp", first.Addr().String())).Close()
+	defer must.Get(sharing.Listen(t.Context(), "tcp", first.Addr().String())).Close()
 	if sockets := listenersAt(netip.MustParseAddrPort(first.Addr().String())); len(sockets) != 2 || !holdAll([]int{os.Getpid()}, sockets) {
 		t.Errorf("found %v", sockets)
 	}
@@ -130,9 +131,9 @@ func TestAnotherUsersSocketIsSeenWithoutPtrace(t *testing.T) {
 	if needListeners(t); os.Geteuid() != 0 {
 		dockertest.Unavailable(t, "this test needs root")
 	}
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
-	file := must(listener.(*net.TCPListener).File())
+	file := must.Get(listener.(*net.TCPListener).File())
 	defer file.Close()
 	holder := exec.Command("sleep", "600")
 	holder.ExtraFiles, holder.SysProcAttr = []*os.File{file}, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobodyID, Gid: nobodyID}}
@@ -151,14 +152,14 @@ func TestAnotherUsersSocketIsSeenWithoutPtrace(t *testing.T) {
 	if _, err := os.Readlink("/proc/" + strconv.Itoa(holder.Process.Pid) + "/fd/3"); !errors.Is(err, os.ErrPermission) {
 		t.Fatalf("reading as root gave %v", err)
 	}
-	eventually(t, "sight of the socket", func() bool {
+	must.Eventually(t, "sight of the socket", func() bool {
 		return holdAll([]int{holder.Process.Pid}, listenersAt(netip.MustParseAddrPort(listener.Addr().String())))
 	})
 }
 
 // BenchmarkDial gives what checking adds to a new connection.
 func BenchmarkDial(b *testing.B) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	port := Port{
 		Addresses: []netip.AddrPort{netip.MustParseAddrPort(listener.Addr().String())},
@@ -168,8 +169,8 @@ func BenchmarkDial(b *testing.B) {
 	for name, dial := range map[string]func(context.Context) (net.Conn, error){"plain": plain, "checked": port.Dial} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				conn := must(dial(b.Context()))
-				must(listener.Accept()).Close()
+				conn := must.Get(dial(b.Context()))
+				must.Get(listener.Accept()).Close()
 				conn.Close()
 			}
 		})

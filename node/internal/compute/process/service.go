@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 10 * time.Second
 	// steady is how long a server must have served for the backoff to start over.
 	steady = 10 * time.Second
 
@@ -25,6 +25,8 @@ const (
 	// maxMoves is how often in a row a server gets another port before that counts as a failure.
 	maxMoves = 3
 )
+
+var restarts = backoff.Policy{Min: 100 * time.Millisecond, Max: 10 * time.Second}
 
 // ErrStopped is the answer of an instance that has been stopped.
 var ErrStopped = errors.New("the instance has been stopped")
@@ -193,7 +195,7 @@ func (s *Service) sitOutPause(ended <-chan struct{}) bool {
 func (s *Service) supervise() {
 	defer close(s.done)
 	defer s.release()
-	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+	for wait := restarts.Min; ; wait = restarts.Next(wait) {
 		served, failure := s.runOnce()
 		for range maxMoves {
 			if served > 0 || !errors.Is(failure, errPortTaken) || s.open.Err() != nil {
@@ -207,15 +209,13 @@ func (s *Service) supervise() {
 			return
 		}
 		if served >= steady {
-			backoff = minBackoff
+			wait = restarts.Min
 		}
-		s.plan.Logger.Warn("function is down", zap.Error(failure), zap.Duration("restart_in", backoff))
+		s.plan.Logger.Warn("function is down", zap.Error(failure), zap.Duration("restart_in", wait))
 		s.plan.Log.note(failure.Cause.Error())
 		s.onChange(State{Err: failure})
-		select {
-		case <-s.open.Done():
+		if !backoff.Sleep(s.open, wait) {
 			return
-		case <-time.After(backoff):
 		}
 		s.turn.Lock()
 	}

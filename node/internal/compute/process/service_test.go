@@ -15,12 +15,14 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // supervise returns the service and a function that waits for its next state.
 func supervise(t *testing.T, spec Spec) (*Service, func() State) {
 	states := make(chan State, 64)
-	s := must(Supervise(spec, func(state State) { states <- state }))
+	s := must.Get(Supervise(spec, func(state State) { states <- state }))
 	t.Cleanup(s.Stop)
 	return s, func() State {
 		t.Helper()
@@ -41,7 +43,7 @@ func get(state State, path string) string {
 		return err.Error()
 	}
 	defer resp.Body.Close()
-	return string(must(io.ReadAll(resp.Body)))
+	return string(must.Get(io.ReadAll(resp.Body)))
 }
 
 func TestServiceIsRestartedAfterACrash(t *testing.T) {
@@ -77,7 +79,7 @@ func TestStopAsksFirstAndReachesTheWholeGroup(t *testing.T) {
 	spec := shell(`trap 'echo goodbye; exit' TERM; (trap '' TERM; exec sh -c 'echo $$; exec sleep 600') & wait`)
 	spec.StopTimeout = 500 * time.Millisecond
 	s, _ := supervise(t, spec)
-	eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
+	must.Eventually(t, "a first line", func() bool { return len(s.lines()) > 0 })
 	s.Stop()
 	awaitDeath(t, s.lines()[0].Text)
 	if lines := s.lines(); len(lines) != 2 || lines[1].Text != "goodbye" {
@@ -94,7 +96,7 @@ func TestPortIsExpandedInACommand(t *testing.T) {
 			t.Errorf("%s became %s", arg, got)
 		}
 	}
-	_, next := supervise(t, Spec{Command: []string{"env", roleVar + "=server", "PORT=${PORT}", must(os.Executable())}, User: "root"})
+	_, next := supervise(t, Spec{Command: []string{"env", roleVar + "=server", "PORT=${PORT}", must.Get(os.Executable())}, User: "root"})
 	if state := next(); !state.Ready {
 		t.Error(state.Err)
 	}
@@ -168,7 +170,7 @@ func TestMissingRightsNameTheSetting(t *testing.T) {
 	if err := os.Chmod(private, 0o700); err != nil {
 		t.Fatal(err)
 	}
-	stranger := must(lookupAccount("54321:54321"))
+	stranger := must.Get(lookupAccount("54321:54321"))
 	wantError(t, stranger.checkAccess(private, "/bin/sh"), "cannot enter the folder", "function_user")
 	wantError(t, stranger.checkAccess("", filepath.Join(private, "run")), "cannot execute the command", "function_user")
 	if err := stranger.checkAccess("/", "/bin/sh"); err != nil {
@@ -193,10 +195,10 @@ func TestOutputIsBounded(t *testing.T) {
 }
 
 func TestKilledNodeLeavesNoOrphans(t *testing.T) {
-	node := exec.Command(must(os.Executable()))
+	node := exec.Command(must.Get(os.Executable()))
 	node.Env = append(os.Environ(), roleVar+"=node")
 	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	out := must(node.StdoutPipe())
+	out := must.Get(node.StdoutPipe())
 	if err := node.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -209,14 +211,14 @@ func TestKilledNodeLeavesNoOrphans(t *testing.T) {
 }
 
 func TestDeadReaperIsReplaced(t *testing.T) {
-	e := must(NewExec(shell("true")))
+	e := must.Get(NewExec(shell("true")))
 	defer e.Close()
 	first := reaper.shell.Process
 	if err := first.Kill(); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "a new reaper", func() bool {
-		<-must(e.program.start(e.program.Command, nil, false)).exited
+	must.Eventually(t, "a new reaper", func() bool {
+		<-must.Get(e.program.start(e.program.Command, nil, false)).exited
 		return reaper.shell.Process != first
 	})
 }

@@ -57,9 +57,9 @@ type trip struct {
 	// set, lets the next such call go.
 	metSilent bool
 	turn      func()
-	// backend is the local instance that has the call, and upgraded the one that
+	// endpoint is the local instance that has the call, and upgraded the one that
 	// has its tunnel.
-	backend, upgraded *Backend
+	endpoint, upgraded *Endpoint
 
 	notes notes
 

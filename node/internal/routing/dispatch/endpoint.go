@@ -2,38 +2,32 @@ package dispatch
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
-// Backend is one ready instance, and the calls that it has.
-type Backend struct {
+// Endpoint is one ready instance, and the calls that it has.
+type Endpoint struct {
 	pool           *proxy.Pool
 	calls, tunnels atomic.Int64
 	device         *Device // nil on a CPU
 }
 
-// NewBackend returns the backend for a pool, or nil for none.
-func NewBackend(pool *proxy.Pool) *Backend {
-	if pool == nil {
-		return nil
-	}
-	return &Backend{pool: pool}
+// NewEndpoint returns the endpoint for a pool. The device is nil for an instance on the CPU.
+func NewEndpoint(pool *proxy.Pool, device *Device) *Endpoint {
+	return &Endpoint{pool: pool, device: device}
 }
 
-// Quiet waits until a backend that is no longer hosted has no call, and with
-// tunnelsToo no upgraded connection. A nil backend is quiet.
-func (b *Backend) Quiet(ctx context.Context, tunnelsToo bool) error {
-	for pause := 100 * time.Microsecond; b != nil && (b.calls.Load() > 0 || tunnelsToo && b.tunnels.Load() > 0); {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		time.Sleep(pause)
-		pause = min(pause+pause/4, 20*time.Millisecond)
-	}
-	return nil
+// Drain waits until endpoints that are no longer hosted have no call, and with
+// tunnelsToo no upgraded connection.
+func Drain(ctx context.Context, endpoints []*Endpoint, tunnelsToo bool) error {
+	return backoff.Policy{Min: 100 * time.Microsecond, Max: 20 * time.Millisecond}.Poll(ctx, func() bool {
+		return !slices.ContainsFunc(endpoints, func(e *Endpoint) bool { return e.calls.Load() > 0 || tunnelsToo && e.tunnels.Load() > 0 })
+	})
 }
 
 // demand measures the calls for a function at this node. Guarded by Dispatcher.mu.
@@ -61,7 +55,7 @@ func (m *demand) end(now time.Duration) {
 
 // turnedAway counts a call that found no room as if it had run. Locked.
 func (f *function) turnedAway(c *call) {
-	if f != nil && f.hosting.Backend != nil {
+	if f != nil && len(f.hosting.Endpoints) > 0 {
 		f.demand.total += f.state.RunTime(c.state.Type).Mean
 		f.demand.last, f.demand.refused = c.arrived, c.dispatcher.now()
 	}
@@ -78,7 +72,7 @@ func (d *Dispatcher) Demand(name string) (total, idle time.Duration) {
 		return 0, now
 	}
 	f.demand.advance(now)
-	if b := f.hosting.Backend; f.demand.running > 0 || b != nil && b.tunnels.Load() > 0 {
+	if upgraded, _ := f.hosting.upgraded(); f.demand.running > 0 || upgraded > 0 {
 		return f.demand.total, 0
 	}
 	return f.demand.total, now - f.demand.last

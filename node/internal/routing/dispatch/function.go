@@ -134,7 +134,7 @@ func (d *Dispatcher) news(now time.Duration, f *function, news *scheduler.News) 
 		return
 	}
 	d.sched.News(now, f.state, news)
-	if f.hosting.GPU != nil {
+	if f.usesGPU() {
 		f.forecastGPU(now, news)
 	}
 }

@@ -24,15 +24,6 @@ func (d *Dispatcher) NewDevice() *Device {
 	return &Device{d, gpuqueue.NewDevice(gpuqueue.Policy(d.config.GPUPolicy), d.config.GPUAlpha, d.config.GPUCalls)}
 }
 
-// Backend is NewBackend for an instance on the device.
-func (g *Device) Backend(pool *proxy.Pool) *Backend {
-	b := NewBackend(pool)
-	if b != nil {
-		b.device = g
-	}
-	return b
-}
-
 // Observe takes the device's utilisation, from 0 to 1.
 func (g *Device) Observe(utilisation float64) {
 	g.dispatcher.mu.Lock()
@@ -66,8 +57,8 @@ type waiter struct {
 // changeLane follows a change of f.hosting. Locked.
 func (f *function) changeLane(name string) {
 	var device *Device
-	if f.hosting.GPU != nil {
-		if device = f.hosting.GPU.device; f.lane == nil {
+	if at := slices.IndexFunc(f.hosting.Endpoints, func(e *Endpoint) bool { return e.device != nil }); at >= 0 {
+		if device = f.hosting.Endpoints[at].device; f.lane == nil {
 			f.lane = &lane{queue: gpuqueue.NewQueue(name, len(f.series))}
 		}
 	}
@@ -85,10 +76,10 @@ func (f *function) changeLane(name string) {
 	}
 }
 
-// end learns from a call that leaves its backend, and passes its device on. Locked.
+// end learns from a call that leaves its endpoint, and passes its device on. Locked.
 func (l *lane) end(now time.Duration, c *call, completed bool) {
 	ended := gpuqueue.Ended{Type: c.state.Type, Arrived: c.arrived, Started: c.sent, Completed: completed}
-	device, count := c.backend.device, &l.onCPU
+	device, count := c.endpoint.device, &l.onCPU
 	if device == nil {
 		l.queue.EndOnCPU(now, ended)
 	} else {
@@ -96,7 +87,7 @@ func (l *lane) end(now time.Duration, c *call, completed bool) {
 		device.state.End(now, l.queue, ended)
 		for next := device.state.Next(now); next != nil; next = device.state.Next(now) {
 			w := next.Owner.(*waiter)
-			w.call.handTo(now, w.call.function.hosting.GPU)
+			w.call.handTo(now, w.call.function.hosting.pick(device))
 			close(w.done)
 		}
 	}
@@ -105,18 +96,19 @@ func (l *lane) end(now time.Duration, c *call, completed bool) {
 	}
 }
 
-func (h *Hosting) hasCPU() bool { return h.Backend != nil && h.Backend != h.GPU }
+// usesGPU reports whether one of the endpoints is on a device. Locked.
+func (f *function) usesGPU() bool { return f.lane != nil && f.lane.device != nil }
 
 // sendToVariant is send for a function that has a GPU variant.
 func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
 	if err := d.chooseVariant(c); err != nil {
 		return nil, err
 	}
-	response, err := c.backend.pool.Send(c.request)
-	if err == nil || c.backend.device == nil || !c.mayRetry(err) || !d.fallBack(c) {
+	response, err := c.endpoint.pool.Send(c.request)
+	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !d.fallBack(c) {
 		return response, err
 	}
-	return c.backend.pool.Send(c.request)
+	return c.endpoint.pool.Send(c.request)
 }
 
 // fallBack moves a call that the GPU variant could not take to the CPU one, if
@@ -124,41 +116,41 @@ func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
 func (d *Dispatcher) fallBack(c *call) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	hosting, now := &c.function.hosting, d.now()
-	if !hosting.hasCPU() {
+	onCPU, now := c.function.hosting.pick(nil), d.now()
+	if onCPU == nil {
 		return false
 	}
 	c.takeBack(now, false)
-	c.handTo(now, hosting.Backend)
+	c.handTo(now, onCPU)
 	return true
 }
 
-// chooseVariant hands the call to one of its function's backends, perhaps after
+// chooseVariant hands the call to one of its function's endpoints, perhaps after
 // a wait for the device.
 func (d *Dispatcher) chooseVariant(c *call) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f, hosting := c.function, &c.function.hosting
-	for waited := false; c.backend == nil; waited = true {
+	for waited := false; c.endpoint == nil; waited = true {
 		if err := d.interrupted(c); err != nil {
 			return err
 		}
-		if hosting.Backend == nil {
+		if len(hosting.Endpoints) == 0 {
 			return errWithdrawn
 		}
-		now := d.now()
-		if hosting.GPU == nil || waited && hosting.hasCPU() {
-			c.handTo(now, hosting.Backend)
+		now, onCPU := d.now(), hosting.pick(nil)
+		if !f.usesGPU() || waited && onCPU != nil {
+			c.handTo(now, onCPU)
 			break
 		}
 		device, queue := f.lane.device.state, f.lane.queue
 		queue.SLA = f.terms.SLA
-		switch verdict, patience := device.Choose(now, queue, c.state.Type, c.untilDeadline(now), hosting.hasCPU()); verdict {
+		switch verdict, patience := device.Choose(now, queue, c.state.Type, c.untilDeadline(now), onCPU != nil); verdict {
 		case gpuqueue.Run:
 			device.Start(now, queue, c.state.Type)
-			c.handTo(now, hosting.GPU)
+			c.handTo(now, hosting.pick(f.lane.device))
 		case gpuqueue.UseCPU:
-			c.handTo(now, hosting.Backend)
+			c.handTo(now, onCPU)
 		case gpuqueue.Wait:
 			d.awaitDevice(c, queue, min(patience, c.cutoff-now))
 		}
@@ -197,7 +189,7 @@ func (c *call) untilDeadline(now time.Duration) time.Duration {
 func (f *function) forecastGPU(now time.Duration, news *scheduler.News) {
 	for taskType := range news.Runs {
 		run := &news.Runs[taskType]
-		if expected := f.lane.device.state.Forecast(now, f.lane.queue, taskType, f.hosting.hasCPU()); run.Mean > 0 && expected > run.Mean {
+		if expected := f.lane.device.state.Forecast(now, f.lane.queue, taskType, f.hosting.pick(nil) != nil); run.Mean > 0 && expected > run.Mean {
 			run.Mean = expected
 		}
 	}

@@ -61,8 +61,8 @@ func (r *gpuRig) instance(word string, gate <-chan struct{}) (*proxy.Pool, *http
 	return pool, server
 }
 
-func (r *gpuRig) host(primary, onGPU *Backend) {
-	r.Host("f", Hosting{Terms: peerlink.Function{Name: "f", Timeout: time.Minute}, Backend: primary, GPU: onGPU})
+func (r *gpuRig) host(endpoints ...*Endpoint) {
+	r.Host("f", Hosting{Terms: peerlink.Function{Name: "f", Timeout: time.Minute}, Endpoints: endpoints})
 }
 
 func (r *gpuRig) call() <-chan string {
@@ -102,23 +102,22 @@ func TestACallThatTheGPUVariantCannotStartGoesToTheCPU(t *testing.T) {
 	cpu, _ := r.instance("cpu", nil)
 	dead, server := r.instance("gpu", nil)
 	server.Close()
-	r.host(NewBackend(cpu), r.device.Backend(dead))
+	r.host(NewEndpoint(cpu, nil), NewEndpoint(dead, r.device))
 	r.expect(r.call(), "cpu")
 	r.await(0, 0)
 }
 
 func TestCallsThatWaitForAGPUFollowTheFunction(t *testing.T) {
 	for name, moved := range map[string]func(*gpuRig, *proxy.Pool){
-		"to a new revision": func(r *gpuRig, p *proxy.Pool) { b := r.device.Backend(p); r.host(b, b) },
-		"to another device": func(r *gpuRig, p *proxy.Pool) { b := r.NewDevice().Backend(p); r.host(b, b) },
-		"to the CPU":        func(r *gpuRig, p *proxy.Pool) { r.host(NewBackend(p), nil) },
+		"to a new revision": func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, r.device)) },
+		"to another device": func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, r.NewDevice())) },
+		"to the CPU":        func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, nil)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, gate := newGPURig(t), make(chan struct{})
 			pool, _ := r.instance("old", gate)
 			next, _ := r.instance("new", nil)
-			old := r.device.Backend(pool)
-			r.host(old, old)
+			r.host(NewEndpoint(pool, r.device))
 			first := r.call()
 			r.await(1, 0)
 			second := r.call()
@@ -135,8 +134,7 @@ func TestCallsThatWaitForAGPUFollowTheFunction(t *testing.T) {
 func TestPeersHearOfABusyGPU(t *testing.T) {
 	r, gate := newGPURig(t), make(chan struct{})
 	pool, _ := r.instance("gpu", gate)
-	b := r.device.Backend(pool)
-	r.host(b, b)
+	r.host(NewEndpoint(pool, r.device))
 	answer := r.call()
 	r.await(1, 0)
 	time.Sleep(20 * time.Millisecond) // It is the run time, beside which the rest is small.

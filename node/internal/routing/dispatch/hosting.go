@@ -7,91 +7,85 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
-// Hosting is how this node serves a function.
+// Hosting is how this node serves a function. Without Terms, it does not.
 type Hosting struct {
 	Terms    peerlink.Function
 	Stateful bool
 	// MaxConcurrency bounds the calls at once on an instance. Zero leaves that to be learned.
 	MaxConcurrency int
-	// Backend takes the calls. While it is nil, Standby says why.
-	Backend *Backend
-	Standby peerlink.Standby
-	// GPU, from [Device.Backend], shares the calls with Backend. It is Backend
-	// itself for a function that has no CPU variant, and nil while that is.
-	GPU *Backend
+	// Endpoints share the calls. Of those on GPUs, only the first one's device is
+	// used. While there are none, Standby says why.
+	Endpoints []*Endpoint
+	Standby   peerlink.Standby
 	// Wake, if set, starts a cold instance. It is called under no lock, perhaps
 	// many times.
 	Wake func()
+	// Fallback makes it give way to a function of that name that is deployed, or that
+	// this node has otherwise. It does not come back until it is hosted again.
+	Fallback bool
 }
 
-// Host says how this node serves a function from now on. Calls that an earlier
-// backend has are not disturbed.
-func (d *Dispatcher) Host(name string, h Hosting) {
-	if h.Backend != nil {
-		h.Standby = peerlink.Ready
+// pick returns the endpoint with the fewest calls on a device, or for nil on the
+// CPU. It is nil if there is none.
+func (h *Hosting) pick(device *Device) (best *Endpoint) {
+	for _, e := range h.Endpoints {
+		if e.device == device && (best == nil || e.calls.Load() < best.calls.Load()) {
+			best = e
+		}
 	}
-	d.setHosting(name, h, true)
+	return best
 }
 
-// Unhost says that this node no longer has the function.
-func (d *Dispatcher) Unhost(name string) { d.setHosting(name, Hosting{}, false) }
+// upgraded counts the endpoints' upgraded connections.
+func (h *Hosting) upgraded() (all, onCPU int) {
+	for _, e := range h.Endpoints {
+		n := int(e.tunnels.Load())
+		if all += n; e.device == nil {
+			onCPU += n
+		}
+	}
+	return all, onCPU
+}
 
-func (d *Dispatcher) setHosting(name string, h Hosting, local bool) {
+// Host says how this node serves a function from now on, and reports whether it
+// does. Calls that earlier endpoints have are not disturbed.
+func (d *Dispatcher) Host(name string, h Hosting) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f := d.function(name)
-	if f.local != local || f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
+	switch {
+	case !h.Fallback:
+	case f.local && !f.hosting.Fallback, !f.local && f.deployed != nil:
+		return false
+	case f.deployed != nil:
+		h = Hosting{}
+	case f.local && f.hosting.Terms == h.Terms && slices.Equal(f.hosting.Endpoints, h.Endpoints):
+		return true
+	}
+	if len(h.Endpoints) > 0 {
+		h.Standby = peerlink.Ready
+	}
+	if f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
 		d.noteListChange()
 	}
-	d.rehost(f, h, local)
+	d.rehost(f, h)
 	f.changeLane(name)
 	d.settle(name, f)
+	return f.local
 }
 
-// rehost tells the scheduler how f is served from now on. Locked.
-func (d *Dispatcher) rehost(f *function, h Hosting, local bool) {
-	now := d.now()
-	if h.Backend != nil && h.Backend != f.hosting.Backend {
+// rehost tells the scheduler how f is served from now on. What it has learned of
+// the instances holds for as long as one of them remains. Locked.
+func (d *Dispatcher) rehost(f *function, h Hosting) {
+	now, served := d.now(), len(h.Endpoints) > 0
+	if served && !slices.ContainsFunc(h.Endpoints, func(e *Endpoint) bool { return slices.Contains(f.hosting.Endpoints, e) }) {
 		d.sched.Forget(now, f.state)
 	}
-	f.local, f.hosting = local, h
-	f.state.SetServed(h.Backend != nil)
+	f.local, f.hosting = h.Terms.Name != "", h
+	f.state.SetServed(served)
 	d.sched.Bound(now, f.state, h.MaxConcurrency, h.Terms.Timeout)
 	d.hostings++
 	d.wake()
-}
-
-// HostGuest serves a function through h.Backend, unless the name is deployed or
-// this node has it already. It reports whether that backend takes the calls. Host
-// and Unhost displace a guest, so whoever wants to stay asks again.
-func (d *Dispatcher) HostGuest(name string, h Hosting) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.function(name)
-	guest := f.hosting.Backend == h.Backend
-	switch {
-	case guest && f.deployed != nil:
-		d.setGuest(name, f, Hosting{})
-	case guest && f.hosting.Terms != h.Terms, !f.local && f.deployed == nil:
-		d.setGuest(name, f, h)
-	}
-	return f.hosting.Backend == h.Backend
-}
-
-// UnhostGuest is Unhost, if that backend still takes the function's calls.
-func (d *Dispatcher) UnhostGuest(name string, backend *Backend) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if f := d.functions[name]; f != nil && f.hosting.Backend == backend {
-		d.setGuest(name, f, Hosting{})
-	}
-}
-
-// setGuest takes a guest in or, without a backend, out. Locked.
-func (d *Dispatcher) setGuest(name string, f *function, h Hosting) {
-	d.rehost(f, h, h.Backend != nil)
-	d.settle(name, f)
-	d.noteListChange()
 }
 
 // Starting lists the configured functions whose first instance is neither ready

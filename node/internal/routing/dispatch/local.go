@@ -63,43 +63,43 @@ func (d *Dispatcher) runInSlot(c *call) error {
 
 func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
 	d.mu.Lock()
-	if c.function.hosting.GPU != nil {
+	if c.function.usesGPU() {
 		d.mu.Unlock()
 		return d.sendToVariant(c)
 	}
-	c.handTo(d.now(), c.function.hosting.Backend)
+	c.handTo(d.now(), c.function.hosting.pick(nil))
 	d.mu.Unlock()
-	if c.backend == nil {
+	if c.endpoint == nil {
 		return nil, errWithdrawn
 	}
-	return c.backend.pool.Send(c.request)
+	return c.endpoint.pool.Send(c.request)
 }
 
-// handTo counts the call as the backend's, if there is one. Locked.
-func (c *call) handTo(now time.Duration, b *Backend) {
-	if c.backend = b; b == nil {
+// handTo counts the call as the endpoint's, if there is one. Locked.
+func (c *call) handTo(now time.Duration, e *Endpoint) {
+	if c.endpoint = e; e == nil {
 		return
 	}
-	b.calls.Add(1)
+	e.calls.Add(1)
 	c.sent = now
 	c.function.demand.begin(now, c.arrived)
-	if b.device == nil {
+	if e.device == nil {
 		c.function.meter.begin(c.arrived)
-		c.dispatcher.pace(now, c.function)
+		c.dispatcher.updateSpeed(now, c.function)
 	}
 }
 
 // takeBack undoes handTo. Locked.
 func (c *call) takeBack(now time.Duration, completed bool) {
 	f := c.function
-	c.backend.calls.Add(-1)
+	c.endpoint.calls.Add(-1)
 	f.demand.end(now)
-	f.meter.end(now, c.arrived, completed, c.backend.device != nil)
-	c.dispatcher.pace(now, f)
+	f.meter.end(now, c.arrived, completed, c.endpoint.device != nil)
+	c.dispatcher.updateSpeed(now, f)
 	if f.lane != nil {
 		f.lane.end(now, c, completed)
 	}
-	c.backend = nil
+	c.endpoint = nil
 }
 
 // mayRetry reports whether the call may go elsewhere after this error: it never
@@ -149,9 +149,9 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 	defer d.mu.Unlock()
 	now := d.now()
 	d.sched.Release(now, &c.state, how)
-	if c.backend != nil {
+	if c.endpoint != nil {
 		if c.tunnel != nil {
-			c.upgraded = c.backend
+			c.upgraded = c.endpoint
 			c.upgraded.tunnels.Add(1)
 		}
 		c.takeBack(now, how == scheduler.Succeeded)

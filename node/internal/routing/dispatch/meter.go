@@ -23,7 +23,7 @@ type meter struct {
 	next     int // the oldest of recent, once it is full
 
 	throttle Throttle
-	paced    bool // once there has been a quota
+	capped   bool // once there has been a quota
 	// Until mixedUntil the function's run times include calls on a GPU, which no
 	// quota slows. Routing then goes by them as they are.
 	mixedUntil time.Duration
@@ -101,10 +101,11 @@ func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	}
 }
 
-// pace takes the running calls to share the quota evenly. Locked.
-func (d *Dispatcher) pace(now time.Duration, f *function) {
+// updateSpeed tells the scheduler how much the quota slows the running calls, which
+// are taken to share it evenly. Locked.
+func (d *Dispatcher) updateSpeed(now time.Duration, f *function) {
 	m := &f.meter
-	if !m.paced {
+	if !m.capped {
 		return
 	}
 	speed, stretch := 1.0, 1.0
@@ -139,10 +140,7 @@ func (d *Dispatcher) Backlog(name string) Backlog {
 	}
 	m, now := &f.meter, d.now()
 	b := Backlog{SLA: f.terms.SLA, Running: m.running}
-	if backend := f.hosting.Backend; backend != nil {
-		b.Upgraded = int(backend.tunnels.Load())
-	}
-	if m.running == 0 {
+	if _, b.Upgraded = f.hosting.upgraded(); m.running == 0 {
 		return b
 	}
 	b.Age = (time.Duration(m.running)*now - m.arrivals) / time.Duration(m.running)
@@ -173,8 +171,8 @@ func (d *Dispatcher) SetThrottle(name string, t Throttle) {
 		return
 	}
 	m := &f.meter
-	m.throttle, m.paced = t, m.paced || t.Quota > 0
-	d.pace(d.now(), f)
+	m.throttle, m.capped = t, m.capped || t.Quota > 0
+	d.updateSpeed(d.now(), f)
 	// A call may have begun since the caller last looked.
 	if m.running > 0 {
 		m.alert()

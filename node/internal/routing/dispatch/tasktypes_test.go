@@ -11,8 +11,7 @@ import (
 func TestTypesAreDeclaredWhileACallRuns(t *testing.T) {
 	r, gate := newGPURig(t), make(chan struct{})
 	pool, _ := r.instance("done", gate)
-	backend := r.device.Backend(pool)
-	r.host(backend, backend)
+	r.host(NewEndpoint(pool, r.device))
 	running := r.call()
 	r.await(1, 0)
 	if err := r.DeclareTypes(3); err != nil {

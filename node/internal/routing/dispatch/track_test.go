@@ -23,8 +23,7 @@ func TestATrackerHearsOfEveryEnd(t *testing.T) {
 	r, d := newGPURig(t), new(diary)
 	r.SetTracker(func(*http.Request, bool) Track { return d })
 	pool, _ := r.instance("done", nil)
-	backend := r.device.Backend(pool)
-	r.host(backend, backend)
+	r.host(NewEndpoint(pool, r.device))
 	expect := func(serve http.HandlerFunc, path, want string) {
 		t.Helper()
 		d.Reset()

@@ -50,7 +50,7 @@ func (d *Dispatcher) Measure(name string, u scheduler.Usage) {
 		now := d.now()
 		u.Quota, u.MaxQuota = f.meter.throttle.Quota, f.meter.throttle.Limit
 		d.sched.Measure(now, f.state, u)
-		d.pace(now, f)
+		d.updateSpeed(now, f)
 		d.wake()
 	}
 }

@@ -19,7 +19,7 @@ func (s *Service) Runnable(name string) (*host.Runnable, error) {
 		request := g.runRequest(f)
 		r = &host.Runnable{
 			Function: *f.spec, App: request.GetApp(), AppRevision: request.GetAppRevision(),
-			Secrets: request.GetSecrets(), FileSources: request.GetFileSources(),
+			SealedSecrets: request.GetSecrets(), FileSources: request.GetFileSources(),
 		}
 		if f.app.Status == placement.Paused {
 			return r, fmt.Errorf("app %s is paused", f.app.name)

@@ -21,8 +21,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
-	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
@@ -86,7 +86,7 @@ func newWorker(o Options, waiting func() []*jobv1.WaitingJob) *worker {
 	}
 	w.alive, w.end = context.WithCancelCause(context.Background())
 	w.background.Go(func() {
-		for pause(w.alive, upkeep) {
+		for backoff.Sleep(w.alive, upkeep) {
 			w.keepUp()
 		}
 	})
@@ -303,8 +303,8 @@ func (w *worker) spawn(work func()) bool {
 
 func (w *worker) run(ctx context.Context, t *task, f *host.Runnable, stream jobv1.WorkerService_RunServer) *jobv1.End {
 	_ = stream.Send(&jobv1.RunResponse{}) // A broken stream ends ctx.
-	dir := "/tmp"                         // A container's own.
-	if f.Image == "" {
+	dir := "/tmp"
+	if !w.host.Traits(f).OwnFiles {
 		var err error
 		if dir, err = w.scratch.make(); err != nil {
 			return &jobv1.End{Failure: clip("cannot make its scratch folder: " + err.Error())}
@@ -320,13 +320,10 @@ func (w *worker) run(ctx context.Context, t *task, f *host.Runnable, stream jobv
 		"DUNLIN_TASK_JOB": t.GetJob(), "DUNLIN_TASK_INDEX": fmt.Sprint(t.GetIndex()), "DUNLIN_TASK_NAME": t.GetName(),
 		"DUNLIN_TASK_SCRATCH": dir, "TMPDIR": dir,
 	}
-	// It finds its context where a call has it, so that the same code can pass it on.
 	timeout := time.Duration(t.GetTimeoutNs())
-	if f.Mode == config.ModeExec {
-		env["Http_X_Dunlin_Context"] = w.Dispatcher.TaskContext(t.GetTenant(), timeout+time.Duration(f.StartTimeout))
-	}
 	o := w.host.RunTask(ctx, t.id, f, t.GetMemoryBytes(), env, instance.Task{
 		Cores: t.cores(), Size: t.GetInputBytes(), Timeout: timeout,
+		// It finds its context where a call has it, so that the same code can pass it on.
 		Header: func() http.Header {
 			return http.Header{callcontext.Header: {w.Dispatcher.TaskContext(t.GetTenant(), timeout)}}
 		},

@@ -1,0 +1,85 @@
+package instance
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"runtime"
+
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+)
+
+// Spec describes an instance: the function, whole, and what the node adds to it. A
+// driver thus sees a new key of a function without any change here.
+type Spec struct {
+	// Function has a URL, a Command or an Image. A Memory of 0 is no limit.
+	manifest.Function
+	// ID is unique among the node's running instances.
+	ID string
+	// Dir is a process's working folder, which the function's user must be able to enter.
+	Dir string
+	// Device is the UUID of the only GPU that it sees; see OnDevice.
+	Device string
+	// SecretValues become files, by name, in the folder $DUNLIN_SECRETS_DIR.
+	SecretValues    map[string][]byte
+	PullSecretValue []byte
+	// Note is UTF-8 text that stays with a container and comes back in a Survivor.
+	// Whoever can use Docker can read it.
+	Note string
+	// Paused starts it as after SetPaused. A paused container is then adopted as it
+	// is, and not ready until it is thawed.
+	Paused bool
+	// Unchecked starts an instance in exec mode even if its command cannot be run now.
+	Unchecked bool
+	// Log, if set, takes the output, which thus outlives the instance.
+	Log *Log
+
+	// cpuImage is the image that a GPU variant stands beside, if any.
+	cpuImage string
+}
+
+// OnDevice turns the spec into that of the function's GPU variant.
+func (s *Spec) OnDevice(device string) {
+	s.cpuImage = s.Image
+	s.Function, s.Device = s.OnGPU(), device
+	// The core controller sees none of its calls arrive, so its quota is pinned.
+	limit := cmp.Or(s.Cores.Max, float64(runtime.NumCPU()))
+	s.Cores = config.Cores{Min: limit, Max: limit}
+}
+
+// DefaultEnv sets a variable unless the function does. It makes Env the spec's own copy.
+func (s *Spec) DefaultEnv(name, value string) {
+	env := map[string]string{name: value}
+	maps.Copy(env, s.Env)
+	s.Env = env
+}
+
+// gatewayVar is unset for an instance that has no way to this node.
+const gatewayVar = "DUNLIN_GATEWAY_URL"
+
+// Gateway is where functions call each other.
+type Gateway interface {
+	// URL is for the function's processes.
+	URL(function string) string
+	// URLOn is for its containers in a subnet, in which this machine has that address.
+	URLOn(function string, bridge netip.Prefix) (string, error)
+}
+
+func (s Spec) validate() error {
+	switch {
+	case s.ID == "":
+		return errors.New("the instance has no ID")
+	case (s.URL != "") == (len(s.Command) > 0 || s.Image != ""):
+		return errors.New("give one of url, command and image")
+	case s.Mode != "" && s.Mode != config.ModeHTTP && s.Mode != config.ModeExec:
+		return fmt.Errorf("mode is %q: use http or exec", s.Mode)
+	case s.Mode == config.ModeExec && s.Image != "":
+		return errors.New("an image must serve HTTP: remove mode: exec")
+	case s.Memory < 0 || s.StartTimeout < 0:
+		return errors.New("memory and the start timeout must not be negative")
+	}
+	return checkSecretNames(s.SecretValues)
+}
