@@ -43,9 +43,6 @@ func (g *gauge) run() {
 		if len(names) > 0 && (hostings != g.hostings || time.Since(g.listed) > g.config.CoresInterval) {
 			g.list(hostings)
 		}
-		if len(names) > 0 && time.Since(g.spareAt) > spareLasts {
-			g.readMachine()
-		}
 		for _, name := range names {
 			g.dispatcher.Measure(name, g.read(g.serving[name]))
 		}
@@ -73,10 +70,14 @@ func (g *gauge) read(i *instance.Instance) (u scheduler.Usage) {
 	if i == nil || i.Traits().Remote {
 		return scheduler.Usage{Remote: true}
 	}
+	if time.Since(g.spareAt) > spareLasts {
+		g.readMachine()
+	}
+	u.Forks = i.Traits().Forks
 	ctx, cancel := context.WithTimeout(g.alive, memoryPatience)
 	defer cancel()
 	if usage, err := i.Usage(ctx); err == nil {
-		u.CPU, u.Memory, u.MaxMemory = usage.CPU, usage.Memory, g.room(i, usage.Memory)
+		u.CPU, u.Memory, u.MaxMemory, u.OOMKills = usage.CPU, usage.Memory, g.room(i, usage.Memory), usage.OOMKills
 	} else if u.CPU, err = i.CPUTime(); err != nil {
 		return scheduler.Usage{Remote: true}
 	}
