@@ -116,6 +116,19 @@ func TestDataDirectoryOfFormat1(t *testing.T) {
 	}
 }
 
+func TestDataDirectoryOfFormat2(t *testing.T) {
+	t.Parallel()
+	c := storedCluster(t)
+	dir, own := storedCopy(t)
+	jobs, err := os.ReadFile("testdata/format-2/jobs.db")
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "jobs", "jobs.db"), jobs, 0o600))
+	must(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
+	n := c.add(own)
+	c.await()
+	holdsEverything(t, c, n)
+}
+
 func TestBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	c := storedCluster(t)

@@ -1,17 +1,22 @@
 package pluginclient
 
-import "time"
+import (
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+)
 
 const (
 	// lateLimit late answers in a row make a plug-in slow.
 	lateLimit = 3
-	// The pause between trials doubles within these limits. It starts short
-	// because one stall, on either side, makes a whole batch late.
-	minTrialPause, maxTrialPause = 5 * time.Millisecond, 500 * time.Millisecond
 	// maxSilence is how long a slow plug-in may say nothing before the session is
 	// replaced. The welcome then shows that it is back, at no cost to any call.
 	maxSilence = time.Second
 )
+
+// trialBackoff is the pause between trials. It starts short because one stall, on
+// either side, makes a whole batch late.
+var trialBackoff = backoff.Policy{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond}
 
 // health decides whether a plug-in is worth waiting for. A slow one gets one
 // query now and then, as a trial, and none while it is silent.
@@ -46,10 +51,9 @@ func (h *health) answered() { *h = health{} }
 
 // missed notes a query that expired.
 func (h *health) missed(now time.Duration) {
-	if h.trying {
-		h.pause = min(2*h.pause, maxTrialPause)
+	if h.trying || h.pause == 0 {
+		h.pause = trialBackoff.Next(h.pause)
 	}
-	h.pause = max(h.pause, minTrialPause)
 	h.lates, h.silent, h.trying, h.nextTrial = min(h.lates+1, lateLimit), true, false, now+h.pause
 }
 

@@ -14,6 +14,7 @@ import (
 
 // The bars are for the whole 600 s from cold, over three seeds.
 func TestLearnMeetsTheBars(t *testing.T) {
+	must.HaveTime(t)
 	for name, bar := range map[string]float64{
 		"skewed": 97, "moving-hotspot": 97, "mixed-hardware": 98, "overload": 74, "three-sites": 95, "slow-nodes": 96.5, "heavy-tail": 97.7,
 	} {
@@ -35,6 +36,7 @@ func TestLearnMeetsTheBars(t *testing.T) {
 }
 
 func TestLearningAddsToRefusalAndRetry(t *testing.T) {
+	must.HaveTime(t)
 	for _, name := range []string{"mixed-hardware", "overload"} {
 		w := standard(name, time.Minute)
 		if learned, frozen := play(t, w, "learn").OnTime, play(t, w, "learn:freeze=all").OnTime; learned < frozen+0.02 {
@@ -44,6 +46,7 @@ func TestLearningAddsToRefusalAndRetry(t *testing.T) {
 }
 
 func TestLearnHoldsUpOnScenariosThatItWasNotTunedOn(t *testing.T) {
+	must.HaveTime(t)
 	for _, name := range []string{"hundred-mixed", "hundred-sites", "hundred-hotspots", "three-nodes", "four-types-overload"} {
 		w := standard("untuned/"+name, 15*time.Second)
 		if learned, probed := play(t, w, "learn").OnTime, play(t, w, "power-of-n:queue=2:headroom=1").OnTime; learned <= probed {

@@ -114,6 +114,7 @@ func TestSlowdownAloneShowsSharedCores(t *testing.T) {
 }
 
 func TestWaitingCallsPassComputingOnesOnAHundredNodes(t *testing.T) {
+	must.HaveTime(t)
 	w := contention("hundred-mixed-work")
 	learned := play(t, w, "learn")
 	if api := learned.Types[1].OnTime; api < 0.99 || learned.OnTime <= play(t, w, "power-of-n:queue=2").OnTime {
