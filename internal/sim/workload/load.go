@@ -3,13 +3,13 @@ package workload
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
 
 const (
@@ -24,19 +24,11 @@ const (
 // LoadScenario reads a scenario file, as docs/scenarios.md describes it. An
 // error names the file, the line and the cause.
 func LoadScenario(path string) (*Scenario, error) {
-	f, err := os.Open(path)
+	text, err := textfile.Read(path, maxScenarioBytes)
 	if err != nil {
-		return nil, fmt.Errorf("read scenario: %w", err)
+		return nil, err
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(decodeText(f), maxScenarioBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("read scenario: %w", err)
-	}
-	if len(text) > maxScenarioBytes {
-		return nil, fmt.Errorf("%s: a scenario may have at most %d MiB", path, maxScenarioBytes>>20)
-	}
-	d := &document{text: text}
+	d := &document{text: []byte(text)}
 	s := d.scenario(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
 	if d.err != nil {
 		return nil, fmt.Errorf("%s: %w", path, d.err)

@@ -106,13 +106,11 @@ func TestShippedScenariosLoad(t *testing.T) {
 func TestEncodingsAndLineEndsDoNotMatter(t *testing.T) {
 	texts := []string{"\ufeff" + sample, strings.ReplaceAll(sample, "\n", "\r\n"), strings.ReplaceAll(sample, "\n", "\r")}
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
-		for _, mark := range []unicode.BOMPolicy{unicode.UseBOM, unicode.IgnoreBOM} {
-			text, err := unicode.UTF16(order, mark).NewEncoder().String(sample)
-			if err != nil {
-				t.Fatal(err)
-			}
-			texts = append(texts, text)
+		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(sample)
+		if err != nil {
+			t.Fatal(err)
 		}
+		texts = append(texts, text)
 	}
 	for i, text := range texts {
 		if !reflect.DeepEqual(mustLoad(t, text), mustLoad(t, sample)) {
@@ -124,6 +122,8 @@ func TestEncodingsAndLineEndsDoNotMatter(t *testing.T) {
 func TestMistakesAreNamedWithTheirLine(t *testing.T) {
 	for _, c := range []struct{ from, to, want string }{
 		{sample, "", "empty"},
+		{sample, "{\x00}\x00", "save the file as UTF-8"},
+		{`"name": "b"`, "\"name\": \"\xe9\"", "s.json:5: the text is neither UTF-8"},
 		{sample, "null", "must be an object"},
 		{sample, "[1]", "must be an object, not a list"},
 		{`"slots": 2`, `"slot": 2`, `line 9: unknown key "slot" in nodes[1]`},

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
 
 const (
@@ -52,7 +54,7 @@ func openSheet(path, landmark string) (*sheet, error) {
 }
 
 func (s *sheet) findHeader(landmark string) {
-	text := bufio.NewReaderSize(&shortLines{r: decodeText(s.file)}, headerWindow)
+	text := bufio.NewReaderSize(&shortLines{r: textfile.NewReader(s.file)}, headerWindow)
 	head, err := text.Peek(headerWindow)
 	if err != nil && !errors.Is(err, io.EOF) {
 		s.err = fmt.Errorf("%s: %w", s.path, err)
@@ -72,7 +74,7 @@ func (s *sheet) findHeader(landmark string) {
 		}
 		offset, s.skipped = offset+len(line), s.skipped+1
 	}
-	s.err = fmt.Errorf("%s: no header with a %s column; this must be a CSV file in the Azure Functions 2019 format", s.path, landmark)
+	s.err = fmt.Errorf("%s: no header with a %s column; this must be a CSV file in the Azure Functions 2019 format, saved as UTF-8", s.path, landmark)
 }
 
 func foldName(name string) string {

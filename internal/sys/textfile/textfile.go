@@ -1,18 +1,18 @@
-// Package textfile owns the decoding of small text files as editors and shells
-// save them, so that configuration, keys and tokens all accept the same forms.
+// Package textfile owns the decoding of text files, so that every format accepts
+// the same forms: UTF-8, or UTF-16 with a byte order mark, and any line ends.
 // Its errors never quote the content, which may be secret.
 package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Read returns the decoded text of the file at path, which may hold at most
@@ -33,43 +33,50 @@ func Read(path string, limit int) (string, error) {
 	return Decode(path, data)
 }
 
-// Decode turns UTF-8 or UTF-16 into UTF-8 with LF line ends and no byte order
-// mark. Anything else is an error that starts with "name:line:".
+// Decode is NewReader for a whole file. What is not plain text is an error that
+// starts with "name:line:".
 func Decode(name string, data []byte) (string, error) {
-	text := string(data)
-	if order := utf16Order(data); order != nil {
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
-		if len(data)%2 != 0 {
-			return "", fmt.Errorf("%s:%d: the file mixes UTF-16 with another encoding or is cut short; save it as UTF-8",
-				name, strings.Count(text, "\n")+1)
+	var decoded strings.Builder
+	if _, err := io.Copy(&decoded, NewReader(bytes.NewReader(data))); err != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	line := 1
+	for _, r := range decoded.String() {
+		switch {
+		case r == '\n':
+			line++
+		case r == 0, r == unicode.ReplacementChar:
+			return "", fmt.Errorf("%s:%d: the text is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8", name, line)
+		case r == '\ufeff', r != '\t' && unicode.IsControl(r):
+			return "", fmt.Errorf("%s:%d: the line holds the invisible control character %U; remove it, and save the file as UTF-8", name, line, r)
 		}
 	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(text, "\ufeff"))
-	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) {
-			return "", fmt.Errorf("%s:%d: the text is not UTF-8; save the file as UTF-8", name, i+1)
-		}
-		if strings.ContainsFunc(line, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
-			return "", fmt.Errorf("%s:%d: the line holds a control character; remove it, and save the file as UTF-8", name, i+1)
-		}
-	}
-	return text, nil
+	return decoded.String(), nil
 }
 
-// utf16Order goes by the byte order mark, or else by the zero byte of a first
-// character in ASCII. It returns nil for other encodings.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
+// NewReader returns r as UTF-8, with LF line ends and no byte order mark. It
+// does not check the text.
+func NewReader(r io.Reader) io.Reader {
+	return &lineFeeds{r: transform.NewReader(r, encoding.BOMOverride(transform.Nop))}
+}
+
+// lineFeeds turns CR and CRLF into LF.
+type lineFeeds struct {
+	r       io.Reader
+	afterCR bool
+}
+
+func (l *lineFeeds) Read(p []byte) (int, error) {
+	n, err := l.r.Read(p)
+	out := p[:0]
+	for _, b := range p[:n] {
+		switch {
+		case b == '\r':
+			out = append(out, '\n')
+		case b != '\n' || !l.afterCR:
+			out = append(out, b)
+		}
+		l.afterCR = b == '\r'
 	}
-	return nil
+	return len(out), err
 }
