@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
@@ -25,29 +27,29 @@ const (
 	maxStart     = 100_000_000_000_000
 )
 
-// object is a JSON object whose keys have been put in lower case.
-type object map[string]json.RawMessage
+// object is a JSON object whose keys have been put in lower case. Null counts as left out.
+type object map[string]gjson.Result
 
-func parseObject(raw json.RawMessage) (object, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(raw, &fields); err != nil || fields == nil {
-		return nil, fmt.Errorf("expected an object, not %s", excerpt(raw))
+func parseObject(v gjson.Result) (object, error) {
+	if !v.IsObject() {
+		return nil, fmt.Errorf("expected an object, not %s", excerpt(v))
 	}
-	o := make(object, len(fields))
-	for key, value := range fields {
-		if key = strings.ToLower(key); o[key] != nil {
-			return nil, fmt.Errorf("the key %.40q is there twice", key)
+	o := object{}
+	for key, value := range v.All() {
+		name := strings.ToLower(key.Str)
+		if o.has(name) {
+			return nil, fmt.Errorf("the key %.40q is there twice", name)
 		}
-		if string(value) != "null" {
-			o[key] = value
-		}
+		o[name] = value
 	}
 	return o, nil
 }
 
+func (o object) has(key string) bool { return o[key].Type != gjson.Null }
+
 // excerpt shows a value in an error message, short and safe for a terminal.
-func excerpt(raw json.RawMessage) string {
-	text := strings.Join(strings.Fields(string(raw)), " ")
+func excerpt(v gjson.Result) string {
+	text := strings.Join(strings.Fields(v.Raw), " ")
 	if runes := []rune(text); len(runes) > 40 {
 		text = string(runes[:40]) + "…"
 	}
@@ -61,18 +63,16 @@ func excerpt(raw json.RawMessage) string {
 
 // text is the value of key, which may be a string or a bare number.
 func (o object) text(key string) (string, error) {
-	raw := o[key]
-	if raw == nil {
+	switch v := o[key]; v.Type {
+	case gjson.Null:
 		return "", fmt.Errorf("%s is missing", key)
+	case gjson.String:
+		return strings.TrimSpace(v.Str), nil
+	case gjson.Number:
+		return v.Raw, nil
+	default:
+		return "", fmt.Errorf("%s is %s; it must be a string or a number", key, excerpt(v))
 	}
-	var s string
-	if json.Unmarshal(raw, &s) == nil {
-		return strings.TrimSpace(s), nil
-	}
-	if _, err := strconv.ParseFloat(string(raw), 64); err != nil {
-		return "", fmt.Errorf("%s is %s; it must be a string or a number", key, excerpt(raw))
-	}
-	return string(raw), nil
 }
 
 func (o object) integer(key string, low, high int64) (int64, error) {
@@ -87,15 +87,14 @@ func (o object) integer(key string, low, high int64) (int64, error) {
 	return int64(f), nil
 }
 
-func (o object) list(key string) ([]json.RawMessage, error) {
-	var items []json.RawMessage
-	if o[key] == nil {
+func (o object) list(key string) ([]gjson.Result, error) {
+	if !o.has(key) {
 		return nil, fmt.Errorf("%s is missing", key)
 	}
-	if json.Unmarshal(o[key], &items) != nil {
+	if !o[key].IsArray() {
 		return nil, fmt.Errorf("%s is %s; it must be a list", key, excerpt(o[key]))
 	}
-	return items, nil
+	return o[key].Array(), nil
 }
 
 // lookUp finds name among names, whatever its case.
@@ -131,7 +130,7 @@ func eachObject(path string, visit func(object) error) error {
 		if raw[0] == '[' {
 			return at(start, errors.New("write the objects one after another, with no enclosing array and no commas between them"))
 		}
-		o, err := parseObject(raw)
+		o, err := parseObject(gjson.ParseBytes(raw))
 		if err == nil {
 			err = visit(o)
 		}

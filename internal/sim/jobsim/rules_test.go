@@ -64,6 +64,7 @@ func TestBadInputNamesTheJobAndTheCause(t *testing.T) {
 		{edit(`"map"`, `"mapp"`), oneNode, "", `job_7: task class 1: c.type: unknown name "mapp"; did you mean "map"?`},
 		{edit(`"map"`, `"map", "c.penalty": "step"`), oneNode, "", "job_7: task class 1: c.ib is missing"},
 		{edit(`"c.nr": 2`, `"c.nr": 0`), oneNode, "", "job_7: it has no tasks"},
+		{edit(`"c.nr": 2`, `"c.nr": 2, "c.nr": 3`), oneNode, "", `job_7: task class 1: the key "c.nr" is there twice`},
 		{good + good, oneNode, "", "job_1: duplicate job.id"},
 		{edit("500", "10001"), oneNode, "", "job_7: its map tasks need 10001 MB and 1 core, but the largest node has 10000 MB"},
 		{good, oneNode, "--am-cores=9", "job_1: its master needs"},

@@ -1,8 +1,9 @@
 package jobsim
 
 import (
-	"encoding/json"
 	"fmt"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/dunlin-faas/dunlin/internal/control/jobmodel"
 )
@@ -44,8 +45,8 @@ func readTopology(path string, size jobmodel.Resources, pooled bool) (names []st
 	return names, nodes, err
 }
 
-func nodeName(raw json.RawMessage) (string, error) {
-	o, err := parseObject(raw)
+func nodeName(v gjson.Result) (string, error) {
+	o, err := parseObject(v)
 	if err != nil {
 		return "", err
 	}

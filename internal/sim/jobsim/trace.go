@@ -2,13 +2,14 @@ package jobsim
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/dunlin-faas/dunlin/internal/control/jobmodel"
 )
@@ -93,13 +94,13 @@ type rankedClass struct {
 	priority int64
 }
 
-func parseClass(raw json.RawMessage, penalty jobmodel.Penalty) (c rankedClass, err error) {
-	o, err := parseObject(raw)
+func parseClass(v gjson.Result, penalty jobmodel.Penalty) (c rankedClass, err error) {
+	o, err := parseObject(v)
 	if err != nil {
 		return c, err
 	}
-	if o["c.cores"] == nil {
-		o["c.cores"] = json.RawMessage("1")
+	if !o.has("c.cores") {
+		o["c.cores"] = gjson.Parse("1")
 	}
 	var count int64
 	for _, field := range []struct {
@@ -139,15 +140,15 @@ func named[T ~uint8](o object, key string, names []string) (T, error) {
 
 // parsePenalty lays a class's own model and bump over p, which is the run's.
 func parsePenalty(o object, p jobmodel.Penalty) (_ jobmodel.Penalty, err error) {
-	if o["c.penalty"] != nil {
+	if o.has("c.penalty") {
 		if p.Model, err = named[jobmodel.Model](o, "c.penalty", jobmodel.ModelNames); err != nil {
 			return p, err
 		}
-		if o["c.ib"] == nil && p.Model.UsesBump() {
+		if !o.has("c.ib") && p.Model.UsesBump() {
 			return p, fmt.Errorf("c.ib is missing: %w", jobmodel.Penalty{Model: p.Model}.Check())
 		}
 	}
-	if o["c.ib"] == nil {
+	if !o.has("c.ib") {
 		return p, nil
 	}
 	text, _ := o.text("c.ib") // what is not text is no number either

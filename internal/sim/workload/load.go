@@ -28,7 +28,7 @@ func LoadScenario(path string) (*Scenario, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &document{text: []byte(text)}
+	d := &document{text: text}
 	s := d.scenario(strings.TrimSuffix(filepath.Base(path), filepath.Ext(path)))
 	if d.err != nil {
 		return nil, fmt.Errorf("%s: %w", path, d.err)
@@ -38,7 +38,10 @@ func LoadScenario(path string) (*Scenario, error) {
 
 func (d *document) scenario(defaultName string) *Scenario {
 	root := d.root()
-	d.checkVersion(root)
+	// The version comes first, since a newer file may have keys that are unknown here.
+	if v := (value{"version", root.Get("version")}); d.integer(v, 1, math.MaxInt32) > scenarioVersion {
+		d.fail(v, "the scenario has version %s and this dunlin reads version %d; upgrade dunlin", v.Raw, scenarioVersion)
+	}
 	f := d.object(root, "", "version", "name", "description", "duration_s", "rtt_ms", "cross_site_rtt_ms", "task_types", "nodes", "events")
 	rtt := d.number(f["rtt_ms"], 0, 0, maxMillis)
 	s := &Scenario{
@@ -53,22 +56,6 @@ func (d *document) scenario(defaultName string) *Scenario {
 		d.events(f["events"], s)
 	}
 	return s
-}
-
-// checkVersion comes first, since a newer file may have keys that are unknown here.
-func (d *document) checkVersion(root value) {
-	if d.err != nil {
-		return
-	}
-	if root.raw[0] != '{' {
-		d.wrong(root, "an object")
-		return
-	}
-	d.each(root, func(key string, v value) {
-		if v.name = key; key == "version" && d.integer(v, 1, math.MaxInt32) > scenarioVersion {
-			d.fail(v, "the scenario has version %s and this dunlin reads version %d; upgrade dunlin", v.raw, scenarioVersion)
-		}
-	})
 }
 
 func (d *document) taskTypes(list value) (types []scenarioType, functions []string) {
@@ -119,9 +106,11 @@ func (d *document) nodes(list value, computing bool) []scenarioNode {
 	for _, v := range d.list(list, maxNodes) {
 		f := d.object(v, v.name+".", "slots", "cores", "workers", "speed", "site", "rates")
 		n := scenarioNode{Node: Node{
-			Slots: d.count(f["slots"]), Cores: d.count(f["cores"]), Workers: d.count(f["workers"]),
-			Speed: d.number(f["speed"], 1, minSpeed, maxSpeed),
-			Site:  d.integer(f["site"], 0, maxNodes),
+			Slots:   d.integer(f["slots"], 1, maxSlots),
+			Cores:   d.integer(f["cores"], 1, maxSlots),
+			Workers: d.integer(f["workers"], 1, maxSlots),
+			Speed:   d.number(f["speed"], 1, minSpeed, maxSpeed),
+			Site:    d.integer(f["site"], 0, maxNodes),
 		}}
 		if computing {
 			d.required(f["cores"])
@@ -137,14 +126,6 @@ func (d *document) nodes(list value, computing bool) []scenarioNode {
 		d.fail(list, "nodes needs a node with a rate above 0")
 	}
 	return nodes
-}
-
-// count is 0 if the key is left out.
-func (d *document) count(v value) int {
-	if v.raw == nil {
-		return 0
-	}
-	return d.integer(v, 1, maxSlots)
 }
 
 // events fills in s.events and marks the nodes that start absent.
