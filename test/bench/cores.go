@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/sim/chart"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/sim/report"
 )
 
 const (
@@ -76,7 +76,7 @@ func coresBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 
 func (r coresRun) run(ctx context.Context, sizes []time.Duration) error {
 	var v verdicts
-	var rows [][]report.Chart
+	var charts []chart.Chart
 	for _, work := range sizes {
 		arrivals := r.arrivals(work)
 		controlled, err := r.arm(ctx, work, arrivals, nil)
@@ -100,11 +100,11 @@ func (r coresRun) run(ctx context.Context, sizes []time.Duration) error {
 			low, high := slices.Min(settled), slices.Max(settled)
 			v.check(low > 0.1 || high < coresBudget, "at a load of %v the settled quota is from %.1f to %.1f; it must not reach both limits", load, low, high)
 		}
-		rows = append(rows, r.charts(work, arrivals, controlled, fixed))
+		charts = append(charts, r.charts(work, arrivals, controlled, fixed)...)
 	}
 	if r.svg != "" {
 		var picture strings.Builder
-		err := report.WriteCharts(&picture, "The core controller beside a fixed quota of the same average size", r.length().Seconds(), rows)
+		err := chart.Write(&picture, "The core controller beside a fixed quota of the same average size", 3, charts...)
 		if err = errors.Join(err, os.WriteFile(r.svg, []byte(picture.String()), 0o644)); err != nil {
 			return err
 		}
@@ -222,7 +222,7 @@ func timeCall(ctx context.Context, client *http.Client, url string, due time.Tim
 	return time.Since(due)
 }
 
-func (r coresRun) charts(work time.Duration, arrivals []time.Duration, controlled, fixed coresArm) []report.Chart {
+func (r coresRun) charts(work time.Duration, arrivals []time.Duration, controlled, fixed coresArm) []chart.Chart {
 	const buckets = 36
 	// meanOf averages, by time of arrival, the values that are not negative.
 	meanOf := func(value func(call int) float64) []float64 {
@@ -253,15 +253,18 @@ func (r coresRun) charts(work time.Duration, arrivals []time.Duration, controlle
 	for _, at := range arrivals {
 		load[at*buckets/r.length()] += work.Seconds() * buckets / r.length().Seconds()
 	}
-	both := func(of func(coresArm) []float64, more ...report.Line) []report.Line {
-		return append([]report.Line{{Name: "controller", Values: of(controlled)}, {Name: "fixed quota", Values: of(fixed)}}, more...)
+	x := chart.Linear(r.length().Seconds(), 6, " s")
+	line := func(name string, colour int, values []float64) chart.Line {
+		return chart.Line{Series: chart.Series{Name: name, Colour: colour}, Points: chart.Buckets(values, x.Max)}
+	}
+	both := func(title string, top float64, of func(coresArm) []float64, more ...chart.Line) chart.Chart {
+		lines := append([]chart.Line{line("controller", 0, of(controlled)), line("fixed quota", 1, of(fixed))}, more...)
+		return chart.Lines{Title: title, X: x, Y: chart.Linear(top, 4, ""), Lines: lines}
 	}
 	slaMS := sla.Seconds() * 1000
-	return []report.Chart{
-		{Title: fmt.Sprintf("%v calls: quota and load, in cores", work), Top: 2,
-			Lines: both(func(a coresArm) []float64 { return a.quotas }, report.Line{Name: "offered load", Values: load})},
-		{Title: "Mean response time of answered calls, in ms", Top: 1.2 * slaMS,
-			Lines: both(latency, report.Line{Name: "SLA", Values: slices.Repeat([]float64{slaMS}, buckets)})},
-		{Title: "Calls late or rejected, in percent", Top: 100, Lines: both(missed)},
+	return []chart.Chart{
+		both(fmt.Sprintf("%v calls: quota and load, in cores", work), 2, func(a coresArm) []float64 { return a.quotas }, line("offered load", 2, load)),
+		both("Mean response time of answered calls, in ms", 1.2*slaMS, latency, line("SLA", 2, slices.Repeat([]float64{slaMS}, buckets))),
+		both("Calls late or rejected, in percent", 100, missed),
 	}
 }

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/dunlin-faas/dunlin/internal/sim/chart"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/sim/report"
 )
 
 // This benchmark runs routing, the core controller and fair share together.
@@ -75,12 +75,14 @@ func loopsBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 		if *svg == "" {
 			return v.err()
 		}
-		var charts []report.Chart
+		var charts []chart.Chart
+		x := chart.Linear(float64(len(loopSteps))*step.Seconds(), 6, " s")
 		for i, values := range all {
-			charts = append(charts, report.Chart{Title: loopSignals[i], Top: 100, Lines: []report.Line{{Name: "all nodes", Values: values}}})
+			line := chart.Line{Series: chart.Series{Name: "all nodes"}, Points: chart.Buckets(values, x.Max)}
+			charts = append(charts, chart.Lines{Title: loopSignals[i], X: x, Y: chart.Linear(100, 4, ""), Lines: []chart.Line{line}})
 		}
 		var picture strings.Builder
-		err = report.WriteCharts(&picture, "Routing, the core controller and fair share together", float64(len(loopSteps))*step.Seconds(), [][]report.Chart{charts})
+		err = chart.Write(&picture, "Routing, the core controller and fair share together", len(charts), charts...)
 		return errors.Join(err, os.WriteFile(*svg, []byte(picture.String()), 0o644), v.err())
 	}
 }

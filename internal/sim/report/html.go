@@ -4,8 +4,11 @@ import (
 	"cmp"
 	_ "embed" // for the style sheet
 	"fmt"
+	"html"
 	"io"
 	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/sim/chart"
 )
 
 //go:embed page.css
@@ -36,11 +39,11 @@ Percentiles are of answered calls. Offered calls are summed over seeds.</p>
 // every exported method in the binary, and each node would hold megabytes more.
 func (r *Report) WriteHTML(w io.Writer) error {
 	var page strings.Builder
-	fmt.Fprintf(&page, pageHead, escape(cmp.Or(r.Title, "Dunlin routing report")), pageStyle+plotStyle)
+	fmt.Fprintf(&page, pageHead, escape(cmp.Or(r.Title, "Dunlin routing report")), pageStyle+chart.Style)
 	if len(r.notes) > 0 {
 		fmt.Fprintf(&page, "<ul>%s</ul>\n", elements("<li>", r.notes, "</li>"))
 	}
-	scenarios, p := r.byScenario(), r.palette()
+	scenarios := r.byScenario()
 	if len(scenarios) > 1 {
 		page.WriteString("<nav>")
 		for i, results := range scenarios {
@@ -51,8 +54,8 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	for i, results := range scenarios {
 		t := newTable(results)
 		fmt.Fprintf(&page, "<h2 id=\"scenario%d\">%s <small>%s</small></h2>\n", i, escape(t.Scenario), escape(t.Caption))
-		fmt.Fprintf(&page, "<div class=\"plots\">\n%s</div>\n",
-			onTimePlot(results, p)+actionPlot(results)+timelinePlot(results, p)+latencyPlot(results, p))
+		onTime := chart.Inline(r.onTimeChart("On-time share, with 95% intervals over seeds", results))
+		fmt.Fprintf(&page, "<div class=\"plots\">\n%s</div>\n", onTime+actionChart(results)+r.timelineChart(results)+r.latencyChart(results))
 		fmt.Fprintf(&page, "<div class=\"scroll\"><table>\n<tr>%s</tr>\n", elements(`<th scope="col">`, t.Header, "</th>"))
 		for _, row := range t.Rows {
 			class := "policy"
@@ -67,6 +70,8 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	_, err := io.WriteString(w, page.String())
 	return err
 }
+
+func escape(s string) string { return html.EscapeString(printable(s)) }
 
 // elements escapes each text, and puts it between the tags.
 func elements(start string, texts []string, end string) string {
