@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 )
 
@@ -19,6 +20,7 @@ const (
 	terminalDelay = time.Second
 	terminalEvery = 200 * time.Millisecond
 	plainEvery    = 10 * time.Second
+	steps         = 1000
 	eraseLine     = "\r\x1b[K"
 )
 
@@ -27,7 +29,8 @@ const (
 type Line struct {
 	w     io.Writer
 	label string
-	now   func() time.Time
+	// bar only formats the text, since it knows neither logs nor when to keep quiet.
+	bar *progressbar.ProgressBar
 	// width is the terminal's, or 0 if w is not one.
 	width int
 
@@ -45,17 +48,19 @@ func New(w io.Writer, label string) *Line {
 			width = 80
 		}
 	}
-	return newLine(w, label, width, time.Now)
+	return newLine(w, label, width)
 }
 
-func newLine(w io.Writer, label string, width int, now func() time.Time) *Line {
+func newLine(w io.Writer, label string, width int) *Line {
 	label = strings.Map(func(r rune) rune {
 		if !unicode.IsGraphic(r) {
 			return unicode.ReplacementChar
 		}
 		return r
 	}, label)
-	l := &Line{w: w, label: label, width: width, now: now, start: now()}
+	l := &Line{w: w, label: label, width: width, start: time.Now(), bar: progressbar.NewOptions(steps,
+		progressbar.OptionSetWriter(io.Discard), progressbar.OptionSetWidth(20), progressbar.OptionSetTheme(progressbar.ThemeASCII))}
+	l.bar.StartWithoutRender()
 	l.next = l.start.Add(plainEvery)
 	if width > 0 {
 		l.next = l.start.Add(terminalDelay)
@@ -65,37 +70,36 @@ func newLine(w io.Writer, label string, width int, now func() time.Time) *Line {
 
 // Update says that a fraction of the run, from 0 to 1, is done. It takes a
 // lock and reads the clock, so a tight loop should call it only now and then.
-func (l *Line) Update(fraction float64) {
-	if l == nil {
+func (l *Line) Update(fraction float64) { l.show(fraction, "") }
+
+// Count is Update for work that comes in pieces, with a note on what is going
+// on. The note must be safe to print.
+func (l *Line) Count(done, total int, note string) {
+	l.show(float64(done)/float64(total), fmt.Sprintf(" %d/%d%s", done, total, note))
+}
+
+func (l *Line) show(fraction float64, note string) {
+	if l == nil || !(fraction >= 0) {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := l.now()
+	_ = l.bar.Set(int(min(fraction, 1) * steps)) // fails only beyond steps
+	now := time.Now()
 	if l.done || now.Before(l.next) {
 		return
 	}
-	elapsed := now.Sub(l.start)
-	text := l.label + ": " + describe(fraction, elapsed)
-	if l.width == 0 {
+	l.bar.Describe(l.label) // brings the times up to date
+	text := []rune(strings.TrimSpace(l.bar.String()) + note)
+	if l.drawn = l.width > 0; l.drawn {
+		// A line that wraps cannot be redrawn.
+		fmt.Fprint(l.w, eraseLine, string(text[:min(len(text), l.width-1)]))
+		l.next = now.Add(terminalEvery)
+	} else {
 		// The gap grows with the run, so that an hour leaves some forty lines in a log.
-		l.next = now.Add(max(plainEvery, elapsed/10))
-		fmt.Fprintln(l.w, text)
-		return
+		fmt.Fprintln(l.w, string(text))
+		l.next = now.Add(max(plainEvery, now.Sub(l.start)/10))
 	}
-	// A line that wraps cannot be redrawn.
-	runes := []rune(text)
-	fmt.Fprint(l.w, eraseLine, string(runes[:min(len(runes), l.width-1)]))
-	l.next, l.drawn = now.Add(terminalEvery), true
-}
-
-func describe(fraction float64, elapsed time.Duration) string {
-	if !(fraction >= 0.01) {
-		return fmt.Sprintf("0%% after %v", elapsed.Round(time.Second))
-	}
-	fraction = min(fraction, 1)
-	left := time.Duration(float64(elapsed) * (1 - fraction) / fraction)
-	return fmt.Sprintf("%d%% after %v, about %v left", int(100*fraction), elapsed.Round(time.Second), left.Round(time.Second))
 }
 
 // Done erases the line. Later updates are ignored.
