@@ -13,6 +13,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 func (f *asyncFlags) newResultCommand() *cobra.Command {
@@ -84,7 +85,8 @@ func (f *asyncFlags) fetchResult(cmd *cobra.Command, ticket string, wait bool) (
 	if err != nil {
 		return nil, err
 	}
-	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+	polling := backoff.Policy{Min: 20 * time.Millisecond, Max: time.Second}
+	for pause := polling.Min; ; pause = polling.Next(pause) {
 		reply, err := client.Do(request)
 		if err != nil {
 			return nil, withHint(err)
@@ -94,9 +96,7 @@ func (f *asyncFlags) fetchResult(cmd *cobra.Command, ticket string, wait bool) (
 		}
 		_, _ = io.Copy(io.Discard, reply.Body) // This only saves the connection.
 		reply.Body.Close()
-		select {
-		case <-time.After(pause):
-		case <-cmd.Context().Done():
+		if !backoff.Sleep(cmd.Context(), pause) {
 			return nil, errors.New("stopped waiting; the call goes on")
 		}
 	}
