@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/service/async"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
@@ -21,33 +23,31 @@ func (n *node) openAsync() error {
 	var remembered []string
 	_, _ = n.dir.Read(peersFile, peersVersion, &remembered) // join reports a failure.
 	started := time.Now()
+	routing := struct {
+		*dispatch.Dispatcher
+		*identity.Verifier
+	}{n.dispatcher, n.dispatcher.Callers}
 	calls, err := async.Open(async.Options{
 		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
-		Dispatcher: n.dispatcher, Conn: n.apps.Conn, Metrics: n.metrics.Registerer(), Log: n.log,
-		Members:      n.everyone,
-		OwnAddresses: n.ownAddresses,
+		Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, OwnAddresses: n.ownAddresses,
 		Learning: func() bool {
 			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr
 			if len(peers) == 0 {
 				return time.Since(started) < joinGrace &&
 					slices.ContainsFunc(slices.Concat(remembered, n.config.Join), func(a string) bool { return a != self && a != n.config.Gossip })
 			}
-			catalogue := n.apps.Digest()
-			return n.dispatcher.Listing() ||
+			catalogue := n.catalogue.Digest()
+			return n.peers.Listing() ||
 				slices.ContainsFunc(peers, func(m discovery.Member) bool { return !peerlink.GossipsCatalogue(m.Digest, catalogue) })
 		},
 	})
 	if err != nil {
 		return err
 	}
-	n.onStop(calls.Close)
+	n.run(calls)
 	calls.Register(n.rpc.Registrar())
 	n.gateway.async = calls
-	n.onJoin(func() error {
-		n.admin.AddAsync(calls)
-		calls.Start()
-		return nil
-	})
+	n.admin.AddAsync(calls)
 	n.draining = append(n.draining, func(ctx context.Context) {
 		// The deliveries count as one open request. The drain goes on meanwhile, and
 		// waits for them before the node leaves.

@@ -15,7 +15,8 @@ import (
 
 // openDashboard answers other nodes' dashboards, even if this one serves none.
 func (n *node) openDashboard() (err error) {
-	reporter := dashboard.NewReporter(n.dispatcher, n.rpc.Registrar())
+	routes := dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
+	dashboard.Report(n.dispatcher, routes, n.rpc.Registrar())
 	var listener net.Listener
 	if n.config.UI != config.Off && !n.config.UIIsDefault() {
 		if listener, err = n.listen("ui", n.config.UI); err != nil {
@@ -23,7 +24,6 @@ func (n *node) openDashboard() (err error) {
 		}
 	}
 	n.onJoin(func() error {
-		routes := dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
 		where := adminapi.Dashboard{Gateway: n.config.Listen, TLS: n.gateway.server.TLSConfig != nil, Problem: "its ui setting is off"}
 		// The default port is taken last, in case it is one of the node's others.
 		if n.config.UIIsDefault() {
@@ -36,8 +36,7 @@ func (n *node) openDashboard() (err error) {
 			host, _, _ := net.SplitHostPort(n.config.UI) // It has just been bound.
 			where.Address, where.Problem = net.JoinHostPort(host, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)), ""
 		}
-		n.admin.Handle(adminapi.DashboardPath, admin.Methods{http.MethodGet: func(*http.Request) (any, error) { return where, nil }})
-		reporter.Start(routes)
+		n.admin.Handle(adminapi.DashboardPath, admin.Get(func(*http.Request) any { return where }))
 		if listener != nil {
 			n.serveDashboard(listener, routes)
 		}
@@ -47,10 +46,7 @@ func (n *node) openDashboard() (err error) {
 }
 
 func (n *node) serveDashboard(listener net.Listener, routes dashboard.Routes) {
-	server := n.gateway.servers.Server(dashboard.New(dashboard.Cluster{
-		Members:   n.everyone,
-		JoinError: n.cluster.JoinError, Conn: n.apps.Conn,
-	}, routes))
+	server := n.gateway.servers.Server(dashboard.New(dashboard.Cluster{Nodes: n.peers, JoinError: n.peers.JoinError}, routes))
 	server.TLSConfig = n.gateway.server.TLSConfig.Clone()
 	n.log.Info("the dashboard is up; `dunlin dashboard` prints its link", zap.Stringer("ui", listener.Addr()))
 	done := make(chan struct{})

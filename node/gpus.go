@@ -1,6 +1,8 @@
 package node
 
-import "github.com/prometheus/client_golang/prometheus"
+import (
+	"github.com/prometheus/client_golang/prometheus"
+)
 
 // openGPUs adds the metrics. The host has found the devices already, since the
 // configured functions need them.
@@ -21,7 +23,7 @@ func (n *node) openGPUs() error {
 		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
 			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 		}
-		for _, d := range n.apps.Host().GPUs() {
+		for _, d := range n.host.GPUs() {
 			id, works := d.GetId(), 0.0
 			if d.GetFault() == "" {
 				works = 1

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,7 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/service/keyring"
@@ -31,15 +29,11 @@ func (n *node) openKeys() error {
 	n.adminToken = reread.New(n.config.AdminToken, func() (string, error) { return config.ReadToken(file) }, n.log, file)
 	n.keys.Register(n.rpc.Registrar())
 	n.onJoin(func() error {
-		stop, err := n.keys.Follow(keyring.Options{Dir: n.dir, Apps: n.apps, SetGossipKeys: n.cluster.SetKeys, Log: n.log})
-		if err != nil {
-			return err
+		stop, err := n.keys.Follow(keyring.Options{Dir: n.dir, Catalogue: n.catalogue.Catalogue, SetGossipKeys: n.cluster.SetKeys, Log: n.log})
+		if err == nil {
+			n.onStop(stop)
 		}
-		n.onStop(stop)
-		n.admin.AddClusterKeys(func(ctx context.Context) []adminapi.NodeKeys {
-			return n.keys.Survey(ctx, append(n.cluster.Peers(), n.cluster.Self()))
-		})
-		return nil
+		return err
 	})
 	return nil
 }

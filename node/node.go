@@ -10,7 +10,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -21,6 +20,9 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/reread"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
@@ -41,16 +43,18 @@ type node struct {
 	adminToken *reread.Value[string]
 	dir        *datadir.Dir
 	dispatcher *dispatch.Dispatcher
-	cluster    *discovery.Cluster
+	peers      *peers.Table
+	catalogue  *catalogue.Shared
+	journal    *host.Journal
+	host       *host.Host
 	apps       *apps.Service
+	admin      *admin.API
 	gateway    *gateway
 	inner      *innerGateway
 	rpc        *peerlink.Server
 	metrics    *metrics.Set
-	// members is cluster, for those who may ask before it is set.
-	members atomic.Pointer[discovery.Cluster]
-	// admin, like cluster, is set once the node has joined.
-	admin *admin.API
+	// cluster is set once the node has joined.
+	cluster *discovery.Cluster
 	// joined runs then, before the gateway opens, and draining when a drain begins.
 	joined   []func() error
 	draining []func(context.Context)
@@ -86,6 +90,18 @@ func (n *node) onStop(cleanup func()) { n.cleanups = append(n.cleanups, cleanup)
 
 func (n *node) onJoin(start func() error) { n.joined = append(n.joined, start) }
 
+// run starts a service when the node has joined, and closes it when the node stops.
+func (n *node) run(service interface {
+	Start()
+	Close()
+}) {
+	n.onStop(service.Close)
+	n.onJoin(func() error {
+		service.Start()
+		return nil
+	})
+}
+
 func (n *node) start() (err error) {
 	if n.keys, err = keyring.Open(n.config.ClusterKeyFile); err != nil {
 		return err
@@ -112,21 +128,28 @@ func (n *node) start() (err error) {
 	if n.dispatcher, err = dispatch.New(n.config, n.key, n.dir, n.metrics, n.log); err != nil {
 		return err
 	}
-	n.onStop(n.dispatcher.Close)
+	// Dialling an unspecified address reaches this machine.
+	self := discovery.Member{ID: n.dir.NodeID(), Name: n.config.Name, RPCAddr: back.Addr().String()}
+	if n.peers, err = peers.New(self, n.key, n.dispatcher, n.log); err != nil {
+		n.dispatcher.Close()
+		return err
+	}
+	n.onStop(n.peers.Close)
+	n.onStop(n.dispatcher.Close) // It goes first, or it would take the closed links for failed peers.
+	n.admin = admin.New(n.adminTokens)
+	n.admin.AddRouting(n.dispatcher, n.peers)
 	if n.gateway, err = newGateway(n.config, n.dispatcher, n.metrics.Handler(), n.log); err != nil {
 		return err
 	}
-	if n.rpc, err = peerlink.NewServer(back, n.key, n.dir.NodeID(), n.config.MaxHeader, n.dispatcher, n.log); err != nil {
-		return err
-	}
-	if err = n.openInnerGateway(); err != nil {
-		return err
-	}
-	if err = n.openApps(back.Addr()); err != nil {
+	served := struct {
+		*dispatch.Dispatcher
+		*peers.Table
+	}{n.dispatcher, n.peers}
+	if n.rpc, err = peerlink.NewServer(back, n.key, self.ID, n.config.MaxHeader, served, n.log); err != nil {
 		return err
 	}
 	for _, open := range []func() error{
-		n.openKeys, n.openBackup,
+		n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
 	} {
 		if err = open(); err != nil {
@@ -142,7 +165,6 @@ func (n *node) start() (err error) {
 	if err = n.join(front.Addr(), back.Addr()); err != nil {
 		return err
 	}
-	n.admin = admin.New(n.adminTokens, n.dispatcher, n.cluster, n.apps)
 	for _, start := range n.joined {
 		if err = start(); err != nil {
 			return err
@@ -151,7 +173,7 @@ func (n *node) start() (err error) {
 	n.gateway.serve(front, n.admin)
 	close(n.inner.open)
 
-	self := n.cluster.Self()
+	self = n.cluster.Self()
 	n.log.Info("the node is up",
 		zap.String("name", self.Name), zap.String("id", self.ID), zap.Stringer("listen", front.Addr()),
 		zap.String("gossip", self.GossipAddr), zap.String("rpc", self.RPCAddr), zap.String("key", n.key.Fingerprint()),
@@ -171,38 +193,11 @@ func (n *node) listen(setting, address string) (net.Listener, error) {
 	return listener, nil
 }
 
-// openApps starts the configured functions, and prepares for deployed ones.
-func (n *node) openApps(rpc net.Addr) error {
-	// Dialling an unspecified address reaches this machine.
-	id := n.dir.NodeID()
-	self, err := peerlink.Dial(n.key, id, id, rpc.String())
-	if err != nil {
-		return err
-	}
-	n.onStop(self.Close)
-	n.apps, err = apps.Open(apps.Options{
-		Ring:   n.keys.Ring,
-		Config: n.config, NodeID: id, Key: n.key, Dispatcher: n.dispatcher, Gateway: n.inner, Self: self.Conn(), Log: n.log,
-	}, n.rpc.Registrar())
-	if err != nil {
-		return err
-	}
-	n.onStop(n.apps.Close)
-	return nil
-}
-
-// everyone lists this node and then its peers, once it has joined.
-func (n *node) everyone() []discovery.Member {
-	return append([]discovery.Member{n.cluster.Self()}, n.cluster.Peers()...)
-}
-
 // rpcAddress returns "" for a node that is no member.
 func (n *node) rpcAddress(nodeID string) string {
-	if cluster := n.members.Load(); cluster != nil {
-		for _, m := range append(cluster.Peers(), cluster.Self()) {
-			if m.ID == nodeID {
-				return m.RPCAddr
-			}
+	for _, m := range n.peers.Members() {
+		if m.ID == nodeID {
+			return m.RPCAddr
 		}
 	}
 	return ""
@@ -210,7 +205,7 @@ func (n *node) rpcAddress(nodeID string) string {
 
 // digest stands for what is too large to gossip.
 func (n *node) digest() uint64 {
-	return peerlink.Gossip(peerlink.Digest(n.dispatcher.Functions()), n.apps.Digest())
+	return peerlink.Gossip(peerlink.Digest(n.dispatcher.Functions()), n.catalogue.Digest())
 }
 
 func (n *node) join(gateway, rpc net.Addr) error {
@@ -230,11 +225,13 @@ func (n *node) join(gateway, rpc net.Addr) error {
 			}
 		},
 		OnChange: func(m discovery.Member) {
-			n.dispatcher.PeerChanged(m)
+			if n.peers.Changed(m); !peerlink.GossipsCatalogue(m.Digest, n.catalogue.Digest()) {
+				n.catalogue.Sync(m.ID)
+			}
 			n.apps.PeerChanged(m)
 		},
 		OnLeave: func(m discovery.Member, _ discovery.Departure) {
-			n.dispatcher.PeerLeft(m)
+			n.peers.Left(m)
 			n.apps.PeerLeft(m)
 		},
 		Logger: n.log,
@@ -243,14 +240,13 @@ func (n *node) join(gateway, rpc net.Addr) error {
 		return err
 	}
 	n.onStop(n.cluster.Close)
-	n.members.Store(n.cluster)
 	var gossiping sync.Mutex // An older digest must not overtake a newer one.
 	gossip := func() {
 		gossiping.Lock()
 		defer gossiping.Unlock()
 		n.cluster.SetDigest(n.digest())
 	}
-	n.dispatcher.StartAnnouncing(gossip)
-	n.apps.Start(n.cluster, len(remembered)+len(n.config.Join) > 0, gossip)
+	n.peers.Start(n.cluster, gossip)
+	n.apps.Start(len(remembered)+len(n.config.Join) > 0, gossip)
 	return nil
 }

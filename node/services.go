@@ -17,44 +17,34 @@ import (
 
 func (n *node) openShares() error {
 	service, err := tenants.Open(tenants.Options{
-		Config: n.config, Dir: n.dir, Dispatcher: n.dispatcher, Apps: n.apps, Log: n.log,
+		Config: n.config, Dir: n.dir, Dispatcher: n.dispatcher, Host: n.host, Peers: n.peers, Catalogue: n.catalogue, Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err
 	}
-	n.onStop(service.Close)
-	n.onJoin(func() error {
-		service.Start(n.cluster)
-		n.admin.AddTenants(service)
-		return n.metrics.Registerer().Register(service)
-	})
-	return nil
+	n.run(service)
+	n.admin.AddTenants(service)
+	return n.metrics.Registerer().Register(service)
 }
 
 // openCores starts the core controller.
 func (n *node) openCores() error {
-	controller := cpuquota.Start(n.config, n.apps.Host(), n.dispatcher, n.log)
+	controller := cpuquota.Start(n.config, n.host, n.dispatcher, n.log)
 	n.onStop(controller.Close)
-	n.onJoin(func() error {
-		n.admin.AddCores(controller.Report)
-		return nil
-	})
+	n.admin.AddNode(n.peers, controller.Report, n.backup)
 	return n.metrics.Registerer().Register(controller)
 }
 
 func (n *node) openJobs() error {
 	service, err := jobs.Open(jobs.Options{
-		Config: n.config, NodeID: n.dir.NodeID(), Apps: n.apps, Dispatcher: n.dispatcher, Metrics: n.metrics.Registerer(), Log: n.log,
+		Config: n.config, NodeID: n.dir.NodeID(), Peers: n.peers, Apps: n.apps, Host: n.host,
+		Dispatcher: n.dispatcher, Metrics: n.metrics.Registerer(), Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err
 	}
-	n.onStop(service.Close)
-	n.onJoin(func() error {
-		service.Start(n.cluster)
-		n.admin.AddJobRoutes(service)
-		return nil
-	})
+	n.run(service)
+	n.admin.AddJobs(service, n.dispatcher.Callers)
 	n.draining = append(n.draining, func(ctx context.Context) {
 		// Tasks can run again, so most of the time is left for instances and calls.
 		ctx, cancel := context.WithTimeout(ctx, n.config.DrainTimeout/10)
@@ -65,31 +55,26 @@ func (n *node) openJobs() error {
 }
 
 func (n *node) openOpenFaaS() error {
-	service, err := openfaas.Open(n.apps, n.metrics.CallCounts, n.rpc.Registrar())
+	service, err := openfaas.Open(n.apps, openfaas.Options{
+		Config: n.config, NodeID: n.dir.NodeID(), Dispatcher: n.dispatcher, Peers: n.peers,
+		Catalogue: n.catalogue, Journal: n.journal, Calls: n.metrics.CallCounts, Log: n.log,
+	}, n.rpc.Registrar())
 	if err != nil {
 		return err
 	}
 	n.gateway.openfaas = service
-	n.onJoin(func() error {
-		service.AddRoutes(n.admin)
-		service.Start()
-		n.onStop(service.Close)
-		return nil
-	})
+	n.run(service)
+	service.AddRoutes(n.admin)
 	return nil
 }
 
-// openBackup draws on each service of the rpc port that keeps a database.
-func (n *node) openBackup() error {
-	n.onJoin(func() error {
-		var stores []datadir.Store
-		for _, service := range n.rpc.Services() {
-			if store, ok := service.(datadir.Store); ok {
-				stores = append(stores, store)
-			}
+// backup draws on each service of the rpc port that keeps a database.
+func (n *node) backup(w io.Writer) error {
+	var stores []datadir.Store
+	for _, service := range n.rpc.Services() {
+		if store, ok := service.(datadir.Store); ok {
+			stores = append(stores, store)
 		}
-		n.admin.AddBackup(func(w io.Writer) error { return n.dir.Backup(w, stores...) })
-		return nil
-	})
-	return nil
+	}
+	return n.dir.Backup(w, stores...)
 }

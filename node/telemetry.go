@@ -13,14 +13,13 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/routing/telemetry"
 )
 
-// openTelemetry adds gRPC health, profiles and the count of dropped lines, and traces and the access log if
+// openTelemetry adds gRPC health and the count of dropped lines, and traces and the access log if
 // they are asked for.
 func (n *node) openTelemetry() error {
 	status := health.NewServer()
 	status.SetServingStatus("", grpc_health_v1.HealthCheckResponse_NOT_SERVING)
 	grpc_health_v1.RegisterHealthServer(n.rpc.Registrar(), status)
 	n.onJoin(func() error {
-		n.admin.AddProfiles()
 		status.Resume()
 		return nil
 	})
@@ -45,6 +44,6 @@ func (n *node) openTelemetry() error {
 	}
 	n.onStop(service.Close)
 	n.dispatcher.SetTracker(service.Track)
-	n.gateway.async = service.Async(n.gateway.async, n.dispatcher.Tenant)
+	n.gateway.async = service.Async(n.gateway.async, n.dispatcher.Callers.Tenant)
 	return nil
 }

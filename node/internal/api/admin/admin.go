@@ -1,5 +1,8 @@
 // Package admin serves the routes under /system/. Every one of them needs the
 // admin token, on loopback too.
+//
+// Each file has the routes of one service, and an Add method that lists them. A new
+// route is a line there; its path and types go in package adminapi, for the client.
 package admin
 
 import (
@@ -11,23 +14,16 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dunlin-faas/dunlin/discovery"
-	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // Prefix starts the path of every admin route.
 const Prefix = "/system/"
 
-// API is the admin routes. Add the optional ones before it serves.
+// API is the admin routes.
 type API struct {
 	http.Handler
-	mux        *http.ServeMux
-	dispatcher *dispatch.Dispatcher
-	cluster    *discovery.Cluster
-	apps       *apps.Service
+	mux *http.ServeMux
 }
 
 // route answers with a value for JSON, raw bytes, a Stream, or an error.
@@ -45,20 +41,18 @@ type Accepted struct{ Answer any }
 // Handle adds a route behind the token.
 func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern, route) }
 
-// New returns the admin routes behind the token.
-func New(tokens Tokens, dispatcher *dispatch.Dispatcher, cluster *discovery.Cluster, service *apps.Service) *API {
+// Get serves a path that is only read, and cannot fail.
+func Get(report func(*http.Request) any) Methods {
+	return Methods{http.MethodGet: func(r *http.Request) (any, error) { return report(r), nil }}
+}
+
+// New returns an API that has no routes yet.
+func New(tokens Tokens) *API {
 	mux := http.NewServeMux()
-	a := &API{Handler: tokens.Guard(mux), mux: mux, dispatcher: dispatcher, cluster: cluster, apps: service}
-	a.addAppRoutes(mux)
-	mux.Handle(adminapi.PeersPath, Methods{http.MethodGet: a.peers})
-	mux.Handle(adminapi.CallsPath, Methods{http.MethodGet: a.calls})
-	mux.Handle(adminapi.CallsPath+"/{id}", Methods{http.MethodGet: a.explain})
-	mux.Handle(adminapi.PolicyPath, Methods{http.MethodGet: a.routing, http.MethodPatch: withBody(a.changeRouting)})
-	mux.Handle(adminapi.StatePath, Methods{http.MethodGet: a.exportState, http.MethodPut: a.importState})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, fmt.Sprintf("there is no admin route %.80q", r.URL.Path))
 	})
-	return a
+	return &API{tokens.Guard(mux), mux}
 }
 
 func (m Methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -92,62 +86,4 @@ func (m Methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(answer)
 	}
-}
-
-func (a *API) peers(*http.Request) (any, error) {
-	var view adminapi.Cluster
-	others := a.cluster.Peers()
-	slices.SortStableFunc(others, func(a, b discovery.Member) int { return strings.Compare(a.Name, b.Name) })
-	for _, m := range append([]discovery.Member{a.cluster.Self()}, others...) {
-		view.Peers = append(view.Peers, a.dispatcher.Describe(m))
-	}
-	if err := a.cluster.JoinError(); err != nil {
-		view.JoinError = err.Error()
-	}
-	return view, nil
-}
-
-func (a *API) calls(r *http.Request) (any, error) {
-	limit, err := number(r, "limit", 20, 1)
-	if err != nil {
-		return nil, err
-	}
-	return a.dispatcher.Calls(limit, isSet(r, "missed")), nil
-}
-
-func (a *API) explain(r *http.Request) (any, error) {
-	call, found := a.dispatcher.Explain(r.PathValue("id"))
-	if !found {
-		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: fmt.Sprintf(
-			"this node has no record of call %.130q; ask the node where it entered, which keeps its latest explain_calls calls", r.PathValue("id"))}
-	}
-	return call, nil
-}
-
-func (a *API) routing(*http.Request) (any, error) { return a.dispatcher.Routing(), nil }
-
-func (a *API) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
-	if err := a.dispatcher.ChangeRouting(change); err != nil {
-		return nil, badRequest(err)
-	}
-	return a.dispatcher.Routing(), nil
-}
-
-func (a *API) exportState(r *http.Request) (any, error) {
-	state, err := a.dispatcher.ExportState(r.Context())
-	if err != nil {
-		return nil, badRequest(err)
-	}
-	return state, nil
-}
-
-func (a *API) importState(r *http.Request) (any, error) {
-	state, err := readBody(r, adminapi.MaxBody)
-	if err != nil {
-		return nil, err
-	}
-	if err := a.dispatcher.ImportState(r.Context(), state); err != nil {
-		return nil, badRequest(err)
-	}
-	return a.dispatcher.Routing(), nil
 }

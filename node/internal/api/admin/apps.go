@@ -12,40 +12,46 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/storage/archive"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
-func (a *API) addAppRoutes(mux *http.ServeMux) {
-	app := adminapi.AppsPath + "/{name}"
-	mux.Handle(adminapi.AppsPath, Methods{http.MethodGet: func(r *http.Request) (any, error) {
-		return a.apps.Apps(r.Context(), isSet(r, "all")), nil
-	}})
-	mux.Handle(app, Methods{http.MethodPut: a.deploy, http.MethodDelete: a.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
-		return a.apps.App(r.Context(), r.PathValue("name"))
-	}})
-	mux.Handle(app+"/pause", Methods{http.MethodPost: a.transition(placement.Pause)})
-	mux.Handle(app+"/resume", Methods{http.MethodPost: a.transition(placement.Resume)})
-	mux.Handle(app+"/rollback", Methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
-		return a.apps.Rollback(r.Context(), r.PathValue("name"), to.Revision)
-	})})
-	mux.Handle(adminapi.ScalePath, Methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
-		return a.apps.Scale(r.Context(), scale)
-	})})
-	mux.Handle(adminapi.MigratePath, Methods{http.MethodPost: withBody(func(r *http.Request, m adminapi.Migration) (any, error) {
-		return a.apps.Migrate(r.Context(), m)
-	})})
-	mux.Handle(adminapi.FilesPath+"/{hash}", Methods{http.MethodHead: a.hasFiles, http.MethodPut: a.putFiles})
-	mux.Handle(adminapi.NodesPath, Methods{http.MethodGet: func(r *http.Request) (any, error) { return a.apps.Nodes(r.Context()), nil }})
-	mux.Handle(adminapi.NodesPath+"/{node}/drain", Methods{http.MethodPost: a.drain, http.MethodDelete: a.drain})
-	mux.Handle(adminapi.SecretsPath, Methods{http.MethodGet: func(*http.Request) (any, error) { return a.apps.Secrets(), nil }})
-	mux.Handle(adminapi.SecretsPath+"/{name}", Methods{http.MethodPut: a.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
-		return a.apps.RemoveSecret(r.Context(), r.PathValue("name"))
-	}})
-	mux.Handle(adminapi.LogsPath+"/{name}", Methods{http.MethodGet: a.logs})
-	mux.Handle(adminapi.EventsPath, Methods{http.MethodGet: a.events})
+type appRoutes struct {
+	apps  *apps.Service
+	files *blobs.Store
 }
 
-func (a *API) deploy(r *http.Request) (any, error) {
+// AddApps adds the routes of apps, their files and secrets, and the nodes that run them.
+func (a *API) AddApps(s *apps.Service, files *blobs.Store) {
+	routes, app := appRoutes{s, files}, adminapi.AppsPath+"/{name}"
+	a.Handle(adminapi.AppsPath, Get(func(r *http.Request) any { return s.Apps(r.Context(), isSet(r, "all")) }))
+	a.Handle(app, Methods{http.MethodPut: routes.deploy, http.MethodDelete: routes.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
+		return s.App(r.Context(), r.PathValue("name"))
+	}})
+	a.Handle(app+"/pause", Methods{http.MethodPost: routes.transition(placement.Pause)})
+	a.Handle(app+"/resume", Methods{http.MethodPost: routes.transition(placement.Resume)})
+	a.Handle(app+"/rollback", Methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
+		return s.Rollback(r.Context(), r.PathValue("name"), to.Revision)
+	})})
+	a.Handle(adminapi.ScalePath, Methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
+		return s.Scale(r.Context(), scale)
+	})})
+	a.Handle(adminapi.MigratePath, Methods{http.MethodPost: withBody(func(r *http.Request, m adminapi.Migration) (any, error) {
+		return s.Migrate(r.Context(), m)
+	})})
+	a.Handle(adminapi.FilesPath+"/{hash}", Methods{http.MethodHead: routes.hasFiles, http.MethodPut: routes.putFiles})
+	a.Handle(adminapi.NodesPath, Get(func(r *http.Request) any { return s.Nodes(r.Context()) }))
+	a.Handle(adminapi.NodesPath+"/{node}/drain", Methods{http.MethodPost: routes.drain, http.MethodDelete: routes.drain})
+	a.Handle(adminapi.SecretsPath, Get(func(*http.Request) any { return s.Secrets() }))
+	a.Handle(adminapi.SecretsPath+"/{name}", Methods{http.MethodPut: routes.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
+		return s.RemoveSecret(r.Context(), r.PathValue("name"))
+	}})
+	a.Handle(adminapi.LogsPath+"/{name}", Methods{http.MethodGet: routes.logs})
+	a.Handle(adminapi.EventsPath, Methods{http.MethodGet: routes.events})
+}
+
+func (a appRoutes) deploy(r *http.Request) (any, error) {
 	text, err := readBody(r, manifest.MaxJSON)
 	if err != nil {
 		return nil, err
@@ -62,29 +68,29 @@ func (a *API) deploy(r *http.Request) (any, error) {
 	return a.apps.Deploy(r.Context(), spec)
 }
 
-func (a *API) transition(op placement.Kind) route {
+func (a appRoutes) transition(op placement.Kind) route {
 	return func(r *http.Request) (any, error) { return a.apps.Transition(r.Context(), r.PathValue("name"), op) }
 }
 
-func (a *API) drain(r *http.Request) (any, error) {
+func (a appRoutes) drain(r *http.Request) (any, error) {
 	return a.apps.SetDrained(r.Context(), r.PathValue("node"), r.Method == http.MethodPost)
 }
 
-func (a *API) hasFiles(r *http.Request) (any, error) {
-	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.apps.HasFiles(hash) {
+func (a appRoutes) hasFiles(r *http.Request) (any, error) {
+	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.files.Has(hash) {
 		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: "this node has no such archive"}
 	}
 	return struct{}{}, nil
 }
 
-func (a *API) putFiles(r *http.Request) (any, error) {
-	if err := a.apps.PutFiles(r.PathValue("hash"), r.Body); err != nil {
+func (a appRoutes) putFiles(r *http.Request) (any, error) {
+	if err := a.files.Upload(r.PathValue("hash"), r.Body); err != nil {
 		return nil, badRequest(err)
 	}
 	return struct{}{}, nil
 }
 
-func (a *API) setSecret(r *http.Request) (any, error) {
+func (a appRoutes) setSecret(r *http.Request) (any, error) {
 	if err := manifest.CheckSecretName(r.PathValue("name")); err != nil {
 		return nil, badRequest(err)
 	}
@@ -95,7 +101,7 @@ func (a *API) setSecret(r *http.Request) (any, error) {
 	return a.apps.SetSecret(r.Context(), r.PathValue("name"), value)
 }
 
-func (a *API) events(r *http.Request) (any, error) {
+func (a appRoutes) events(r *http.Request) (any, error) {
 	limit, err := number(r, "limit", 100, 1)
 	if err != nil {
 		return nil, err
@@ -103,7 +109,7 @@ func (a *API) events(r *http.Request) (any, error) {
 	return a.apps.Events(r.Context(), r.URL.Query().Get("app"), limit)
 }
 
-func (a *API) logs(r *http.Request) (any, error) {
+func (a appRoutes) logs(r *http.Request) (any, error) {
 	tail, err := number(r, "tail", -1, -1)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 
 // AddAsync adds the routes of async calls.
 func (a *API) AddAsync(calls *async.Service) {
-	a.mux.Handle(adminapi.AsyncPath, Methods{http.MethodGet: func(r *http.Request) (any, error) {
+	a.Handle(adminapi.AsyncPath, Methods{http.MethodGet: func(r *http.Request) (any, error) {
 		limit, err := number(r, "limit", 50, 0)
 		if err != nil {
 			return nil, err
@@ -19,10 +19,10 @@ func (a *API) AddAsync(calls *async.Service) {
 			ID: q.Get("id"), Function: q.Get("function"), Tenant: q.Get("tenant"), State: q.Get("state"), Callback: q.Get("callback"),
 		}, limit)
 	}})
-	a.mux.Handle(adminapi.AsyncRetryPath, Methods{http.MethodPost: withBody(func(r *http.Request, f adminapi.AsyncFilter) (any, error) {
+	a.Handle(adminapi.AsyncRetryPath, Methods{http.MethodPost: withBody(func(r *http.Request, f adminapi.AsyncFilter) (any, error) {
 		return calls.Retry(r.Context(), f)
 	})})
-	a.mux.Handle(adminapi.AsyncDiscardPath, Methods{http.MethodPost: withBody(func(r *http.Request, f adminapi.AsyncFilter) (any, error) {
+	a.Handle(adminapi.AsyncDiscardPath, Methods{http.MethodPost: withBody(func(r *http.Request, f adminapi.AsyncFilter) (any, error) {
 		return calls.Discard(r.Context(), f)
 	})})
 }

@@ -12,36 +12,37 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
 )
 
 // maxJobWait bounds how long a request is held for a job's end.
 const maxJobWait = time.Minute
 
-// AddJobRoutes serves batch jobs.
-func (a *API) AddJobRoutes(service *jobs.Service) {
+// AddJobs adds the routes of batch jobs.
+func (a *API) AddJobs(service *jobs.Service, callers *identity.Verifier) {
 	job := adminapi.JobsPath + "/{id}"
 	cancel := func(r *http.Request) (any, error) {
 		return service.Cancel(r.Context(), r.PathValue("id"), r.Method == http.MethodDelete)
 	}
-	a.mux.Handle(adminapi.JobsPath, Methods{
+	a.Handle(adminapi.JobsPath, Methods{
 		http.MethodGet: func(r *http.Request) (any, error) { return service.List(r.Context()) },
 		http.MethodPost: func(r *http.Request) (any, error) {
-			request, err := a.jobRequest(r)
+			request, err := jobRequest(r, callers)
 			if err != nil {
 				return nil, err
 			}
 			return service.Submit(r.Context(), request)
 		},
 	})
-	a.mux.Handle(job, Methods{http.MethodDelete: cancel, http.MethodGet: func(r *http.Request) (any, error) {
+	a.Handle(job, Methods{http.MethodDelete: cancel, http.MethodGet: func(r *http.Request) (any, error) {
 		var wait time.Duration
 		if err := parameter(r, "wait", &wait, yamlfile.ParseDuration); err != nil {
 			return nil, badRequest(err)
 		}
 		return service.Get(r.Context(), r.PathValue("id"), !isSet(r, "brief"), min(wait, maxJobWait))
 	}})
-	a.mux.Handle(job+"/cancel", Methods{http.MethodPost: cancel})
+	a.Handle(job+"/cancel", Methods{http.MethodPost: cancel})
 	a.mux.HandleFunc("GET "+job+"/outputs/{index}", func(w http.ResponseWriter, r *http.Request) {
 		if err := writeOutput(w, r, service); err != nil {
 			httperr.WriteError(w, err)
@@ -67,7 +68,7 @@ func parseMillicores(text string) (int32, error) {
 	return int32(math.Round(cores*10)) * 100, nil
 }
 
-func (a *API) jobRequest(r *http.Request) (request jobs.Request, err error) {
+func jobRequest(r *http.Request, callers *identity.Verifier) (request jobs.Request, err error) {
 	request.Function = r.URL.Query().Get("function")
 	if err := errors.Join(
 		parameter(r, "memory", &request.Memory, yamlfile.SizeBetween[int64](1<<20, 1<<44)),
@@ -76,7 +77,7 @@ func (a *API) jobRequest(r *http.Request) (request jobs.Request, err error) {
 	); err != nil {
 		return request, badRequest(err)
 	}
-	if request.Tenant, err = a.dispatcher.Tenant(r.Header); err != nil {
+	if request.Tenant, err = callers.Tenant(r.Header); err != nil {
 		return request, err
 	}
 	form, err := r.MultipartReader()

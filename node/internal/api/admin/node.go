@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -11,25 +10,25 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/service/keyring"
 )
 
 // backupStall is how long a client may take nothing of a backup. It holds up the next.
 const backupStall = time.Minute
 
-// AddClusterKeys adds the route that names each node's keys.
-func (a *API) AddClusterKeys(survey func(context.Context) []adminapi.NodeKeys) {
-	a.mux.Handle(adminapi.ClusterKeysPath, Methods{http.MethodGet: func(r *http.Request) (any, error) { return survey(r.Context()), nil }})
-}
-
-// AddBackup adds the route that sends a backup of this node.
-func (a *API) AddBackup(write func(io.Writer) error) {
+// AddNode adds the routes of a node's own upkeep: its keys, cores, backup and profiles.
+func (a *API) AddNode(nodes peers.Nodes, cores func() adminapi.Cores, backup func(io.Writer) error) {
+	a.Handle(adminapi.ClusterKeysPath, Get(func(r *http.Request) any { return keyring.Survey(r.Context(), nodes) }))
+	a.Handle(adminapi.CoresPath, Get(func(*http.Request) any { return cores() }))
+	a.addProfiles()
 	a.mux.HandleFunc(adminapi.BackupPath, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet {
 			Methods{http.MethodGet: nil}.ServeHTTP(w, r)
 			return
 		}
 		out := &download{w: w}
-		switch err := write(out); {
+		switch err := backup(out); {
 		case err == nil:
 		case out.begun:
 			panic(http.ErrAbortHandler) // The client must not take a part for the whole.
@@ -59,16 +58,11 @@ func (d *download) Write(p []byte) (int, error) {
 	return d.w.Write(p)
 }
 
-// AddCores serves what report says of the node's CPU.
-func (a *API) AddCores(report func() adminapi.Cores) {
-	a.mux.Handle(adminapi.CoresPath, Methods{http.MethodGet: func(*http.Request) (any, error) { return report(), nil }})
-}
-
-// AddProfiles serves Go's profiles under /system/debug/pprof/. The command line is
+// addProfiles serves Go's profiles under /system/debug/pprof/. The command line is
 // left out, since it may hold a token.
-func (a *API) AddProfiles() {
+func (a *API) addProfiles() {
 	const root = "/debug/pprof/"
 	for name, handler := range map[string]http.HandlerFunc{"": pprof.Index, "profile": pprof.Profile, "trace": pprof.Trace, "symbol": pprof.Symbol} {
-		a.mux.Handle("/system"+root+name, http.StripPrefix("/system", handler))
+		a.Handle("/system"+root+name, http.StripPrefix("/system", handler))
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -18,32 +17,22 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const askTimeout = 1500 * time.Millisecond
 
 // Cluster is how the dashboard reaches the nodes.
 type Cluster struct {
-	// Members lists the live nodes, this one first.
-	Members   func() []discovery.Member
+	peers.Nodes
 	JoinError func() error
-	// Conn returns nil for a node that has left.
-	Conn func(nodeID string) grpc.ClientConnInterface
 }
 
 type client = overviewv1.OverviewServiceClient
 
-// answered is what one node said, or why it said nothing.
-type answered[T any] struct {
-	discovery.Member
-	value T
-	err   error
-}
-
-// problem says in a few words why there is no value, or is empty.
-func (a answered[T]) problem() string {
-	switch status.Code(a.err) {
+// problem says in a few words why a node gave no answer, or is empty.
+func problem(err error) string {
+	switch status.Code(err) {
 	case codes.OK:
 		return ""
 	case codes.Unimplemented:
@@ -51,21 +40,13 @@ func (a answered[T]) problem() string {
 	case codes.DeadlineExceeded, codes.Unavailable:
 		return "does not answer"
 	}
-	return fmt.Sprintf("%.200s", status.Convert(a.err).Message())
+	return fmt.Sprintf("%.200s", status.Convert(err).Message())
 }
 
-func askEach[T any](ctx context.Context, c Cluster, members []discovery.Member, ask func(context.Context, client) (T, error)) []answered[T] {
-	answers := make([]answered[T], len(members))
-	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
-		a := &answers[i]
-		a.Member, a.err = m, status.Error(codes.Unavailable, "the node has left")
-		if conn := c.Conn(m.ID); conn != nil {
-			ctx, cancel := context.WithTimeout(ctx, askTimeout)
-			defer cancel()
-			a.value, a.err = ask(ctx, overviewv1.NewOverviewServiceClient(conn))
-		}
+func askEach[T any](ctx context.Context, c Cluster, members []discovery.Member, ask func(context.Context, client) (T, error)) []peers.Answer[T] {
+	return peers.AskEach(ctx, c, members, askTimeout, func(ctx context.Context, node peers.Node) (T, error) {
+		return ask(ctx, overviewv1.NewOverviewServiceClient(node))
 	})
-	return answers
 }
 
 // decode reads the JSON in a node's answer.
@@ -88,10 +69,10 @@ func (c Cluster) cores(ctx context.Context) (all listing[adminapi.Cores]) {
 		answer, err := node.Cores(ctx, &overviewv1.CoresRequest{})
 		return decode[adminapi.Cores](answer.GetCores(), err)
 	}) {
-		if a.err != nil {
+		if a.Err != nil {
 			all.Silent = append(all.Silent, a.Name)
 		} else {
-			all.Items = append(all.Items, a.value)
+			all.Items = append(all.Items, a.Value)
 		}
 	}
 	return all
@@ -113,11 +94,11 @@ func (c Cluster) calls(ctx context.Context, missed bool) (all listing[call]) {
 		answer, err := node.Calls(ctx, &overviewv1.CallsRequest{Missed: missed})
 		return decode[[]adminapi.Call](answer.GetCalls(), err)
 	}) {
-		if a.err != nil {
+		if a.Err != nil {
 			all.Silent = append(all.Silent, a.Name)
 			continue
 		}
-		for _, one := range a.value {
+		for _, one := range a.Value {
 			all.Items = append(all.Items, call{one, a.Name, a.ID})
 		}
 	}
@@ -135,10 +116,10 @@ func (c Cluster) explain(ctx context.Context, nodeID, callID string) (call, erro
 		answer, err := node.Explain(ctx, &overviewv1.ExplainRequest{CallId: fmt.Sprintf("%.256s", strings.ToValidUTF8(callID, "?"))})
 		return decode[adminapi.Call](answer.GetCall(), err)
 	}) {
-		if a.err == nil {
-			found = append(found, call{a.value, a.Name, a.ID})
-		} else if status.Code(a.err) != codes.NotFound {
-			message = fmt.Sprintf("call %.130q was not found, but node %s %s", callID, a.Name, a.problem())
+		if a.Err == nil {
+			found = append(found, call{a.Value, a.Name, a.ID})
+		} else if status.Code(a.Err) != codes.NotFound {
+			message = fmt.Sprintf("call %.130q was not found, but node %s %s", callID, a.Name, problem(a.Err))
 		}
 	}
 	if len(found) == 0 {

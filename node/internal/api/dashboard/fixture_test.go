@@ -55,25 +55,25 @@ func newFixture(size int, text func(string) string) *fixture {
 
 func (f *fixture) name(i int) string { return f.text(fmt.Sprintf("edge-%d", i%len(f.nodes))) }
 
-func (f *fixture) cluster() Cluster {
-	return Cluster{
-		Members: func() (members []discovery.Member) {
-			for i := range f.nodes {
-				members = append(members, discovery.Member{ID: strconv.Itoa(i), Name: f.name(i), Draining: i == 42})
-			}
-			return members
-		},
-		JoinError: func() error {
-			if f.broken {
-				return errors.New(f.text("the keys differ"))
-			}
-			return nil
-		},
-		Conn: func(id string) grpc.ClientConnInterface {
-			i, _ := strconv.Atoi(id)
-			return f.nodes[i]
-		},
+func (f *fixture) Members() (members []discovery.Member) {
+	for i := range f.nodes {
+		members = append(members, discovery.Member{ID: strconv.Itoa(i), Name: f.name(i), Draining: i == 42})
 	}
+	return members
+}
+
+func (f *fixture) Conn(id string) grpc.ClientConnInterface {
+	i, _ := strconv.Atoi(id)
+	return f.nodes[i]
+}
+
+func (f *fixture) cluster() Cluster {
+	return Cluster{Nodes: f, JoinError: func() error {
+		if f.broken {
+			return errors.New(f.text("the keys differ"))
+		}
+		return nil
+	}}
 }
 
 func (f *fixture) handler() http.Handler {

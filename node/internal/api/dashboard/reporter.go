@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"math"
 	"math/rand/v2"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -26,27 +25,21 @@ const (
 	maxCalls = 40
 )
 
-// Reporter answers for this node to every dashboard, its own included.
-type Reporter struct {
+type reporter struct {
 	overviewv1.UnimplementedOverviewServiceServer
 	dispatcher *dispatch.Dispatcher
 	run        uint64
 	started    time.Time
-	routes     atomic.Pointer[Routes]
+	routes     Routes
 }
 
-// NewReporter registers the service.
-func NewReporter(dispatcher *dispatch.Dispatcher, registrar grpc.ServiceRegistrar) *Reporter {
-	r := &Reporter{dispatcher: dispatcher, run: rand.Uint64(), started: time.Now()}
-	overviewv1.RegisterOverviewServiceServer(registrar, r)
-	return r
+// Report makes this node answer every dashboard, its own included.
+func Report(dispatcher *dispatch.Dispatcher, routes Routes, registrar grpc.ServiceRegistrar) {
+	overviewv1.RegisterOverviewServiceServer(registrar, &reporter{dispatcher: dispatcher, routes: routes, run: rand.Uint64(), started: time.Now()})
 }
-
-// Start supplies the admin routes, which exist only once the node has joined.
-func (r *Reporter) Start(routes Routes) { r.routes.Store(&routes) }
 
 // Counters implements OverviewService.
-func (r *Reporter) Counters(context.Context, *overviewv1.CountersRequest) (*overviewv1.CountersResponse, error) {
+func (r *reporter) Counters(context.Context, *overviewv1.CountersRequest) (*overviewv1.CountersResponse, error) {
 	g := r.dispatcher.Stats(window)
 	counters := &overviewv1.CountersResponse{
 		Run: r.run, UptimeNs: int64(time.Since(r.started)), Policy: g.Policy, Forwarded: g.Taken,
@@ -75,23 +68,19 @@ func bucketOf(latency time.Duration) uint32 {
 func bucketMS(bucket uint32) float64 { return math.Pow(latencyStep, float64(min(bucket, 1400))) / 1000 }
 
 // Cores implements OverviewService.
-func (r *Reporter) Cores(ctx context.Context, _ *overviewv1.CoresRequest) (*overviewv1.CoresResponse, error) {
-	routes := r.routes.Load()
-	if routes == nil {
-		return nil, status.Error(codes.Unavailable, "the node is starting")
-	}
-	cores, err := routes.get(ctx, adminapi.CoresPath)
+func (r *reporter) Cores(ctx context.Context, _ *overviewv1.CoresRequest) (*overviewv1.CoresResponse, error) {
+	cores, err := r.routes.get(ctx, adminapi.CoresPath)
 	return &overviewv1.CoresResponse{Cores: cores}, err
 }
 
 // Calls implements OverviewService.
-func (r *Reporter) Calls(_ context.Context, request *overviewv1.CallsRequest) (*overviewv1.CallsResponse, error) {
+func (r *reporter) Calls(_ context.Context, request *overviewv1.CallsRequest) (*overviewv1.CallsResponse, error) {
 	calls, err := json.Marshal(r.dispatcher.Calls(maxCalls, request.GetMissed()))
 	return &overviewv1.CallsResponse{Calls: calls}, err
 }
 
 // Explain implements OverviewService.
-func (r *Reporter) Explain(_ context.Context, request *overviewv1.ExplainRequest) (*overviewv1.ExplainResponse, error) {
+func (r *reporter) Explain(_ context.Context, request *overviewv1.ExplainRequest) (*overviewv1.ExplainResponse, error) {
 	call, found := r.dispatcher.Explain(request.GetCallId())
 	if !found {
 		return nil, status.Error(codes.NotFound, "the node has no record of the call")

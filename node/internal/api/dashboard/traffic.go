@@ -79,15 +79,15 @@ func (c Cluster) traffic(ctx context.Context, known *meters) traffic {
 	for i, a := range answers {
 		live[a.ID], index[a.ID] = cmp.Or((*known)[a.ID], new(meter)), i
 		all.Nodes[i] = nodeView{
-			ID: a.ID, Name: a.Name, Draining: a.Draining, Problem: a.problem(), Policy: a.value.GetPolicy(),
-			Slots: a.value.GetSlots(), Running: a.value.GetRunning(), Queued: a.value.GetQueued(), Outcomes: rates{},
+			ID: a.ID, Name: a.Name, Draining: a.Draining, Problem: problem(a.Err), Policy: a.Value.GetPolicy(),
+			Slots: a.Value.GetSlots(), Running: a.Value.GetRunning(), Queued: a.Value.GetQueued(), Outcomes: rates{},
 		}
 	}
 	*known = live
 	for i, a := range answers {
-		if a.err == nil {
-			live[a.ID].read(a.value)
-			all.add(i, live[a.ID], a.value.GetTypes(), index)
+		if a.Err == nil {
+			live[a.ID].read(a.Value)
+			all.add(i, live[a.ID], a.Value.GetTypes(), index)
 		}
 	}
 	for _, t := range all.Types {

@@ -22,7 +22,7 @@ func (s *Service) Adapt(w http.ResponseWriter, r *http.Request, prefix string) {
 	name, _, _ := strings.Cut(r.URL.Path[len(prefix):], "/")
 	if dot := strings.LastIndexByte(name, '.'); dot >= 0 {
 		rename(r, prefix+name, prefix+openfaas.Qualify(name[:dot], name[dot+1:]))
-	} else if prefix != AsyncPrefix && !s.apps.Config.OpenFaaSHeaders {
+	} else if prefix != AsyncPrefix && !s.Config.OpenFaaSHeaders {
 		if d, ok := s.apps.Deployment(name); !ok || !openfaas.Translated(d.Spec) {
 			return
 		}

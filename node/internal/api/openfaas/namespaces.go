@@ -33,7 +33,7 @@ type storedNamespace struct {
 // stack.yml has put a function in.
 func (s *Service) namespaces() []string {
 	names := []string{openfaas.DefaultNamespace}
-	for _, e := range s.apps.Catalogue().List(namespaceKey) {
+	for _, e := range s.Catalogue.List(namespaceKey) {
 		names = append(names, strings.TrimPrefix(e.Key, namespaceKey))
 	}
 	for _, d := range s.apps.Deployments() {
@@ -61,7 +61,7 @@ func (s *Service) findNamespace(r *http.Request) (namespace, error) {
 		return namespace{}, notFound("there is no namespace named %.80q", name)
 	}
 	stored := storedNamespace{namespaceFormat, namespace{Name: name}}
-	if e, ok := s.apps.Catalogue().Get(namespaceKey + name); ok {
+	if e, ok := s.Catalogue.Get(namespaceKey + name); ok {
 		if err := json.Unmarshal(e.Value, &stored); err != nil {
 			return namespace{}, fmt.Errorf("the record of namespace %s is damaged: %w", name, err)
 		}
@@ -98,11 +98,11 @@ func (s *Service) updateNamespace(r *http.Request, n namespace) (any, error) {
 
 func (s *Service) storeNamespace(r *http.Request, n namespace) (any, error) {
 	text, _ := json.Marshal(storedNamespace{namespaceFormat, n}) // Strings always encode.
-	e, err := s.apps.Catalogue().Put(namespaceKey+n.Name, text)
+	e, err := s.Catalogue.Put(namespaceKey+n.Name, text)
 	if err != nil {
 		return nil, err
 	}
-	s.apps.Spread(r.Context(), e)
+	s.Catalogue.Spread(r.Context(), e)
 	return n, nil
 }
 
@@ -116,9 +116,9 @@ func (s *Service) deleteNamespace(r *http.Request) (any, error) {
 	case slices.ContainsFunc(s.apps.Deployments(), func(d apps.Deployment) bool { return openfaas.Describe(d.Spec).Namespace == n.Name }):
 		return nil, conflict("namespace %s still has functions; remove them first", n.Name)
 	}
-	e, err := s.apps.Catalogue().Delete(namespaceKey + n.Name)
+	e, err := s.Catalogue.Delete(namespaceKey + n.Name)
 	if err != nil {
 		return nil, err
 	}
-	return s.apps.Spread(r.Context(), e), nil
+	return s.Catalogue.Spread(r.Context(), e), nil
 }

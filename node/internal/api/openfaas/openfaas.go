@@ -13,36 +13,57 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/internal/sys/buildinfo"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // provider is what the cluster calls itself to OpenFaaS clients.
 const provider = "dunlin"
 
+// Options are the parts of the node that the API translates to.
+type Options struct {
+	Config     config.Node
+	NodeID     string
+	Dispatcher *dispatch.Dispatcher
+	Peers      peers.Nodes
+	Catalogue  *catalogue.Shared
+	Journal    *host.Journal
+	// Calls counts those that have entered at this node, by function.
+	Calls func() map[string]uint64
+	Log   *zap.Logger
+}
+
 // Service is one node's OpenFaaS API. It is safe for concurrent use.
 type Service struct {
-	apps *apps.Service
-	// calls counts those that have entered at this node, by function.
-	calls   func() map[string]uint64
+	Options
+	apps    *apps.Service
 	started time.Time
 	// servedBy is the value of X-Served-By, shared by all replies.
 	servedBy []string
 	traffic  traffic
 	upstream *upstream // nil unless the node stands in front of a gateway
 
+	life       context.Context // ends at Close
 	end        context.CancelFunc
 	background sync.WaitGroup
 }
 
 // Open registers the node's gRPC service. Start must follow once apps has started.
-func Open(a *apps.Service, calls func() map[string]uint64, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
-	s := &Service{apps: a, calls: calls, started: time.Now().UTC(), servedBy: []string{provider + "/" + buildinfo.Version}}
-	if s.upstream, err = newUpstream(a.Config, a.Dispatcher, a.Log); err != nil {
+func Open(a *apps.Service, o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
+	s := &Service{Options: o, apps: a, started: time.Now().UTC(), servedBy: []string{provider + "/" + buildinfo.Version}}
+	s.life, s.end = context.WithCancel(context.Background())
+	if s.upstream, err = newUpstream(o.Config, o.Dispatcher, o.Log); err != nil {
 		return nil, err
 	}
 	openfaasv1.RegisterDialectServiceServer(registrar, peerService{s: s})
@@ -50,32 +71,20 @@ func Open(a *apps.Service, calls func() map[string]uint64, registrar grpc.Servic
 }
 
 // Start begins to scale functions by their labels, and to follow the gateway behind
-// the node. Close must follow.
+// the node.
 func (s *Service) Start() {
-	var ctx context.Context
-	ctx, s.end = context.WithCancel(context.Background())
-	s.repeat(ctx, scaleInterval, s.scaleByRate)
+	s.repeat(scaleInterval, s.scaleByRate)
 	if s.upstream != nil {
-		s.repeat(ctx, s.apps.Config.OpenFaaSInterval, s.upstream.refresh)
+		s.repeat(s.Config.OpenFaaSInterval, s.upstream.refresh)
 	}
 }
 
-func (s *Service) repeat(ctx context.Context, interval time.Duration, work func(context.Context)) {
+func (s *Service) repeat(interval time.Duration, work func(context.Context)) {
 	s.background.Go(func() {
-		for work(ctx); pause(ctx, interval); {
-			work(ctx)
+		for work(s.life); backoff.Sleep(s.life, interval); {
+			work(s.life)
 		}
 	})
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // Close ends what Start began.

@@ -3,13 +3,12 @@ package openfaas
 import (
 	"context"
 	"encoding/json"
-	"sync"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
@@ -23,7 +22,7 @@ type peerService struct {
 
 // Report implements DialectService.
 func (p peerService) Report(_ context.Context, r *openfaasv1.ReportRequest) (answer *openfaasv1.ReportResponse, err error) {
-	answer = &openfaasv1.ReportResponse{Calls: p.s.calls()}
+	answer = &openfaasv1.ReportResponse{Calls: p.s.Calls()}
 	if !r.GetCallsOnly() {
 		answer.Functions, err = json.Marshal(p.s.ownFunctions())
 	}
@@ -40,10 +39,10 @@ func (p peerService) Rest(_ context.Context, r *openfaasv1.RestRequest) (*openfa
 // counts as one replica. The variables in a node's file stay on that node.
 func (s *Service) ownFunctions() (list []openfaas.Status) {
 	ready := map[string]bool{}
-	for _, f := range s.apps.Dispatcher.Functions() {
+	for _, f := range s.Dispatcher.Functions() {
 		ready[f.Name] = f.Standby == peerlink.Ready
 	}
-	for _, f := range s.apps.Config.Functions {
+	for _, f := range s.Config.Functions {
 		status := openfaas.Describe(&manifest.Function{Name: f.Name, URL: f.URL, Command: f.Command, Cores: f.Cores})
 		status.CreatedAt = s.started
 		list = append(list, status)
@@ -61,30 +60,13 @@ func (s *Service) ownFunctions() (list []openfaas.Status) {
 
 // reports asks every live node, and returns the answers that came, by node ID.
 func (s *Service) reports(ctx context.Context, callsOnly bool) map[string]*openfaasv1.ReportResponse {
-	var mu sync.Mutex
-	answers := map[string]*openfaasv1.ReportResponse{}
-	fanout.Each(s.apps.NodeIDs(), fanout.Nodes, func(_ int, id string) {
-		// A node that does not answer has nothing to add.
-		_ = s.ask(ctx, id, func(ctx context.Context, node openfaasv1.DialectServiceClient) error {
-			answer, err := node.Report(ctx, &openfaasv1.ReportRequest{CallsOnly: callsOnly})
-			if err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				answers[id] = answer
-			}
-			return err
-		})
-	})
-	return answers
-}
-
-// ask does nothing for a node that has left.
-func (s *Service) ask(ctx context.Context, nodeID string, call func(context.Context, openfaasv1.DialectServiceClient) error) error {
-	conn := s.apps.Conn(nodeID)
-	if conn == nil {
-		return nil
+	reports := map[string]*openfaasv1.ReportResponse{}
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), peerTimeout, func(ctx context.Context, node peers.Node) (*openfaasv1.ReportResponse, error) {
+		return openfaasv1.NewDialectServiceClient(node).Report(ctx, &openfaasv1.ReportRequest{CallsOnly: callsOnly})
+	}) {
+		if a.Err == nil {
+			reports[a.ID] = a.Value
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
-	defer cancel()
-	return call(ctx, openfaasv1.NewDialectServiceClient(conn))
+	return reports
 }

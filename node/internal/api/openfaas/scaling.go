@@ -2,6 +2,7 @@ package openfaas
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -12,6 +13,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
@@ -46,17 +49,20 @@ func (s *Service) Scale(ctx context.Context, name, namespace string, replicas in
 	ctx, cancel := context.WithTimeout(ctx, restWait)
 	defer cancel()
 	for {
-		if s.rest(ctx, d) != nil || replicas > 0 || !s.isWarm(ctx, d) || !pause(ctx, restPoll) {
+		if s.rest(ctx, d) != nil || replicas > 0 || !s.isWarm(ctx, d) || !backoff.Sleep(ctx, restPoll) {
 			return accepted, nil // The change stands, and takes effect once the function is idle.
 		}
 	}
 }
 
 func (s *Service) rest(ctx context.Context, d apps.Deployment) error {
-	return s.ask(ctx, s.apps.OwnerID(d.App), func(ctx context.Context, owner openfaasv1.DialectServiceClient) error {
-		_, err := owner.Rest(ctx, &openfaasv1.RestRequest{Function: d.Spec.Name})
-		return err
+	_, err := peers.Ask(ctx, s.Peers, s.apps.OwnerID(d.App), peerTimeout, func(ctx context.Context, owner peers.Node) (any, error) {
+		return openfaasv1.NewDialectServiceClient(owner).Rest(ctx, &openfaasv1.RestRequest{Function: d.Spec.Name})
 	})
+	if errors.Is(err, peers.ErrLeft) {
+		return nil // The next owner is asked next time.
+	}
+	return err
 }
 
 func (s *Service) isWarm(ctx context.Context, d apps.Deployment) bool {
@@ -81,7 +87,7 @@ func scalingOf(d apps.Deployment) (openfaas.Scaling, bool) {
 func (s *Service) scaleByRate(ctx context.Context) {
 	scalings := map[string]openfaas.Scaling{}
 	for _, d := range s.apps.Deployments() {
-		if scaling, ok := scalingOf(d); ok && d.Spec.Replicas.Min < d.Spec.Replicas.Max && s.apps.OwnerID(d.App) == s.apps.NodeID {
+		if scaling, ok := scalingOf(d); ok && d.Spec.Replicas.Min < d.Spec.Replicas.Max && s.apps.OwnerID(d.App) == s.NodeID {
 			scalings[d.Spec.Name] = scaling
 		}
 	}

@@ -25,6 +25,20 @@ const (
 	maxCauses = 3
 )
 
+// Upload stores a client's archive, if it has that hash and can be unpacked.
+func (s *Store) Upload(hash string, r io.Reader) error {
+	had := s.Has(hash)
+	if err := s.Put(hash, r); err != nil {
+		return err
+	}
+	_, err := s.Unpacked(hash)
+	if err != nil && !had {
+		// Kept, it would pass for uploaded, and a deploy could name it.
+		err = errors.Join(err, s.Remove(hash))
+	}
+	return err
+}
+
 // Source is a peer that may have an archive.
 type Source struct {
 	// ID is what errors call the peer.

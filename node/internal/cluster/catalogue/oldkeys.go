@@ -1,6 +1,7 @@
 package catalogue
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
@@ -14,6 +15,14 @@ import (
 // Such an entry is at oldKeyPrefix + "OLD/SUCCESSOR/NODE", with two fingerprints.
 // The node's ID keeps nodes that write it at the same moment from conflicting.
 const oldKeyPrefix = "old-key/"
+
+// SecretPrefix and a name make the key of a user's secret.
+const SecretPrefix = "secret/"
+
+// HasSecretsUnder reports whether a user's secret needs the key with that fingerprint.
+func (c *Catalogue) HasSecretsUnder(fingerprint string) bool {
+	return slices.ContainsFunc(c.List(SecretPrefix), func(e Entry) bool { return SealedUnder(e.Value) == fingerprint })
+}
 
 // KeepOldKey lets whoever holds successor open what was sealed under old. Anyone
 // who has successor gains that, so it must not be a key that is being retired.

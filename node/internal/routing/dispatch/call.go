@@ -9,6 +9,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
@@ -36,7 +37,7 @@ type trip struct {
 	id         string
 	fromPeer   bool
 	handling   Handling
-	caller     Caller
+	caller     identity.Caller
 	// running and calling are the counts that it is in; see nesting.
 	running, calling *atomic.Int32
 	// track is nil unless calls are traced or logged.

@@ -9,11 +9,12 @@
 // functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
-// hosting.go, backend.go, gpu.go, usage.go), peers (peer.go, listing.go), the policy (routing.go,
+// hosting.go, backend.go, gpu.go, usage.go), peers (peer.go), the policy (routing.go,
 // learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
 // stats.go, meter.go, track.go).
 //
-// Methods that say "locked" must be called with Dispatcher.mu held.
+// Methods that say "locked" must be called with Dispatcher.mu held. Every call needs
+// that lock, so nothing under it may dial, log, encode or touch the disk.
 package dispatch
 
 import (
@@ -24,6 +25,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
@@ -31,6 +33,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
@@ -39,9 +42,11 @@ import (
 
 // Dispatcher routes one node's calls. It is safe for concurrent use.
 type Dispatcher struct {
+	// Callers says whose each call is. It needs no lock.
+	Callers *identity.Verifier
+
 	config   config.Node
 	id       string
-	key      clusterkey.Key
 	dir      *datadir.Dir
 	metrics  *metrics.Set
 	log      *zap.Logger
@@ -93,7 +98,7 @@ type Dispatcher struct {
 // instance yet. It restores what the node had learned.
 func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set, log *zap.Logger) (*Dispatcher, error) {
 	d := &Dispatcher{
-		slots: cfg.Slots, queue: cfg.Queue, config: cfg, id: dir.NodeID(), key: key, dir: dir, metrics: set, log: log,
+		slots: cfg.Slots, queue: cfg.Queue, config: cfg, id: dir.NodeID(), dir: dir, metrics: set, log: log,
 		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1), roused: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
 		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
@@ -126,6 +131,7 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	var stop func()
 	d.contexts, stop = callcontext.NewSigner(key, cfg.Timeout)
 	context.AfterFunc(d.life, stop)
+	d.Callers = identity.NewVerifier(d.contexts, cfg.RequireKey)
 	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.watchPeers) })
 	d.background.Go(func() { periodic.Run(d.life, saveInterval, d.save) })
 	return d, nil
@@ -140,6 +146,11 @@ func (d *Dispatcher) spawn(work func()) bool {
 	}
 	d.background.Go(work)
 	return true
+}
+
+// logLater keeps a log that is slow to take a line from holding up calls. Locked.
+func (d *Dispatcher) logLater(level zapcore.Level, message string, fields ...zap.Field) {
+	d.spawn(func() { d.log.Log(level, message, fields...) })
 }
 
 // Load counts this node's calls, and describes its slots if it has any.
@@ -193,22 +204,14 @@ func (d *Dispatcher) Busy() int {
 	return load.Running + load.Queued + int(d.tunnels.Load())
 }
 
-// Close ends tunnels and the links to peers and plug-ins, and saves what was
-// learned.
+// Close ends tunnels and the links to plug-ins, and saves what was learned.
 func (d *Dispatcher) Close() {
 	d.mu.Lock()
 	d.end()
 	d.mu.Unlock()
 	d.background.Wait()
 	d.save()
-
-	d.mu.Lock()
-	peers, routing := d.peers, d.routing
-	d.peers = map[string]*peer{}
-	d.mu.Unlock()
-	for _, p := range peers {
-		p.link.Close()
-		p.link.Calls.Abort()
-	}
-	routing.closeExcept(nil)
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	d.routing.closeExcept(nil)
 }

@@ -12,7 +12,7 @@ import (
 
 // Handling sets one call apart from an ordinary one.
 type Handling struct {
-	// Tenant, unless empty, and Depth are from [Dispatcher.Identify], and stand in for
+	// Tenant, unless empty, and Depth are from [Dispatcher.Callers], and stand in for
 	// the headers.
 	Tenant string
 	Depth  int

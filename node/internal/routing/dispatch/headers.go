@@ -98,8 +98,8 @@ func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
 		c.state.Deadline = cmp.Or(d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
 	}
 	inherited := maxDeadline
-	if !c.caller.deadline.IsZero() {
-		inherited = min(inherited, timeLeft(c.caller.deadline, time.Now()))
+	if !c.caller.Deadline.IsZero() {
+		inherited = min(inherited, timeLeft(c.caller.Deadline, time.Now()))
 		c.state.Deadline = inherited
 	}
 	if text := first(h, deadlineHeader); text != "" {

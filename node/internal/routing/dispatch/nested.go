@@ -1,8 +1,6 @@
 package dispatch
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -10,8 +8,8 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
-	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
 
 // A nested call is one that a function makes while it answers another. It inherits
@@ -21,38 +19,8 @@ const (
 	// maxDepth is how deeply calls may nest. A client's has depth 0.
 	maxDepth = 32
 	// clockSkew is how far the nodes' clocks may differ before a context expires early.
-	clockSkew   = 2 * time.Second
-	traceHeader = "Traceparent"
+	clockSkew = 2 * time.Second
 )
-
-// Caller is who makes a call.
-type Caller struct {
-	Tenant string
-	// Depth is the call's.
-	Depth int
-	// deadline is that of the call which makes this one, or zero.
-	deadline time.Time
-}
-
-// Identify returns the caller that a request's headers establish, or an error to
-// answer with. If its context has a trace and h has none, it adds that to h.
-func (d *Dispatcher) Identify(h http.Header) (caller Caller, err error) {
-	if text := first(h, callcontext.Header); text != "" {
-		switch parent, err := d.contexts.Verify(text, time.Now()); {
-		case err == nil:
-			caller = Caller{cmp.Or(parent.Tenant, tenant.Default), int(parent.Depth) + 1, parent.Deadline}
-			if parent.Trace != "" && first(h, traceHeader) == "" {
-				h[traceHeader] = []string{parent.Trace}
-			}
-		case !errors.Is(err, callcontext.ErrForeign): // One cluster may be a function of another.
-			return Caller{}, unauthorized(callcontext.Header + ": " + err.Error())
-		}
-	}
-	if caller.Tenant == "" || first(h, keyHeader) != "" {
-		caller.Tenant, err = d.claimedTenant(h)
-	}
-	return caller, err
-}
 
 // CheckDepth returns the error that ends a cycle of calls, if it is due.
 func CheckDepth(function string, depth int) error {
@@ -141,7 +109,7 @@ func (c *call) AppendHeaders(b []byte) []byte {
 	}
 	now, d := time.Now(), c.dispatcher
 	context := callcontext.Context{
-		Tenant: c.offer.Tenant, Trace: c.request.Header(traceHeader), Depth: uint8(c.offer.Depth),
+		Tenant: c.offer.Tenant, Trace: c.request.Header(identity.TraceHeader), Depth: uint8(c.offer.Depth),
 		Expiry: now.Add(c.terms.Timeout + clockSkew),
 	}
 	if c.due != 0 {

@@ -1,13 +1,11 @@
 package dispatch
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
@@ -19,21 +17,18 @@ const (
 	// A peer that has had calls for silence without a word is probed. Gossip
 	// needs ten seconds to give up on a hung peer, and this needs about two.
 	watchInterval, silence = 250 * time.Millisecond, time.Second
-	listTimeout            = 3 * time.Second
+	// warmConnections spares the first calls to a peer a TLS handshake each.
+	warmConnections = 4
 )
 
-// peer is another live node. The first two fields never change, and the rest is
-// guarded by Dispatcher.mu. A peer that moves to a new address is replaced.
+// peer is another node as a place for calls; package peers says who there is. The
+// first two fields never change, and the rest is guarded by Dispatcher.mu.
 type peer struct {
 	state *scheduler.Peer
 	link  *peerlink.Link
 
 	member    discovery.Member
 	functions []string
-	// digest is that of its functions as last listed. stale is set when they may
-	// have changed since.
-	digest         uint32
-	stale, listing bool
 	// calls and probes are those in flight.
 	calls, probes int
 	// taken counts the calls of this node that it has accepted.
@@ -42,98 +37,114 @@ type peer struct {
 	unreachable bool
 }
 
-// PeerChanged takes a member that has joined or changed.
-func (d *Dispatcher) PeerChanged(m discovery.Member) {
+// SetPeer implements peers.Router.
+func (d *Dispatcher) SetPeer(m discovery.Member, link *peerlink.Link) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	p := d.peers[m.ID]
-	if p != nil && p.member.RPCAddr != m.RPCAddr {
-		d.dropPeer(p)
-		p = nil
-	}
 	if p == nil {
-		if d.life.Err() != nil {
-			return
-		}
-		link, err := peerlink.Dial(d.key, d.id, m.ID, m.RPCAddr)
-		if err != nil {
-			d.log.Warn("cannot use a peer", zap.String("peer", m.Name), zap.Error(err))
-			return
-		}
-		p = &peer{state: scheduler.NewPeer(m.ID), link: link, stale: true}
+		p = &peer{state: scheduler.NewPeer(m.ID), link: link}
 		p.state.Owner, d.peers[m.ID] = p, p
-		d.presume(p, peerlink.GossipedFunctions(m.Digest))
 	}
-	gossiped := peerlink.GossipedFunctions(m.Digest)
-	p.stale = p.stale || gossiped != p.digest || p.listing
 	drainChanged := p.member.Draining != m.Draining
 	if p.member = m; drainChanged {
 		for _, name := range p.functions {
 			p.offer(d.functions[name])
 		}
 	}
-	d.list(p)
 }
 
-// PeerLeft takes a member that is gone.
-func (d *Dispatcher) PeerLeft(m discovery.Member) {
+// SetPeerFunctions implements peers.Router.
+func (d *Dispatcher) SetPeerFunctions(id string, list []peerlink.Function) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if p := d.peers[m.ID]; p != nil {
-		d.dropPeer(p)
+	p := d.peers[id]
+	// In a small cluster any peer may get the very next call.
+	if len(d.peers) <= scheduler.MaxCandidates && len(p.functions) == 0 && len(list) > 0 {
+		p.link.Calls.Warm(warmConnections)
+		d.sendProbe(p, nil, nil)
 	}
+	d.setFunctions(p, list)
 }
 
-// Conn returns the gRPC connection to a peer, or nil if there is no such peer.
-func (d *Dispatcher) Conn(peerID string) grpc.ClientConnInterface {
+// RemovePeer implements peers.Router.
+func (d *Dispatcher) RemovePeer(id string) (busy func() bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if p := d.peers[peerID]; p != nil {
-		return p.link.Conn()
-	}
-	return nil
-}
-
-// dropPeer stops routing to p. The calls that it holds may finish for as long as
-// it answers probes, since gossip can be wrong. Locked.
-func (d *Dispatcher) dropPeer(p *peer) {
+	p := d.peers[id]
 	d.setFunctions(p, nil)
-	delete(d.peers, p.member.ID)
-	retire := func() {
-		p.link.Calls.Close()
-		for d.hasCalls(p) && d.answers(p) {
-			time.Sleep(watchInterval)
-		}
-		p.link.Close()
-		// A peer that leaves in good order may have its last answers on the way.
-		for i := 0; i < 4 && d.life.Err() == nil && d.hasCalls(p); i++ {
-			time.Sleep(watchInterval)
-		}
-		p.link.Calls.Abort()
-	}
-	if !d.spawn(retire) {
-		p.link.Close()
+	delete(d.peers, id)
+	return func() bool {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return p.calls > 0
 	}
 }
 
-func (d *Dispatcher) hasCalls(p *peer) bool {
+// PeerFailed implements peers.Router.
+func (d *Dispatcher) PeerFailed(id string, cause error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return p.calls > 0
+	d.lost(d.now(), d.peers[id], cause)
 }
 
-func (d *Dispatcher) answers(p *peer) bool {
-	ctx, cancel := context.WithTimeout(d.life, listTimeout)
-	defer cancel()
-	_, err := p.link.Probe(ctx, "", new(scheduler.News))
-	return err == nil
+// Reachable implements peers.Router.
+func (d *Dispatcher) Reachable(id string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.peers[id] != nil && !d.peers[id].unreachable
+}
+
+// FunctionsChanged implements peers.Router.
+func (d *Dispatcher) FunctionsChanged() <-chan struct{} { return d.listChanged }
+
+func (d *Dispatcher) noteListChange() {
+	select {
+	case d.listChanged <- struct{}{}:
+	default:
+	}
+}
+
+// offer makes p a candidate for f if it can take calls. A cold or failed
+// instance is none: calls go to warm ones while there are any. Locked.
+func (p *peer) offer(f *function) {
+	if p.member.Draining || f.offered[p].Standby != peerlink.Ready {
+		f.state.RemovePeer(p.state)
+	} else {
+		f.state.AddPeer(p.state)
+	}
+}
+
+// setFunctions replaces what p has. Locked.
+func (d *Dispatcher) setFunctions(p *peer, list []peerlink.Function) {
+	gone := map[string]bool{}
+	for _, name := range p.functions {
+		gone[name] = true
+	}
+	p.functions = nil
+	for _, terms := range list {
+		// Even an entry that looks the same counts as a change: the instance may have
+		// gone and come back since the last list.
+		f := d.function(terms.Name)
+		f.offered[p] = terms
+		p.offer(f)
+		d.settle(terms.Name, f)
+		p.functions = append(p.functions, terms.Name)
+		delete(gone, terms.Name)
+	}
+	for name := range gone {
+		f := d.functions[name]
+		delete(f.offered, p)
+		f.state.RemovePeer(p.state)
+		d.settle(name, f)
+	}
 }
 
 // lost records that p could not be reached. Locked.
 func (d *Dispatcher) lost(now time.Duration, p *peer, cause error) {
 	p.state.Lost(now)
-	if !p.unreachable && d.life.Err() == nil && !p.member.Draining && d.peers[p.member.ID] == p {
-		d.log.Warn("cannot reach a peer; calls go elsewhere until it answers",
+	if !p.unreachable && !p.member.Draining && d.peers[p.member.ID] == p {
+		d.logLater(zap.WarnLevel, "cannot reach a peer; calls go elsewhere until it answers",
 			zap.String("peer", p.member.Name), zap.String("rpc", p.member.RPCAddr), zap.Error(cause))
 	}
 	p.unreachable = true
@@ -151,7 +162,7 @@ func (d *Dispatcher) hear(now time.Duration, p *peer, f *function, news *schedul
 		for _, name := range p.functions {
 			d.settle(name, d.functions[name])
 		}
-		d.log.Info("a peer answers again", zap.String("peer", p.member.Name))
+		d.logLater(zap.InfoLevel, "a peer answers again", zap.String("peer", p.member.Name))
 	}
 }
 
@@ -163,7 +174,6 @@ func (d *Dispatcher) watchPeers() {
 	defer d.mu.Unlock()
 	now := d.now()
 	for _, p := range d.peers {
-		d.list(p)
 		if p.unreachable {
 			d.lost(now, p, errSilent)
 		}

@@ -2,31 +2,22 @@ package dispatch
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"net/http"
-	"sync/atomic"
 	"time"
 
-	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
-const (
-	tenantHeader = "X-Dunlin-Tenant"
-	keyHeader    = "X-Dunlin-Key"
-)
-
-// Keys maps the SHA-256 of each API key to its tenant or project.
-type Keys map[[sha256.Size]byte]string
+const tenantHeader = identity.TenantHeader
 
 // Pricing turns the cores and megabytes that work takes into its usage each second,
 // on a node with that many slots, or 0 for none.
 type Pricing func(slots int, cores, megabytes float64) fairshare.Usage
 
-// sharing is guarded by Dispatcher.mu, but for keys.
+// sharing is guarded by Dispatcher.mu.
 type sharing struct {
-	keys    atomic.Pointer[Keys]
 	ledger  *fairshare.Ledger
 	pricing Pricing
 	// unmeasured is what a slot stands for.
@@ -44,57 +35,10 @@ func (d *Dispatcher) Share(ledger *fairshare.Ledger, pricing Pricing, unmeasured
 	d.sched.Share(ledger)
 }
 
-// SetKeys replaces the API keys.
-func (d *Dispatcher) SetKeys(keys Keys) { d.sharing.keys.Store(&keys) }
-
-func (d *Dispatcher) keys() Keys {
-	if keys := d.sharing.keys.Load(); keys != nil {
-		return *keys
-	}
-	return nil
-}
-
-// Tenant is [Dispatcher.Identify] for those who need only the tenant.
-func (d *Dispatcher) Tenant(h http.Header) (string, error) {
-	caller, err := d.Identify(h)
-	return caller.Tenant, err
-}
-
-// claimedTenant returns the tenant that a client's key or word establishes.
-func (d *Dispatcher) claimedTenant(h http.Header) (string, error) {
-	named, key, keys := first(h, tenantHeader), first(h, keyHeader), d.keys()
-	if named != "" {
-		if err := tenant.Check(named); err != nil {
-			return "", badHeader(tenantHeader, err)
-		}
-		named = tenant.Whole(named)
-	}
-	switch {
-	case key == "" && d.config.RequireKey:
-		return "", unauthorized("calls need a tenant's API key in " + keyHeader)
-	case key == "" && named != "" && len(keys) > 0:
-		return "", unauthorized("tenants have API keys here, so " + tenantHeader + " alone is not believed; send the key in " + keyHeader)
-	case key == "":
-		return cmp.Or(named, tenant.Default), nil
-	}
-	owner, known := keys[sha256.Sum256([]byte(key))]
-	switch {
-	case !known:
-		return "", unauthorized("the key in " + keyHeader + " is not known, or has been revoked")
-	case tenant.Project(named) == owner:
-		return named, nil // A project's key may act for any of its users.
-	}
-	return tenant.Whole(owner), nil
-}
-
-func unauthorized(message string) error {
-	return &httperr.Error{Status: http.StatusUnauthorized, Slug: httperr.Unauthorized, Message: message}
-}
-
 // identify settles the tenant of a client's call.
 func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
-	if c.caller = (Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth}); c.caller.Tenant == "" {
-		c.caller, err = d.Identify(h)
+	if c.caller = (identity.Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth}); c.caller.Tenant == "" {
+		c.caller, err = d.Callers.Identify(h)
 		c.handling.Tenant = c.caller.Tenant
 	}
 	c.offer.Tenant, c.offer.Background = c.handling.Tenant, c.handling.Background
@@ -106,7 +50,7 @@ func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
 
 // vouch tells the function who calls, in place of whatever the client claimed.
 func (d *Dispatcher) vouch(c *call) {
-	if c.offer.Tenant != "" || len(d.keys()) > 0 {
+	if c.offer.Tenant != "" || d.Callers.HasKeys() {
 		c.request.SetHeader(tenantHeader, c.offer.Tenant)
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -23,10 +24,11 @@ const (
 	// which calls are held.
 	migrationTimeout = 10 * time.Minute
 	maxActing        = 16
-	// A function whose action failed waits this long for the next, and twice as
-	// long each time. Each failed migration holds its calls for a moment.
-	minSetback, maxSetback = 500 * time.Millisecond, time.Minute
 )
+
+// setbackWait is how long a function whose action failed waits for the next. Each
+// failed migration holds its calls for a moment.
+var setbackWait = backoff.Policy{Min: 500 * time.Millisecond, Max: time.Minute}
 
 // setback is a function's latest failed action.
 type setback struct {
@@ -67,7 +69,7 @@ func (o *owner) apply(g *goals, a *app, t *tended, actions []placement.Action) {
 		if end < 0 {
 			end = len(actions)
 		}
-		fanout.Each(actions[:end], maxActing, func(_ int, action placement.Action) {
+		sideBySide(actions[:end], func(_ int, action placement.Action) {
 			if _, err := o.take(o.alive, g, a, action); err != nil {
 				o.setBack(t, a, action, err)
 			}
@@ -86,13 +88,13 @@ func (o *owner) release(t *tended) {
 func (o *owner) setBack(t *tended, a *app, action placement.Action, err error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	s := &setback{action: action, reason: o.failure(action, err), version: a.stamp.Time, delay: minSetback}
+	s := &setback{action: action, reason: o.failure(action, err), version: a.stamp.Time, delay: setbackWait.Min}
 	switch status.Code(err) {
 	case codes.NotFound, codes.AlreadyExists, codes.ResourceExhausted, codes.Unavailable, codes.Unknown:
 		s.transient = true
 	}
 	if last := t.setbacks[action.Function]; last != nil && last.covers(action) && !s.transient {
-		s.delay = min(2*last.delay, maxSetback)
+		s.delay = setbackWait.Next(last.delay)
 	}
 	s.until, t.setbacks[action.Function] = time.Now().Add(s.delay), s
 }
@@ -117,8 +119,8 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 		run, timeout = g.runRequest(g.functions[action.Function]), migrationTimeout
 		run.Id, run.Cold = strings.ToLower(rand.Text()[:12]), action.Cold
 	}
-	migration, err := ask(ctx, o.Service, action.Node, timeout, hostv1.NewHostServiceClient, func(ctx context.Context, host hostv1.HostServiceClient) (*hostv1.MigrateResponse, error) {
-		var err error
+	migration, err := peers.Ask(ctx, o.Peers, action.Node, timeout, func(ctx context.Context, node peers.Node) (_ *hostv1.MigrateResponse, err error) {
+		host := hostv1.NewHostServiceClient(node)
 		switch action.Kind {
 		case placement.Migrate:
 			return host.Migrate(ctx, &hostv1.MigrateRequest{Id: action.Instance, ToNodeId: action.To, Successor: run})
@@ -134,9 +136,9 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 	if err != nil {
 		// A function's stderr may hold a secret, so it stays out of events and the log.
 		reason, _, _ := strings.Cut(o.failure(action, err), "; stderr: ")
-		o.journal.Record(a.name, action.Function, "error", "%s", reason)
+		o.Journal.Record(a.name, action.Function, "error", "%s", reason)
 	} else {
-		o.journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), action.Reason)
+		o.Journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), action.Reason)
 	}
 	return migration, err
 }

@@ -9,16 +9,14 @@ package apps
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
-	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/discovery"
@@ -29,43 +27,51 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
-// Options are what Open needs.
+// Nodes is the cluster; see [peers.Table].
+type Nodes interface {
+	peers.Nodes
+	Complete() bool
+}
+
+// Host runs this node's instances; see [host.Host].
+type Host interface {
+	Adopt(wanted func(app, function, revision string) *hostv1.RunRequest)
+	Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusResponse, error)
+	Leave()
+	FilesInUse() map[string]bool
+	ForgetLogs(keep func(function string) bool)
+	Configured(function string) *host.Runnable
+	CanRun(*host.Runnable) error
+}
+
+// Options are what New needs.
 type Options struct {
-	Config config.Node
-	NodeID string
-	Key    clusterkey.Key
-	// Ring, if set, is lent the former keys that the catalogue has.
-	Ring       *clusterkey.Ring
-	Dispatcher *dispatch.Dispatcher
-	Gateway    host.Gateway
-	// Self leads to this node's own rpc port, so that it asks itself as it would
-	// any peer.
-	Self grpc.ClientConnInterface
-	Log  *zap.Logger
+	Config    config.Node
+	NodeID    string
+	Key       clusterkey.Key
+	Peers     Nodes
+	Catalogue *catalogue.Shared
+	Files     *blobs.Store
+	Journal   *host.Journal
+	// SetDeployed tells routing of the catalogue's functions.
+	SetDeployed func(map[string]dispatch.Deployed)
+	Log         *zap.Logger
 }
 
 // Service is one node's part in running apps. It is safe for concurrent use.
 type Service struct {
 	Options
-	catalogue  *catalogue.Catalogue
-	replicator *catalogue.Replicator
-	files      *blobs.Store
-	journal    *host.Journal
-	host       *host.Host
-	owner      *owner
-	cluster    *discovery.Cluster
-	cleanups   []func()
+	host  Host
+	owner *owner
 
 	// goals is the catalogue, decoded. reading orders its refreshes.
 	goals   atomic.Pointer[goals]
 	reading sync.Mutex
-	// started is set once cluster and replicator are.
-	started atomic.Bool
 
 	alive      context.Context // ends at Close
 	end        context.CancelFunc
@@ -90,62 +96,34 @@ func (s signal) raise() {
 	}
 }
 
-// Open loads the catalogue, starts the configured functions, and registers the
-// node's gRPC services. Start must follow once the node gossips.
-func Open(o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
-	s := &Service{Options: o, journal: host.NewJournal(o.Log), changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
+// New reads the catalogue, and registers OwnerService. Attach must follow, and Start
+// once the node gossips.
+func New(o Options, registrar grpc.ServiceRegistrar) *Service {
+	s := &Service{Options: o, changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
 	s.alive, s.end = context.WithCancel(context.Background())
-	defer func() {
-		if err != nil {
-			s.Close()
-		}
-	}()
-	s.catalogue, err = catalogue.Open(catalogue.Config{
-		Path: filepath.Join(o.Config.DataDir, "catalogue.db"), NodeID: o.NodeID, OnConflict: s.conflict,
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.cleanups = append(s.cleanups, func() { s.catalogue.Close() })
-	if o.Ring != nil {
-		s.catalogue.LendOldKeys(o.Ring)
-	}
-	if err = s.openFiles(); err != nil {
-		return nil, err
-	}
 	s.read()
-	s.host, err = host.New(host.Options{
-		Config: o.Config, NodeID: o.NodeID, Key: o.Key, Dispatcher: o.Dispatcher,
-		Files: s.files, Journal: s.journal, Cluster: s, Gateway: o.Gateway, Log: o.Log,
-	})
-	if err != nil {
-		return nil, err
-	}
-	s.cleanups = append(s.cleanups, s.host.Close)
-	s.host.Adopt(s.wanted)
-
 	s.owner = newOwner(s)
-	s.catalogue.Register(registrar)
-	s.files.Register(registrar)
-	hostv1.RegisterHostServiceServer(registrar, s.host)
 	hostv1.RegisterOwnerServiceServer(registrar, s.owner)
-	return s, nil
+	return s
 }
 
-// Start begins to replicate and to place. gossip is called when Digest changes.
-// expectsPeers says that the node has been told of others, or remembers some.
-func (s *Service) Start(cluster *discovery.Cluster, expectsPeers bool, gossip func()) {
-	s.cluster = cluster
+// Attach supplies the host, which needs the service in its turn. The host takes over
+// the wanted instances that have outlived the node's last run.
+func (s *Service) Attach(h Host) {
+	s.host = h
+	h.Adopt(s.wanted)
+}
+
+// Start begins to place. gossip is called when the catalogue changes. expectsPeers
+// says that the node has been told of others, or remembers some.
+func (s *Service) Start(expectsPeers bool, gossip func()) {
 	// The watch comes first, so that no peer's write goes unnoticed.
-	written, stop := s.catalogue.Watch()
-	s.cleanups = append(s.cleanups, stop)
+	written, stop := s.Catalogue.Watch()
+	context.AfterFunc(s.alive, stop)
 	if s.read(); expectsPeers {
 		s.owner.expectPeers()
 	}
-	s.replicator = s.catalogue.Replicate(catalogue.ReplicatorConfig{Peers: s.peers, Logger: s.Log})
-	s.cleanups = append(s.cleanups, s.replicator.Close)
-	s.started.Store(true)
-	for _, m := range cluster.Peers() {
+	for _, m := range s.Peers.Members()[1:] {
 		s.PeerChanged(m)
 	}
 	s.whenever(written, 0, func() {
@@ -180,69 +158,14 @@ func (s *Service) whenever(raised <-chan struct{}, interval time.Duration, work 
 	})
 }
 
-// Close stops placing, and then every instance.
+// Close stops placing.
 func (s *Service) Close() {
 	s.end()
 	s.background.Wait()
-	for _, cleanup := range slices.Backward(s.cleanups) {
-		cleanup()
-	}
 }
 
-// Host returns what runs this node's instances.
-func (s *Service) Host() *host.Host { return s.host }
-
-// Catalogue is for other parts of the node, each with a key prefix of its own.
-func (s *Service) Catalogue() *catalogue.Catalogue { return s.catalogue }
-
-// Digest stands for the catalogue in gossip.
-func (s *Service) Digest() uint64 { return s.catalogue.Digest() }
-
-// PeerChanged takes a member that has joined or changed, after the dispatcher has.
-func (s *Service) PeerChanged(m discovery.Member) {
-	if !s.started.Load() {
-		return
-	}
-	if !peerlink.GossipsCatalogue(m.Digest, s.catalogue.Digest()) {
-		s.sync(m.ID)
-	}
-	s.owner.memberChanged(m)
-}
-
-// PeerLeft takes a member that is gone.
-func (s *Service) PeerLeft(m discovery.Member) {
-	if s.started.Load() {
-		s.owner.memberLeft(m)
-		s.restock.raise()
-	}
-}
-
-func (s *Service) sync(peerID string) {
-	if conn := s.Dispatcher.Conn(peerID); conn != nil {
-		s.replicator.Sync(catalogue.Peer{ID: peerID, Conn: conn})
-	}
-}
-
-func (s *Service) peers() (peers []catalogue.Peer) {
-	for _, m := range s.members() {
-		if conn := s.Dispatcher.Conn(m.ID); conn != nil {
-			peers = append(peers, catalogue.Peer{ID: m.ID, Conn: conn})
-		}
-	}
-	return peers
-}
-
-// members lists the live nodes, this one first. It is empty before Start.
-func (s *Service) members() []discovery.Member {
-	if !s.started.Load() {
-		return nil
-	}
-	return append([]discovery.Member{s.cluster.Self()}, s.cluster.Peers()...)
-}
-
-// NodeIDs lists the live nodes, this one first.
-func (s *Service) NodeIDs() (ids []string) {
-	for _, m := range s.members() {
+func (s *Service) nodeIDs() (ids []string) {
+	for _, m := range s.Peers.Members() {
 		ids = append(ids, m.ID)
 	}
 	return ids
@@ -252,7 +175,7 @@ func (s *Service) NodeIDs() (ids []string) {
 func (s *Service) member(nameOrID string) (discovery.Member, error) {
 	var named []discovery.Member
 	var names []string
-	for _, m := range s.members() {
+	for _, m := range s.Peers.Members() {
 		if m.ID == nameOrID {
 			return m, nil
 		}
@@ -269,36 +192,19 @@ func (s *Service) member(nameOrID string) (discovery.Member, error) {
 	return discovery.Member{}, refusal("%d nodes are named %q; give the ID that `dunlin peers` shows", len(named), nameOrID)
 }
 
-// nameOf returns a node's name, or its ID once it has left.
-func (s *Service) nameOf(id string) string {
-	if m, err := s.member(id); err == nil {
-		return m.Name
-	}
-	return id
-}
+func (s *Service) nameOf(id string) string { return peers.NameOf(s.Peers, id) }
 
-// Conn implements host.Cluster.
-func (s *Service) Conn(nodeID string) grpc.ClientConnInterface {
-	if nodeID == s.NodeID {
-		return s.Self
+// sideBySide does the work for maxActing items at a time.
+func sideBySide[T any](items []T, work func(i int, item T)) {
+	var group errgroup.Group
+	group.SetLimit(maxActing)
+	for i, item := range items {
+		group.Go(func() error {
+			work(i, item)
+			return nil
+		})
 	}
-	return s.Dispatcher.Conn(nodeID)
-}
-
-var errUnknownNode = errors.New("the node has left")
-
-// ask calls a gRPC service of a node, within the timeout.
-func ask[Client, Answer any](
-	ctx context.Context, s *Service, nodeID string, timeout time.Duration,
-	connect func(grpc.ClientConnInterface) Client, call func(context.Context, Client) (Answer, error),
-) (answer Answer, err error) {
-	conn := s.Conn(nodeID)
-	if conn == nil {
-		return answer, errUnknownNode
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	return call(ctx, connect(conn))
+	_ = group.Wait() // No work fails.
 }
 
 func notFound(what, name string, known []string) error {

@@ -9,7 +9,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const statusTimeout = 2 * time.Second
@@ -43,15 +43,13 @@ func (p placed) is(states ...placement.State) bool {
 func (s *Service) assess(ctx context.Context) *view { return s.assessWithin(ctx, statusTimeout) }
 
 func (s *Service) assessWithin(ctx context.Context, timeout time.Duration) *view {
-	complete := s.started.Load() && s.cluster.Complete() // Before the members, so that it is true of them.
-	members := s.members()
-	v := &view{began: time.Now(), complete: complete, nodes: make([]nodeView, len(members)), instances: map[[2]string][]placed{}}
-	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
-		status, err := ask(ctx, s, m.ID, timeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.StatusResponse, error) {
-			return c.Status(ctx, &hostv1.StatusRequest{})
-		})
-		v.nodes[i] = nodeView{m, status, err}
-	})
+	// Complete is asked before the members are, so that it is true of them.
+	v := &view{began: time.Now(), complete: s.Peers.Complete(), instances: map[[2]string][]placed{}}
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), timeout, func(ctx context.Context, node peers.Node) (*hostv1.StatusResponse, error) {
+		return hostv1.NewHostServiceClient(node).Status(ctx, &hostv1.StatusRequest{})
+	}) {
+		v.nodes = append(v.nodes, nodeView{a.Member, a.Value, a.Err})
+	}
 	for i := range v.nodes {
 		for _, instance := range v.nodes[i].status.GetInstances() {
 			key := [2]string{instance.GetApp(), instance.GetFunction()}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 func TestAChangeSpreadsUntilEveryNodeHasIt(t *testing.T) {
@@ -23,7 +24,7 @@ func TestAChangeSpreadsUntilEveryNodeHasIt(t *testing.T) {
 		"one is behind":       {behind, time.Second, true},
 		"one has no such app": {has(nil), time.Second, true},
 		"one stays behind":    {behind, lagLimit, false},
-		"one does not answer": {nodeView{err: errUnknownNode}, 0, false},
+		"one does not answer": {nodeView{err: peers.ErrLeft}, 0, false},
 	} {
 		v := view{began: a.learned.Add(c.after), nodes: []nodeView{current, c.peer}}
 		if got := v.spreading(a); got != c.want {

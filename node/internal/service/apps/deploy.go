@@ -16,16 +16,13 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 )
 
-// spreadWait is how long an answer waits for the peers to have a change too.
-const spreadWait = 500 * time.Millisecond
+// checkWait is how long a deploy waits to hear which names the nodes have configured.
+const checkWait = 500 * time.Millisecond
 
-// Spread finishes a write to the catalogue: it waits a moment for the peers to have it.
-func (s *Service) Spread(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
+// spread finishes a write to the catalogue.
+func (s *Service) spread(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
 	s.read()
-	ctx, cancel := context.WithTimeout(ctx, spreadWait)
-	defer cancel()
-	copies, _ := s.replicator.Wait(ctx, e, 0)
-	return adminapi.Accepted{Version: e.Stamp.Time, Copies: copies}
+	return s.Catalogue.Spread(ctx, e)
 }
 
 var errUnchanged = errors.New("nothing changes")
@@ -35,7 +32,7 @@ var errUnchanged = errors.New("nothing changes")
 func (s *Service) change(ctx context.Context, name, kind string, edit func(*record) (did string, err error)) (adminapi.Accepted, error) {
 	var r record
 	var did string
-	e, err := s.catalogue.Update(appKey+name, func(old []byte) (_ []byte, err error) {
+	e, err := s.Catalogue.Update(appKey+name, func(old []byte) (_ []byte, err error) {
 		if old != nil {
 			if r, err = decodeRecord(old); err != nil {
 				return nil, refusal("app %s: %v", name, err)
@@ -53,8 +50,8 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.journal.Record(name, "", kind, "%s", did)
-	accepted := s.Spread(ctx, e)
+	s.Journal.Record(name, "", kind, "%s", did)
+	accepted := s.spread(ctx, e)
 	accepted.App, accepted.Revision = name, r.Number
 	return accepted, nil
 }
@@ -102,7 +99,7 @@ func (s *Service) check(spec manifest.App, v *view) error {
 // Deploy makes a valid manifest the app's next revision. Its files must have
 // been uploaded to this node. A paused app stays paused.
 func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accepted, error) {
-	v := s.assessWithin(ctx, spreadWait)
+	v := s.assessWithin(ctx, checkWait)
 	if err := s.check(spec, v); err != nil {
 		return adminapi.Accepted{}, err
 	}
@@ -111,7 +108,7 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 		return adminapi.Accepted{}, err
 	}
 	for hash := range hashesOf(spec) {
-		if !s.files.Has(hash) {
+		if !s.Files.Has(hash) {
 			return adminapi.Accepted{}, refusal("the files %.12s have not been uploaded to this node", hash)
 		}
 	}
@@ -130,7 +127,7 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 	})
 	if err == nil {
 		for _, note := range notes {
-			s.journal.Record(spec.Name, "", "image", "%s", note)
+			s.Journal.Record(spec.Name, "", "image", "%s", note)
 		}
 		accepted.Notes = notes
 		s.awaitSpares(ctx, spec)
@@ -246,14 +243,14 @@ func (s *Service) SetDrained(ctx context.Context, nameOrID string, drained bool)
 	var e catalogue.Entry
 	did := "is to be emptied"
 	if drained {
-		e, err = s.catalogue.Put(drainKey+m.ID, []byte(drainRecord))
+		e, err = s.Catalogue.Put(drainKey+m.ID, []byte(drainRecord))
 	} else {
-		e, err = s.catalogue.Delete(drainKey + m.ID)
+		e, err = s.Catalogue.Delete(drainKey + m.ID)
 		did = "takes instances again"
 	}
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.journal.Record("", "", "drain", "node %s %s", m.Name, did)
-	return s.Spread(ctx, e), nil
+	s.Journal.Record("", "", "drain", "node %s %s", m.Name, did)
+	return s.spread(ctx, e), nil
 }

@@ -39,7 +39,7 @@ func (s *Service) Deployments() (list []Deployment) {
 }
 
 // OwnerID names the node that places the app.
-func (s *Service) OwnerID(app string) string { return ownerAmong(s.members(), app) }
+func (s *Service) OwnerID(app string) string { return ownerAmong(s.Peers.Members(), app) }
 
 // Want counts as demand for that many replicas of a function, which holds for its
 // idle time. Like Rest, it acts only on the node that places the function.

@@ -25,7 +25,7 @@ func (s *Service) Evacuate(ctx context.Context) {
 				s.Changed(i.GetApp())
 			}
 		}
-		if len(here) == 0 || !slices.ContainsFunc(s.cluster.Peers(), func(m discovery.Member) bool { return !m.Draining }) {
+		if len(here) == 0 || !slices.ContainsFunc(s.Peers.Members()[1:], func(m discovery.Member) bool { return !m.Draining }) {
 			return
 		}
 		if !slices.ContainsFunc(s.describe(ctx, slices.Collect(maps.Keys(here))), s.mayStillMove) {

@@ -12,9 +12,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // registryWait is how long a deploy waits for registries, for all its images together.
@@ -25,7 +26,7 @@ type pinner struct {
 	*Service
 	goals *goals
 	// nodes have Docker. The first is this one, if it has.
-	nodes []string
+	nodes []discovery.Member
 	// registries ends when they have had their time.
 	registries context.Context
 }
@@ -37,10 +38,8 @@ func (s *Service) pin(ctx context.Context, spec manifest.App, v *view) (_ manife
 	defer cancel()
 	p := pinner{Service: s, goals: s.goals.Load(), registries: registries}
 	for _, n := range v.nodes {
-		if n.status.GetDocker() && n.ID == s.NodeID {
-			p.nodes = slices.Insert(p.nodes, 0, n.ID)
-		} else if n.status.GetDocker() {
-			p.nodes = append(p.nodes, n.ID)
+		if n.status.GetDocker() {
+			p.nodes = append(p.nodes, n.Member)
 		}
 	}
 	// Functions that share an image, and the way to it, share one question.
@@ -48,7 +47,7 @@ func (s *Service) pin(ctx context.Context, spec manifest.App, v *view) (_ manife
 	var refusals []error
 	asked := map[string]func() []string{}
 	spec.Functions = slices.Clone(spec.Functions)
-	fanout.Each(spec.Functions, maxActing, func(i int, f manifest.Function) {
+	sideBySide(spec.Functions, func(i int, f manifest.Function) {
 		spec.Functions[i].Pins = nil
 		pinned := map[string][]string{}
 		for _, image := range f.Images() {
@@ -84,12 +83,13 @@ func (p pinner) resolve(ctx context.Context, f manifest.Function, image string) 
 		return pins, "", nil
 	}
 	run := p.goals.runRequest(function{new(app), &f})
-	askNode := func(ctx context.Context, id string, timeout time.Duration, registry bool) (*hostv1.ResolveImageResponse, error) {
-		return ask(ctx, p.Service, id, timeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.ResolveImageResponse, error) {
-			return c.ResolveImage(ctx, &hostv1.ResolveImageRequest{Function: run.GetFunction(), Secrets: run.GetSecrets(), Image: image, AskRegistry: registry})
-		})
+	question := func(registry bool) func(context.Context, peers.Node) (*hostv1.ResolveImageResponse, error) {
+		return func(ctx context.Context, node peers.Node) (*hostv1.ResolveImageResponse, error) {
+			return hostv1.NewHostServiceClient(node).ResolveImage(ctx,
+				&hostv1.ResolveImageRequest{Function: run.GetFunction(), Secrets: run.GetSecrets(), Image: image, AskRegistry: registry})
+		}
 	}
-	first, err := askNode(p.registries, p.nodes[0], registryWait, true)
+	first, err := peers.Ask(p.registries, p.Peers, p.nodes[0].ID, registryWait, question(true))
 	problem := cmp.Or(first.GetProblem(), status.Convert(err).Message())
 	switch {
 	case status.Code(err) == codes.InvalidArgument:
@@ -100,12 +100,11 @@ func (p pinner) resolve(ctx context.Context, f manifest.Function, image string) 
 		return pins, "it stays at the build that was deployed last, since its registry gave no answer: " + problem, nil
 	}
 
-	found := make([][]string, len(p.nodes))
-	fanout.Each(p.nodes, fanout.Nodes, func(i int, id string) {
-		answer, _ := askNode(ctx, id, statusTimeout, false) // A node that is silent has none to offer.
-		found[i] = answer.GetLocal()
-	})
-	local := slices.Compact(slices.Sorted(slices.Values(slices.Concat(found...))))
+	var local []string
+	for _, a := range peers.AskEach(ctx, p.Peers, p.nodes, statusTimeout, question(false)) {
+		local = append(local, a.Value.GetLocal()...) // A node that is silent has none to offer.
+	}
+	local = slices.Compact(slices.Sorted(slices.Values(local)))
 	switch {
 	case len(local) == 0 && len(pins) == 0:
 		return nil, "it is not pinned to a build, since no node has it and its registry gave no answer: " + problem, nil

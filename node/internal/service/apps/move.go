@@ -14,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -39,10 +40,9 @@ func (s *Service) Migrate(ctx context.Context, m adminapi.Migration) (adminapi.M
 		}
 		*id = member.ID
 	}
-	moved, err := ask(ctx, s, ownerAmong(s.members(), f.app.name), turnTimeout+migrationTimeout, hostv1.NewOwnerServiceClient,
-		func(ctx context.Context, c hostv1.OwnerServiceClient) (*hostv1.MoveResponse, error) {
-			return c.Move(ctx, request)
-		})
+	moved, err := peers.Ask(ctx, s.Peers, s.OwnerID(f.app.name), turnTimeout+migrationTimeout, func(ctx context.Context, node peers.Node) (*hostv1.MoveResponse, error) {
+		return hostv1.NewOwnerServiceClient(node).Move(ctx, request)
+	})
 	if err != nil {
 		return adminapi.Migrated{}, refusal("%s", status.Convert(err).Message())
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // Events returns the latest events of all live nodes, oldest first. With an app
@@ -19,22 +19,18 @@ func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi
 	if g := s.read(); app != "" && g.apps[app] == nil {
 		return nil, notFound("app", app, g.names())
 	}
-	members := s.members()
-	lists := make([][]adminapi.Event, len(members))
-	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
-		// A node that does not answer has no events to show.
-		answer, _ := ask(ctx, s, m.ID, statusTimeout, hostv1.NewHostServiceClient, func(ctx context.Context, c hostv1.HostServiceClient) (*hostv1.EventsResponse, error) {
-			return c.Events(ctx, &hostv1.EventsRequest{})
-		})
-		for _, e := range answer.GetEvents() {
+	events := []adminapi.Event{}
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), statusTimeout, func(ctx context.Context, node peers.Node) (*hostv1.EventsResponse, error) {
+		return hostv1.NewHostServiceClient(node).Events(ctx, &hostv1.EventsRequest{})
+	}) {
+		for _, e := range a.Value.GetEvents() { // A node that does not answer has none to show.
 			if app == "" || e.GetApp() == app {
-				lists[i] = append(lists[i], adminapi.Event{
-					Time: time.Unix(0, e.GetUnixNs()).UTC(), Node: m.Name, App: e.GetApp(), Function: e.GetFunction(), Kind: e.GetKind(), Message: e.GetMessage(),
+				events = append(events, adminapi.Event{
+					Time: time.Unix(0, e.GetUnixNs()).UTC(), Node: a.Name, App: e.GetApp(), Function: e.GetFunction(), Kind: e.GetKind(), Message: e.GetMessage(),
 				})
 			}
 		}
-	})
-	events := append([]adminapi.Event{}, slices.Concat(lists...)...)
+	}
 	slices.SortStableFunc(events, func(a, b adminapi.Event) int { return a.Time.Compare(b.Time) })
 	return events[max(0, len(events)-limit):], nil
 }
@@ -83,7 +79,7 @@ func (s *Service) Logs(ctx context.Context, functions []string, tail int, follow
 	// to shown. Within a stream, the lines of two functions may come out of order.
 	reading, latest, shown := map[string]bool{}, map[string]time.Time{}, map[string]time.Time{}
 	listen := func(tail int) {
-		for _, m := range s.members() {
+		for _, m := range s.Peers.Members() {
 			if reading[m.ID] {
 				continue
 			}
@@ -143,7 +139,7 @@ func byTime(lines []adminapi.LogLine) []adminapi.LogLine {
 
 // readLogs returns when the node's stream ends, for whatever reason.
 func (s *Service) readLogs(ctx context.Context, m discovery.Member, request *hostv1.LogsRequest, got func([]adminapi.LogLine)) {
-	conn := s.Conn(m.ID)
+	conn := s.Peers.Conn(m.ID)
 	if conn == nil {
 		return
 	}

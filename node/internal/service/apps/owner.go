@@ -15,7 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -78,7 +78,9 @@ func newOwner(s *Service) *owner {
 	}
 }
 
-func (o *owner) memberChanged(m discovery.Member) {
+// PeerChanged takes a member that has joined or changed.
+func (s *Service) PeerChanged(m discovery.Member) {
+	o := s.owner
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if draining, known := o.roster[m.ID]; !known || draining != m.Draining {
@@ -94,7 +96,10 @@ func (o *owner) memberChanged(m discovery.Member) {
 	}
 }
 
-func (o *owner) memberLeft(m discovery.Member) {
+// PeerLeft takes a member that is gone.
+func (s *Service) PeerLeft(m discovery.Member) {
+	s.restock.raise()
+	o := s.owner
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.roster, m.ID)
@@ -136,16 +141,21 @@ func (s *Service) nudgeOwners() {
 	changed := s.changedApps
 	s.changedApps = map[string]bool{}
 	s.changedMu.Unlock()
-	owners, members := map[string]bool{}, s.members()
-	for app := range changed {
-		owners[ownerAmong(members, app)] = true
-	}
-	fanout.Each(slices.Collect(maps.Keys(owners)), fanout.Nodes, func(_ int, id string) {
-		// An owner that does not hear finds out at its next periodic round.
-		_, _ = ask(s.alive, s, id, statusTimeout, hostv1.NewOwnerServiceClient, func(ctx context.Context, c hostv1.OwnerServiceClient) (any, error) {
-			return c.Nudge(ctx, &hostv1.NudgeRequest{})
-		})
+	owners, _ := s.ownersOf(slices.Collect(maps.Keys(changed)))
+	// An owner that does not hear finds out at its next periodic round.
+	peers.AskEach(s.alive, s.Peers, owners, statusTimeout, func(ctx context.Context, node peers.Node) (any, error) {
+		return hostv1.NewOwnerServiceClient(node).Nudge(ctx, &hostv1.NudgeRequest{})
 	})
+}
+
+// ownersOf returns the nodes that place these apps, and the apps of each by its ID.
+func (s *Service) ownersOf(apps []string) ([]discovery.Member, map[string][]string) {
+	members, owned := s.Peers.Members(), map[string][]string{}
+	for _, app := range apps {
+		id := ownerAmong(members, app)
+		owned[id] = append(owned[id], app)
+	}
+	return slices.DeleteFunc(members, func(m discovery.Member) bool { return owned[m.ID] == nil }), owned
 }
 
 // settleTime lets a burst of changes add up to one round, and keeps the round
@@ -157,6 +167,7 @@ func (o *owner) expectPeers() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.rejoined = time.Now().Add(rejoinGrace)
+	clear(o.roster) // Those met so far have yet to be told of the restart.
 }
 
 func (o *owner) run() {
@@ -180,7 +191,7 @@ func (o *owner) run() {
 // round takes one step for each app that this node owns, and reports whether
 // any needs another soon.
 func (o *owner) round() (unfinished bool, nodes int) {
-	members := o.members()
+	members := o.Peers.Members()
 	owned := func() []string {
 		return slices.DeleteFunc(o.goals.Load().names(), func(app string) bool { return ownerAmong(members, app) != o.NodeID })
 	}
@@ -236,7 +247,7 @@ func (o *owner) waiting(a *app, v *view) string {
 		h := cmp.Or(o.heard[n.ID], new(lastHeard))
 		switch {
 		case n.status.GetVersions()[a.name] > a.stamp.Time:
-			o.sync(n.ID)
+			o.Catalogue.Sync(n.ID)
 			return fmt.Sprintf("node %s has a newer version of the app", n.Name)
 		case n.err != nil && (h.silentSince.IsZero() || time.Since(h.silentSince) < silenceLimit) && (stateful || h.apps == nil || h.apps[a.name]):
 			return fmt.Sprintf("node %s does not answer, and may have instances of it", n.Name)
@@ -318,7 +329,7 @@ func (o *owner) recordPending(app string, t *tended, pending []placement.Pending
 			continue
 		}
 		if now[p.Function] = p.Reason; t.pending[p.Function] == "" {
-			o.journal.Record(app, p.Function, "pending", "%s", p.Reason)
+			o.Journal.Record(app, p.Function, "pending", "%s", p.Reason)
 		}
 	}
 	t.pending = now

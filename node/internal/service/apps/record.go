@@ -15,12 +15,14 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
 // The catalogue's keys are these prefixes and a name. A secret's value is sealed.
 // A drained node has a key, with its ID, and a drainRecord.
-const appKey, secretKey, drainKey = "app/", "secret/", "drain/"
+const appKey, secretKey, drainKey = "app/", catalogue.SecretPrefix, "drain/"
 
 const (
 	recordFormat = 1
@@ -102,7 +104,7 @@ func (s *Service) read() *goals {
 		old = new(goals)
 	}
 	g := &goals{apps: map[string]*app{}, secrets: map[string]catalogue.Entry{}, drained: map[string]bool{}, versions: map[string]int64{}}
-	for _, e := range s.catalogue.List(appKey) {
+	for _, e := range s.Catalogue.List(appKey) {
 		name := strings.TrimPrefix(e.Key, appKey)
 		g.versions[name] = e.Stamp.Time
 		if known := old.apps[name]; known != nil && known.stamp == e.Stamp {
@@ -113,10 +115,10 @@ func (s *Service) read() *goals {
 			s.Log.Warn("an app is left as it is", zap.String("app", name), zap.Error(err))
 		}
 	}
-	for _, e := range s.catalogue.List(secretKey) {
+	for _, e := range s.Catalogue.List(secretKey) {
 		g.secrets[strings.TrimPrefix(e.Key, secretKey)] = e
 	}
-	for _, e := range s.catalogue.List(drainKey) {
+	for _, e := range s.Catalogue.List(drainKey) {
 		g.drained[strings.TrimPrefix(e.Key, drainKey)] = true
 	}
 	g.index()
@@ -129,7 +131,7 @@ func (s *Service) read() *goals {
 		}
 	}
 	// The dispatcher comes first, so that a version that Versions reports holds for calls.
-	s.Dispatcher.SetDeployed(deployed)
+	s.SetDeployed(deployed)
 	s.goals.Store(g)
 	return g
 }
@@ -206,11 +208,13 @@ func (s *Service) wanted(app, name, revision string) *hostv1.RunRequest {
 // Versions implements host.Cluster.
 func (s *Service) Versions() map[string]int64 { return s.goals.Load().versions }
 
-// conflict reports a write of this node that lost to a concurrent one.
-func (s *Service) conflict(c catalogue.Conflict) {
-	app, _ := strings.CutPrefix(c.Lost.Key, appKey)
-	if app == c.Lost.Key {
-		app = ""
+// RecordConflicts makes an event of each write of this node that lost to a concurrent one.
+func RecordConflicts(journal *host.Journal, nodes peers.Nodes) func(catalogue.Conflict) {
+	return func(c catalogue.Conflict) {
+		app, isApp := strings.CutPrefix(c.Lost.Key, appKey)
+		if !isApp {
+			app = ""
+		}
+		journal.Record(app, "", "conflict", "a change to %s made here was replaced by one made meanwhile at %s", c.Lost.Key, peers.NameOf(nodes, c.Won.Stamp.Node))
 	}
-	s.journal.Record(app, "", "conflict", "a change to %s made here was replaced by one made meanwhile at %s", c.Lost.Key, s.nameOf(c.Won.Stamp.Node))
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // Apps describes every app, and with all those that were killed too.
@@ -38,22 +38,16 @@ func (s *Service) App(ctx context.Context, name string) (adminapi.App, error) {
 // describe asks the apps' owners, who alone know what is wanted and what has
 // failed. This node answers for any that do not.
 func (s *Service) describe(ctx context.Context, names []string) []adminapi.App {
-	byOwner, members := map[string][]string{}, s.members()
-	for _, name := range names {
-		id := ownerAmong(members, name)
-		byOwner[id] = append(byOwner[id], name)
-	}
-	owners := slices.Collect(maps.Keys(byOwner))
-	answers := make([][]adminapi.App, len(owners))
-	fanout.Each(owners, fanout.Nodes, func(i int, id string) {
-		answer, err := ask(ctx, s, id, 2*statusTimeout, hostv1.NewOwnerServiceClient, func(ctx context.Context, c hostv1.OwnerServiceClient) (*hostv1.ReportResponse, error) {
-			return c.Report(ctx, &hostv1.ReportRequest{Apps: byOwner[id]})
-		})
-		if err != nil || json.Unmarshal(answer.GetApps(), &answers[i]) != nil {
-			answers[i] = nil
+	list := []adminapi.App{}
+	owners, owned := s.ownersOf(names)
+	for _, a := range peers.AskEach(ctx, s.Peers, owners, 2*statusTimeout, func(ctx context.Context, node peers.Node) (*hostv1.ReportResponse, error) {
+		return hostv1.NewOwnerServiceClient(node).Report(ctx, &hostv1.ReportRequest{Apps: owned[node.ID]})
+	}) {
+		var told []adminapi.App
+		if json.Unmarshal(a.Value.GetApps(), &told) == nil {
+			list = append(list, told...)
 		}
-	})
-	list := append([]adminapi.App{}, slices.Concat(answers...)...)
+	}
 	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		return slices.ContainsFunc(list, func(a adminapi.App) bool { return a.Name == name })
 	})
@@ -75,7 +69,7 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 	if len(names) == 0 {
 		return nil
 	}
-	v, g, members := o.assess(ctx), o.read(), o.members()
+	v, g, members := o.assess(ctx), o.read(), o.Peers.Members()
 	cluster, others := v.forPlacement(g), g.others()
 	o.mu.Lock()
 	defer o.mu.Unlock()

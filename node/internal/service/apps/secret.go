@@ -18,12 +18,12 @@ func (s *Service) SetSecret(ctx context.Context, name string, value []byte) (adm
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	e, err := s.catalogue.Put(secretKey+name, sealed)
+	e, err := s.Catalogue.Put(secretKey+name, sealed)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.journal.Record("", "", "secret", "secret %s was set", name)
-	return s.Spread(ctx, e), nil
+	s.Journal.Record("", "", "secret", "secret %s was set", name)
+	return s.spread(ctx, e), nil
 }
 
 // RemoveSecret deletes a secret that no function uses.
@@ -35,12 +35,12 @@ func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accep
 	if users := g.usersOf(name); len(users) > 0 {
 		return adminapi.Accepted{}, refusal("secret %s is used by %s; deploy without it first", name, strings.Join(users, ", "))
 	}
-	e, err := s.catalogue.Delete(secretKey + name)
+	e, err := s.Catalogue.Delete(secretKey + name)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.journal.Record("", "", "secret", "secret %s was removed", name)
-	return s.Spread(ctx, e), nil
+	s.Journal.Record("", "", "secret", "secret %s was removed", name)
+	return s.spread(ctx, e), nil
 }
 
 // Secrets lists the secrets, without their values.
@@ -50,12 +50,6 @@ func (s *Service) Secrets() []adminapi.Secret {
 		list = append(list, adminapi.Secret{Name: name, Updated: time.UnixMicro(g.secrets[name].Stamp.Time).UTC(), UsedBy: g.usersOf(name)})
 	}
 	return list
-}
-
-// HasSecretsUnder reports whether a secret is sealed under the key with that
-// fingerprint.
-func (s *Service) HasSecretsUnder(fingerprint string) bool {
-	return slices.ContainsFunc(s.catalogue.List(secretKey), func(e catalogue.Entry) bool { return catalogue.SealedUnder(e.Value) == fingerprint })
 }
 
 func (g *goals) usersOf(secret string) []string {

@@ -8,22 +8,20 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
 	askTimeout, handOverTimeout = 20 * time.Second, 2 * time.Second
-	maxAsking, handOverTries    = 32, 2
+	handOverTries               = 2
 )
 
 var (
@@ -33,31 +31,19 @@ var (
 	callbackNames = map[asyncv1.Callback]string{callbackPending: "pending", callbackSent: "sent", callbackFailed: "failed"}
 )
 
-type question[T any] func(context.Context, asyncv1.AsyncServiceClient) (T, error)
-
-func ask[T any](ctx context.Context, s *Service, nodeID string, q question[T]) (answer T, err error) {
-	conn := s.Conn(nodeID)
-	if conn == nil {
-		return answer, status.Error(codes.Unavailable, "the node has left")
-	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	return q(ctx, asyncv1.NewAsyncServiceClient(conn))
-}
-
-// askAll hands each node's answer to use, one at a time, and says which gave none.
-func askAll[T any](ctx context.Context, s *Service, q question[T], use func(node string, answer T)) (failures []string) {
-	var mu sync.Mutex
-	fanout.Each(s.Members(), maxAsking, func(_ int, m discovery.Member) {
-		answer, err := ask(ctx, s, m.ID, q)
-		mu.Lock()
-		defer mu.Unlock()
-		if err != nil {
-			failures = append(failures, m.Name+": "+status.Convert(err).Message())
+// askAll hands each node's answer to use, and says which gave none.
+func askAll[T any](
+	ctx context.Context, s *Service, question func(context.Context, asyncv1.AsyncServiceClient) (T, error), use func(node string, answer T),
+) (failures []string) {
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), askTimeout, func(ctx context.Context, node peers.Node) (T, error) {
+		return question(ctx, asyncv1.NewAsyncServiceClient(node))
+	}) {
+		if a.Err != nil {
+			failures = append(failures, a.Name+": "+status.Convert(a.Err).Message())
 		} else {
-			use(m.Name, answer)
+			use(a.Name, a.Value)
 		}
-	})
+	}
 	slices.Sort(failures)
 	return failures
 }
@@ -68,12 +54,10 @@ func (s *Service) handOver(ctx context.Context, call *asyncv1.Call, request *asy
 	if !s.isDraining() {
 		return ""
 	}
-	peers := slices.DeleteFunc(s.Members()[1:], func(m discovery.Member) bool { return m.Draining })
-	for _, i := range rand.Perm(len(peers))[:min(len(peers), handOverTries)] {
-		answer, err := ask(ctx, s, peers[i].ID, func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.SubmitResponse, error) {
-			ctx, cancel := context.WithTimeout(ctx, handOverTimeout)
-			defer cancel()
-			return c.Submit(ctx, &asyncv1.SubmitRequest{Call: call, Request: request})
+	others := slices.DeleteFunc(s.Peers.Members()[1:], func(m discovery.Member) bool { return m.Draining })
+	for _, i := range rand.Perm(len(others))[:min(len(others), handOverTries)] {
+		answer, err := peers.Ask(ctx, s.Peers, others[i].ID, handOverTimeout, func(ctx context.Context, node peers.Node) (*asyncv1.SubmitResponse, error) {
+			return asyncv1.NewAsyncServiceClient(node).Submit(ctx, &asyncv1.SubmitRequest{Call: call, Request: request})
 		})
 		if err == nil {
 			return answer.Ticket

@@ -15,11 +15,12 @@ import (
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/testing/fakecluster"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -27,8 +28,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // functions stands in for the dispatcher. It knows every function but "unknown".
 type functions http.HandlerFunc
 
-func (functions) Identify(h http.Header) (dispatch.Caller, error) {
-	return dispatch.Caller{Tenant: cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a")}, nil
+func (functions) Identify(h http.Header) (identity.Caller, error) {
+	return identity.Caller{Tenant: cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a")}, nil
 }
 
 func (functions) Vet(function, _ string, _ http.Header) error {
@@ -51,7 +52,7 @@ func options(t *testing.T, serve http.HandlerFunc) Options {
 	settings.AsyncBackoff = time.Millisecond
 	return Options{
 		Settings: settings, Path: filepath.Join(t.TempDir(), "async.db"), NodeID: id, Dispatcher: functions(serve),
-		Members:  func() []discovery.Member { return []discovery.Member{{ID: id, Name: "n0"}} },
+		Peers:    new(fakecluster.Cluster).Node(id),
 		Learning: func() bool { return false }, OwnAddresses: func() []string { return nil }, Log: zap.NewNop(),
 	}
 }

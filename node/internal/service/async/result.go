@@ -17,6 +17,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // maxResult is above the largest async_max_body that a peer can have.
@@ -59,8 +60,8 @@ func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.Fetc
 	if parts := ticketForm().FindStringSubmatch(ticket); parts == nil || parts[1] == s.NodeID {
 		found, err = server{s: s}.Fetch(ctx, request)
 	} else {
-		found, err = ask(ctx, s, parts[1], func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.FetchResponse, error) {
-			return c.Fetch(ctx, request, grpc.MaxCallRecvMsgSize(maxResult))
+		found, err = peers.Ask(ctx, s.Peers, parts[1], askTimeout, func(ctx context.Context, node peers.Node) (*asyncv1.FetchResponse, error) {
+			return asyncv1.NewAsyncServiceClient(node).Fetch(ctx, request, grpc.MaxCallRecvMsgSize(maxResult))
 		})
 	}
 	switch status.Code(err) {
@@ -80,10 +81,5 @@ func (s *Service) nameOf(ticket string) string {
 	if parts == nil {
 		return ""
 	}
-	for _, m := range s.Members() {
-		if m.ID == parts[1] {
-			return m.Name
-		}
-	}
-	return parts[1]
+	return peers.NameOf(s.Peers, parts[1])
 }

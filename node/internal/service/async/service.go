@@ -18,12 +18,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
 
 const (
@@ -34,9 +34,9 @@ const (
 	maxPosting = 128
 )
 
-// Dispatcher is what the service needs of a [dispatch.Dispatcher].
+// Dispatcher is what the service needs of routing.
 type Dispatcher interface {
-	Identify(http.Header) (dispatch.Caller, error)
+	Identify(http.Header) (identity.Caller, error)
 	Vet(function, path string, h http.Header) error
 	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
 }
@@ -47,9 +47,7 @@ type Options struct {
 	Path       string
 	NodeID     string
 	Dispatcher Dispatcher
-	// Members lists the live nodes, this one first, and Conn leads to one of them.
-	Members func() []discovery.Member
-	Conn    func(nodeID string) grpc.ClientConnInterface
+	Peers      peers.Nodes
 	// Learning reports whether there may be functions that the node has yet to hear of.
 	Learning func() bool
 	// OwnAddresses lists the node's own ports, as host:port. Other text is ignored.

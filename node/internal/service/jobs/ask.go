@@ -11,15 +11,13 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -30,35 +28,13 @@ const (
 
 var idForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{8}-[0-9a-f]{8}$`) })
 
-// askAll returns the answers of the live nodes, this one's first, and the names of
-// those that gave none.
-func askAll[T any](ctx context.Context, s *Service, call func(context.Context, grpc.ClientConnInterface) (*T, error)) (answers []*T, silent []string) {
-	members := s.members()
-	all := make([]*T, len(members))
-	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
-		defer cancel()
-		if conn := s.Apps.Conn(m.ID); conn != nil {
-			all[i], _ = call(ctx, conn) // It counts as silent.
-		}
-	})
-	for i, answer := range all {
-		if answer == nil {
-			silent = append(silent, members[i].Name)
-		} else {
-			answers = append(answers, answer)
-		}
-	}
-	return answers, silent
-}
-
 // keeperOf finds the node that took a job.
 func (s *Service) keeperOf(id string) (jobv1.JobServiceClient, error) {
 	if !idForm().MatchString(id) {
 		return nil, fault(http.StatusNotFound, httperr.NotFound, "there is no job %.40q; `dunlin job list` shows the IDs", id)
 	}
-	for _, m := range s.members() {
-		if conn := s.Apps.Conn(m.ID); conn != nil && strings.HasPrefix(m.ID, id[:idPrefix]) {
+	for _, m := range s.Peers.Members() {
+		if conn := s.Peers.Conn(m.ID); conn != nil && strings.HasPrefix(m.ID, id[:idPrefix]) {
 			return jobv1.NewJobServiceClient(conn), nil
 		}
 	}
@@ -83,12 +59,12 @@ func explain(err error) error {
 
 // List reports on the jobs of every node.
 func (s *Service) List(ctx context.Context) (list adminapi.JobList, err error) {
-	answers, silent := askAll(ctx, s, func(ctx context.Context, conn grpc.ClientConnInterface) (*jobv1.ListResponse, error) {
-		return jobv1.NewJobServiceClient(conn).List(ctx, &jobv1.ListRequest{})
+	answers := peers.AskEach(ctx, s.Peers, s.Peers.Members(), askTimeout, func(ctx context.Context, node peers.Node) (*jobv1.ListResponse, error) {
+		return jobv1.NewJobServiceClient(node).List(ctx, &jobv1.ListRequest{})
 	})
-	list = adminapi.JobList{Jobs: []adminapi.Job{}, Silent: silent}
+	list = adminapi.JobList{Jobs: []adminapi.Job{}, Silent: peers.Silent(answers)}
 	for _, answer := range answers {
-		for _, text := range answer.GetReports() {
+		for _, text := range answer.Value.GetReports() {
 			var report adminapi.Job
 			if err := json.Unmarshal(text, &report); err != nil {
 				return list, err

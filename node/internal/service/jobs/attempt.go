@@ -180,7 +180,7 @@ func (s *Service) stream(ctx context.Context, j *job, index int, r *run) (res re
 		return result{kind: runFailed, cause: "cannot read its input: " + err.Error()}
 	}
 	defer file.Close()
-	conn := s.Apps.Conn(r.node)
+	conn := s.Peers.Conn(r.node)
 	if conn == nil {
 		return result{kind: runRefused}
 	}

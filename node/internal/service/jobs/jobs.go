@@ -19,18 +19,26 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
+
+// Apps knows which functions there are; see package apps.
+type Apps interface {
+	Runnable(function string) (*host.Runnable, error)
+	FunctionNames() []string
+}
 
 // Options are what Open needs.
 type Options struct {
 	Config     config.Node
 	NodeID     string
-	Apps       *apps.Service
+	Peers      peers.Nodes
+	Apps       Apps
+	Host       *host.Host
 	Dispatcher *dispatch.Dispatcher
 	Metrics    prometheus.Registerer
 	Log        *zap.Logger
@@ -39,10 +47,9 @@ type Options struct {
 // Service is one node's part in running jobs. It is safe for concurrent use.
 type Service struct {
 	Options
-	store   *store
-	worker  *worker
-	meters  *meters
-	cluster *discovery.Cluster // set by Start
+	store  *store
+	worker *worker
+	meters *meters
 	// compareTenants is negative if a is to be served before b.
 	compareTenants func(a, b string) int
 
@@ -86,10 +93,9 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 }
 
 // Start takes up the jobs that are not over.
-func (s *Service) Start(cluster *discovery.Cluster) {
+func (s *Service) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cluster = cluster
 	for _, j := range s.active {
 		s.finishIfComplete(j)
 	}
@@ -153,11 +159,6 @@ func (s *Service) Close() {
 	if err := s.store.close(); err != nil {
 		s.Log.Warn("cannot close the store of jobs", zap.Error(err))
 	}
-}
-
-// members lists the live nodes, this one first.
-func (s *Service) members() []discovery.Member {
-	return append([]discovery.Member{s.cluster.Self()}, s.cluster.Peers()...)
 }
 
 // pause reports whether the time passed before ctx ended.

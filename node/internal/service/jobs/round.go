@@ -42,7 +42,7 @@ func (s *Service) coordinate() {
 // round copies the view, plans on the copy without the lock, and starts the tasks.
 // It reports whether any job is active.
 func (s *Service) round() (active bool) {
-	members := s.members()
+	members := s.Peers.Members()
 	s.mu.Lock()
 	if active = len(s.active) > 0; !active {
 		members = []discovery.Member{}

@@ -17,13 +17,13 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -159,9 +159,14 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 // negotiate asks every node about the function, and fixes the job's terms if one
 // of them could ever run it.
 func (s *Service) negotiate(ctx context.Context, request Request) (terms, error) {
-	rooms, _ := askAll(ctx, s, func(ctx context.Context, conn grpc.ClientConnInterface) (*jobv1.RoomResponse, error) {
-		return jobv1.NewWorkerServiceClient(conn).Room(ctx, &jobv1.RoomRequest{Coordinator: s.NodeID, Functions: []string{request.Function}})
-	})
+	var rooms []*jobv1.RoomResponse
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), askTimeout, func(ctx context.Context, node peers.Node) (*jobv1.RoomResponse, error) {
+		return jobv1.NewWorkerServiceClient(node).Room(ctx, &jobv1.RoomRequest{Coordinator: s.NodeID, Functions: []string{request.Function}})
+	}) {
+		if a.Err == nil {
+			rooms = append(rooms, a.Value)
+		}
+	}
 	// This node comes first, so its word counts while a deploy spreads.
 	at := slices.IndexFunc(rooms, func(room *jobv1.RoomResponse) bool { return offerOf(room, request.Function).GetKnown() })
 	if at < 0 {

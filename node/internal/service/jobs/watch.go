@@ -92,7 +92,7 @@ func (s *Service) watch(ctx context.Context, w *watch) {
 		s.mu.Unlock()
 
 		var room *jobv1.RoomResponse
-		if conn := s.Apps.Conn(w.id); conn != nil {
+		if conn := s.Peers.Conn(w.id); conn != nil {
 			room, _ = jobv1.NewWorkerServiceClient(conn).Room(asking, request) // Any failure means no room.
 		}
 		interrupted := errors.Is(asking.Err(), context.Canceled)

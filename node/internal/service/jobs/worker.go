@@ -81,7 +81,7 @@ func (t *task) cores() float64 { return float64(t.GetMillicores()) / 1000 }
 
 func newWorker(o Options, waiting func() []*jobv1.WaitingJob) *worker {
 	w := &worker{
-		Options: o, host: o.Apps.Host(), scratch: newScratch(o.Config), waiting: waiting,
+		Options: o, host: o.Host, scratch: newScratch(o.Config), waiting: waiting,
 		changed: make(chan struct{}), heard: map[string]time.Time{}, asked: map[string]time.Time{},
 	}
 	w.alive, w.end = context.WithCancelCause(context.Background())

@@ -18,7 +18,8 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 )
 
 const (
@@ -49,8 +50,8 @@ type File struct {
 
 // Options are what Follow needs.
 type Options struct {
-	Dir  *datadir.Dir
-	Apps *apps.Service
+	Dir       *datadir.Dir
+	Catalogue *catalogue.Catalogue
 	// SetGossipKeys takes the key in use, and the others.
 	SetGossipKeys func(key []byte, others [][]byte) error
 	Log           *zap.Logger
@@ -100,7 +101,7 @@ func (f *File) Follow(o Options) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var follower sync.WaitGroup
 	follower.Go(func() {
-		for pause(ctx, pollInterval) {
+		for backoff.Sleep(ctx, pollInterval) {
 			failure = f.poll(ctx, failure != nil)
 			f.report(failure)
 		}
@@ -111,21 +112,12 @@ func (f *File) Follow(o Options) (stop func(), err error) {
 	}, nil
 }
 
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 func (f *File) poll(ctx context.Context, retry bool) error {
 	held := f.Ring.Key().Accepted()
 	keys, err := clusterkey.LoadAll(f.path)
 	if !slices.Equal(keys, held) {
 		first := keys
-		if !pause(ctx, settleTime) {
+		if !backoff.Sleep(ctx, settleTime) {
 			return nil
 		}
 		if keys, err = clusterkey.LoadAll(f.path); !slices.Equal(keys, first) {
@@ -160,8 +152,8 @@ func (f *File) provide(keys []clusterkey.Key) error {
 	err := f.remember(keys)
 	for _, other := range slices.Concat(keys[1:], f.removed) {
 		older := f.age(other.Fingerprint()) < f.age(keys[0].Fingerprint())
-		if older || slices.Contains(f.removed, other) && f.Apps.HasSecretsUnder(other.Fingerprint()) {
-			err = errors.Join(err, f.Apps.Catalogue().KeepOldKey(other, keys[0]))
+		if older || slices.Contains(f.removed, other) && f.Catalogue.HasSecretsUnder(other.Fingerprint()) {
+			err = errors.Join(err, f.Catalogue.KeepOldKey(other, keys[0]))
 		}
 	}
 	if err != nil {

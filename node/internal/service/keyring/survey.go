@@ -10,11 +10,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/keysv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const askTimeout = 5 * time.Second
@@ -37,28 +36,20 @@ func (s server) ListKeys(context.Context, *keysv1.ListKeysRequest) (*keysv1.List
 	}, nil
 }
 
-// Survey asks each member for its keys, and lists them by name.
-func (f *File) Survey(ctx context.Context, members []discovery.Member) []adminapi.NodeKeys {
-	all := make([]adminapi.NodeKeys, len(members))
-	fanout.Each(members, fanout.Nodes, func(i int, m discovery.Member) { all[i] = f.ask(ctx, m) })
+// Survey asks each node for its keys, and lists them by name.
+func Survey(ctx context.Context, nodes peers.Nodes) (all []adminapi.NodeKeys) {
+	for _, a := range peers.AskEach(ctx, nodes, nodes.Members(), askTimeout, func(ctx context.Context, node peers.Node) (*keysv1.ListKeysResponse, error) {
+		return keysv1.NewKeyServiceClient(node).ListKeys(ctx, &keysv1.ListKeysRequest{})
+	}) {
+		keys := adminapi.NodeKeys{ID: a.ID, Name: a.Name, Accepted: []string{}, Problem: fmt.Sprintf("%.500s", a.Value.GetProblem())}
+		if a.Err != nil {
+			keys.Problem = fmt.Sprintf("it does not answer: %.500s", status.Convert(a.Err).Message())
+		}
+		if names := a.Value.GetFingerprints(); len(names) > 0 {
+			keys.InUse, keys.Accepted = names[0], names[1:min(len(names), clusterkey.MaxKeys)]
+		}
+		all = append(all, keys)
+	}
 	slices.SortStableFunc(all, func(a, b adminapi.NodeKeys) int { return strings.Compare(a.Name, b.Name) })
 	return all
-}
-
-func (f *File) ask(ctx context.Context, m discovery.Member) adminapi.NodeKeys {
-	keys := adminapi.NodeKeys{ID: m.ID, Name: m.Name, Accepted: []string{}, Problem: "it has left"}
-	conn := f.Apps.Conn(m.ID)
-	if conn == nil {
-		return keys
-	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	answer, err := keysv1.NewKeyServiceClient(conn).ListKeys(ctx, &keysv1.ListKeysRequest{})
-	if keys.Problem = fmt.Sprintf("%.500s", answer.GetProblem()); err != nil {
-		keys.Problem = fmt.Sprintf("it does not answer: %.500s", status.Convert(err).Message())
-	}
-	if names := answer.GetFingerprints(); len(names) > 0 {
-		keys.InUse, keys.Accepted = names[0], names[1:min(len(names), clusterkey.MaxKeys)]
-	}
-	return keys
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
-	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
@@ -22,7 +21,7 @@ const (
 // machine is what a node's slots stand for, all together.
 type machine struct{ cores, megabytes float64 }
 
-func measureMachine(h *host.Host) machine {
+func measureMachine(h Host) machine {
 	status, _ := h.Status(context.Background(), &hostv1.StatusRequest{}) // It cannot fail.
 	return machine{float64(runtime.NumCPU()), max(1, float64(status.GetMemoryBytes())/1e6)}
 }
@@ -45,7 +44,7 @@ func (m machine) slot(slots int) fairshare.Usage {
 // hold slots. Calls that run together cannot be told apart.
 type meter struct {
 	dispatcher *dispatch.Dispatcher
-	host       *host.Host
+	host       Host
 	functions  map[string]*reading
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -39,7 +39,7 @@ type record struct {
 // each visits the records of one kind in order. One that this release cannot read
 // is given as the zero record.
 func (s *Service) each(prefix string, visit func(name string, r record)) {
-	for _, e := range s.Apps.Catalogue().List(prefix) {
+	for _, e := range s.Catalogue.List(prefix) {
 		var r record
 		if json.Unmarshal(e.Value, &r) != nil || r.Version != recordVersion {
 			r = record{}
@@ -51,7 +51,7 @@ func (s *Service) each(prefix string, visit func(name string, r record)) {
 func (s *Service) readDirectory() {
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	shares, keys := map[string]float64{}, dispatch.Keys{}
+	shares, keys := map[string]float64{}, identity.Keys{}
 	s.each(keyPrefix, func(_ string, r record) {
 		if len(r.SHA256) == sha256.Size && tenant.Check(r.Tenant) == nil {
 			keys[[sha256.Size]byte(r.SHA256)], shares[r.Tenant] = r.Tenant, 0
@@ -60,7 +60,7 @@ func (s *Service) readDirectory() {
 		}
 	})
 	s.each(tenantPrefix, func(name string, r record) { shares[name] = min(r.Share, config.MaxShare) })
-	s.Dispatcher.SetKeys(keys)
+	s.Dispatcher.Callers.SetKeys(keys)
 	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { l.Declare(shares) })
 }
 
@@ -76,31 +76,29 @@ func checkName(name string) error {
 }
 
 func (s *Service) put(ctx context.Context, prefix, name string, r record) (adminapi.Accepted, error) {
-	catalogue := s.Apps.Catalogue()
-	if _, known := catalogue.Get(prefix + name); !known && len(catalogue.List(prefix)) >= maxRecords {
+	if _, known := s.Catalogue.Get(prefix + name); !known && len(s.Catalogue.List(prefix)) >= maxRecords {
 		return adminapi.Accepted{}, refusal(http.StatusConflict, httperr.Conflict, "there are %d already, which is the limit; remove some", maxRecords)
 	}
 	r.Version = recordVersion
 	value, _ := json.Marshal(r) // The share has been checked.
-	e, err := catalogue.Put(prefix+name, value)
+	e, err := s.Catalogue.Put(prefix+name, value)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
 	s.readDirectory()
-	return s.Apps.Spread(ctx, e), nil
+	return s.Catalogue.Spread(ctx, e), nil
 }
 
 func (s *Service) remove(ctx context.Context, prefix, name, what string) (adminapi.Accepted, error) {
-	catalogue := s.Apps.Catalogue()
-	if _, known := catalogue.Get(prefix + name); !known {
+	if _, known := s.Catalogue.Get(prefix + name); !known {
 		return adminapi.Accepted{}, refusal(http.StatusNotFound, httperr.NotFound, "there is no %s %.140q", what, name)
 	}
-	e, err := catalogue.Delete(prefix + name)
+	e, err := s.Catalogue.Delete(prefix + name)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
 	s.readDirectory()
-	return s.Apps.Spread(ctx, e), nil
+	return s.Catalogue.Spread(ctx, e), nil
 }
 
 // Tenants lists what has been declared.

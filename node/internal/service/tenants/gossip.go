@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
+	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
 	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -30,7 +30,7 @@ type gossip struct {
 	id         string
 	horizon    time.Duration
 	withLedger func(func(*fairshare.Ledger, time.Duration))
-	conn       func(nodeID string) grpc.ClientConnInterface
+	nodes      peers.Nodes
 	turn       int // belongs to round
 
 	mu      sync.Mutex
@@ -47,10 +47,8 @@ type report struct {
 	entries []fairshare.Entry
 }
 
-func newGossip(
-	id string, horizon time.Duration, withLedger func(func(*fairshare.Ledger, time.Duration)), conn func(string) grpc.ClientConnInterface,
-) *gossip {
-	g := &gossip{id: id, horizon: horizon, withLedger: withLedger, conn: conn, reports: map[string]report{}}
+func newGossip(id string, horizon time.Duration, withLedger func(func(*fairshare.Ledger, time.Duration)), nodes peers.Nodes) *gossip {
+	g := &gossip{id: id, horizon: horizon, withLedger: withLedger, nodes: nodes, reports: map[string]report{}}
 	g.want(rivalryMemory) // Peers may know what this node did before a crash.
 	return g
 }
@@ -66,28 +64,24 @@ func (g *gossip) want(d time.Duration) {
 // round pulls from two of the peers that lie 1, 2, 4 and so on places further in
 // the order of IDs. A report thus reaches n nodes in log n rounds, over few
 // connections.
-func (g *gossip) round(ctx context.Context, peers func() []string) {
+func (g *gossip) round(ctx context.Context) {
 	g.mu.Lock()
 	wanted := time.Until(g.until)
 	g.mu.Unlock()
 	if wanted <= 0 {
 		return
 	}
-	ids := peers()
-	slices.Sort(ids)
-	next, _ := slices.BinarySearch(ids, g.id)
-	strides := bits.Len(uint(len(ids)))
-	ctx, cancel := context.WithTimeout(ctx, tick)
-	defer cancel()
-	request := g.request()
-	request.WantedNs = int64(wanted - tick)
-	var pulls sync.WaitGroup
+	others := g.nodes.Members()[1:]
+	next, _ := slices.BinarySearchFunc(others, g.id, func(m discovery.Member, id string) int { return cmp.Compare(m.ID, id) })
+	strides := bits.Len(uint(len(others)))
+	var chosen []discovery.Member
 	for range min(2, strides) {
 		g.turn++
-		id := ids[(next+1<<(g.turn%strides)-1)%len(ids)]
-		pulls.Go(func() { g.pull(ctx, id, request) })
+		chosen = append(chosen, others[(next+1<<(g.turn%strides)-1)%len(others)])
 	}
-	pulls.Wait()
+	request := g.request()
+	request.WantedNs = int64(wanted - tick)
+	g.pull(ctx, chosen, tick, request)
 }
 
 func (g *gossip) request() *usagev1.PullRequest {
@@ -100,16 +94,16 @@ func (g *gossip) request() *usagev1.PullRequest {
 	return r
 }
 
-func (g *gossip) pull(ctx context.Context, id string, request *usagev1.PullRequest) (answered bool) {
-	conn := g.conn(id)
-	if conn == nil {
-		return false
-	}
-	answer, err := usagev1.NewUsageServiceClient(conn).Pull(ctx, request)
-	for _, r := range answer.GetReports() {
-		g.hear(r)
-	}
-	return err == nil
+// pull takes the members' reports, and names those that gave none.
+func (g *gossip) pull(ctx context.Context, members []discovery.Member, timeout time.Duration, request *usagev1.PullRequest) (silent []string) {
+	answers := peers.AskEach(ctx, g.nodes, members, timeout, func(ctx context.Context, node peers.Node) (any, error) {
+		answer, err := usagev1.NewUsageServiceClient(node).Pull(ctx, request)
+		for _, r := range answer.GetReports() {
+			g.hear(r)
+		}
+		return nil, err
+	})
+	return peers.Silent(answers)
 }
 
 func (g *gossip) hear(m *usagev1.Report) {

@@ -8,10 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/fanout"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -25,19 +23,11 @@ const (
 func (s *Service) Shares(ctx context.Context) adminapi.Shares {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	request, peers := s.gossip.request(), s.cluster.Peers()
+	request := s.gossip.request()
 	request.OwnOnly = true
-	silent := make([]string, len(peers))
-	fanout.Each(peers, fanout.Nodes, func(i int, m discovery.Member) {
-		if !s.gossip.pull(ctx, m.ID, request) {
-			silent[i] = m.Name
-		}
-	})
+	silent := s.gossip.pull(ctx, s.Peers.Members()[1:], askTimeout, request)
 	s.gossip.sum()
-	return adminapi.Shares{
-		Order: s.Config.ShareOrder, WindowMS: s.gossip.horizon.Milliseconds(), Tenants: s.standings(),
-		Silent: slices.DeleteFunc(silent, func(name string) bool { return name == "" }),
-	}
+	return adminapi.Shares{Order: s.Config.ShareOrder, WindowMS: s.gossip.horizon.Milliseconds(), Tenants: s.standings(), Silent: silent}
 }
 
 func (s *Service) standings() []adminapi.Standing {

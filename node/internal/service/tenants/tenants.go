@@ -12,13 +12,15 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/proto/usagev1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
-	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -26,20 +28,27 @@ import (
 // call at this node.
 const tick = 250 * time.Millisecond
 
+// Host runs this node's instances; see [host.Host].
+type Host interface {
+	Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusResponse, error)
+	Running() []host.Running
+}
+
 // Options are what Open needs.
 type Options struct {
 	Config     config.Node
 	Dir        *datadir.Dir
 	Dispatcher *dispatch.Dispatcher
-	Apps       *apps.Service
+	Host       Host
+	Peers      peers.Nodes
+	Catalogue  *catalogue.Shared
 	Log        *zap.Logger
 }
 
 // Service is safe for concurrent use.
 type Service struct {
 	Options
-	gossip  *gossip
-	cluster *discovery.Cluster
+	gossip *gossip
 	// reading orders the readings of the catalogue.
 	reading sync.Mutex
 	// saved is the ledger's revision on disk.
@@ -64,8 +73,8 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{Options: o, stop: func() {}}
-	s.gossip = newGossip(o.Dir.NodeID(), ledger.Horizon(), o.Dispatcher.WithLedger, o.Apps.Conn)
-	m := measureMachine(o.Apps.Host())
+	s.gossip = newGossip(o.Dir.NodeID(), ledger.Horizon(), o.Dispatcher.WithLedger, o.Peers)
+	m := measureMachine(o.Host)
 	o.Dispatcher.Share(ledger, m.price, m.slot)
 	s.readDirectory()
 	if err := s.restore(); err != nil {
@@ -76,10 +85,10 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 }
 
 // Start begins the background work.
-func (s *Service) Start(cluster *discovery.Cluster) {
+func (s *Service) Start() {
 	ctx, stop := context.WithCancel(context.Background())
-	s.cluster, s.stop = cluster, stop
-	written, unwatch := s.Apps.Catalogue().Watch()
+	s.stop = stop
+	written, unwatch := s.Catalogue.Watch()
 	s.background.Go(func() {
 		defer unwatch()
 		for {
@@ -91,7 +100,7 @@ func (s *Service) Start(cluster *discovery.Cluster) {
 			}
 		}
 	})
-	meter := &meter{dispatcher: s.Dispatcher, host: s.Apps.Host()}
+	meter := &meter{dispatcher: s.Dispatcher, host: s.Host}
 	every := func(interval time.Duration, work func()) {
 		s.background.Go(func() { periodic.Run(ctx, interval, work) })
 	}
@@ -101,16 +110,9 @@ func (s *Service) Start(cluster *discovery.Cluster) {
 		if s.Dispatcher.Rivals() {
 			s.gossip.want(rivalryMemory)
 		}
-		s.gossip.round(ctx, s.peerIDs)
+		s.gossip.round(ctx)
 		s.gossip.sum()
 	})
-}
-
-func (s *Service) peerIDs() (ids []string) {
-	for _, m := range s.cluster.Peers() {
-		ids = append(ids, m.ID)
-	}
-	return ids
 }
 
 // Close saves the node's usage.

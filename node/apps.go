@@ -1,0 +1,106 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+)
+
+func (n *node) openCatalogue() error {
+	n.journal = host.NewJournal(n.log)
+	stored, err := catalogue.Open(catalogue.Config{
+		Path: filepath.Join(n.config.DataDir, "catalogue.db"), NodeID: n.dir.NodeID(), OnConflict: apps.RecordConflicts(n.journal, n.peers),
+	})
+	if err != nil {
+		return err
+	}
+	stored.LendOldKeys(n.keys.Ring)
+	stored.Register(n.rpc.Registrar())
+	n.catalogue = stored.Share(n.peers, n.log)
+	n.onStop(func() { n.catalogue.Close() })
+	return nil
+}
+
+// openApps starts the configured functions, and prepares for deployed ones.
+func (n *node) openApps() error {
+	unpacked, err := n.unpackDir()
+	if err != nil {
+		return err
+	}
+	files, err := blobs.Open(blobs.Config{Dir: filepath.Join(n.config.DataDir, "files"), UnpackDir: unpacked, MaxBytes: n.config.MaxFiles})
+	if err != nil {
+		return err
+	}
+	files.Register(n.rpc.Registrar())
+	n.apps = apps.New(apps.Options{
+		Config: n.config, NodeID: n.dir.NodeID(), Key: n.key, Peers: n.peers, Catalogue: n.catalogue,
+		Files: files, Journal: n.journal, SetDeployed: n.dispatcher.SetDeployed, Log: n.log,
+	}, n.rpc.Registrar())
+	cluster := struct {
+		peers.Nodes
+		*apps.Service
+	}{n.peers, n.apps}
+	n.host, err = host.New(host.Options{
+		Config: n.config, NodeID: n.dir.NodeID(), Key: n.key, Dispatcher: n.dispatcher,
+		Files: files, Journal: n.journal, Cluster: cluster, Gateway: n.inner, Log: n.log,
+	})
+	if err != nil {
+		return err
+	}
+	n.onStop(n.host.Close)
+	n.onStop(n.apps.Close)
+	hostv1.RegisterHostServiceServer(n.rpc.Registrar(), n.host)
+	n.apps.Attach(n.host)
+	n.admin.AddApps(n.apps, files)
+	return nil
+}
+
+// unpackDir returns a folder that the functions' user can reach. That user may
+// pass through the data directory, but read nothing else in it. Where even that
+// fails, as under /root, the folder is a temporary one that a link remembers.
+func (n *node) unpackDir() (string, error) {
+	dataDir := n.config.DataDir
+	inside, link := filepath.Join(dataDir, "run"), filepath.Join(dataDir, "run-elsewhere")
+	// A copy of a data directory has the link too, and must leave the folder alone.
+	whole, err := filepath.Abs(dataDir)
+	if err != nil {
+		return "", err
+	}
+	prefix := fmt.Sprintf("dunlin-run-%08x-", crc32.ChecksumIEEE([]byte(whole)))
+	if left, err := os.Readlink(link); err == nil {
+		if strings.HasPrefix(filepath.Base(left), prefix) {
+			err = os.RemoveAll(left)
+		}
+		if err = errors.Join(err, os.Remove(link)); err != nil {
+			return "", err
+		}
+	}
+	uid, _, err := process.Owner(n.config.FunctionUser)
+	if err != nil || uid < 0 {
+		return inside, nil //nolint:nilerr // An unknown user is reported when a function is to run as it.
+	}
+	info, err := os.Stat(dataDir)
+	if err == nil {
+		err = os.Chmod(dataDir, info.Mode().Perm()|0o011)
+	}
+	if err != nil || process.Check(process.Spec{Command: []string{"/bin/sh"}, Dir: dataDir, User: n.config.FunctionUser}) == nil {
+		return inside, err
+	}
+	outside, err := os.MkdirTemp("/var/tmp", prefix)
+	if err != nil {
+		return inside, nil //nolint:nilerr // Only deployed files need it, and their start then says why it fails.
+	}
+	n.onStop(func() { _ = errors.Join(os.RemoveAll(outside), os.Remove(link)) })
+	return outside, errors.Join(os.Chmod(outside, 0o711), os.Symlink(outside, link))
+}

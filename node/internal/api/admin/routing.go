@@ -1,0 +1,87 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+)
+
+type routingRoutes struct {
+	*dispatch.Dispatcher
+	nodes *peers.Table
+}
+
+// AddRouting adds the routes of peers, calls and the policy.
+func (a *API) AddRouting(d *dispatch.Dispatcher, nodes *peers.Table) {
+	routes := routingRoutes{d, nodes}
+	a.Handle(adminapi.PeersPath, Methods{http.MethodGet: routes.peers})
+	a.Handle(adminapi.CallsPath, Methods{http.MethodGet: routes.calls})
+	a.Handle(adminapi.CallsPath+"/{id}", Methods{http.MethodGet: routes.explain})
+	a.Handle(adminapi.PolicyPath, Methods{http.MethodGet: routes.routing, http.MethodPatch: withBody(routes.changeRouting)})
+	a.Handle(adminapi.StatePath, Methods{http.MethodGet: routes.exportState, http.MethodPut: routes.importState})
+}
+
+func (a routingRoutes) peers(*http.Request) (any, error) {
+	var view adminapi.Cluster
+	members := a.nodes.Members()
+	slices.SortStableFunc(members[1:], func(a, b discovery.Member) int { return strings.Compare(a.Name, b.Name) })
+	for _, m := range members {
+		view.Peers = append(view.Peers, a.Describe(m))
+	}
+	if err := a.nodes.JoinError(); err != nil {
+		view.JoinError = err.Error()
+	}
+	return view, nil
+}
+
+func (a routingRoutes) calls(r *http.Request) (any, error) {
+	limit, err := number(r, "limit", 20, 1)
+	if err != nil {
+		return nil, err
+	}
+	return a.Calls(limit, isSet(r, "missed")), nil
+}
+
+func (a routingRoutes) explain(r *http.Request) (any, error) {
+	call, found := a.Explain(r.PathValue("id"))
+	if !found {
+		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: fmt.Sprintf(
+			"this node has no record of call %.130q; ask the node where it entered, which keeps its latest explain_calls calls", r.PathValue("id"))}
+	}
+	return call, nil
+}
+
+func (a routingRoutes) routing(*http.Request) (any, error) { return a.Routing(), nil }
+
+func (a routingRoutes) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
+	if err := a.ChangeRouting(change); err != nil {
+		return nil, badRequest(err)
+	}
+	return a.Routing(), nil
+}
+
+func (a routingRoutes) exportState(r *http.Request) (any, error) {
+	state, err := a.ExportState(r.Context())
+	if err != nil {
+		return nil, badRequest(err)
+	}
+	return state, nil
+}
+
+func (a routingRoutes) importState(r *http.Request) (any, error) {
+	state, err := readBody(r, adminapi.MaxBody)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.ImportState(r.Context(), state); err != nil {
+		return nil, badRequest(err)
+	}
+	return a.Routing(), nil
+}

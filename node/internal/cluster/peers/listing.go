@@ -1,0 +1,110 @@
+package peers
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/proto/peerv1"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+// Each node keeps every peer's list of functions. It fetches one again when the
+// peer announces a change, or gossips a digest that does not match.
+
+const announceTimeout = 250 * time.Millisecond
+
+// Start takes the members from the cluster. It tells them of each change in what this
+// node serves, and calls gossip for the sake of those that do not hear.
+func (t *Table) Start(cluster *discovery.Cluster, gossip func()) {
+	t.cluster.Store(cluster)
+	changed := t.router.FunctionsChanged()
+	// Peers learn the first list when they meet the node.
+	select {
+	case <-changed:
+		gossip()
+	default:
+	}
+	t.background.Go(func() {
+		for {
+			select {
+			case <-changed:
+			case <-t.life.Done():
+				return
+			}
+			start := time.Now()
+			reachable := slices.DeleteFunc(cluster.Peers(), func(m discovery.Member) bool { return !t.router.Reachable(m.ID) })
+			AskEach(t.life, t, reachable, announceTimeout, func(ctx context.Context, node Node) (any, error) {
+				return peerv1.NewPeerServiceClient(node).Announce(ctx, &peerv1.AnnounceRequest{NodeId: t.self.ID})
+			})
+			gossip()
+			// A burst of changes may take half of this goroutine's time at most.
+			time.Sleep(time.Since(start))
+		}
+	})
+}
+
+// Announced hears that a peer's functions have changed.
+func (t *Table) Announced(peerID string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.peers[peerID]; p != nil {
+		p.stale = true
+		t.list(p)
+	}
+}
+
+// presume gives a new peer this node's own list, if it gossips the same digest. In a
+// large cluster of like nodes, that spares a handshake between each pair. It needs t.mu.
+func (t *Table) presume(p *peer, gossiped uint32) {
+	if len(t.peers) <= 2*scheduler.MaxCandidates {
+		return
+	}
+	if own := t.router.Functions(); peerlink.Digest(own) == gossiped {
+		p.digest, p.stale = gossiped, false
+		t.router.SetPeerFunctions(p.id, own)
+	}
+}
+
+// list fetches p's functions if they are out of date, until that succeeds. It needs t.mu.
+func (t *Table) list(p *peer) {
+	if !p.stale || p.listing {
+		return
+	}
+	if p.stale, p.listing = false, true; p.retry != nil {
+		p.retry.Stop()
+	}
+	t.background.Go(func() {
+		ctx, cancel := context.WithTimeout(t.life, listTimeout)
+		defer cancel()
+		list, err := p.link.Functions(ctx)
+
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		p.listing = false
+		switch {
+		case t.peers[p.id] != p:
+		case err != nil:
+			t.router.PeerFailed(p.id, err)
+			p.stale, p.retry = true, time.AfterFunc(retryInterval, func() { t.Announced(p.id) })
+		default:
+			p.digest = peerlink.Digest(list)
+			t.router.SetPeerFunctions(p.id, list)
+			t.list(p)
+		}
+	})
+}
+
+// Listing reports whether the functions of some peer are still to be fetched.
+func (t *Table) Listing() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.peers {
+		if p.stale || p.listing {
+			return true
+		}
+	}
+	return false
+}

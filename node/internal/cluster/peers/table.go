@@ -1,0 +1,186 @@
+// Package peers owns a node's links to the others. It dials each member that gossip
+// reports (table.go), keeps the router told of what each serves (listing.go), and
+// puts the services' questions to one node or to many (ask.go).
+package peers
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
+	"github.com/dunlin-faas/dunlin/scheduler"
+)
+
+const listTimeout, retryInterval = 3 * time.Second, 250 * time.Millisecond
+
+// Router sends calls over the links. The table calls it under its own lock, so it
+// must not call the table.
+type Router interface {
+	// SetPeer takes a member that has joined or changed. Its link stays the same until RemovePeer.
+	SetPeer(discovery.Member, *peerlink.Link)
+	SetPeerFunctions(id string, list []peerlink.Function)
+	// RemovePeer returns a test of whether calls are still in flight there.
+	RemovePeer(id string) (busy func() bool)
+	PeerFailed(id string, cause error)
+	Reachable(id string) bool
+	// Functions lists what this node serves, and FunctionsChanged is ready after a change.
+	Functions() []peerlink.Function
+	FunctionsChanged() <-chan struct{}
+}
+
+// Table is the live nodes, and a link to each. It is safe for concurrent use.
+type Table struct {
+	self discovery.Member
+	// loop leads to this node's own rpc port, so that it asks itself as it would a peer.
+	loop    *peerlink.Link
+	key     clusterkey.Key
+	router  Router
+	log     *zap.Logger
+	cluster atomic.Pointer[discovery.Cluster] // nil until Start
+
+	life       context.Context // ends at Close
+	end        context.CancelFunc
+	background sync.WaitGroup
+
+	mu    sync.Mutex
+	peers map[string]*peer
+}
+
+// peer is another live node. One that moves to a new address is replaced.
+type peer struct {
+	id, address string
+	link        *peerlink.Link
+	// digest is that of its functions as last listed. stale is set when they may
+	// have changed since.
+	digest         uint32
+	stale, listing bool
+	retry          *time.Timer
+}
+
+// New returns a table that has only this node, of which it needs the ID, the name and
+// the rpc address. Give it gossip's news, and call Start once the node has joined.
+func New(self discovery.Member, key clusterkey.Key, router Router, log *zap.Logger) (*Table, error) {
+	loop, err := peerlink.Dial(key, self.ID, self.ID, self.RPCAddr)
+	if err != nil {
+		return nil, err
+	}
+	t := &Table{self: self, loop: loop, key: key, router: router, log: log, peers: map[string]*peer{}}
+	t.life, t.end = context.WithCancel(context.Background())
+	return t, nil
+}
+
+// Members implements [Nodes].
+func (t *Table) Members() []discovery.Member {
+	if cluster := t.cluster.Load(); cluster != nil {
+		return append([]discovery.Member{cluster.Self()}, cluster.Peers()...)
+	}
+	return []discovery.Member{t.self}
+}
+
+// Complete reports whether the node has joined, and is looking for nobody.
+func (t *Table) Complete() bool {
+	cluster := t.cluster.Load()
+	return cluster != nil && cluster.Complete()
+}
+
+// JoinError says why the node cannot find its peers, if it cannot. It needs Start.
+func (t *Table) JoinError() error { return t.cluster.Load().JoinError() }
+
+// Conn implements [Nodes].
+func (t *Table) Conn(nodeID string) grpc.ClientConnInterface {
+	if nodeID == t.self.ID {
+		return t.loop.Conn()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.peers[nodeID]; p != nil {
+		return p.link.Conn()
+	}
+	return nil
+}
+
+// Changed takes a member that has joined or changed.
+func (t *Table) Changed(m discovery.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.life.Err() != nil {
+		return
+	}
+	if p := t.peers[m.ID]; p != nil && p.address != m.RPCAddr {
+		t.drop(p)
+	}
+	p, known := t.peers[m.ID]
+	if !known {
+		link, err := peerlink.Dial(t.key, t.self.ID, m.ID, m.RPCAddr)
+		if err != nil {
+			t.log.Warn("cannot use a peer", zap.String("peer", m.Name), zap.Error(err))
+			return
+		}
+		p = &peer{id: m.ID, address: m.RPCAddr, link: link, stale: true}
+		t.peers[m.ID] = p
+	}
+	t.router.SetPeer(m, p.link)
+	gossiped := peerlink.GossipedFunctions(m.Digest)
+	if !known {
+		t.presume(p, gossiped)
+	}
+	p.stale = p.stale || gossiped != p.digest || p.listing
+	t.list(p)
+}
+
+// Left takes a member that is gone.
+func (t *Table) Left(m discovery.Member) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p := t.peers[m.ID]; p != nil {
+		t.drop(p)
+	}
+}
+
+// drop stops routing to p. The calls that it holds may finish for as long as it
+// answers probes, since gossip can be wrong. It needs t.mu.
+func (t *Table) drop(p *peer) {
+	delete(t.peers, p.id)
+	busy := t.router.RemovePeer(p.id)
+	t.background.Go(func() {
+		p.link.Calls.Close()
+		for busy() && t.answers(p) {
+			time.Sleep(retryInterval)
+		}
+		p.link.Close()
+		// A peer that leaves in good order may have its last answers on the way.
+		for i := 0; i < 4 && t.life.Err() == nil && busy(); i++ {
+			time.Sleep(retryInterval)
+		}
+		p.link.Calls.Abort()
+	})
+}
+
+func (t *Table) answers(p *peer) bool {
+	ctx, cancel := context.WithTimeout(t.life, listTimeout)
+	defer cancel()
+	_, err := p.link.Probe(ctx, "", new(scheduler.News))
+	return err == nil
+}
+
+// Close ends every link, and the calls on them.
+func (t *Table) Close() {
+	t.mu.Lock()
+	t.end()
+	last := t.peers
+	t.peers = nil
+	t.mu.Unlock()
+	t.background.Wait()
+	t.loop.Close()
+	for _, p := range last {
+		p.link.Close()
+		p.link.Calls.Abort()
+	}
+}
