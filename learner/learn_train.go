@@ -3,6 +3,7 @@ package learner
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -152,7 +153,15 @@ func (l *learn) Learn(o *scheduler.Outcome) {
 }
 
 func (l *learn) Name() string { return "learn" }
-func (l *learn) State() any   { return l.learned }
+
+func (l *learn) State() any {
+	s := l.learned
+	for _, m := range []*model{&s.Accept, &s.Wait, &s.Rescue} {
+		m.ByType = slices.Clone(m.ByType)
+	}
+	s.Types = slices.Clone(s.Types)
+	return s
+}
 
 func (l *learn) Restore(data json.RawMessage) error {
 	var s learnState

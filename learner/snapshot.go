@@ -29,22 +29,30 @@ type snapshot struct {
 // stateful is a policy with something to save.
 type stateful interface {
 	Name() string
+	// State returns a copy, which later learning leaves alone.
 	State() any
 	// Restore changes nothing unless the whole state is valid.
 	Restore(json.RawMessage) error
 }
 
 // Export returns what the policy has learned, as versioned JSON.
-func Export(p scheduler.Policy) ([]byte, error) {
+func Export(p scheduler.Policy) ([]byte, error) { return Snapshot(p)() }
+
+// Snapshot is Export in two steps, for a policy that is in use. It copies the state,
+// which is quick. encode does the slow rest, and no longer touches the policy.
+func Snapshot(p scheduler.Policy) (encode func() ([]byte, error)) {
 	s, ok := p.(stateful)
 	if !ok {
-		return nil, ErrStateless
+		return func() ([]byte, error) { return nil, ErrStateless }
 	}
-	state, err := json.Marshal(s.State())
-	if err != nil {
-		return nil, fmt.Errorf("encode the state of %s: %w", s.Name(), err)
+	name, copied := s.Name(), s.State()
+	return func() ([]byte, error) {
+		state, err := json.Marshal(copied)
+		if err != nil {
+			return nil, fmt.Errorf("encode the state of %s: %w", name, err)
+		}
+		return json.Marshal(snapshot{Version: snapshotVersion, Policy: name, State: state})
 	}
-	return json.Marshal(snapshot{Version: snapshotVersion, Policy: s.Name(), State: state})
 }
 
 // Import replaces what the policy has learned by the result of an Export. On

@@ -20,8 +20,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/sys/connlimit"
 	"github.com/dunlin-faas/dunlin/internal/sys/reread"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"

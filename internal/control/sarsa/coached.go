@@ -1,7 +1,6 @@
 package sarsa
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
 
@@ -85,14 +84,4 @@ func (c *Coached) Pick(state []int, actions []string, rng *rand.Rand) int {
 // Train learns from a move, its reward, which must be finite, and the next move.
 func (c *Coached) Train(move Move, reward float64, next Move) {
 	c.train(&step{row: c.row(move.State), action: move.Action, reward: reward}, &step{row: c.row(next.State), action: next.Action})
-}
-
-// Values returns a copy of the table: by state, its numbers joined by commas, and
-// then by action. A value that is missing is 0.
-func (c *Coached) Values() map[string]map[string]float64 {
-	values := maps.Clone(c.table.Q)
-	for state, row := range values {
-		values[state] = maps.Clone(row)
-	}
-	return values
 }

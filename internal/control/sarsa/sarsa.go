@@ -5,6 +5,7 @@ package sarsa
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"strconv"
@@ -206,8 +207,18 @@ func (s *Policy) train(this, next *step) {
 // Name is the policy's in a saved state.
 func (s *Policy) Name() string { return "sarsa" }
 
-// State returns what has been learned, to be saved as JSON.
-func (s *Policy) State() any { return s.table }
+// Values returns a copy of the table: by state, its numbers joined by commas, and
+// then by action. A value that is missing is 0.
+func (s *Policy) Values() map[string]map[string]float64 {
+	values := maps.Clone(s.table.Q)
+	for state, row := range values {
+		values[state] = maps.Clone(row)
+	}
+	return values
+}
+
+// State returns a copy of what has been learned, to be encoded as JSON.
+func (s *Policy) State() any { return table{s.Values(), s.table.Average, s.table.Epsilon} }
 
 // Restore takes that JSON back. It changes nothing unless all of it is valid.
 func (s *Policy) Restore(data json.RawMessage) error {

@@ -144,12 +144,13 @@ func (c *coach) save() {
 	c.saving.Lock()
 	defer c.saving.Unlock()
 	var state learned
-	var err error
+	var encode func() ([]byte, error)
 	c.locked(func() {
-		state.Sarsa, err = learner.Export(c.Coached)
+		encode = learner.Snapshot(c.Coached)
 		state.Peers, c.saved = c.roster, c.stats
 	})
-	if err == nil {
+	var err error
+	if state.Sarsa, err = encode(); err == nil {
 		err = c.node.Dir.Write(learnedFile, learnedVersion, state)
 	}
 	if err != nil {

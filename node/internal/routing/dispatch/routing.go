@@ -180,8 +180,9 @@ func (d *Dispatcher) plugin() *pluginclient.Client {
 
 func (d *Dispatcher) exportPolicy() ([]byte, error) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	return learner.Export(d.routing.policy)
+	encode := learner.Snapshot(d.routing.policy)
+	d.mu.Unlock()
+	return encode()
 }
 
 // ImportState replaces that by the result of an export.
@@ -191,9 +192,18 @@ func (d *Dispatcher) ImportState(ctx context.Context, state []byte) error {
 	}
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	d.mu.Lock()
-	err := learner.Import(d.routing.policy, state)
-	d.mu.Unlock()
+	policy, err := d.routing.adopted.Built, error(nil)
+	if policy != nil {
+		d.Exclusively(func() { err = learner.Import(policy, state) }) // Its dialect holds on to this one.
+	} else if policy, err = learner.New(d.routing.Policy, d.routing.Options); err == nil {
+		// A fresh policy takes the state, so that calls need not wait for the decoding.
+		if err = learner.Import(policy, state); err == nil {
+			d.Exclusively(func() {
+				d.routing.policy = policy
+				d.sched.SetPolicy(policy)
+			})
+		}
+	}
 	if err == nil {
 		d.savePolicy()
 	}
