@@ -6,11 +6,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -55,25 +53,6 @@ type Spec struct {
 	Log    *process.Log
 }
 
-func (s Spec) validate() error {
-	// An image's ID passes too.
-	if _, err := reference.ParseAnyReference(s.Image); err != nil {
-		return fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", s.Image, err)
-	}
-	switch {
-	case s.Port < 0 || s.Port > 65535:
-		return fmt.Errorf("port %d is not from 1 to 65535", s.Port)
-	case s.ReadyPath != "" && s.ReadyPath[0] != '/':
-		return fmt.Errorf("ready path %q must start with /", s.ReadyPath)
-	}
-	for name, value := range s.Env {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return fmt.Errorf("environment variable %q needs a name without = and no NUL character", name)
-		}
-	}
-	return nil
-}
-
 // fingerprint covers all that shapes the container. Maps print in order of key.
 func (s Spec) fingerprint() string {
 	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.SecretsFrom)
@@ -101,10 +80,10 @@ type Service struct {
 // paused container of the same instance and spec, and replaces any other of that
 // instance. Pulling does not count towards the start timeout.
 func (e *Engine) Supervise(spec Spec, onChange func(process.State)) (*Service, error) {
-	if err := spec.validate(); err != nil {
-		return nil, err
+	// An image's ID passes too.
+	if _, err := reference.ParseAnyReference(spec.Image); err != nil {
+		return nil, fmt.Errorf("image %q is not a name such as ghcr.io/team/app:1.2: %w", spec.Image, err)
 	}
-	spec.Command, spec.Env = slices.Clone(spec.Command), maps.Clone(spec.Env)
 	spec.Logger = cmp.Or(spec.Logger, zap.NewNop()).With(zap.String("function", spec.Name))
 	spec.Log = cmp.Or(spec.Log, process.NewLog(0))
 	s := &Service{engine: e, spec: spec}

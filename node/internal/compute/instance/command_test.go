@@ -37,10 +37,6 @@ func TestBadInputIsRefused(t *testing.T) {
 	for want, spec := range map[string]Spec{
 		"no ID":                 {Function: function{Command: sh}},
 		"running already":       {ID: "taken", Function: function{Command: sh}},
-		"give one of":           {ID: "1"},
-		"use http or exec":      {ID: "1", Function: function{Command: sh, Mode: "fork"}},
-		"must serve HTTP":       {ID: "1", Function: function{Image: "a", Mode: config.ModeExec}},
-		"negative":              {ID: "1", Function: function{Command: sh, Memory: -1}},
 		"can be a file's":       {ID: "1", SecretValues: map[string][]byte{"../key": nil}, Function: function{Command: sh}},
 		"must start with /":     {ID: "1", Function: function{Command: sh, ReadyPath: "x"}},
 		"docker setting is off": {ID: "1", Function: function{Image: "a"}},

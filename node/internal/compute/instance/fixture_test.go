@@ -162,6 +162,8 @@ func start(t testing.TB, r *Runtime, spec Spec) started {
 	return started{i, t, states}
 }
 
+func (i *Instance) Log() *Log { return i.spec.Log }
+
 // Detach leaves a container running, with its secrets, as a node that is killed does.
 func (s started) Detach() {
 	s.workload.(container).Detach()

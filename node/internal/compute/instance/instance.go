@@ -3,6 +3,7 @@ package instance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -75,7 +76,7 @@ type Instance struct {
 // started. onChange hears of each readiness and each failure, one call at a time,
 // perhaps before Start returns, and never after Stop has. It must not call Stop.
 func (r *Runtime) Start(ctx context.Context, spec Spec, onChange func(State)) (*Instance, error) {
-	if err := spec.validate(); err != nil {
+	if err := checkSecretNames(spec.SecretValues); err != nil {
 		return nil, err
 	}
 	spec.Log = cmp.Or(spec.Log, NewLog(0))
@@ -102,6 +103,8 @@ func (r *Runtime) register(i *Instance) error {
 	switch id := i.spec.ID; {
 	case r.instances == nil:
 		return ErrStopped
+	case id == "":
+		return errors.New("the instance has no ID")
 	case r.instances[id] != nil:
 		return fmt.Errorf("the instance %q is running already", id)
 	default:
@@ -196,6 +199,3 @@ func (i *Instance) MaxMemory() int64 { return i.spec.Memory }
 
 // Traits are its driver's, as of its start.
 func (i *Instance) Traits() Traits { return i.traits }
-
-// Log returns the instance's output.
-func (i *Instance) Log() *Log { return i.spec.Log }

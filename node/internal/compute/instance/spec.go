@@ -2,8 +2,6 @@ package instance
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"runtime"
@@ -15,7 +13,7 @@ import (
 // Spec describes an instance: the function, whole, and what the node adds to it. A
 // driver thus sees a new key of a function without any change here.
 type Spec struct {
-	// Function has a URL, a Command or an Image. A Memory of 0 is no limit.
+	// Function has passed the checks of its manifest or configuration. A Memory of 0 is no limit.
 	manifest.Function
 	// ID is unique among the node's running instances.
 	ID string
@@ -66,20 +64,4 @@ type Gateway interface {
 	URL(function string) string
 	// URLOn is for its containers in a subnet, in which this machine has that address.
 	URLOn(function string, bridge netip.Prefix) (string, error)
-}
-
-func (s Spec) validate() error {
-	switch {
-	case s.ID == "":
-		return errors.New("the instance has no ID")
-	case (s.URL != "") == (len(s.Command) > 0 || s.Image != ""):
-		return errors.New("give one of url, command and image")
-	case s.Mode != "" && s.Mode != config.ModeHTTP && s.Mode != config.ModeExec:
-		return fmt.Errorf("mode is %q: use http or exec", s.Mode)
-	case s.Mode == config.ModeExec && s.Image != "":
-		return errors.New("an image must serve HTTP: remove mode: exec")
-	case s.Memory < 0 || s.StartTimeout < 0:
-		return errors.New("memory and the start timeout must not be negative")
-	}
-	return checkSecretNames(s.SecretValues)
 }
