@@ -94,7 +94,7 @@ func (n *node) unpackDir() (string, error) {
 	if err == nil {
 		err = os.Chmod(dataDir, info.Mode().Perm()|0o011)
 	}
-	if err != nil || process.Check(process.Spec{Command: []string{"/bin/sh"}, Dir: dataDir, User: n.config.FunctionUser}) == nil {
+	if err != nil || process.CanWorkIn(dataDir, n.config.FunctionUser) {
 		return inside, err
 	}
 	outside, err := os.MkdirTemp("/var/tmp", prefix)

@@ -73,7 +73,9 @@ func checkNamed(cfg config.Node) error {
 	note("samples_file", checkOutput(cfg.SamplesFile, cfg.DataDir))
 	for _, f := range cfg.Functions {
 		if len(f.Command) > 0 {
-			note("function "+f.Name, process.Check(process.Spec{Name: f.Name, Command: f.Command, Dir: f.Dir, Env: f.Env, User: cfg.FunctionUser}))
+			spec := process.Spec{Dir: f.Dir, User: cfg.FunctionUser}
+			spec.SetConfig(f)
+			note("function "+f.Name, process.Check(spec))
 		}
 	}
 	return errors.Join(problems...)

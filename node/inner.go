@@ -66,10 +66,10 @@ func (n *node) openInnerGateway() (err error) {
 	return nil
 }
 
-// URL implements host.Gateway.
+// URL implements instance.Gateway.
 func (g *innerGateway) URL(function string) string { return g.loopback + fromPrefix + function }
 
-// URLOn implements host.Gateway.
+// URLOn implements instance.Gateway.
 func (g *innerGateway) URLOn(function string, subnet netip.Prefix) (string, error) {
 	origin, err := g.listen(subnet)
 	return origin + fromPrefix + function, err

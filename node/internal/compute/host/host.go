@@ -45,9 +45,6 @@ type Cluster interface {
 	Changed(app string)
 }
 
-// Gateway is where functions call each other.
-type Gateway = instance.Gateway
-
 // Options are what New needs.
 type Options struct {
 	Config     config.Node
@@ -57,7 +54,7 @@ type Options struct {
 	Files      *blobs.Store
 	Journal    *Journal
 	Cluster    Cluster
-	Gateway    Gateway
+	Gateway    instance.Gateway
 	Log        *zap.Logger
 	// Drivers have a function before the built-in ones do.
 	Drivers []instance.Driver

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"sync"
-	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
@@ -119,10 +118,7 @@ func (r *Runtime) confine(s Spec) (c *confinement, command process.Spec, err err
 		}
 		s.Env[secretsVar] = c.secrets
 	}
-	return c, process.Spec{
-		Name: s.Name, Command: s.Command, Dir: s.Dir, Env: s.Env, User: r.options.User, Logger: r.options.Logger,
-		ReadyPath: s.ReadyPath, StartTimeout: time.Duration(s.StartTimeout), Log: s.Log, Group: c.group, Paused: s.Paused,
-	}, nil
+	return c, process.Spec{Function: s.Function, Dir: s.Dir, User: r.options.User, Logger: r.options.Logger, Log: s.Log, Group: c.group, Paused: s.Paused}, nil
 }
 
 func (c *confinement) remove() error { return errors.Join(c.group.Remove(), os.RemoveAll(c.secrets)) }

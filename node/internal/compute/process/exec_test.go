@@ -76,7 +76,7 @@ func TestProcessMayIgnoreItsInput(t *testing.T) {
 
 func TestEnvironmentIsCleanAndDescribesTheCall(t *testing.T) {
 	t.Setenv("DUNLIN_ADMIN_TOKEN", "secret")
-	_, url := behindProxy(t, Spec{Command: []string{"env"}, Env: map[string]string{"MINE": "a b"}}, holdTime)
+	_, url := behindProxy(t, Spec{Function: function{Command: []string{"env"}, Env: map[string]string{"MINE": "a b"}}}, holdTime)
 	req := must.Get(http.NewRequest("PUT", url+"/a%2Fb?x=$(id)", nil))
 	req.Header = http.Header{"X-Call-Id": {"1", "2"}, "Proxy": {"secret"}, "Method": {"secret"}, "X_call_id": {"secret"}}
 	_, got, err := fetch(req)
@@ -88,7 +88,7 @@ func TestEnvironmentIsCleanAndDescribesTheCall(t *testing.T) {
 }
 
 func TestFunctionIsNeverRootByDefault(t *testing.T) {
-	_, url := behindProxy(t, Spec{Command: []string{"sh", "-c", "id -u >/dev/stdout"}}, holdTime)
+	_, url := behindProxy(t, Spec{Function: function{Command: []string{"sh", "-c", "id -u >/dev/stdout"}}}, holdTime)
 	if _, got, err := post(url, ""); err != nil || got == "" || got == "0\n" {
 		t.Errorf("user %d ran it as %q, %v", os.Geteuid(), got, err)
 	}
@@ -97,7 +97,7 @@ func TestFunctionIsNeverRootByDefault(t *testing.T) {
 func TestEarlyFailureIsAGatewayError(t *testing.T) {
 	for want, spec := range map[string]Spec{
 		"exit status 7":  shell("echo partial; echo secret >&2; exit 7"),
-		"is not in PATH": {Command: []string{"no-such-program"}},
+		"is not in PATH": {Function: function{Command: []string{"no-such-program"}}},
 	} {
 		_, url := behindProxy(t, spec, patience)
 		_, _, err := post(url, "")

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
@@ -64,7 +65,7 @@ func playServer(stubborn bool) {
 // playNode prints the IDs of a function and its grandchild, and waits to be killed.
 func playNode() {
 	spec := shell(`(sleep 600 & echo $$ $!; wait) & wait`)
-	spec.StartTimeout = time.Hour
+	spec.StartTimeout = manifest.Duration(time.Hour)
 	s := must.Get(Supervise(spec, func(State) {}))
 	// Groups that come and go must not disturb the reaper's list.
 	for range 3 {
@@ -78,12 +79,14 @@ func playNode() {
 }
 
 // shell and server name root because a root test's files are private.
+type function = manifest.Function
+
 func shell(script string) Spec {
-	return Spec{Name: "test", Command: []string{"sh", "-c", script}, User: "root"}
+	return Spec{User: "root", Function: function{Name: "test", Command: []string{"sh", "-c", script}}}
 }
 
 func server(role string) Spec {
-	return Spec{Name: "test", Command: []string{must.Get(os.Executable())}, Env: map[string]string{roleVar: role}, User: "root"}
+	return Spec{User: "root", Function: function{Name: "test", Command: []string{must.Get(os.Executable())}, Env: map[string]string{roleVar: role}}}
 }
 
 // awaitDeath counts a zombie as dead, since a container may have nobody to reap it.

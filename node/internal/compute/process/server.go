@@ -24,7 +24,7 @@ func Supervise(spec Spec, onChange func(State)) (*Service, error) {
 	if err := reaper.acquire(); err != nil {
 		return nil, err
 	}
-	return keep(Plan{Launch: p.serve, Paused: p.Paused, StartTimeout: p.StartTimeout, Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
+	return keep(Plan{Launch: p.serve, Paused: p.Paused, StartTimeout: time.Duration(p.StartTimeout), Logger: p.Logger, Log: p.Log}, onChange, reaper.release), nil
 }
 
 // ServerEnv returns a server's variables with their defaults. Python would keep what

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
@@ -96,7 +97,7 @@ func TestPortIsExpandedInACommand(t *testing.T) {
 			t.Errorf("%s became %s", arg, got)
 		}
 	}
-	_, next := supervise(t, Spec{Command: []string{"env", roleVar + "=server", "PORT=${PORT}", must.Get(os.Executable())}, User: "root"})
+	_, next := supervise(t, Spec{User: "root", Function: function{Command: []string{"env", roleVar + "=server", "PORT=${PORT}", must.Get(os.Executable())}}})
 	if state := next(); !state.Ready {
 		t.Error(state.Err)
 	}
@@ -104,7 +105,7 @@ func TestPortIsExpandedInACommand(t *testing.T) {
 
 func TestFailedStartsSayWhy(t *testing.T) {
 	slow := shell("sleep 600")
-	slow.StartTimeout = 20 * time.Millisecond
+	slow.StartTimeout = manifest.Duration(20 * time.Millisecond)
 	dir := t.TempDir()
 	for name, text := range map[string]string{
 		"plain": "", "text": "words", "dos": "#!/bin/sh\r\n", "dos-env": "#!/usr/bin/env sh\r\n", "bare": "\r\nexit 1\r\n",
@@ -118,7 +119,9 @@ func TestFailedStartsSayWhy(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	run := func(command ...string) Spec { return Spec{Command: command, Dir: dir, User: "root"} }
+	run := func(command ...string) Spec {
+		return Spec{Dir: dir, User: "root", Function: function{Command: command}}
+	}
 	for want, spec := range map[string]Spec{
 		`"./absent": no such file`:                         run("./absent"),
 		`"./plain" is not executable: run chmod +x`:        run("./plain"),
@@ -136,13 +139,13 @@ func TestFailedStartsSayWhy(t *testing.T) {
 	for want, spec := range map[string]Spec{
 		"not ready on $PORT within 20ms":   slow,
 		"stderr: one | two":                shell("echo one >&2; echo two >&2; exit 1"),
-		"is not in PATH":                   {Command: []string{"no-such-program"}},
+		"is not in PATH":                   {Function: function{Command: []string{"no-such-program"}}},
 		`"./text" needs a #! line`:         run("./text"),
 		`"bare" has Windows line endings`:  run("sh", "bare"),
 		`"./dos" has Windows line endings`: run("sh", "-c", "./dos --fast"),
 		"exits needs mode: exec":           run("cat"),
 		"it needs mode: exec":              shell("read line"),
-		"working folder":                   {Command: []string{"sh"}, Dir: filepath.Join(dir, "absent")},
+		"working folder":                   {Dir: filepath.Join(dir, "absent"), Function: function{Command: []string{"sh"}}},
 	} {
 		s, next := supervise(t, spec)
 		wantError(t, next().Err, want)
@@ -154,10 +157,10 @@ func TestBadSpecsAreRefused(t *testing.T) {
 	sh := []string{"sh"}
 	for want, spec := range map[string]Spec{
 		"command is empty": {},
-		"NUL":              {Command: []string{"sh", "\x00"}},
-		"must start with":  {Command: sh, ReadyPath: "ready"},
-		"negative":         {Command: sh, StopTimeout: -1},
-		`"A=B"`:            {Command: sh, Env: map[string]string{"A=B": ""}},
+		"NUL":              {Function: function{Command: []string{"sh", "\x00"}}},
+		"must start with":  {Function: function{Command: sh, ReadyPath: "ready"}},
+		"negative":         {StopTimeout: -1, Function: function{Command: sh}},
+		`"A=B"`:            {Function: function{Command: sh, Env: map[string]string{"A=B": ""}}},
 	} {
 		wantError(t, Check(spec), want)
 	}
@@ -177,7 +180,7 @@ func TestMissingRightsNameTheSetting(t *testing.T) {
 		t.Error(err)
 	}
 	if os.Geteuid() == 0 {
-		_, next := supervise(t, Spec{Command: []string{"sh"}, Dir: private})
+		_, next := supervise(t, Spec{Dir: private, Function: function{Command: []string{"sh"}}})
 		wantError(t, next().Err, `user "nobody" cannot enter the folder`, "function_user")
 	}
 }

@@ -26,22 +26,19 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cgroup"
 )
 
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
 
-// Spec describes a function's command.
+// Spec describes a function's command. No shell reads it. A program with a slash is
+// relative to Dir, and any other is looked up in PATH. The function's Env is added to
+// PATH and HOME. Without a ReadyPath, a server is ready once it accepts a connection.
 type Spec struct {
-	// Name is the function's, for logs and errors.
-	Name string
-	// Command is the program and its arguments; no shell reads them. A program
-	// with a slash is relative to Dir, and any other is looked up in PATH.
-	Command []string
+	manifest.Function
 	// Dir is the working folder; the node's by default.
 	Dir string
-	// Env is added to PATH and HOME, and may replace them.
-	Env map[string]string
 	// User is a name or UID[:GID], used only when the node is root; "nobody" by default.
 	User string
 	// Logger gets each line of output. It may be nil.
@@ -52,12 +49,6 @@ type Spec struct {
 	Group *cgroup.Group
 	// Paused starts it as after SetPaused.
 	Paused bool
-
-	// ReadyPath must answer GET with 2xx before a Service is ready. Without it,
-	// accepting a connection is enough.
-	ReadyPath string
-	// StartTimeout is how long a Service has to become ready; 30 s by default.
-	StartTimeout time.Duration
 	// StopTimeout is a Service's time between SIGTERM and SIGKILL; 5 s by default.
 	StopTimeout time.Duration
 }
@@ -125,6 +116,11 @@ func Check(spec Spec) error {
 		return err
 	}
 	return p.check(file)
+}
+
+// CanWorkIn reports whether functions that are given this user can run in the folder.
+func CanWorkIn(dir, user string) bool {
+	return Check(Spec{Function: manifest.Function{Command: []string{"/bin/sh"}}, Dir: dir, User: user}) == nil
 }
 
 func (p *program) check(file string) error {

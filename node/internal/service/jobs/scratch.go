@@ -33,7 +33,7 @@ func (s *scratch) open() (err error) {
 	if err := errors.Join(os.MkdirAll(parent, 0o711), os.Chmod(parent, 0o711)); err != nil {
 		return err
 	}
-	if process.Check(process.Spec{Command: []string{"/bin/sh"}, Dir: parent, User: s.user}) != nil {
+	if !process.CanWorkIn(parent, s.user) {
 		parent = "/var/tmp"
 	}
 	root, err := os.MkdirTemp(parent, "dunlin-scratch-")
