@@ -5,6 +5,10 @@
 // Whatever is read from the other end is checked, so what comes out is safe to give
 // to a policy or a scheduler. The node's end is package pluginclient, and the
 // plug-in's is learner/plugin.
+//
+// [Batch] and [Reader] encode and decode by hand. In BenchmarkCall, a call's request
+// and outcome take them 4 µs of CPU and 10 allocations. The generated code takes 16 µs
+// and 89, which would add a quarter to the 45 µs or so of a whole call to a plug-in.
 package pluginwire
 
 import (
