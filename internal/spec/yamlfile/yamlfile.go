@@ -28,7 +28,8 @@ const (
 	// maxValues and maxText count an aliased value each time it is used.
 	maxValues = 500_000
 	maxText   = 4 * maxFileSize
-	// maxMarks applies before parsing, which can take a kilobyte for each.
+	// maxMarks applies before parsing. The library bounds depth and aliases but not
+	// the number of values, and allocates 3.6 GiB for a list of maxFileSize.
 	maxMarks = 250_000
 )
 
