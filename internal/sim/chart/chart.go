@@ -2,8 +2,8 @@
 // describes each [Chart], and gets SVG that follows the reader's light or dark
 // theme and needs no script. Names may be any text.
 //
-// It draws for itself, since it is linked into every node: go-analyze/charts adds
-// 1.7 MB to the binary and 0.3 MB to a node's memory, and has no error bars.
+// It draws for itself: go-analyze/charts would add 1.7 MB to every node's binary,
+// and has neither error bars nor colours that follow the reader's theme.
 package chart
 
 import (
