@@ -222,7 +222,8 @@ func (h *Host) runChanged(r *run) {
 // await returns once done is true, or r or ctx has ended. It lets go of the lock
 // meanwhile. Locked.
 func (h *Host) await(ctx context.Context, r *run, done func() bool) {
-	for !done() && h.awaitChange(ctx, r, nil) {
+	for going := true; going && !done(); {
+		going = h.awaitChange(ctx, r, nil)
 	}
 }
 

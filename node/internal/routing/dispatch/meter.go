@@ -150,13 +150,14 @@ func (d *Dispatcher) Backlog(name string) Backlog {
 		(limit.Cause == scheduler.BySlowdown || limit.Cause == scheduler.ByWorkers) && f.state.Appetite() > 0.25
 	b.ShortOfCores = computes && (limit.Queued > 0 || now-f.demand.refused < f.terms.SLA)
 	// A slow call must not keep its slot from another function, nor let the queue fill.
-	if b.Queued, others = d.sched.Waiting(f.state); others > 0 || b.ShortOfCores {
+	switch b.Queued, others = d.sched.Waiting(f.state); {
+	case others > 0 || b.ShortOfCores:
 		b.Pressure = 1
-	} else if d.queue == scheduler.AutoQueue {
+	case d.queue == scheduler.AutoQueue:
 		b.Pressure = min(1, 2*float64(b.Queued)/scheduler.MinQueue)
-	} else if d.queue > 0 {
+	case d.queue > 0:
 		b.Pressure = min(1, 2*float64(b.Queued)/float64(d.queue))
-	} else if limit.Running >= limit.Calls || d.slots > 0 && d.sched.Load(now).Running >= d.slots {
+	case limit.Running >= limit.Calls || d.slots > 0 && d.sched.Load(now).Running >= d.slots:
 		b.Pressure = 1
 	}
 	return b
