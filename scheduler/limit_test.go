@@ -111,8 +111,8 @@ func TestABurstStaysWithinMemory(t *testing.T) {
 		memory      func(calls int) int64
 		least, want int
 	}{
-		{"a process for each call", true, func(calls int) int64 { return int64(calls) * 9 * mb }, 6, 6},
-		{"tiny processes", true, func(calls int) int64 { return int64(calls) * mb / 10 }, 300, 300},
+		{"a process for each call", true, func(calls int) int64 { return int64(calls) * 9 * mb }, 3, 3},
+		{"tiny processes", true, func(calls int) int64 { return int64(calls) * mb / 20 }, 300, 300},
 		{"a server with a buffer for each call", false, func(calls int) int64 { return int64(10+calls) * mb }, 40, 50},
 		{"a server with a full heap", false, func(int) int64 { return 60 * mb }, 300, 300},
 	} {

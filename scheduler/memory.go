@@ -33,8 +33,8 @@ const (
 	// Until it is known, a call is taken to need this much in a server, or as a process.
 	firstInServer, firstAsProcess = 2 << 20, 16 << 20
 	// A process has shown what it needs once one has ended, or after this long.
-	processGrowth = time.Second
-	memoryKeep    = 0.98
+	processGrowth        = time.Second
+	memoryKeep, peakKeep = 0.98, 0.998
 	// The calls must explain this much of how a server's memory varies.
 	memoryFit = 0.7
 )
@@ -55,12 +55,13 @@ func (m *memoryUse) observe(now time.Duration, calls int, u Usage) {
 	fits, step := 0.0, 2*float64(m.peakCalls)
 	if u.Forks {
 		if calls > 0 {
-			m.each = max(m.each*memoryKeep, bytes/float64(calls))
+			m.each = max(m.each*peakKeep, bytes/float64(calls))
 		}
 		if u.OOMKills > m.kills {
-			m.each, m.kills = 2*max(m.each, room/float64(max(m.limit, 1))), u.OOMKills
+			m.each, m.kills = max(m.each, room/float64(max(m.limit, 1))), u.OOMKills
 		}
-		if fits = room / max(m.each, 1); !m.answered && now-m.first < processGrowth {
+		// Processes have peaks between readings, which may coincide. All but two get twice the room.
+		if fits = max(room/max(2*m.each, 1), min(2, room/max(m.each, 1))); !m.answered && now-m.first < processGrowth {
 			step = 0
 		}
 		step = max(step, 2, room/firstAsProcess)

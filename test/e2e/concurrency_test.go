@@ -125,3 +125,11 @@ func TestADrainingNodeServesItsCallsNestedOnes(t *testing.T) {
 	stop(t, n.Process)
 	receive(t, "the call", done).ok(t)
 }
+
+// Together the calls need four times the default memory, which the kernel enforces where there are cgroups.
+func TestABurstOfProcessesStaysWithinMemory(t *testing.T) {
+	t.Parallel()
+	c, nodes := hosts(t, 1, settings{"slots": nil, "cgroups": "auto"})
+	c.as(t, nodes[0]).deploy("app", script("hungry", `kept=$(head -c 4000000 /dev/zero | tr '\0' a); sleep 0.3; echo ${#kept}`))
+	allSucceed(t, 32, nodes[0], "hungry")
+}

@@ -1,7 +1,10 @@
 package cpuquota
 
 import (
+	"bufio"
 	"context"
+	"fmt"
+	"os"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
@@ -11,8 +14,12 @@ import (
 const (
 	// memoryPatience bounds a reading of memory. One that has to go through Docker is left out.
 	memoryPatience = 20 * time.Millisecond
-	// spareLasts is how long a reading of the machine's free memory and idle time is used.
-	spareLasts = 80 * time.Millisecond
+	// idleLasts is how long a reading of the machine's idle time is used.
+	idleLasts    = 80 * time.Millisecond
+	ticksASecond = 100 // in /proc/stat
+	// Memory is dear to read. A server's is read only this often while it could still grow
+	// to ample times its size, and to so many bytes that no burst of calls would be held back.
+	memoryLasts, ample, ampleBytes = time.Second, 16, 4 << 30
 )
 
 // gauge tells routing what the instances that have calls are using. That must be known
@@ -22,15 +29,16 @@ type gauge struct {
 	serving  map[string]*instance.Instance
 	hostings int
 	listed   time.Time
-	spare    int64
-	idle     time.Duration
-	spareAt  time.Time
+	// roomyUntil holds the instances whose memory need not be read before then.
+	roomyUntil      map[*instance.Instance]time.Time
+	spare           int64
+	idle            float64
+	spareAt, idleAt time.Time
 }
 
 func (g *gauge) run() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	g.readMachine()
 	for {
 		select {
 		case <-timer.C:
@@ -49,16 +57,27 @@ func (g *gauge) run() {
 	}
 }
 
-func (g *gauge) readMachine() {
-	before, since := g.idle, time.Since(g.spareAt)
-	g.spare, g.idle = g.host.Spare()
-	if g.spareAt = time.Now(); before > 0 {
-		g.dispatcher.SetIdle((g.idle - before).Seconds() / since.Seconds())
+func (g *gauge) readIdle() {
+	before, since := g.idle, time.Since(g.idleAt)
+	g.idleAt = time.Now()
+	// Only the first line is wanted, and parsing the rest would cost ten times as much.
+	stat, err := os.Open("/proc/stat")
+	if err != nil {
+		return
+	}
+	defer stat.Close()
+	var busy, idle, ioWait float64
+	if _, err := fmt.Fscanf(bufio.NewReader(stat), "cpu %f %f %f %f %f", &busy, &busy, &busy, &idle, &ioWait); err != nil {
+		return
+	}
+	if g.idle = (idle + ioWait) / ticksASecond; before > 0 {
+		g.dispatcher.SetIdle((g.idle - before) / since.Seconds())
 	}
 }
 
 func (g *gauge) list(hostings int) {
 	g.serving, g.hostings, g.listed = map[string]*instance.Instance{}, hostings, time.Now()
+	g.roomyUntil = map[*instance.Instance]time.Time{}
 	for _, r := range g.host.Running() {
 		if r.Serving {
 			g.serving[r.Function] = r.Instance
@@ -70,15 +89,23 @@ func (g *gauge) read(i *instance.Instance) (u scheduler.Usage) {
 	if i == nil || i.Traits().Remote {
 		return scheduler.Usage{Remote: true}
 	}
-	if time.Since(g.spareAt) > spareLasts {
-		g.readMachine()
+	if time.Since(g.idleAt) > idleLasts {
+		g.readIdle()
 	}
 	u.Forks = i.Traits().Forks
-	ctx, cancel := context.WithTimeout(g.alive, memoryPatience)
-	defer cancel()
-	if usage, err := i.Usage(ctx); err == nil {
-		u.CPU, u.Memory, u.MaxMemory, u.OOMKills = usage.CPU, usage.Memory, g.room(i, usage.Memory), usage.OOMKills
-	} else if u.CPU, err = i.CPUTime(); err != nil {
+	if time.Now().After(g.roomyUntil[i]) {
+		ctx, cancel := context.WithTimeout(g.alive, memoryPatience)
+		defer cancel()
+		if usage, err := i.Usage(ctx); err == nil {
+			u.CPU, u.Memory, u.MaxMemory, u.OOMKills = usage.CPU, usage.Memory, g.room(i, usage.Memory), usage.OOMKills
+			if !u.Forks && u.MaxMemory > max(ample*u.Memory, ampleBytes) {
+				g.roomyUntil[i] = time.Now().Add(memoryLasts)
+			}
+			return u
+		}
+	}
+	var err error
+	if u.CPU, err = i.CPUTime(); err != nil {
 		return scheduler.Usage{Remote: true}
 	}
 	return u
@@ -88,6 +115,10 @@ func (g *gauge) read(i *instance.Instance) (u scheduler.Usage) {
 func (g *gauge) room(i *instance.Instance, used int64) int64 {
 	if limit := i.MaxMemory(); limit > 0 {
 		return limit
+	}
+	if time.Since(g.spareAt) > memoryLasts/4 {
+		g.spare, _ = g.host.Spare()
+		g.spareAt = time.Now()
 	}
 	if g.spare == 0 {
 		return 0
