@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/scheduler"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
@@ -29,10 +30,10 @@ type liveNode struct {
 
 func newLiveNode(name string, slots, functions int) *liveNode {
 	n := &liveNode{rng: rand.New(rand.NewPCG(2, 2)), tariff: scheduler.Tariff{Rate: fairshare.Usage{Slots: 1, Cost: 1}}}
-	n.Scheduler = must(scheduler.New(scheduler.Config{
-		Slots: slots, Queue: 64, MaxTries: 12, Policy: must(New(name, nil)), Rand: rand.New(rand.NewPCG(1, 1)), Explain: true,
+	n.Scheduler = must.Get(scheduler.New(scheduler.Config{
+		Slots: slots, Queue: 64, MaxTries: 12, Policy: must.Get(New(name, nil)), Rand: rand.New(rand.NewPCG(1, 1)), Explain: true,
 	}))
-	ledger := must(fairshare.New(fairshare.Config{Period: time.Hour, Periods: 3, DefaultShare: 1, MaxAccounts: 9, AgeUnit: time.Minute}))
+	ledger := must.Get(fairshare.New(fairshare.Config{Period: time.Hour, Periods: 3, DefaultShare: 1, MaxAccounts: 9, AgeUnit: time.Minute}))
 	n.Share(ledger)
 	n.tenant = ledger.Account("default/default")
 	for i := range functions {
@@ -40,13 +41,6 @@ func newLiveNode(name string, slots, functions int) *liveNode {
 		n.functions[i].SetServed(true)
 	}
 	return n
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func (n *liveNode) newCall(deadline time.Duration) *scheduler.Call {

@@ -27,6 +27,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // sourceText works out the strings that expressions in the source stand for.
@@ -39,7 +40,7 @@ type sourceText struct {
 func readSource(t *testing.T, roots ...string) sourceText {
 	s := sourceText{map[string][]*ast.File{}, map[string][]ast.Expr{}}
 	for _, root := range roots {
-		must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		must.Succeed(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
 			}
@@ -170,7 +171,7 @@ func TestNothingIsOpenWithoutCredentials(t *testing.T) {
 	var tenants adminapi.Key
 	c.as(t, h.node).json(&tenants, "tenant", "key", "create", "lab")
 	key, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	bearer := header("Authorization", "Bearer "+c.Token)
 	// guarded reports whether any of the URLs has the route.
 	guarded := func(pattern string, urls []string, more ...option) (found bool) {
@@ -264,10 +265,10 @@ var (
 // declaredRPCs returns the full names of those of nodes and of plug-ins.
 func declaredRPCs(t *testing.T) (ofNodes, ofPlugins []string) {
 	paths, err := filepath.Glob("../../proto/dunlin/*/*/*.proto")
-	must(t, err)
+	must.Succeed(t, err)
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
-		must(t, err)
+		must.Succeed(t, err)
 		pkg, service := protoPackage.FindStringSubmatch(string(text))[1], ""
 		for _, m := range protoMember.FindAllStringSubmatch(string(text), -1) {
 			switch name := "/" + pkg + "." + service + "/" + m[2]; {
@@ -287,7 +288,7 @@ func declaredRPCs(t *testing.T) (ofNodes, ofPlugins []string) {
 // tryRPCs sends each an empty message, and returns how it was answered.
 func tryRPCs(t *testing.T, address string, security credentials.TransportCredentials, wait time.Duration, names []string) map[string]codes.Code {
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(security))
-	must(t, err)
+	must.Succeed(t, err)
 	defer conn.Close()
 	answers := map[string]codes.Code{}
 	for _, name := range names {
@@ -302,9 +303,9 @@ func testRPCsNeedCredentials(t *testing.T, c *cluster, n *node, key clusterkey.K
 	ofNodes, ofPlugins := declaredRPCs(t)
 	contains(t, strings.Join(append(ofPlugins, ofNodes...), " "), "PeerService/Probe", "PolicyService/Import")
 	member, err := key.ClientTLS("member", "")
-	must(t, err)
+	must.Succeed(t, err)
 	other, err := clusterkey.Generate().ClientTLS("stranger", "")
-	must(t, err)
+	must.Succeed(t, err)
 	// These trust the node, so that it is the node that refuses.
 	anonymous, stranger := &tls.Config{InsecureSkipVerify: true}, other.Clone()
 	stranger.ServerName, stranger.VerifyConnection = member.ServerName, nil

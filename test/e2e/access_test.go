@@ -14,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestClientsForgeNeitherPeersNorTenants(t *testing.T) {
@@ -24,7 +25,7 @@ func TestClientsForgeNeitherPeersNorTenants(t *testing.T) {
 	var own adminapi.Key
 	c.as(t, entry.node).json(&own, "tenant", "key", "create", "lab/ada")
 	key := "X-Dunlin-Key: " + own.Secret
-	eventually(t, "the key has spread", func() bool { return call(worker.node, "work", header("X-Dunlin-Key", own.Secret)).good() })
+	must.Eventually(t, "the key has spread", func() bool { return call(worker.node, "work", header("X-Dunlin-Key", own.Secret)).good() })
 
 	type view struct{ header, trailer http.Header }
 	seen := make(chan view, 1)
@@ -100,11 +101,11 @@ func TestFunctionsCannotReadTheKeysOfARootNode(t *testing.T) {
 	}
 	// Anyone may enter this folder and the data directory, as after a plain mkdir.
 	dir, err := os.MkdirTemp("", "dunlin-open-") //nolint:usetesting // That one lies in a private folder.
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
-	must(t, os.Chmod(dir, 0o755))
+	must.Succeed(t, err)
+	t.Cleanup(func() { must.Succeed(t, os.RemoveAll(dir)) })
+	must.Succeed(t, os.Chmod(dir, 0o755))
 	dataDir, keyFile := filepath.Join(dir, "data"), filepath.Join(dir, "cluster.key")
-	must(t, os.Mkdir(dataDir, 0o755))
+	must.Succeed(t, os.Mkdir(dataDir, 0o755))
 
 	c := newCluster(t)
 	n := c.add(host(settings{"function_user": nil, "data_dir": dataDir}))
@@ -116,7 +117,7 @@ func TestFunctionsCannotReadTheKeysOfARootNode(t *testing.T) {
 		n.Admin.Token = byFlag
 		n.Process, err = c.Spawn(n.Name, []string{"DUNLIN_ADMIN_TOKEN=" + byVariable}, binary,
 			append([]string{"node", "--config", n.Name + ".yaml", "--cluster-key-file", keyFile}, args...)...)
-		must(t, err)
+		must.Succeed(t, err)
 		c.await()
 	}
 	restart("--admin-token", byFlag, "--admin-token="+byFlag)
@@ -128,7 +129,7 @@ func TestFunctionsCannotReadTheKeysOfARootNode(t *testing.T) {
 	found := call(n, "pry", body(pid)).ok(t).body
 	contains(t, found, "nobody\n", fmt.Sprintf("process %s: %s node", pid, binary))
 	key, err := os.ReadFile(keyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	for _, secret := range []string{"can read /", byFlag, byVariable, strings.TrimSpace(string(key))} {
 		for _, line := range lines(found) {
 			// The script's own text is among the arguments of its shell.
@@ -141,7 +142,7 @@ func TestFunctionsCannotReadTheKeysOfARootNode(t *testing.T) {
 	const warning = "every user can read"
 	equal(t, "a warning about a private key", strings.Contains(n.Log(), warning), false)
 	stop(t, n.Process)
-	must(t, os.Chmod(keyFile, 0o644))
+	must.Succeed(t, os.Chmod(keyFile, 0o644))
 	restart("--admin-token", byFlag)
 	contains(t, n.Log(), warning, keyFile)
 }
@@ -166,7 +167,7 @@ func TestNoSecretReachesALogOrAListing(t *testing.T) {
 	worker, entry := c.host(1, common), c.host(2, merged(common, noFunctions()))
 	c.await()
 	key, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	secrets["cluster key"], secrets["derived token"], secrets["gossip key"] = key.Encode(), key.AdminToken(), string(key.GossipKey())
 
 	u, bearer := c.as(t, entry.node), header("Authorization", "Bearer "+c.Token)
@@ -178,7 +179,7 @@ func TestNoSecretReachesALogOrAListing(t *testing.T) {
 		fetch(client, entry.URL+"/system/secrets", bearer, body([]byte(`{"name":"other","value":"`+secrets["app secret"]+`"}`))))
 	u.deploy("keeper", script("keeper", `wc -c <"$DUNLIN_SECRETS_DIR/word"`, settings{"secrets": []string{"word"}}))
 	tenantKey, callers := header("X-Dunlin-Key", tenants.Secret), header("Authorization", "Bearer "+secrets["caller's credentials"])
-	eventually(t, "the function has its secret", func() bool {
+	must.Eventually(t, "the function has its secret", func() bool {
 		return strings.TrimSpace(call(worker.node, "keeper", tenantKey).body) == fmt.Sprint(len(secrets["app secret"]))
 	})
 	callback := header("X-Callback-Url", faasServer(t, hangUp)+"/done?key="+secrets["callback's query"])

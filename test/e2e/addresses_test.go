@@ -14,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func newSubnet(t *testing.T) localcluster.Subnet {
@@ -34,7 +35,7 @@ func TestNodesAreKnownByTheirDataDirectory(t *testing.T) {
 	entry, mover := nodes[0], nodes[1]
 	peers := func(n *node) adminapi.Cluster {
 		view, err := n.Peers(t.Context())
-		must(t, err)
+		must.Succeed(t, err)
 		return view
 	}
 	before := peers(entry).Peers
@@ -46,20 +47,20 @@ func TestNodesAreKnownByTheirDataDirectory(t *testing.T) {
 	// It comes back elsewhere, while its peer still takes it for alive.
 	mover.Kill()
 	moved := c.add(merged(at(3), settings{"data_dir": mover.DataDir}))
-	eventually(t, "the node is known at its new address", func() bool {
+	must.Eventually(t, "the node is known at its new address", func() bool {
 		now := peers(entry).Peers
 		return len(now) == 2 && now[1].ID == before[1].ID && now[1].RPC == moved.RPC && call(entry, "work").good()
 	})
 
 	copied := filepath.Join(t.TempDir(), "copy")
-	must(t, os.Mkdir(copied, 0o700))
+	must.Succeed(t, os.Mkdir(copied, 0o700))
 	identity, err := os.ReadFile(filepath.Join(mover.DataDir, "identity.json"))
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(copied, "identity.json"), identity, 0o600))
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(filepath.Join(copied, "identity.json"), identity, 0o600))
 	clone := c.add(merged(at(4), settings{"data_dir": copied}))
 	awaitLog(t, clone.Process, "its data directory was probably copied")
 	awaitLog(t, entry.Process, "a node is ignored because an older one has its ID")
-	eventually(t, "the copy says why it cannot join", func() bool { return strings.Contains(peers(clone).JoinError, moved.Gossip) })
+	must.Eventually(t, "the copy says why it cannot join", func() bool { return strings.Contains(peers(clone).JoinError, moved.Gossip) })
 	contains(t, c.as(t, clone).run("", "peers").stderr, "same ID", "copied")
 	equal(t, "the address in use", peers(entry).Peers[1].RPC, moved.RPC)
 	call(entry, "work").ok(t)
@@ -77,7 +78,7 @@ func (c *cluster) machine(setup ...string) machine {
 		dockertest.Unavailable(c.t, fmt.Sprintf("network namespaces need root, IPv6, iproute2 and util-linux: %v: %s", err, out))
 	}
 	holder, err := c.Spawn("machine-"+rand.Text(), nil, "unshare", "--net", "sh", "-c", "echo ready; exec sleep 600")
-	must(c.t, err)
+	must.Succeed(c.t, err)
 	awaitLog(c.t, holder, "ready")
 	m := machine{c, strconv.Itoa(holder.PID())}
 	m.ip(append([]string{"link set lo up"}, setup...)...)
@@ -115,8 +116,8 @@ func (m machine) node(name, want string, args ...string) {
 	p, err := m.c.Spawn(name, nil, "nsenter", m.enter(append([]string{
 		binary, "node", "--name", name, "--data-dir", name, "--cluster-key-file", m.c.KeyFile, "--cgroups", "off", "--docker", "off",
 	}, args...)...)...)
-	must(m.c.t, err)
-	eventually(m.c.t, name+" is up", func() bool {
+	must.Succeed(m.c.t, err)
+	must.Eventually(m.c.t, name+" is up", func() bool {
 		return strings.Contains(p.Log(), "the node is up") || strings.Contains(p.Log(), "dunlin:")
 	})
 	contains(m.c.t, p.Log(), fmt.Sprintf(`"gossip":%q`, want))
@@ -125,7 +126,7 @@ func (m machine) node(name, want string, args ...string) {
 // reaches waits until the node at url has had an answer from each peer's rpc port.
 func (m machine) reaches(url string, count int) {
 	m.c.t.Helper()
-	eventually(m.c.t, "the nodes talk", func() bool {
+	must.Eventually(m.c.t, "the nodes talk", func() bool {
 		out, _ := exec.Command("nsenter", m.enter(binary, "key", "--json", "--node", url, "--cluster-key-file", m.c.KeyFile)...).Output()
 		var nodes []adminapi.NodeKeys
 		answered := 0

@@ -20,6 +20,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // TestAppCommands drives a node that has no room for instances, so that all it
@@ -55,7 +56,7 @@ func testDryRun(t *testing.T, c *cluster, u user) {
 	path := u.manifest("dry", shipped(t, "dry", "dry"), script("vast", "true", settings{"memory": "5GiB"}))
 	stored := func() []string {
 		paths, err := filepath.Glob(filepath.Join(c.Nodes[0].DataDir, "files", "*", "*"))
-		must(t, err)
+		must.Succeed(t, err)
 		return paths
 	}
 	before := stored()
@@ -108,7 +109,7 @@ func testPause(t *testing.T, c *cluster, u user) {
 	}
 	pass := func(name string) {
 		from := ticks(name)
-		eventually(t, name+" ticks", func() bool { return ticks(name) >= from+20 })
+		must.Eventually(t, name+" ticks", func() bool { return ticks(name) >= from+20 })
 	}
 	u.deploy("clock", ticker("clock"))
 	u.deploy("ice", ticker("ice"))
@@ -127,9 +128,9 @@ func testPause(t *testing.T, c *cluster, u user) {
 	u.succeeds("pause", "ice")
 	for _, name := range []string{"ice", "clock"} {
 		text, err := os.ReadFile(filepath.Join(dir, name+".pid"))
-		must(t, err)
+		must.Succeed(t, err)
 		pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-		must(t, err)
+		must.Succeed(t, err)
 		u.succeeds("kill", name)
 		equal(t, name+" runs after the kill", running(pid), false)
 		for _, n := range c.Nodes {
@@ -148,7 +149,7 @@ func testSecrets(t *testing.T, c *cluster, u user) {
 		if i == 0 {
 			u.deploy("vault", vault)
 		}
-		eventually(t, "the function has the value", func() bool { return call(c.Nodes[0], read).ok(t).body == value })
+		must.Eventually(t, "the function has the value", func() bool { return call(c.Nodes[0], read).ok(t).body == value })
 	}
 	contains(t, u.fails("secret", "remove", "word"), "vault")
 	contains(t, u.succeeds("secret", "list"), "word", "vault")
@@ -157,7 +158,7 @@ func testSecrets(t *testing.T, c *cluster, u user) {
 	for _, command := range []string{"secret list", "apps", "apps vault", "nodes", "events", "logs vault"} {
 		shown[command] = u.succeeds(append(strings.Fields(command), "--json")...)
 	}
-	must(t, filepath.WalkDir(c.Dir, func(path string, entry fs.DirEntry, err error) error {
+	must.Succeed(t, filepath.WalkDir(c.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			text, _ := os.ReadFile(path) // A temporary file may be gone by now.
 			shown[path] = string(text)
@@ -179,12 +180,12 @@ func testLogs(t *testing.T, c *cluster, u user) {
 	entry, worker := c.Nodes[0], c.Nodes[1]
 	u.deploy("diary", server(t, "pen"))
 	call(entry, "pen/log?text=earlier").ok(t)
-	eventually(t, "the line is in the log", func() bool { return strings.Contains(u.succeeds("logs", "diary"), "earlier") })
+	must.Eventually(t, "the line is in the log", func() bool { return strings.Contains(u.succeeds("logs", "diary"), "earlier") })
 	if last := u.succeeds("logs", "pen", "--tail", "1"); len(lines(last)) != 1 || !strings.Contains(last, "n1") {
 		t.Errorf("the last line is %q", last)
 	}
 	follower, err := c.Spawn("follower", u.env, binary, "logs", "diary", "--follow")
-	must(t, err)
+	must.Succeed(t, err)
 	awaitLog(t, follower, "earlier")
 	call(entry, "pen/log?text=later").ok(t)
 	awaitLog(t, follower, "later")
@@ -222,11 +223,11 @@ func testSamples(t *testing.T, c *cluster, u user) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux is measured")
 	}
-	eventually(t, "the node and the instance are sampled", func() bool {
+	must.Eventually(t, "the node and the instance are sampled", func() bool {
 		text, err := os.ReadFile(c.Nodes[1].Settings["samples_file"].(string))
-		must(t, err)
+		must.Succeed(t, err)
 		rows, err = csv.NewReader(bytes.NewReader(text[:bytes.LastIndexByte(text, '\n')+1])).ReadAll()
-		must(t, err)
+		must.Succeed(t, err)
 		return has("node", "") && has("instance", "gauge")
 	})
 	equal(t, "header", strings.Join(rows[0], ","), "time,node_id,scope,app,function,instance,cpu_cores,cpu_seconds,memory_bytes")
@@ -242,14 +243,14 @@ func testEscapingArchive(t *testing.T, c *cluster, _ user) {
 		var archive bytes.Buffer
 		w := tar.NewWriter(&archive)
 		for _, entry := range entries {
-			must(t, w.WriteHeader(&entry))
+			must.Succeed(t, w.WriteHeader(&entry))
 		}
-		must(t, w.Close())
+		must.Succeed(t, w.Close())
 		hash := fmt.Sprintf("%x", sha256.Sum256(archive.Bytes()))
 		get(n, adminapi.FilesPath+"/"+hash, method("PUT"), header("Authorization", "Bearer "+c.Token), body(archive.Bytes())).
 			fails(t, http.StatusBadRequest, httperr.BadRequest, entries[0].Name)
 		kept, err := n.Admin.HasFiles(t.Context(), hash)
-		must(t, err)
+		must.Succeed(t, err)
 		equal(t, "the node keeps the archive", kept, false)
 		if _, err := os.Lstat(outside); err == nil {
 			t.Fatalf("%s was written", outside)
@@ -260,7 +261,7 @@ func testEscapingArchive(t *testing.T, c *cluster, _ user) {
 func example(t *testing.T, name string) string {
 	t.Helper()
 	path, err := filepath.Abs(filepath.Join("../../deploy/examples", name))
-	must(t, err)
+	must.Succeed(t, err)
 	return path
 }
 
@@ -286,8 +287,8 @@ func TestRootNodeRunsShippedFilesAsNobody(t *testing.T) {
 	// The first data directory is private itself, and the second lies in the
 	// cluster's folder, which is private too.
 	private, err := os.MkdirTemp("", "dunlin-private-") //nolint:usetesting // That one lies in a folder that is private too.
-	must(t, err)
-	t.Cleanup(func() { must(t, os.RemoveAll(private)) })
+	must.Succeed(t, err)
+	t.Cleanup(func() { must.Succeed(t, os.RemoveAll(private)) })
 	asDefault := settings{"function_user": nil, "cgroups": "auto"}
 	c, nodes := form(t, host(asDefault, settings{"data_dir": private, "labels": settings{"at": "n0"}}), host(asDefault, settings{"labels": settings{"at": "n1"}}))
 	u := c.as(t, nodes[0])
@@ -299,7 +300,7 @@ for file; do [ -r "$file" ] && echo "can read $file"; done
 exit 0
 `)
 	own, err := filepath.Glob(filepath.Join(private, "*.*"))
-	must(t, err)
+	must.Succeed(t, err)
 	function := func(name string) settings {
 		return merged(needing("at", name), settings{
 			"name": name, "command": append([]string{"./report", private, c.KeyFile}, own...), "mode": "exec", "files": report, "secrets": []string{"word"},

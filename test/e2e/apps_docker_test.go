@@ -14,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestImages(t *testing.T) {
@@ -41,12 +42,12 @@ func TestImages(t *testing.T) {
 	outgrow(t, u, entry, "box")
 	answers(t, "box", "2", worker)
 	call(entry, "box/log?text=from-inside").ok(t)
-	eventually(t, "the line is in the log", func() bool { return strings.Contains(u.succeeds("logs", "box"), "from-inside") })
+	must.Eventually(t, "the line is in the log", func() bool { return strings.Contains(u.succeeds("logs", "box"), "from-inside") })
 
 	first, _ := container()
 	restart()
 	awaitSettled(t, worker, "box")
-	eventually(t, "it answers again", func() bool { return call(entry, "box?peek").good() })
+	must.Eventually(t, "it answers again", func() bool { return call(entry, "box?peek").good() })
 	equal(t, "count after the node's crash", count(t, entry, "box"), 2)
 	equal(t, "adoptions", len(u.events("box", "adopt")), 1)
 
@@ -70,7 +71,7 @@ func TestImages(t *testing.T) {
 	u.succeeds("kill", "box", "--no-wait")
 	container()
 	c.start(worker)
-	eventually(t, "the container is removed", func() bool { return len(dockertest.Containers(t, image)) == 0 })
+	must.Eventually(t, "the container is removed", func() bool { return len(dockertest.Containers(t, image)) == 0 })
 
 	t.Run("example", func(t *testing.T) { testImageExample(t, c, c.as(t, entry)) })
 }
@@ -90,10 +91,10 @@ func testImageExample(t *testing.T, c *cluster, u user) {
 	dir, tag := t.TempDir(), "dunlin-hello-"+strings.ToLower(rand.Text()[:8])+":1"
 	for _, name := range []string{"Dockerfile", "app.yaml"} {
 		text, err := os.ReadFile(filepath.Join(example(t, "image"), name))
-		must(t, err)
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.ReplaceAll(string(text), "dunlin-hello:1", tag)), 0o600))
+		must.Succeed(t, err)
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.ReplaceAll(string(text), "dunlin-hello:1", tag)), 0o600))
 	}
-	must(t, buildStatic(filepath.Join(dir, "hello"), example(t, "image"), "GOOS=linux"))
+	must.Succeed(t, buildStatic(filepath.Join(dir, "hello"), example(t, "image"), "GOOS=linux"))
 	docker("build", "--tag", tag, dir)
 	t.Cleanup(func() {
 		stop(t, c.Nodes[1].Process)

@@ -11,6 +11,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // shipped is a function that answers with a file that came with it.
@@ -47,7 +48,7 @@ func TestAppOutlivesTheNodeThatTookOwnedAndRanIt(t *testing.T) {
 		t.Error("the drained node was given the instance")
 	}
 	for _, n := range rest {
-		eventually(t, n.Name+" has given up on the dead node", func() bool { return sees(t, n, victim).State != "alive" })
+		must.Eventually(t, n.Name+" has given up on the dead node", func() bool { return sees(t, n, victim).State != "alive" })
 	}
 	answers(t, "text", "still here", rest...)
 }
@@ -67,13 +68,13 @@ func TestCallsWaitForAHostThatStalls(t *testing.T) {
 	c, nodes := form(t, host(settings{"memory": "1MiB"}), host())
 	entry, worker := nodes[0], nodes[1]
 	c.as(t, entry).deploy("slow", script("slow", "echo done"))
-	eventually(t, "the host's instance is known", func() bool { return slices.Contains(sees(t, entry, worker).Functions, "slow") })
+	must.Eventually(t, "the host's instance is known", func() bool { return slices.Contains(sees(t, entry, worker).Functions, "slow") })
 	worker.Signal(syscall.SIGSTOP)
 	first := goCall(entry, "slow")
-	eventually(t, "the host is missed", func() bool { return sees(t, entry, worker).State != "alive" })
+	must.Eventually(t, "the host is missed", func() bool { return sees(t, entry, worker).State != "alive" })
 	decisions := metric(t, entry, "decisions_total")
 	second := goCall(entry, "slow")
-	eventually(t, "the call has arrived", func() bool { return metric(t, entry, "decisions_total") > decisions })
+	must.Eventually(t, "the call has arrived", func() bool { return metric(t, entry, "decisions_total") > decisions })
 	worker.Signal(syscall.SIGCONT)
 	receive(t, "the call that was sent", first).ok(t)
 	receive(t, "the call that was held", second).ok(t)
@@ -91,7 +92,7 @@ func TestAppIsRestoredAfterARestartThatGossipMisses(t *testing.T) {
 	nodes[1].Kill()
 	c.start(nodes[1])
 	awaitSettled(t, nodes[1], name)
-	eventually(t, "it answers again", func() bool { return call(nodes[0], "text").good() })
+	must.Eventually(t, "it answers again", func() bool { return call(nodes[0], "text").good() })
 }
 
 func TestAppsSurviveARestartOfEveryNode(t *testing.T) {
@@ -110,7 +111,7 @@ func TestAppsSurviveARestartOfEveryNode(t *testing.T) {
 
 	// The node that slept through the kill comes first, and runs the app again.
 	c.start(sleeper)
-	eventually(t, "the sleeper runs what it remembers", func() bool { return call(sleeper, "doomed").good() })
+	must.Eventually(t, "the sleeper runs what it remembers", func() bool { return call(sleeper, "doomed").good() })
 	c.start(nodes[1])
 	c.start(nodes[0])
 	c.await()
@@ -120,7 +121,7 @@ func TestAppsSurviveARestartOfEveryNode(t *testing.T) {
 		awaitSettled(t, n, "last")
 	}
 	for _, n := range nodes {
-		eventually(t, "the killed app is unknown", func() bool { return call(n, "doomed").status == http.StatusNotFound })
+		must.Eventually(t, "the killed app is unknown", func() bool { return call(n, "doomed").status == http.StatusNotFound })
 		call(n, "doomed").fails(t, http.StatusNotFound, httperr.UnknownFunction)
 		var apps []adminapi.App
 		c.as(t, n).json(&apps, "apps")

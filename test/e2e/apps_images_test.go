@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func build(number string) dockertest.Image { return dockertest.Image{Env: []string{"BUILD=" + number}} }
@@ -23,7 +24,7 @@ func TestRevisionKeepsToTheBuildOfItsPrivateImage(t *testing.T) {
 	runs := func(want string) {
 		t.Helper()
 		for _, n := range nodes {
-			eventually(t, "it answers", func() bool { return call(n, "box").good() })
+			must.Eventually(t, "it answers", func() bool { return call(n, "box").good() })
 		}
 		answers(t, "box/env?name=BUILD", want, nodes...)
 	}
@@ -72,16 +73,18 @@ func TestRebuiltLocalImageIsANewRevision(t *testing.T) {
 		dockertest.Unavailable(t, "this test needs the docker command")
 	}
 	files, err := serverFiles()
-	must(t, err)
+	must.Succeed(t, err)
 	tag, dockerfile := "dunlin-test-"+strings.ToLower(rand.Text()[:8]), filepath.Join(t.TempDir(), "Dockerfile")
 	var built []string
-	t.Cleanup(func() { must(t, exec.Command("docker", append([]string{"image", "rm", "--force"}, built...)...).Run()) })
+	t.Cleanup(func() {
+		must.Succeed(t, exec.Command("docker", append([]string{"image", "rm", "--force"}, built...)...).Run())
+	})
 	c, nodes := form(t, host(), host(settings{"docker": "auto"}))
 	u, box := c.as(t, nodes[0]), settings{"name": "box", "image": tag}
 	for revision := 1; revision <= 2; revision++ {
-		must(t, os.WriteFile(dockerfile, fmt.Appendf(nil, "FROM scratch\nCOPY server /\nENV BUILD=%d TAG=%s\nCMD [\"/server\"]\n", revision, tag), 0o600))
+		must.Succeed(t, os.WriteFile(dockerfile, fmt.Appendf(nil, "FROM scratch\nCOPY server /\nENV BUILD=%d TAG=%s\nCMD [\"/server\"]\n", revision, tag), 0o600))
 		id, err := exec.Command("docker", "build", "--quiet", "--tag", tag, "--file", dockerfile, files).Output()
-		must(t, err)
+		must.Succeed(t, err)
 		built = append(built, strings.TrimSpace(string(id)))
 		for range 2 {
 			equal(t, "revision", u.deploy("box", box).Revision, revision)

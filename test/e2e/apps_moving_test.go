@@ -11,6 +11,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestChangesUnderLoadFailNoCall(t *testing.T) {
@@ -93,10 +94,10 @@ func TestStateMovesWithItsFunction(t *testing.T) {
 		at = c.home(t, awaitSettled(t, nodes[0], "tally"))
 	}
 
-	must(t, os.WriteFile(failFile, nil, 0o644))
+	must.Succeed(t, os.WriteFile(failFile, nil, 0o644))
 	contains(t, u.fails("migrate", "counter"), "restore failed", "goes on where it was")
 	equal(t, "host after a failed restore", c.home(t, awaitSettled(t, nodes[0], "tally")).Name, at.Name)
-	must(t, os.Remove(failFile))
+	must.Succeed(t, os.Remove(failFile))
 
 	contains(t, u.fails("deploy", "--timeout", "40s", u.manifest("tally", counter(settings{"FAIL": "bad build"}))), "bad build")
 	contains(t, u.fails("deploy", "--timeout", "40s", u.manifest("tally", counter(settings{"COUNTER_FAIL_RESTORE": "1"}))), "restore failed")

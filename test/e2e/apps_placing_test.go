@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func isCold(a adminapi.App) bool { return a.Settled && len(places(a, "cold")) == 1 }
@@ -44,7 +45,7 @@ func testColdCalls(t *testing.T, c *cluster, nodes []*node) {
 		text, _ := os.ReadFile(starts) // There is none before the first start.
 		return len(text)
 	}
-	must(t, os.WriteFile(gate, nil, 0o600))
+	must.Succeed(t, os.WriteFile(gate, nil, 0o600))
 	lazy := server(t, "lazy", settings{
 		"command":  shell(fmt.Sprintf("echo >>%s; until [ -e %s ]; do sleep 0.05; done; exec ./server", starts, gate)),
 		"replicas": settings{"min": 0, "max": 2}, "idle": "1s", "start_timeout": "5m",
@@ -54,12 +55,12 @@ func testColdCalls(t *testing.T, c *cluster, nodes []*node) {
 	// On a slow machine a lull among the calls could otherwise stop an instance, and
 	// the next calls start another.
 	equal(t, "still cold", isCold(u.deploy("lazy", merged(lazy, settings{"idle": "5m"}))), true)
-	must(t, os.Remove(gate))
+	must.Succeed(t, os.Remove(gate))
 	before := started()
 
 	impatient, leave := context.WithCancel(t.Context())
 	first := goCall(nodes[1], "lazy", under(impatient))
-	eventually(t, "the first call has started it", func() bool { return started() > before })
+	must.Eventually(t, "the first call has started it", func() bool { return started() > before })
 	leave()
 	receive(t, "the caller that left", first)
 	decided := func() (sum int) {
@@ -72,9 +73,9 @@ func testColdCalls(t *testing.T, c *cluster, nodes []*node) {
 	for i := range replies {
 		replies[i] = goCall(nodes[i%len(nodes)], "lazy")
 	}
-	eventually(t, "the calls have arrived", func() bool { return decided() >= earlier+len(replies) })
+	must.Eventually(t, "the calls have arrived", func() bool { return decided() >= earlier+len(replies) })
 	equal(t, "starts while the calls wait", started()-before, 1)
-	must(t, os.WriteFile(gate, nil, 0o600))
+	must.Succeed(t, os.WriteFile(gate, nil, 0o600))
 	for i, done := range replies {
 		if r := receive(t, "a cold call", done); !r.good() {
 			t.Fatalf("%v\n%+v", r, explain(t, nodes[i%len(nodes)], r))
@@ -160,7 +161,7 @@ func TestSimultaneousDeploysOverbookNoNode(t *testing.T) {
 		return !slices.ContainsFunc(list, func(n adminapi.Node) bool { return len(n.Instances) < 2 })
 	}
 	var apps []adminapi.App
-	eventually(t, "six apps run and three are pending", func() bool {
+	must.Eventually(t, "six apps run and three are pending", func() bool {
 		apps = nil
 		u.json(&apps, "apps")
 		return full() && len(apps) == 9 && len(slices.DeleteFunc(slices.Clone(apps), func(a adminapi.App) bool { return a.Settled })) == 3
@@ -168,7 +169,7 @@ func TestSimultaneousDeploysOverbookNoNode(t *testing.T) {
 
 	// The room that one app leaves goes to another, whoever owns that.
 	u.succeeds("kill", apps[slices.IndexFunc(apps, func(a adminapi.App) bool { return a.Settled })].Name)
-	eventually(t, "the room is taken", full)
+	must.Eventually(t, "the room is taken", full)
 }
 
 func TestNodeBelowItsReserveIsRelieved(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // serverFiles is a folder with one program, server; package dockertest lists its routes.
@@ -56,7 +57,7 @@ func hosts(t *testing.T, count int, more ...settings) (*cluster, []*node) {
 func server(t *testing.T, name string, more ...settings) settings {
 	t.Helper()
 	dir, err := serverFiles()
-	must(t, err)
+	must.Succeed(t, err)
 	return merged(settings{"name": name, "command": []string{"./server"}, "files": dir}, more...)
 }
 
@@ -78,7 +79,7 @@ func needing(key, value string) settings { return settings{"constraints": settin
 func folder(t *testing.T, name, content string) string {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o755))
 	return dir
 }
 
@@ -86,9 +87,9 @@ func folder(t *testing.T, name, content string) string {
 func (u user) manifest(app string, functions ...settings) string {
 	u.t.Helper()
 	text, err := yaml.Marshal(settings{"app": app, "functions": functions})
-	must(u.t, err)
+	must.Succeed(u.t, err)
 	path := filepath.Join(u.home, app+".yaml")
-	must(u.t, os.WriteFile(path, text, 0o600))
+	must.Succeed(u.t, os.WriteFile(path, text, 0o600))
 	return path
 }
 
@@ -120,7 +121,7 @@ func awaitApp(t *testing.T, n *node, name, what string, holds func(adminapi.App)
 			t.Logf("the app was last seen as %+v", app)
 		}
 	}()
-	eventually(t, name+" "+what, func() bool {
+	must.Eventually(t, name+" "+what, func() bool {
 		app = adminapi.App{}
 		held = n.Admin.Do(t.Context(), http.MethodGet, adminapi.Named(adminapi.AppsPath, name), nil, &app) == nil && holds(app)
 		return held
@@ -169,6 +170,6 @@ func answers(t *testing.T, function, want string, nodes ...*node) {
 func count(t *testing.T, n *node, function string) int {
 	t.Helper()
 	value, err := strconv.Atoi(strings.TrimSpace(call(n, function+"?peek").ok(t).body))
-	must(t, err)
+	must.Succeed(t, err)
 	return value
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func submit(n *node, function string, options ...option) reply {
@@ -39,7 +40,7 @@ func (r reply) callState() string { return r.header.Get(adminapi.AsyncStateHeade
 // says of it.
 func (r reply) reaches(t *testing.T, n *node, state string) (result reply) {
 	t.Helper()
-	eventually(t, "the async call is "+state, func() bool {
+	must.Eventually(t, "the async call is "+state, func() bool {
 		result = get(n, r.header.Get("Location"))
 		return result.callState() == state
 	})
@@ -49,7 +50,7 @@ func (r reply) reaches(t *testing.T, n *node, state string) (result reply) {
 func asyncCalls(t *testing.T, n *node, query string) []adminapi.AsyncCall {
 	t.Helper()
 	var list adminapi.AsyncList
-	must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.AsyncPath+"?limit=10000&"+query, nil, &list))
+	must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.AsyncPath+"?limit=10000&"+query, nil, &list))
 	return list.Calls
 }
 
@@ -94,7 +95,7 @@ func TestAsyncCalls(t *testing.T) {
 	})
 
 	t.Run("refusals", func(t *testing.T) {
-		eventually(t, "the node knows all functions", func() bool { return submit(entry, "nothing").status == http.StatusNotFound })
+		must.Eventually(t, "the node knows all functions", func() bool { return submit(entry, "nothing").status == http.StatusNotFound })
 		submit(entry, "work", method(http.MethodGet)).fails(t, http.StatusMethodNotAllowed, httperr.MethodNotAllowed)
 		submit(entry, "work", header("X-Dunlin-Task-Type", "odd")).fails(t, http.StatusBadRequest, httperr.BadHeader, "odd")
 		submit(entry, "work", header("X-Callback-Url", "::")).fails(t, http.StatusBadRequest, httperr.BadHeader, "X-Callback-Url")
@@ -129,7 +130,7 @@ func TestAsyncCalls(t *testing.T) {
 			all = append(all, submit(entry, "work").accepted(t))
 		}
 		before := metric(t, entry, "async_deliveries_total", `result="turned_away"`)
-		eventually(t, "deliveries are turned away", func() bool {
+		must.Eventually(t, "deliveries are turned away", func() bool {
 			return metric(t, entry, "async_deliveries_total", `result="turned_away"`) > before+3
 		})
 		g.open()
@@ -160,7 +161,7 @@ func TestAsyncCalls(t *testing.T) {
 		r := submit(entry, "again", header(handlerHeader, flaky), callback).accepted(t)
 		got := receive(t, "the callback", posted)
 		equal(t, "callback", got.id()+" "+got.header.Get("X-Function-Name")+" "+got.header.Get("X-Function-Status")+" "+got.body, r.id()+" again 500 mended=false")
-		eventually(t, "the callback is noted", func() bool { return len(asyncCalls(t, entry, "callback=sent&id="+r.id())) == 1 })
+		must.Eventually(t, "the callback is noted", func() bool { return len(asyncCalls(t, entry, "callback=sent&id="+r.id())) == 1 })
 
 		u := c.as(t, worker)
 		contains(t, u.succeeds("async", "dead"), r.id(), "n0", "status 500")
@@ -174,7 +175,7 @@ func TestAsyncCalls(t *testing.T) {
 
 		id := strings.TrimSpace(u.succeeds("invoke", "again", "--async", "-H", handlerHeader+": "+flaky))
 		var result struct{ State, Body string }
-		must(t, json.Unmarshal([]byte(u.succeeds("async", "result", id, "--wait", "--json")), &result))
+		must.Succeed(t, json.Unmarshal([]byte(u.succeeds("async", "result", id, "--wait", "--json")), &result))
 		equal(t, "result", result.State+" "+result.Body, "done mended=true")
 		equal(t, "counts", strings.Join(strings.Fields(lines(u.succeeds("async", "--function", "again"))[1])[2:], " "), "0 0 2 0")
 		equal(t, "discard", u.succeeds("async", "discard", id), "1 discarded\n")
@@ -253,11 +254,11 @@ func TestAsyncCallsSurviveKills(t *testing.T) {
 	for range 6 {
 		// Some kills come while the node starts, and the rest under load.
 		if enough := count.Load() + 20; random.IntN(4) > 0 {
-			eventually(t, "more calls are accepted", func() bool { return count.Load() >= enough })
+			must.Eventually(t, "more calls are accepted", func() bool { return count.Load() >= enough })
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(150 * time.Millisecond))))
 		n.Kill()
-		must(t, n.Start())
+		must.Succeed(t, n.Start())
 	}
 	c.await()
 	flow.pass(20)
@@ -275,8 +276,8 @@ func TestAsyncCallsSurviveKills(t *testing.T) {
 
 	stop(t, n.Process)
 	path := filepath.Join(n.DataDir, "async.db")
-	must(t, os.WriteFile(path, noise(1<<16), 0o600))
-	must(t, n.Start())
+	must.Succeed(t, os.WriteFile(path, noise(1<<16), 0o600))
+	must.Succeed(t, n.Start())
 	equal(t, "exit status with a damaged store", n.ExitCode(), 1)
 	contains(t, n.Log(), path, "damaged")
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func buildWith(t *testing.T, flags string, env ...string) (program string) {
@@ -32,7 +33,7 @@ func TestDefaultBuildIsStatic(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "arm": elf.EM_ARM} {
 		t.Run(arch, func(t *testing.T) {
 			file, err := elf.Open(buildWith(t, "-trimpath -tags=grpcnotrace", "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch, "GOARM=7"))
-			must(t, err)
+			must.Succeed(t, err)
 			defer file.Close()
 			equal(t, "machine", file.Machine, machine)
 			dynamic := func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP || p.Type == elf.PT_DYNAMIC }
@@ -52,7 +53,7 @@ func TestNVMLBuildRunsWithOrWithoutADriver(t *testing.T) {
 	call(n, "work").ok(t)
 	if _, err := os.Stat("/dev/nvidiactl"); err != nil {
 		doctor, err := c.Spawn("doctor", nil, c.Binary, "doctor", "--config", n.Name+".yaml")
-		must(t, err)
+		must.Succeed(t, err)
 		awaitLog(t, doctor, "NVIDIA driver")
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/sim/samples"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // A call names the handler that is to serve it, on whichever node it runs.
@@ -33,7 +34,7 @@ var (
 func serveHandlers(t *testing.T, instance string, adjust ...func(*http.Server)) (url string) {
 	t.Helper()
 	echo, err := samples.Handler("echo")
-	must(t, err)
+	must.Succeed(t, err)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Set(instanceHeader, instance)
 		if handler, ok := handlers.Load(r.Header.Get(handlerHeader)); ok {
@@ -164,7 +165,7 @@ func (r reply) fails(t *testing.T, status int, slug string, says ...string) {
 
 func (r reply) echo(t *testing.T) (seen samples.Echo) {
 	t.Helper()
-	must(t, json.Unmarshal([]byte(r.ok(t).body), &seen))
+	must.Succeed(t, json.Unmarshal([]byte(r.ok(t).body), &seen))
 	return seen
 }
 
@@ -255,5 +256,5 @@ func startCalls(t *testing.T, callers int, nodes []*node, once func(*node) reply
 func (f *traffic) pass(calls int64) {
 	f.t.Helper()
 	want := f.calls.Load() + calls
-	eventually(f.t, "more calls have ended", func() bool { return f.calls.Load() >= want || f.t.Failed() })
+	must.Eventually(f.t, "more calls have ended", func() bool { return f.calls.Load() >= want || f.t.Failed() })
 }

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
@@ -22,7 +24,7 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 	contains(t, u.succeeds("__complete", "drain", ""), "n0\n")
 
 	path := filepath.Join(u.home, "node.yaml")
-	must(t, os.WriteFile(path, []byte("slots: 3\nadmin_token: 0123456789abcdefghij\n"), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte("slots: 3\nadmin_token: 0123456789abcdefghij\n"), 0o600))
 	if out := u.succeeds("config", "check", path, "--json"); !strings.Contains(out, `"slots": 3`) || strings.Contains(out, "0123456789") {
 		t.Errorf("config check prints %s", out)
 	}
@@ -32,10 +34,10 @@ func TestExitStatusesCompletionAndConfigCheck(t *testing.T) {
 		"learner_ca_file: node.yaml": "no PEM", "access_log: gone/log": "access_log", "samples_file: .": "is a folder",
 		"functions: [{name: f, command: [cat], dir: gone}]": "working folder",
 	} {
-		must(t, os.WriteFile(path, []byte(setting), 0o600))
+		must.Succeed(t, os.WriteFile(path, []byte(setting), 0o600))
 		contains(t, u.fails("config", "check", path), cause)
 	}
-	must(t, os.WriteFile(path, []byte("cluster_key_file: gone.key\nfunctions: [{name: f, command: [./gone]}]\n"), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte("cluster_key_file: gone.key\nfunctions: [{name: f, command: [./gone]}]\n"), 0o600))
 	contains(t, u.fails("config", "check", path), "cluster_key_file", "function f")
 
 	awaitMetric(t, nodes[0], "running_calls", 0)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // ample is never reached in a test that passes, however loaded the machine.
@@ -33,13 +34,13 @@ type cluster struct {
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
 	c, err := localcluster.New(binary)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() {
 		c.Stop()
 		paths, _ := filepath.Glob(filepath.Join(c.Dir, "*.log"))
 		for _, path := range paths {
 			text, err := os.ReadFile(path)
-			must(t, err)
+			must.Succeed(t, err)
 			log := string(text)
 			if strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic") || strings.Contains(log, "fatal error:") {
 				t.Errorf("%s reports a race or a panic:\n%s", filepath.Base(path), log)
@@ -47,7 +48,7 @@ func newCluster(t *testing.T) *cluster {
 				t.Logf("%s ends:\n%s", filepath.Base(path), log[max(0, len(log)-2500):])
 			}
 		}
-		must(t, c.Close())
+		must.Succeed(t, c.Close())
 	})
 	return &cluster{c, t}
 }
@@ -84,19 +85,19 @@ func (c *cluster) add(own settings) *node {
 	all["cgroups"], all["docker"] = "off", "off"
 	maps.Copy(all, own)
 	n, err := c.Add(all)
-	must(c.t, err)
+	must.Succeed(c.t, err)
 	return n
 }
 
 func (c *cluster) await(nodes ...*node) {
 	c.t.Helper()
-	must(c.t, c.Await(patience(c.t), nodes...))
+	must.Succeed(c.t, c.Await(patience(c.t), nodes...))
 }
 
 func (c *cluster) start(nodes ...*node) {
 	c.t.Helper()
 	for _, n := range nodes {
-		must(c.t, n.Start())
+		must.Succeed(c.t, n.Start())
 	}
 	c.await(nodes...)
 }
@@ -107,8 +108,8 @@ func (c *cluster) learner(address string, args ...string) *localcluster.Process 
 	const serving = "serving policy"
 	earlier, _ := os.ReadFile(filepath.Join(c.Dir, "learner.log")) // There is none at first.
 	p, err := c.SpawnLearner(address, args...)
-	must(c.t, err)
-	eventually(c.t, "the learner serves", func() bool { return strings.Contains(p.Log()[len(earlier):], serving) })
+	must.Succeed(c.t, err)
+	must.Eventually(c.t, "the learner serves", func() bool { return strings.Contains(p.Log()[len(earlier):], serving) })
 	return p
 }
 
@@ -122,14 +123,14 @@ func stop(t *testing.T, p *localcluster.Process) {
 func freeAddress(t *testing.T) string {
 	t.Helper()
 	address, err := localcluster.FreeAddress()
-	must(t, err)
+	must.Succeed(t, err)
 	return address
 }
 
 func metric(t *testing.T, n *node, name string, labels ...string) int {
 	t.Helper()
 	m, err := n.Metrics(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	return int(m.Sum("dunlin_"+name, labels...))
 }
 
@@ -137,19 +138,19 @@ func metric(t *testing.T, n *node, name string, labels ...string) int {
 // and gives its slot back, just after its reply.
 func awaitMetric(t *testing.T, n *node, name string, want int, labels ...string) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%s%s of %s is %d", name, labels, n.Name, want), func() bool { return metric(t, n, name, labels...) == want })
+	must.Eventually(t, fmt.Sprintf("%s%s of %s is %d", name, labels, n.Name, want), func() bool { return metric(t, n, name, labels...) == want })
 }
 
 func awaitLog(t *testing.T, p *localcluster.Process, text string) {
 	t.Helper()
-	eventually(t, "the log says "+text, func() bool { return strings.Contains(p.Log(), text) })
+	must.Eventually(t, "the log says "+text, func() bool { return strings.Contains(p.Log(), text) })
 }
 
 // sees returns what n knows of another node, or of itself; nothing if it is gone.
 func sees(t *testing.T, n, other *node) adminapi.Peer {
 	t.Helper()
 	view, err := n.Peers(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	for _, p := range view.Peers {
 		if p.Name == other.Name {
 			return p
@@ -162,7 +163,7 @@ func sees(t *testing.T, n, other *node) adminapi.Peer {
 func explain(t *testing.T, n *node, r reply) (call adminapi.Call) {
 	t.Helper()
 	path := adminapi.CallsPath + "/" + r.header.Get("X-Call-Id")
-	eventually(t, "the call is on record", func() bool { return n.Admin.Do(t.Context(), http.MethodGet, path, nil, &call) == nil })
+	must.Eventually(t, "the call is on record", func() bool { return n.Admin.Do(t.Context(), http.MethodGet, path, nil, &call) == nil })
 	return call
 }
 
@@ -180,15 +181,6 @@ func patience(t *testing.T) context.Context {
 	return ctx
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for end := time.Now().Add(ample); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(end) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 func receive[T any](t *testing.T, what string, from <-chan T) T {
 	t.Helper()
 	select {
@@ -197,13 +189,6 @@ func receive[T any](t *testing.T, what string, from <-chan T) T {
 	case <-time.After(ample):
 		t.Fatalf("gave up waiting for %s", what)
 		panic("unreachable")
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 

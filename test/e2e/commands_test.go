@@ -13,6 +13,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/sim/samples"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // user runs commands in an empty home, pointed at one node.
@@ -75,7 +76,7 @@ func (u user) fails(args ...string) string {
 
 func (u user) json(into any, args ...string) {
 	u.t.Helper()
-	must(u.t, json.Unmarshal([]byte(u.succeeds(append(args, "--json")...)), into))
+	must.Succeed(u.t, json.Unmarshal([]byte(u.succeeds(append(args, "--json")...)), into))
 }
 
 func TestCommands(t *testing.T) {
@@ -96,7 +97,7 @@ func testKeys(t *testing.T, c *cluster, u user) {
 	}
 	u.succeeds("keygen", "new.key")
 	info, err := os.Stat(filepath.Join(u.home, "new.key"))
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "mode", info.Mode().Perm(), 0o600)
 	contains(t, u.fails("keygen", "new.key"), "exists")
 	equal(t, "token", u.succeeds("token", "--cluster-key-file", c.KeyFile), c.Token+"\n")
@@ -116,14 +117,14 @@ func testPeersCommand(t *testing.T, c *cluster, u user) {
 func testInvoke(t *testing.T, _ *cluster, u user) {
 	mirrored := handlerHeader + ": " + register(mirror)
 	equal(t, "--data", u.succeeds("invoke", "work", "-H", mirrored, "--data", "hello"), "hello")
-	must(t, os.WriteFile(filepath.Join(u.home, "in.txt"), []byte("from a file"), 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(u.home, "in.txt"), []byte("from a file"), 0o600))
 	equal(t, "--data @", u.succeeds("invoke", "work", "-H", mirrored, "--data", "@in.txt"), "from a file")
 	r := u.run("piped", "invoke", "work", "-H", mirrored, "-v")
 	equal(t, "standard input", r.stdout, "piped")
 	contains(t, r.stderr, "status=200 node=n1")
 
 	var seen samples.Echo
-	must(t, json.Unmarshal([]byte(u.succeeds("invoke", "work/a%2Fb?x=1", "-X", "put", "--deadline", "10m")), &seen))
+	must.Succeed(t, json.Unmarshal([]byte(u.succeeds("invoke", "work/a%2Fb?x=1", "-X", "put", "--deadline", "10m")), &seen))
 	equal(t, "request", seen.Method+" "+seen.Target, "PUT /a%2Fb?x=1")
 	hasLeft(t, seen.Headers, 10*time.Minute)
 	contains(t, u.fails("invoke", "nothing"), "unknown_function")
@@ -134,7 +135,7 @@ func testInvoke(t *testing.T, _ *cluster, u user) {
 func testExplain(t *testing.T, c *cluster, u user) {
 	const id = "my/call?1"
 	call(c.Nodes[0], "prompt", header("X-Call-Id", id)).ok(t)
-	eventually(t, "the call is listed", func() bool { return strings.Contains(u.succeeds("explain"), id) })
+	must.Eventually(t, "the call is listed", func() bool { return strings.Contains(u.succeeds("explain"), id) })
 	contains(t, u.succeeds("explain", id), "on_time", "in state [0 0 0]", "forward to n1", "SCORE", "cannot run it")
 	var record adminapi.Call
 	u.json(&record, "explain", id)
@@ -157,7 +158,7 @@ func testBench(t *testing.T, c *cluster, u user) {
 		t.Errorf("the report says %+v", report)
 	}
 	_, err := os.Stat(filepath.Join(u.home, "out.html"))
-	must(t, err)
+	must.Succeed(t, err)
 	contains(t, u.fails("bench", "--function", "nothing", "--rate", "50", "--duration", "200ms"), "every call failed")
 }
 
@@ -172,7 +173,7 @@ func testBadConfiguration(t *testing.T, c *cluster, u user) {
 		"data_dir: " + n.DataDir:       {"in use by another node"},
 		"data_dir: " + u.home + "/own": {"is in use", "--listen"},
 	} {
-		must(t, os.WriteFile(filepath.Join(u.home, "node.yaml"), []byte(text), 0o600))
+		must.Succeed(t, os.WriteFile(filepath.Join(u.home, "node.yaml"), []byte(text), 0o600))
 		contains(t, u.fails(args...), says...)
 	}
 }
@@ -189,7 +190,7 @@ func TestPolicyCommand(t *testing.T) {
 	train(t, nodes[1])
 	c.as(t, nodes[1]).succeeds("policy", "export", filepath.Join(u.home, "state.json"))
 	state, err := os.ReadFile(filepath.Join(u.home, "state.json"))
-	must(t, err)
+	must.Succeed(t, err)
 	u.succeeds("policy", "import", "state.json")
 	equal(t, "state after an import", u.succeeds("policy", "export"), string(state))
 	contains(t, u.fails("policy", "import", c.KeyFile), "not an exported policy state")
@@ -210,7 +211,7 @@ func TestPolicyCommand(t *testing.T) {
 	go func() { export <- get(n, adminapi.StatePath, header("Authorization", "Bearer "+c.Token)) }()
 	u.succeeds("policy")
 	u.succeeds("policy", "learner", "off")
-	must(t, receive(t, "the export to end", export).err)
+	must.Succeed(t, receive(t, "the export to end", export).err)
 	learner.Signal(syscall.SIGCONT)
 	equal(t, "decided by", by(), "policy")
 
@@ -219,10 +220,10 @@ func TestPolicyCommand(t *testing.T) {
 	u.succeeds("policy", "set", "forward")
 	for _, shadow := range []string{"local", address} {
 		u.succeeds("policy", "shadow", shadow)
-		eventually(t, "the shadow is scored", func() bool {
+		must.Eventually(t, "the shadow is scored", func() bool {
 			equal(t, "action under a shadow", call(n, "work").ok(t).action(), "forward")
 			status, err := n.Routing(t.Context())
-			must(t, err)
+			must.Succeed(t, err)
 			equal(t, "calls on which it agreed", status.ShadowScore.Agreed.Calls, 0)
 			return status.ShadowScore.Differed.Calls >= 3
 		})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // untold leaves a node's slots to be learned.
@@ -26,7 +27,7 @@ func service(name string, flags ...string) settings {
 func limitOf(t *testing.T, n *node, function string) adminapi.Limit {
 	t.Helper()
 	var cores adminapi.Cores
-	must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.CoresPath, nil, &cores))
+	must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.CoresPath, nil, &cores))
 	for _, i := range cores.Instances {
 		if i.Function == function && i.Concurrency != nil {
 			return i.Concurrency.Limit
@@ -57,7 +58,7 @@ func TestHungCallsAndStalledUploadsHoldUpNothing(t *testing.T) {
 			defer to.Close()
 			goCall(n, "work", stream(from, 1<<20))
 			_, err := to.Write(noise(100 << 10))
-			must(t, err)
+			must.Succeed(t, err)
 		}
 		awaitMetric(t, nodes[1], "running_calls", 120)
 		call(n, "prompt").ok(t)
@@ -73,7 +74,7 @@ func TestAHiddenPoolIsFoundAndShown(t *testing.T) {
 	flow := startCalls(t, 12, nodes, func(n *node) reply { return call(n, "legacy?wait=60") })
 	awaitMetric(t, n, "function_concurrency_limit", 3, `function="legacy"`, `set_by="workers"`)
 	// On a machine that stalls, the limit may be tried higher for a moment.
-	eventually(t, "explain shows it", func() bool {
+	must.Eventually(t, "explain shows it", func() bool {
 		id := call(n, "legacy?wait=60").ok(t).header.Get("X-Call-Id")
 		return strings.Contains(u.succeeds("explain"), "workers: more only wait") &&
 			strings.Contains(u.succeeds("explain", id), "The limit of legacy here was 3 calls at once, set by workers")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // controlling is a node that sets real quotas, and measures often.
@@ -36,9 +37,9 @@ func burner(name string, more ...settings) settings {
 
 func awaitCores(t *testing.T, n *node, function, what string, holds func(adminapi.InstanceCores) bool) (found adminapi.InstanceCores) {
 	t.Helper()
-	eventually(t, function+" "+what, func() bool {
+	must.Eventually(t, function+" "+what, func() bool {
 		var cores adminapi.Cores
-		must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.CoresPath, nil, &cores))
+		must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.CoresPath, nil, &cores))
 		return slices.ContainsFunc(cores.Instances, func(i adminapi.InstanceCores) bool {
 			found = i
 			return i.Function == function && holds(i)
@@ -88,7 +89,7 @@ func TestQuotasFollowTheSLA(t *testing.T) {
 	receive(t, "the reply", done).ok(t)
 	equal(t, "rejections", metric(t, n, "rejections_total"), 0)
 	metrics, err := n.Metrics(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	if metrics.Sum("dunlin_function_throttled_seconds_total", `function="capped"`) <= 0 || metrics.Sum("dunlin_cores_budget") != 1 {
 		t.Errorf("the metrics are %v", metrics)
 	}
@@ -109,7 +110,7 @@ func TestCallsLeaveAFunctionAtItsCoreLimit(t *testing.T) {
 		}
 		return r
 	})
-	eventually(t, "calls go to the peer", func() bool { return away.Load() >= 20 })
+	must.Eventually(t, "calls go to the peer", func() bool { return away.Load() >= 20 })
 	calls.stop()
 	awaitCores(t, entry, "burn", "is throttled at its limit", func(i adminapi.InstanceCores) bool { return i.ThrottledSeconds > 0 && i.Quota <= 0.2 })
 }
@@ -129,9 +130,9 @@ func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
 	crashed, engine := dockertest.Containers(t, image)[0].ID, dockertest.Require(t)
 	call(n, "box/crash")
 	awaitApp(t, n, "box", "has restarted", func(a adminapi.App) bool { return a.Settled && a.Functions[0].Instances[0].Failures > 0 })
-	eventually(t, "the new container has a quota", func() bool {
+	must.Eventually(t, "the new container has a quota", func() bool {
 		found, err := engine.ContainerInspect(t.Context(), dockertest.Containers(t, image)[0].ID, docker.ContainerInspectOptions{})
-		must(t, err)
+		must.Succeed(t, err)
 		return found.Container.ID != crashed && found.Container.HostConfig.CPUQuota > 0
 	})
 	awaitCores(t, n, "box", "is controlled again", controlled)
@@ -176,8 +177,8 @@ func TestWithoutCgroupsTheNodeSaysSo(t *testing.T) {
 		"CPU quotas", "the cgroups setting is off", "fix: set it to auto", "images cannot be run", "can read its keys", "GPUs")
 	if os.Geteuid() == 0 {
 		contains(t, u.succeeds(doctor...), "nobody, who cannot read")
-		must(t, os.Chmod(c.Dir, 0o755))
-		must(t, os.Chmod(c.KeyFile, 0o644))
+		must.Succeed(t, os.Chmod(c.Dir, 0o755))
+		must.Succeed(t, os.Chmod(c.KeyFile, 0o644))
 		contains(t, u.succeeds(append(doctor, "--json")...), "who can read "+c.KeyFile, "chmod 600")
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // watcher reads a dashboard's data as its page does.
@@ -23,7 +24,7 @@ func watch(t *testing.T, c *http.Client, link string) watcher {
 	t.Helper()
 	base, fragment, _ := strings.Cut(strings.TrimSpace(link), "#")
 	given, err := url.ParseQuery(fragment)
-	must(t, err)
+	must.Succeed(t, err)
 	return watcher{c, base, given.Get("token")}
 }
 
@@ -47,9 +48,9 @@ func TestDashboardShowsOtherNodesTraffic(t *testing.T) {
 			P50               float64 `json:"p50_ms"`
 		}
 	}
-	eventually(t, "a flow is shown", func() bool {
+	must.Eventually(t, "a flow is shown", func() bool {
 		call(nodes[1], "work", header("X-Call-Id", "seen")).ok(t)
-		must(t, json.Unmarshal([]byte(w.get("traffic").ok(t).body), &traffic))
+		must.Succeed(t, json.Unmarshal([]byte(w.get("traffic").ok(t).body), &traffic))
 		return len(traffic.Flows) > 0 && len(traffic.Types[0].Actions) > 0
 	})
 	equal(t, "flows", len(traffic.Flows), 1)
@@ -70,10 +71,10 @@ func TestDashboardPortThatIsTaken(t *testing.T) {
 	c := newCluster(t)
 	var listen string
 	var taken net.Listener
-	eventually(t, "a port and the one 1000 above it are free", func() bool {
+	must.Eventually(t, "a port and the one 1000 above it are free", func() bool {
 		listen = freeAddress(t)
 		port, err := strconv.Atoi(strings.TrimPrefix(listen, "127.0.0.1:"))
-		must(t, err)
+		must.Succeed(t, err)
 		taken, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port+1000))
 		return err == nil
 	})

@@ -20,6 +20,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // What testdata/format-1 holds.
@@ -35,8 +36,8 @@ func storedCluster(t *testing.T) *cluster {
 	t.Helper()
 	c := newCluster(t)
 	key, err := clusterkey.Load("testdata/format-1/test-only.key")
-	must(t, err)
-	must(t, clusterkey.Rewrite(c.KeyFile, []clusterkey.Key{key}))
+	must.Succeed(t, err)
+	must.Succeed(t, clusterkey.Rewrite(c.KeyFile, []clusterkey.Key{key}))
 	c.Token = key.AdminToken()
 	return c
 }
@@ -47,7 +48,7 @@ func storedCopy(t *testing.T) (dir string, own settings) {
 	t.Helper()
 	const century = "876000h"
 	dir = filepath.Join(t.TempDir(), "data")
-	must(t, os.CopyFS(dir, os.DirFS("testdata/format-1/data")))
+	must.Succeed(t, os.CopyFS(dir, os.DirFS("testdata/format-1/data")))
 	rewrite(t, filepath.Join(dir, "usage.json"), func(text []byte) []byte {
 		return regexp.MustCompile(`"saved":"[^"]*"`).ReplaceAll(text, fmt.Appendf(nil, `"saved":%q`, time.Now().Format(time.RFC3339)))
 	})
@@ -61,8 +62,8 @@ func storedCopy(t *testing.T) (dir string, own settings) {
 func rewrite(t *testing.T, path string, change func([]byte) []byte) {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
-	must(t, os.WriteFile(path, change(text), 0o600))
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(path, change(text), 0o600))
 }
 
 // holdsEverything checks a node that started from testdata/format-1.
@@ -73,8 +74,8 @@ func holdsEverything(t *testing.T, c *cluster, n *node) {
 
 	var file struct{ Data json.RawMessage }
 	text, err := os.ReadFile("testdata/format-1/data/policy-learn.json")
-	must(t, err)
-	must(t, json.Unmarshal(text, &file))
+	must.Succeed(t, err)
+	must.Succeed(t, json.Unmarshal(text, &file))
 	equal(t, "learned state", strings.TrimSpace(exported(t, n)), string(file.Data))
 	contains(t, fetch(client, fmt.Sprintf("http://127.0.0.1:%s/learner/parameters", n.Settings["p2pfaas_learner_port"]), method(http.MethodGet)).body, `"alpha":0.25`)
 
@@ -109,7 +110,7 @@ func TestDataDirectoryOfFormat1(t *testing.T) {
 	stop(t, n.Process)
 	// The run times are written anew from what the node has in memory.
 	text, err := os.ReadFile(filepath.Join(dir, "run-times.json"))
-	must(t, err)
+	must.Succeed(t, err)
 	contains(t, string(text), `"prompt"`)
 	if strings.Contains(n.Log(), "damaged") {
 		t.Errorf("a file was not understood:\n%s", n.Log())
@@ -121,9 +122,9 @@ func TestDataDirectoryOfFormat2(t *testing.T) {
 	c := storedCluster(t)
 	dir, own := storedCopy(t)
 	jobs, err := os.ReadFile("testdata/format-2/jobs.db")
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "jobs", "jobs.db"), jobs, 0o600))
-	must(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, "jobs", "jobs.db"), jobs, 0o600))
+	must.Succeed(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
 	n := c.add(own)
 	c.await()
 	holdsEverything(t, c, n)
@@ -133,7 +134,7 @@ func TestBackupAndRestore(t *testing.T) {
 	t.Parallel()
 	c := storedCluster(t)
 	dir, own := storedCopy(t)
-	must(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
+	must.Succeed(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
 	n := c.add(own)
 	c.await()
 	u := c.as(t, n)
@@ -174,9 +175,9 @@ func TestBackupAndRestore(t *testing.T) {
 func setFormat(t *testing.T, path, format string) {
 	t.Helper()
 	db, err := bbolt.Open(path, 0o600, nil)
-	must(t, err)
-	must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte(format)) }))
-	must(t, db.Close())
+	must.Succeed(t, err)
+	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("format"), []byte(format)) }))
+	must.Succeed(t, db.Close())
 }
 
 // stored returns the content of the files in dir that a node never writes by itself.
@@ -223,11 +224,11 @@ func TestDamagedOrNewerDataIsRefusedAndKept(t *testing.T) {
 		refused(name, "cut short", "damaged", changed(func(text []byte) []byte { return text[:10_000] }))
 		refused(name, "overwritten", "damaged", changed(func(text []byte) []byte { return append(text[:8192], noise(len(text)-8192)...) }))
 	}
-	refused("jobs/jobs.db", "missing", "missing", func(path string) { must(t, os.Remove(path)) })
+	refused("jobs/jobs.db", "missing", "missing", func(path string) { must.Succeed(t, os.Remove(path)) })
 	refused("jobs/jobs.db", "without a table", "damaged", changed(func(text []byte) []byte {
 		return bytes.ReplaceAll(text, []byte("history"), []byte("histoxy"))
 	}))
-	refused("files", "newer", "newer release", func(path string) { must(t, os.Mkdir(filepath.Join(path, "v2"), 0o700)) })
+	refused("files", "newer", "newer release", func(path string) { must.Succeed(t, os.Mkdir(filepath.Join(path, "v2"), 0o700)) })
 }
 
 func TestDamagedLearnedStateIsSetAside(t *testing.T) {
@@ -240,18 +241,18 @@ func TestDamagedLearnedStateIsSetAside(t *testing.T) {
 	damage := []string{`{"version":1,"da`, `{"version":1,"data":7}`}
 	for _, text := range damage {
 		for _, name := range learnedFiles {
-			must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+			must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 		}
 		c.start(n)
 		call(n, "prompt").ok(t)
 		stop(t, n.Process)
 		for _, name := range learnedFiles {
 			copies, err := filepath.Glob(filepath.Join(dir, name+"*.damaged"))
-			must(t, err)
+			must.Succeed(t, err)
 			found := false
 			for _, path := range copies {
 				kept, err := os.ReadFile(path)
-				must(t, err)
+				must.Succeed(t, err)
 				found = found || string(kept) == text && strings.Contains(n.Log(), path)
 			}
 			if !found {
@@ -266,7 +267,7 @@ func TestDamagedLearnedStateIsSetAside(t *testing.T) {
 		"peers.json":     `["","no port"]`,
 		"keys.json":      `[null,[]]`,
 	} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(`{"version":1,"data":`+data+`}`), 0o600))
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(`{"version":1,"data":`+data+`}`), 0o600))
 	}
 	c.start(n)
 	call(n, "prompt").ok(t)

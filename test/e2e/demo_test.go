@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // startDemo gives the demo a folder of its own for temporary files. leftNothing
@@ -21,16 +22,16 @@ func startDemo(t *testing.T, args ...string) (p *localcluster.Process, tmp strin
 	t.Helper()
 	c := newCluster(t)
 	tmp = filepath.Join(c.Dir, "tmp")
-	must(t, os.Mkdir(tmp, 0o700))
+	must.Succeed(t, os.Mkdir(tmp, 0o700))
 	p, err := c.Spawn("demo", []string{"TMPDIR=" + tmp}, binary, append([]string{"demo"}, args...)...)
-	must(t, err)
+	must.Succeed(t, err)
 	return p, tmp, func() {
 		t.Helper()
 		receive(t, "the demo to end", p.Done())
 		left, err := os.ReadDir(tmp)
-		must(t, err)
+		must.Succeed(t, err)
 		equal(t, "files left", len(left), 0)
-		eventually(t, "no process is left", func() bool { return processesIn(tmp) == 0 })
+		must.Eventually(t, "no process is left", func() bool { return processesIn(tmp) == 0 })
 	}
 }
 
@@ -71,7 +72,7 @@ func TestDemoComparesPoliciesAndKeepsACluster(t *testing.T) {
 	commands := regexp.MustCompile(`(?m)^ .* (peers|explain hello) --node .*$`).FindAllString(out, -1)
 	equal(t, "commands to try", len(commands), 2)
 	for _, command := range commands {
-		eventually(t, command+" works", func() bool {
+		must.Eventually(t, command+" works", func() bool {
 			text, err := exec.Command("/bin/sh", "-c", command).Output()
 			return err == nil && bytes.Contains(text, []byte("n0"))
 		})
@@ -85,7 +86,7 @@ func TestInterruptedDemoLeavesNothing(t *testing.T) {
 	t.Parallel()
 	for _, file := range []string{"n0.yaml", "n5/peers.json"} {
 		p, tmp, leftNothing := startDemo(t, "--duration", "1h")
-		eventually(t, "the demo has made "+file, func() bool {
+		must.Eventually(t, "the demo has made "+file, func() bool {
 			found, _ := filepath.Glob(filepath.Join(tmp, "*", file))
 			return len(found) > 0
 		})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/sim/samples"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func shell(script string) []string { return []string{"/bin/sh", "-c", script, binary} }
@@ -21,7 +22,7 @@ func shell(script string) []string { return []string{"/bin/sh", "-c", script, bi
 // awaitPID reads the ID that a function's script has written down.
 func awaitPID(t *testing.T, c *cluster, name string) (pid int) {
 	t.Helper()
-	eventually(t, name+" is written", func() bool {
+	must.Eventually(t, name+" is written", func() bool {
 		text, _ := os.ReadFile(filepath.Join(c.Dir, name))
 		pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 		return pid > 0
@@ -50,7 +51,7 @@ func TestCommandFunctions(t *testing.T) {
 	worker := nodes[1]
 	bothWays(t, nodes[0], worker, func(t *testing.T, n *node) {
 		small, err := jpeg.DecodeConfig(strings.NewReader(call(n, "thumb", body(samples.JPEG())).ok(t).body))
-		must(t, err)
+		must.Succeed(t, err)
 		equal(t, "width", small.Width, 128)
 		equal(t, "target", call(n, "server/a?b").echo(t).Target, "/a?b")
 		for _, count := range []int{1, 200_000} {
@@ -64,17 +65,17 @@ func TestCommandFunctions(t *testing.T) {
 	awaitLog(t, worker.Process, "out of luck")
 
 	crashed, itsChild := awaitPID(t, c, "server.pid"), awaitPID(t, c, "child.pid")
-	must(t, syscall.Kill(crashed, syscall.SIGKILL))
-	eventually(t, "the function is restarted", func() bool { return awaitPID(t, c, "server.pid") != crashed })
+	must.Succeed(t, syscall.Kill(crashed, syscall.SIGKILL))
+	must.Eventually(t, "the function is restarted", func() bool { return awaitPID(t, c, "server.pid") != crashed })
 	for _, n := range nodes {
-		eventually(t, "it serves again", func() bool { return call(n, "server").good() })
+		must.Eventually(t, "it serves again", func() bool { return call(n, "server").good() })
 	}
 
 	goCall(worker, "endless")
 	pids := []int{itsChild, awaitPID(t, c, "server.pid"), awaitPID(t, c, "child.pid"), awaitPID(t, c, "endless.pid")}
 	worker.Kill()
 	for _, pid := range pids {
-		eventually(t, "no orphan is left", func() bool { return !running(pid) })
+		must.Eventually(t, "no orphan is left", func() bool { return !running(pid) })
 	}
 }
 
@@ -84,13 +85,13 @@ func TestNodeIsReadyOnceItsFunctionsAre(t *testing.T) {
 	n := c.add(settings{"functions": []settings{
 		{"name": "slow", "start_timeout": "5m", "command": shell(`until [ -e go ]; do sleep 0.05; done; exec "$0" sample echo`)},
 	}})
-	eventually(t, "the node is alive", func() bool { return get(n, "/healthz").good() })
+	must.Eventually(t, "the node is alive", func() bool { return get(n, "/healthz").good() })
 	r := get(n, "/readyz")
 	equal(t, "/readyz", r.status, http.StatusServiceUnavailable)
 	contains(t, r.body, "slow")
 	early := goCall(n, "slow")
-	eventually(t, "the call has arrived", func() bool { return metric(t, n, "decisions_total") > 0 })
-	must(t, os.WriteFile(filepath.Join(c.Dir, "go"), nil, 0o600))
+	must.Eventually(t, "the call has arrived", func() bool { return metric(t, n, "decisions_total") > 0 })
+	must.Succeed(t, os.WriteFile(filepath.Join(c.Dir, "go"), nil, 0o600))
 	receive(t, "the call that came early", early).ok(t)
 	get(n, "/readyz").ok(t)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestGateway(t *testing.T) {
@@ -202,17 +203,17 @@ func TestGatewayServesTLS(t *testing.T) {
 func certificate(t *testing.T, dir string) (certFile, keyFile string, trust *tls.Config) {
 	t.Helper()
 	public, private, err := ed25519.GenerateKey(rand.Reader)
-	must(t, err)
+	must.Succeed(t, err)
 	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
 	template.Subject.CommonName = "test"
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	must(t, err)
+	must.Succeed(t, err)
 	key, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	must.Succeed(t, err)
 	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
 	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
-	must(t, os.WriteFile(certFile, certPEM, 0o600))
-	must(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
+	must.Succeed(t, os.WriteFile(certFile, certPEM, 0o600))
+	must.Succeed(t, os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	trust = &tls.Config{RootCAs: x509.NewCertPool()}
 	trust.RootCAs.AppendCertsFromPEM(certPEM)
 	return certFile, keyFile, trust

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // telling answers with the word and its device. If the body names a file, it adds
@@ -37,7 +38,7 @@ func TestADeviceIsShared(t *testing.T) {
 				merged(gpuOnly("a", "1GiB"), settings{"sla": "1h"}), gpuOnly("b", "1GiB"), bothVariants("both", "1GiB"),
 			}})
 			n, gate := nodes[0], filepath.Join(c.Dir, "gate")
-			eventually(t, "the variant serves", func() bool { return call(n, "both").ok(t).body == "gpu on 7\n" })
+			must.Eventually(t, "the variant serves", func() bool { return call(n, "both").ok(t).body == "gpu on 7\n" })
 			awaitMetric(t, n, "gpu_running_calls", 0)
 			gated := body([]byte(gate))
 			replies := []<-chan reply{goCall(n, "both", gated)}
@@ -55,12 +56,12 @@ func TestADeviceIsShared(t *testing.T) {
 				replies = append(replies, goCall(n, name, gated))
 				awaitMetric(t, n, "gpu_queued_calls", i+1)
 			}
-			must(t, os.WriteFile(gate, nil, 0o600))
+			must.Succeed(t, os.WriteFile(gate, nil, 0o600))
 			for _, done := range replies {
 				contains(t, receive(t, "a reply", done).ok(t).body, " on 7")
 			}
 			log, err := os.ReadFile(gate + ".log")
-			must(t, err)
+			must.Succeed(t, err)
 			equal(t, "the order", strings.Join(lines(string(log)), " "), "gpu "+order)
 			awaitMetric(t, n, "gpu_running_calls", 0)
 			awaitMetric(t, n, "variant_calls_total", 3, `function="a"`, `variant="gpu"`)
@@ -78,7 +79,7 @@ func TestAWaitForADeviceEndsAtTheTimeout(t *testing.T) {
 	done := goCall(n, "long", body([]byte(gate)))
 	awaitMetric(t, n, "gpu_running_calls", 1)
 	call(n, "brief").fails(t, http.StatusGatewayTimeout, httperr.Timeout)
-	must(t, os.WriteFile(gate, nil, 0o600))
+	must.Succeed(t, os.WriteFile(gate, nil, 0o600))
 	receive(t, "the reply", done).ok(t)
 	awaitMetric(t, n, "running_calls", 0)
 	contains(t, c.as(t, n).succeeds("nodes"), "large takes no calls on a GPU: it needs 1.0 GiB on a GPU but the node's roomiest has 0 B free")
@@ -109,11 +110,11 @@ func TestPlacementOnGPUs(t *testing.T) {
 	// The new revision's variant has room only once the old one has gone.
 	for _, version := range []string{"1", "2"} {
 		u.deploy("both", merged(bothVariants("both", "2GiB"), release(version)))
-		eventually(t, "the variant serves", func() bool { return call(plain, "both").ok(t).body == "gpu on GPU-a\n" })
+		must.Eventually(t, "the variant serves", func() bool { return call(plain, "both").ok(t).body == "gpu on GPU-a\n" })
 	}
 	u.succeeds("pause", "both")
 	u.succeeds("resume", "both")
-	eventually(t, "the variant serves again", func() bool { return call(plain, "both").body == "gpu on GPU-a\n" })
+	must.Eventually(t, "the variant serves again", func() bool { return call(plain, "both").body == "gpu on GPU-a\n" })
 
 	u.succeeds("migrate", "both", "--to", "n0")
 	answers(t, "both", "cpu on", plain)

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // http2Verdict opens a POST with these headers and lets send go on with it. It returns
@@ -22,13 +24,13 @@ func http2Verdict(t *testing.T, n *node, headers []string, send func(*http2.Fram
 	encoder := hpack.NewEncoder(&block)
 	headers = append([]string{":method", "POST", ":scheme", "http", ":authority", "localhost", ":path", "/function/work"}, headers...)
 	for i := 0; i < len(headers); i += 2 {
-		must(t, encoder.WriteField(hpack.HeaderField{Name: headers[i], Value: headers[i+1]}))
+		must.Succeed(t, encoder.WriteField(hpack.HeaderField{Name: headers[i], Value: headers[i+1]}))
 	}
-	must(t, framer.WriteSettings())
-	must(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndHeaders: true}))
+	must.Succeed(t, framer.WriteSettings())
+	must.Succeed(t, framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: block.Bytes(), EndHeaders: true}))
 	for send(framer); ; {
 		frame, err := framer.ReadFrame()
-		must(t, err)
+		must.Succeed(t, err)
 		switch frame := frame.(type) {
 		case *http2.MetaHeadersFrame:
 			return frame.PseudoValue("status")

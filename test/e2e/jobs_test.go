@@ -14,6 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // gatedTask is a function whose task notes its process in dir/NAME.pid, waits until
@@ -25,13 +26,13 @@ func gatedTask(name, dir string, more ...settings) settings {
 
 func openTaskGate(t *testing.T, dir, name string) {
 	t.Helper()
-	must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 }
 
 // taskProcess waits for a gated task to start.
 func taskProcess(t *testing.T, dir, name string) (pid int) {
 	t.Helper()
-	eventually(t, "the task "+name+" runs", func() bool {
+	must.Eventually(t, "the task "+name+" runs", func() bool {
 		text, _ := os.ReadFile(filepath.Join(dir, name+".pid"))
 		pid, _ = strconv.Atoi(strings.TrimSpace(string(text)))
 		return pid > 0 && running(pid)
@@ -44,8 +45,8 @@ func (u user) jobInputs(names ...string) []string {
 	u.t.Helper()
 	for _, name := range names {
 		path := filepath.Join(u.home, name)
-		must(u.t, os.MkdirAll(filepath.Dir(path), 0o700))
-		must(u.t, os.WriteFile(path, []byte(name), 0o600))
+		must.Succeed(u.t, os.MkdirAll(filepath.Dir(path), 0o700))
+		must.Succeed(u.t, os.WriteFile(path, []byte(name), 0o600))
 	}
 	return names
 }
@@ -64,7 +65,7 @@ func (u user) job(id string) (job adminapi.Job) {
 func (u user) jobOutput(path string) string {
 	u.t.Helper()
 	text, err := os.ReadFile(filepath.Join(u.home, path))
-	must(u.t, err)
+	must.Succeed(u.t, err)
 	return string(text)
 }
 
@@ -76,7 +77,7 @@ func TestJobs(t *testing.T) {
 	u, other := c.as(t, nodes[0]), c.as(t, nodes[1])
 	budget := func() float64 {
 		m, err := nodes[0].Metrics(t.Context())
-		must(t, err)
+		must.Succeed(t, err)
 		return m.Sum("dunlin_cores_budget")
 	}
 	wholeBudget := budget()
@@ -109,7 +110,7 @@ func TestJobs(t *testing.T) {
 	})
 
 	t.Run("refusals", func(*testing.T) {
-		must(t, os.WriteFile(filepath.Join(u.home, "huge"), make([]byte, 2<<20), 0o600))
+		must.Succeed(t, os.WriteFile(filepath.Join(u.home, "huge"), make([]byte, 2<<20), 0o600))
 		kept := metric(t, nodes[0], "job_store_bytes")
 		for want, args := range map[string][]string{
 			`did you mean "upper"`:  {"uper", "in"},
@@ -140,7 +141,7 @@ func TestJobs(t *testing.T) {
 		id := u.startJob("gated", "one", "two", "three")
 		taskProcess(t, gates, "one")
 		second := taskProcess(t, gates, "two")
-		eventually(t, "the task's core has left the budget for calls", func() bool { return budget() < wholeBudget })
+		must.Eventually(t, "the task's core has left the budget for calls", func() bool { return budget() < wholeBudget })
 		job := other.job(id)
 		if job.Running != 2 || job.Tasks[0].Node == job.Tasks[1].Node || job.Tasks[2].State != adminapi.JobQueued {
 			t.Fatalf("got %+v", job)
@@ -148,16 +149,16 @@ func TestJobs(t *testing.T) {
 		later := other.startJob("gated", "four")
 		contains(t, other.succeeds("job", "list"), id, later, "0/3")
 		openTaskGate(t, gates, "one")
-		eventually(t, "one is done", func() bool { return u.job(id).Done == 1 })
+		must.Eventually(t, "one is done", func() bool { return u.job(id).Done == 1 })
 		contains(t, other.succeeds("job", "cancel", id), "cancelled: 1 of 3")
-		eventually(t, "two is stopped", func() bool { return !running(second) })
+		must.Eventually(t, "two is stopped", func() bool { return !running(second) })
 		openTaskGate(t, gates, "four")
 		u.succeeds("job", "wait", later)
 		other.succeeds("job", "outputs", id)
 		equal(t, "the output from before", other.jobOutput("job-"+id+"/one"), "one")
 		other.succeeds("job", "remove", id)
 		contains(t, u.fails("job", "wait", id), "there is no job")
-		eventually(t, "the budget is whole again", func() bool { return budget() == wholeBudget })
+		must.Eventually(t, "the budget is whole again", func() bool { return budget() == wholeBudget })
 	})
 }
 
@@ -169,12 +170,12 @@ func TestJobsOutliveNodes(t *testing.T) {
 	keeper, u := nodes[0], c.as(t, nodes[0])
 	id := u.startJob("gated", "early", "late")
 	openTaskGate(t, gates, "early")
-	eventually(t, "one is done", func() bool { return u.job(id).Done == 1 })
+	must.Eventually(t, "one is done", func() bool { return u.job(id).Done == 1 })
 	stopped := func(why string, fault func()) {
 		t.Helper()
 		pid := taskProcess(t, gates, "late")
 		fault()
-		eventually(t, "the task is stopped when "+why, func() bool { return !running(pid) })
+		must.Eventually(t, "the task is stopped when "+why, func() bool { return !running(pid) })
 	}
 
 	stopped("its coordinator hangs", func() { keeper.Signal(syscall.SIGSTOP) })
@@ -183,7 +184,7 @@ func TestJobsOutliveNodes(t *testing.T) {
 	contains(t, c.as(t, nodes[1]).fails("job", "status", id), "503")
 	c.start(keeper)
 	stopped("its node dies", nodes[1].Kill)
-	eventually(t, "the job says why it waits", func() bool { return strings.Contains(u.job(id).Reason, "no node can run gated") })
+	must.Eventually(t, "the job says why it waits", func() bool { return strings.Contains(u.job(id).Reason, "no node can run gated") })
 	spare := c.add(host(worker))
 	openTaskGate(t, gates, "all")
 	u.succeeds("job", "wait", id, "-o", "out")
@@ -194,8 +195,8 @@ func TestJobsOutliveNodes(t *testing.T) {
 
 	stop(t, keeper.Process)
 	keeper.Settings["job_keep"] = time.Millisecond.String()
-	must(t, keeper.Start())
-	eventually(t, "the job expires", func() bool { return strings.Contains(u.run("", "job", "status", id).stderr, "there is no job") })
+	must.Succeed(t, keeper.Start())
+	must.Eventually(t, "the job expires", func() bool { return strings.Contains(u.run("", "job", "status", id).stderr, "there is no job") })
 	awaitMetric(t, keeper, "job_store_bytes", 0)
 }
 
@@ -240,7 +241,7 @@ func TestElasticJobs(t *testing.T) {
 	// Waiting an hour beats running for twenty more.
 	patient := u.startJob("patient", "patient")
 	hog := u.startJob("hog", "hog")
-	eventually(t, "the hog is killed", func() bool { return strings.Contains(u.job(hog).Tasks[0].Error, "out of memory") })
+	must.Eventually(t, "the hog is killed", func() bool { return strings.Contains(u.job(hog).Tasks[0].Error, "out of memory") })
 	equal(t, "state of the job that should wait", u.job(patient).State, adminapi.JobQueued)
 	openTaskGate(t, gates, "hold")
 	u.succeeds("job", "wait", hog, "-o", "out")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func writeKeys(t *testing.T, path string, keys ...clusterkey.Key) string {
@@ -22,14 +23,14 @@ func writeKeys(t *testing.T, path string, keys ...clusterkey.Key) string {
 	for _, key := range keys {
 		text.WriteString(key.Encode() + "\n")
 	}
-	must(t, os.WriteFile(path, []byte(text.String()), 0o600))
+	must.Succeed(t, os.WriteFile(path, []byte(text.String()), 0o600))
 	return path
 }
 
 func keysOf(t *testing.T, asked, n *node) adminapi.NodeKeys {
 	t.Helper()
 	var all []adminapi.NodeKeys
-	must(t, asked.Admin.Do(t.Context(), http.MethodGet, adminapi.ClusterKeysPath, nil, &all))
+	must.Succeed(t, asked.Admin.Do(t.Context(), http.MethodGet, adminapi.ClusterKeysPath, nil, &all))
 	return all[slices.IndexFunc(all, func(k adminapi.NodeKeys) bool { return k.Name == n.Name })]
 }
 
@@ -41,7 +42,7 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	old, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	next, dir := clusterkey.Generate(), t.TempDir()
 	own := func(name string, more settings) settings {
 		return merged(more, settings{"cluster_key_file": writeKeys(t, filepath.Join(dir, name), old), "labels": settings{"at": name}})
@@ -68,7 +69,7 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 		contains(t, u.succeeds(key(n, "add", added)...), next.Fingerprint())
 	}
 	for _, n := range nodes {
-		eventually(t, "the node accepts the key", func() bool { return slices.Contains(keysOf(t, entry, n).Accepted, next.Fingerprint()) })
+		must.Eventually(t, "the node accepts the key", func() bool { return slices.Contains(keysOf(t, entry, n).Accepted, next.Fingerprint()) })
 	}
 	contains(t, u.fails(key(entry, "use", next.Fingerprint())...), "dunlin key add` for n2 ")
 	contains(t, u.fails(key(entry, "remove", old.Fingerprint())...), "in use")
@@ -78,25 +79,25 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 		n.Admin.Token = next.AdminToken()
 	}
 	for _, n := range nodes {
-		eventually(t, "the node uses the key", func() bool { return keysOf(t, n, n).InUse == next.Fingerprint() })
+		must.Eventually(t, "the node uses the key", func() bool { return keysOf(t, n, n).InUse == next.Fingerprint() })
 	}
 	flow.pass(20)
 
 	// Someone with the old key alone passes for a node that has both.
 	identity, err := old.ClientTLS(sees(t, entry, entry).ID, "")
-	must(t, err)
+	must.Succeed(t, err)
 	intruder, err := tls.Dial("tcp", worker.RPC, identity)
-	must(t, err)
+	must.Succeed(t, err)
 	defer intruder.Close()
 	_, err = io.WriteString(intruder, "GET / HTTP/1.1\r\nHost: worker\r\n\r\n")
-	must(t, err)
+	must.Succeed(t, err)
 	_, err = bufio.NewReader(intruder).ReadString('\n')
-	must(t, err)
+	must.Succeed(t, err)
 
 	for _, n := range nodes {
 		u.succeeds(key(n, "remove", old.Fingerprint(), "--force")...)
 	}
-	must(t, intruder.SetDeadline(time.Now().Add(ample)))
+	must.Succeed(t, intruder.SetDeadline(time.Now().Add(ample)))
 	if _, err := io.Copy(io.Discard, intruder); os.IsTimeout(err) {
 		t.Error("a connection of the old key stays open")
 	}
@@ -104,11 +105,11 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 		t.Errorf("its call went on: %v", r)
 	}
 	for _, n := range nodes {
-		eventually(t, "the old token is refused", func() bool {
+		must.Eventually(t, "the old token is refused", func() bool {
 			return get(n, adminapi.PeersPath, header("Authorization", "Bearer "+old.AdminToken())).status == http.StatusUnauthorized
 		})
 		var where adminapi.Dashboard
-		must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.DashboardPath, nil, &where))
+		must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.DashboardPath, nil, &where))
 		for key, refused := range map[clusterkey.Key]bool{old: true, next: false} {
 			r := fetch(client, "http://"+where.Address+"/data/", method(http.MethodGet), header("Authorization", "Bearer "+key.AdminToken()))
 			equal(t, "the dashboard refuses the token of "+key.String(), r.status == http.StatusUnauthorized, refused)
@@ -126,8 +127,8 @@ func TestKeyRotatesUnderLoad(t *testing.T) {
 	equal(t, "the function's instance", instance(), first)
 
 	// A bad file changes nothing, and is reported.
-	must(t, os.WriteFile(filepath.Join(dir, worker.Name), []byte("oops"), 0o600))
-	eventually(t, "the bad file is reported", func() bool { return strings.Contains(keysOf(t, worker, worker).Problem, "keeps the keys") })
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, worker.Name), []byte("oops"), 0o600))
+	must.Eventually(t, "the bad file is reported", func() bool { return strings.Contains(keysOf(t, worker, worker).Problem, "keeps the keys") })
 	flow.pass(20)
 
 	// A node that has never had the old key opens the old secret.
@@ -144,7 +145,7 @@ func TestSecretsOutlastRotationsByRestart(t *testing.T) {
 	c, nodes := hosts(t, 1, settings{"join": nil})
 	n := nodes[0]
 	first, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "exit status", c.as(t, n).run("hush", "secret", "set", "word").status, 0)
 	c.as(t, n).deploy("vault", tellsSecret("tell"))
 	second, third := clusterkey.Generate(), clusterkey.Generate()
@@ -157,7 +158,7 @@ func TestSecretsOutlastRotationsByRestart(t *testing.T) {
 		answers(t, "tell", "hush", n)
 	}
 	text, err := os.ReadFile(filepath.Join(n.DataDir, "catalogue.db"))
-	must(t, err)
+	must.Succeed(t, err)
 	contains(t, string(text), "old-key/"+first.Fingerprint()+"/"+second.Fingerprint())
 	if strings.Contains(string(text), "old-key/"+second.Fingerprint()+"/"+first.Fingerprint()) {
 		t.Error("a new key is kept under the old one")

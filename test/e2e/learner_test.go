@@ -10,12 +10,13 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func awaitLearner(t *testing.T, nodes ...*node) {
 	t.Helper()
 	for _, n := range nodes {
-		must(t, n.AwaitLearner(patience(t)))
+		must.Succeed(t, n.AwaitLearner(patience(t)))
 	}
 }
 
@@ -30,7 +31,7 @@ func TestLearnerDecidesAndMayFail(t *testing.T) {
 		t.Helper()
 		began := time.Now()
 		for _, n := range nodes {
-			eventually(t, "the action at "+n.Name+" is "+want, func() bool { return call(n, "work").ok(t).action() == want })
+			must.Eventually(t, "the action at "+n.Name+" is "+want, func() bool { return call(n, "work").ok(t).action() == want })
 		}
 		t.Logf("%s everywhere after %v", want, time.Since(began).Round(time.Millisecond))
 	}
@@ -95,9 +96,9 @@ func startPythonPlugin(c *cluster, address string) *localcluster.Process {
 		dockertest.Unavailable(t, fmt.Sprintf("%s needs python3-grpcio and python3-grpc-tools: %v\n%s", python, err, out))
 	}
 	script, err := filepath.Abs("../../deploy/python-policy/policy.py")
-	must(t, err)
+	must.Succeed(t, err)
 	p, err := c.Spawn("python", nil, python, "-B", script, "--listen", address)
-	must(t, err)
+	must.Succeed(t, err)
 	awaitLog(t, p, "serving policy")
 	return p
 }
@@ -115,7 +116,7 @@ func TestPythonPluginRoutesLiveCalls(t *testing.T) {
 	cold := exported(t, n)
 	flow := startTraffic(t, 4, n)
 	flow.pass(100)
-	eventually(t, "the plug-in has used the peer", func() bool { return metric(t, c.Nodes[1], "peer_calls_total") > 0 })
+	must.Eventually(t, "the plug-in has used the peer", func() bool { return metric(t, c.Nodes[1], "peer_calls_total") > 0 })
 	equal(t, "fallbacks", metric(t, n, "learner_fallbacks_total"), 0)
 	equal(t, "decisions of the node's own", metric(t, n, "decisions_total", `source="policy"`), 0)
 	if exported(t, n) == cold {

@@ -23,6 +23,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // rawClient is a connection on which a test writes HTTP itself.
@@ -34,9 +35,9 @@ type rawClient struct {
 func dialRaw(t *testing.T, address, text string) rawClient {
 	t.Helper()
 	conn, err := net.DialTimeout("tcp", address, ample)
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close() })
-	must(t, conn.SetDeadline(time.Now().Add(ample)))
+	must.Succeed(t, conn.SetDeadline(time.Now().Add(ample)))
 	_, _ = io.WriteString(conn, text) // A node may refuse it half way, and the reply says so.
 	return rawClient{conn, bufio.NewReaderSize(conn, 256)}
 }
@@ -158,9 +159,9 @@ func testHugeRequests(t *testing.T, h p2pHost, token string) {
 
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	must(t, w.WriteHeader(&tar.Header{Name: "big", Size: 128 << 10}))
+	must.Succeed(t, w.WriteHeader(&tar.Header{Name: "big", Size: 128 << 10}))
 	_, err := w.Write(noise(128 << 10))
-	must(t, errors.Join(err, w.Close()))
+	must.Succeed(t, errors.Join(err, w.Close()))
 	hash := fmt.Sprintf("%x", sha256.Sum256(archive.Bytes()))
 	get(h.node, adminapi.FilesPath+"/"+hash, method("PUT"), bearer, body(archive.Bytes())).fails(t, http.StatusBadRequest, httperr.BadRequest, "max_files")
 }
@@ -226,9 +227,9 @@ func TestSteadyUploadOutlastsTheClientTimeout(t *testing.T) {
 	for range 25 {
 		time.Sleep(100 * time.Millisecond)
 		_, err := send.Write([]byte("x"))
-		must(t, err)
+		must.Succeed(t, err)
 	}
-	must(t, send.Close())
+	must.Succeed(t, send.Close())
 	receive(t, "the reply", done).carried(t, bytes.Repeat([]byte("x"), 25))
 	equal(t, "bytes read late", receive(t, "the late reply", late).ok(t).body, fmt.Sprint(16<<20))
 }
@@ -242,7 +243,7 @@ func holdIdle(t *testing.T, count int, addresses ...string) (open *atomic.Int64)
 		if errors.Is(err, syscall.EMFILE) {
 			dockertest.Unavailable(t, "this test needs more open files: "+err.Error())
 		}
-		must(t, err)
+		must.Succeed(t, err)
 		t.Cleanup(func() { conn.Close() })
 		open.Add(1)
 		go func() {
@@ -270,7 +271,7 @@ func TestIdleConnectionsKeepNobodyOut(t *testing.T) {
 	}
 	// The node's own count, since the timeout for headers would close them all in the end.
 	m, err := h.Metrics(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	if files := m.Sum("process_open_fds"); files > limit+reserve+100 {
 		t.Errorf("the node has %v open files, and %d connections are open", files, open.Load())
 	}
@@ -286,16 +287,16 @@ func TestIdleStrangersKeepNoPeerOut(t *testing.T) {
 	// It runs alone, since it must be over before the first handshake times out.
 	c, nodes := form(t, nil)
 	key, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	identity, err := key.ClientTLS("peer", "")
-	must(t, err)
+	must.Succeed(t, err)
 	holdIdle(t, 1900, nodes[0].RPC)
 	witness := dialRaw(t, nodes[0].RPC, "")
 	holdIdle(t, 600, nodes[0].RPC)
 	conn, err := tls.Dial("tcp", nodes[0].RPC, identity)
-	must(t, err)
+	must.Succeed(t, err)
 	defer conn.Close()
-	must(t, witness.SetDeadline(time.Now().Add(500*time.Millisecond)))
+	must.Succeed(t, witness.SetDeadline(time.Now().Add(500*time.Millisecond)))
 	if _, err := witness.in.ReadByte(); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the peer got in only when the strangers had timed out: %v", err)
 	}
@@ -318,5 +319,5 @@ func TestCallsBeyondMaxConnectionsAreRefused(t *testing.T) {
 	for _, done := range running {
 		receive(t, "a call within the limit", done).ok(t)
 	}
-	eventually(t, "calls are taken again", func() bool { return call(n, "work").good() })
+	must.Eventually(t, "calls are taken again", func() bool { return call(n, "work").good() })
 }

@@ -12,6 +12,8 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const testVersion = "e2e"
@@ -65,13 +67,13 @@ func buildAndRun(m *testing.M) error {
 // cached result when one changes. It cannot see what the build in TestMain reads.
 func TestSourcesAreNoted(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{println .Dir}}{{end}}", "../../cmd/dunlin").Output()
-	must(t, err)
+	must.Succeed(t, err)
 	dirs := lines(string(out))
 	if len(dirs) == 0 {
 		t.Fatal("go list names none of the binary's packages")
 	}
 	for _, dir := range dirs {
 		_, err := os.ReadDir(dir)
-		must(t, err)
+		must.Succeed(t, err)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const (
@@ -89,14 +90,14 @@ func TestNestedCallsInheritTheTenantDeadlineAndTrace(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t)
 	old, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	strict := settings{"require_key": true, "cluster_key_file": writeKeys(t, filepath.Join(c.Dir, "ring"), old)}
 	entry, worker := c.add(merged(strict, noFunctions())), c.add(strict)
 	c.await()
 	u := c.as(t, worker)
 	key := func(tenant string) option {
 		key := header("X-Dunlin-Key", strings.TrimSpace(u.succeeds("tenant", "key", "create", tenant)))
-		eventually(t, "the key is known", func() bool { return call(entry, "work", key).good() })
+		must.Eventually(t, "the key is known", func() bool { return call(entry, "work", key).good() })
 		return key
 	}
 	ada, eve := key("lab/ada"), key("other/eve")
@@ -130,14 +131,14 @@ func TestNestedCallsInheritTheTenantDeadlineAndTrace(t *testing.T) {
 	})
 
 	brief := call(entry, "brief", ada).echo(t).Headers
-	eventually(t, "a context expires", func() bool { return strings.Contains(call(entry, "work", within(brief)).body, "expired") })
+	must.Eventually(t, "a context expires", func() bool { return strings.Contains(call(entry, "work", within(brief)).body, "expired") })
 
 	outer, next := call(entry, "work", ada).echo(t).Headers, clusterkey.Generate()
 	for _, ring := range [][]clusterkey.Key{{old, next}, {next, old}, {next}} {
 		writeKeys(t, strict["cluster_key_file"].(string), ring...)
 		for _, n := range c.Nodes {
 			n.Admin.Token = ring[0].AdminToken()
-			eventually(t, "the node follows its key file", func() bool {
+			must.Eventually(t, "the node follows its key file", func() bool {
 				var keys []adminapi.NodeKeys
 				return n.Admin.Do(t.Context(), http.MethodGet, adminapi.ClusterKeysPath, nil, &keys) == nil && slices.ContainsFunc(keys, func(k adminapi.NodeKeys) bool {
 					return k.Name == n.Name && k.InUse == ring[0].Fingerprint() && len(k.Accepted) == len(ring)-1

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func faasServer(t *testing.T, handler http.HandlerFunc) (url string) {
@@ -60,7 +61,7 @@ func TestNodesBalanceTheFunctionsOfOpenFaaSGateways(t *testing.T) {
 	equal(t, "image", cli.describe("shared").Image, "shared:1")
 	awaitLog(t, nodes[1].Process, "bad/name")
 	ranOn := map[string]bool{}
-	eventually(t, "both machines take calls", func() bool {
+	must.Eventually(t, "both machines take calls", func() bool {
 		if r := call(entry, "shared.openfaas-fn/a?b"); r.good() {
 			equal(t, "what the gateway got", r.body, `/function/shared/a?b ""`)
 			ranOn[r.node()] = true
@@ -75,13 +76,13 @@ func TestNodesBalanceTheFunctionsOfOpenFaaSGateways(t *testing.T) {
 	u := c.as(t, entry)
 	u.deploy("lone", script("lone", "printf native"))
 	for _, n := range nodes {
-		eventually(t, "the deployed one serves", func() bool { return call(n, "lone").body == "native" })
+		must.Eventually(t, "the deployed one serves", func() bool { return call(n, "lone").body == "native" })
 	}
 	u.succeeds("kill", "lone")
-	eventually(t, "the gateway's serves", func() bool { return call(entry, "lone").body == `/function/lone ""` })
+	must.Eventually(t, "the gateway's serves", func() bool { return call(entry, "lone").body == `/function/lone ""` })
 
 	first.list.Store(`[{"name":"shared"},{"name":"new"}]`)
-	eventually(t, "the change is followed", func() bool {
+	must.Eventually(t, "the change is followed", func() bool {
 		return call(entry, "new").good() && call(entry, "lone").header.Get(httperr.Header) == httperr.UnknownFunction
 	})
 	first.Close()

@@ -13,6 +13,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // faasCLI sends the requests of faas-cli, each to the next node in turn.
@@ -48,7 +49,7 @@ func (c *faasCLI) change(want int, request, payload, path string, shows func(rep
 	c.t.Helper()
 	c.send(want, request, payload)
 	for _, n := range c.nodes {
-		eventually(c.t, n.Name+" has heard of "+request, func() bool { return shows(get(n, path, faasLogin(n))) })
+		must.Eventually(c.t, n.Name+" has heard of "+request, func() bool { return shows(get(n, path, faasLogin(n))) })
 	}
 }
 
@@ -60,14 +61,14 @@ func faasGone(r reply) bool { return r.status == http.StatusNotFound }
 
 func (c *faasCLI) describe(name string) (status openfaas.Status) {
 	c.t.Helper()
-	must(c.t, json.Unmarshal([]byte(c.send(200, "GET /system/function/"+name+"?usage=1", "")), &status))
+	must.Succeed(c.t, json.Unmarshal([]byte(c.send(200, "GET /system/function/"+name+"?usage=1", "")), &status))
 	return status
 }
 
 func (c *faasCLI) list(query string) string {
 	c.t.Helper()
 	var all []openfaas.Status
-	must(c.t, json.Unmarshal([]byte(c.send(200, "GET /system/functions"+query, "")), &all))
+	must.Succeed(c.t, json.Unmarshal([]byte(c.send(200, "GET /system/functions"+query, "")), &all))
 	var names []string
 	for _, f := range all {
 		names = append(names, f.Name)
@@ -77,7 +78,7 @@ func (c *faasCLI) list(query string) string {
 
 func (c *faasCLI) awaitReplicas(name string, want int) {
 	c.t.Helper()
-	eventually(c.t, fmt.Sprintf("%s has %d replicas", name, want), func() bool {
+	must.Eventually(c.t, fmt.Sprintf("%s has %d replicas", name, want), func() bool {
 		status := c.describe(name)
 		return status.Replicas == want && status.AvailableReplicas == want
 	})
@@ -103,11 +104,11 @@ func TestFaasCLIWithImages(t *testing.T) {
 	secret := "box.openfaas-fn/file?path=/var/openfaas/secrets/key"
 	equal(t, "secret", invoke(secret), "one")
 	equal(t, "start time without the suffix", call(nodes[0], "box").ok(t).header.Get("X-Start-Time") != "", true)
-	eventually(t, "the calls at all nodes are counted", func() bool { return cli.describe("box").InvocationCount == 3 })
+	must.Eventually(t, "the calls at all nodes are counted", func() bool { return cli.describe("box").InvocationCount == 3 })
 	equal(t, "limits", *cli.describe("box").Limits, openfaas.Resources{Memory: "32Mi"})
 	cli.send(409, "DELETE /system/secrets", `{"name":"key"}`)
 
-	eventually(t, "the rate of calls adds a replica", func() bool {
+	must.Eventually(t, "the rate of calls adds a replica", func() bool {
 		if r := call(cli.next(), "box").ok(t); r.node() == nodes[0].Name {
 			t.Fatal("it runs outside its zone")
 		}
@@ -117,7 +118,7 @@ func TestFaasCLIWithImages(t *testing.T) {
 	cli.awaitReplicas("box", 0)
 	cli.change(202, "PUT /system/secrets", `{"name":"key","rawValue":"dHdv"}`, "/system/secrets", reply.good)
 	cli.change(202, "PUT"+functions, strings.Replace(deployment, "cat", "env", 1), box, faasShows(`"envProcess":"env"`))
-	eventually(t, "the update serves", func() bool { return invoke("box/env?name=fprocess") == "env" && invoke(secret) == "two" })
+	must.Eventually(t, "the update serves", func() bool { return invoke("box/env?name=fprocess") == "env" && invoke(secret) == "two" })
 
 	cli.change(202, "DELETE"+functions, `{"functionName":"box"}`, box, faasGone)
 	cli.send(404, "DELETE"+functions, `{"functionName":"box"}`)
@@ -128,7 +129,7 @@ func TestFaasCLIWithImages(t *testing.T) {
 	contains(t, r.stdout+r.stderr, "box__dev is running", "stack.yml:3: functions.box.lang")
 	equal(t, "fprocess in a namespace", invoke("box.dev/env?name=fprocess"), "ls")
 	cli.change(202, "DELETE"+functions, `{"functionName":"box","namespace":"dev"}`, box+".dev", faasGone)
-	eventually(t, "the containers are gone", func() bool { return len(dockertest.Containers(t, image)) == 0 })
+	must.Eventually(t, "the containers are gone", func() bool { return len(dockertest.Containers(t, image)) == 0 })
 }
 
 func TestFaasCLI(t *testing.T) {
@@ -161,7 +162,7 @@ func faasTestLogin(cli *faasCLI, _ user) {
 		}
 		Version version
 	}
-	must(t, json.Unmarshal([]byte(cli.send(200, "GET /system/info", "")), &info))
+	must.Succeed(t, json.Unmarshal([]byte(cli.send(200, "GET /system/info", "")), &info))
 	equal(t, "provider", info.Provider.Provider, "dunlin")
 	equal(t, "version", info.Version, version{testVersion, "unknown"})
 	equal(t, "the provider's version", info.Provider.Version, info.Version)
@@ -222,7 +223,7 @@ func faasTestLogs(cli *faasCLI, _ user) {
 	t := cli.t
 	ranOn := call(cli.next(), "left").ok(t).node()
 	logs := func(query string) string { return cli.send(200, "GET /system/logs?name=left&follow=false&"+query, "") }
-	eventually(t, "both lines are in the log", func() bool { return strings.Contains(logs("tail=-1"), "two") })
+	must.Eventually(t, "both lines are in the log", func() bool { return strings.Contains(logs("tail=-1"), "two") })
 	equal(t, "lines with a tail", len(lines(logs("tail=1"))), 1)
 	contains(t, logs("tail=1&instance="+ranOn), `"name":"left","namespace":"openfaas-fn","instance":"`+ranOn, `"text":"two"`)
 	equal(t, "another instance's", logs("instance=other"), "")
@@ -230,13 +231,13 @@ func faasTestLogs(cli *faasCLI, _ user) {
 
 	n := cli.next()
 	response, err := open(client, n.URL+"/system/logs?name=left&follow=true&tail=1", method(http.MethodGet), faasLogin(n), under(patience(t)))
-	must(t, err)
+	must.Succeed(t, err)
 	defer response.Body.Close()
 	call(n, "left").ok(t)
 	followed := bufio.NewReader(response.Body)
 	for _, want := range []string{"two", "one", "two"} {
 		line, err := followed.ReadString('\n')
-		must(t, err)
+		must.Succeed(t, err)
 		contains(t, line, `"text":"`+want)
 	}
 }
@@ -253,7 +254,7 @@ func faasTestNamespaces(cli *faasCLI, _ user) {
 	contains(t, cli.send(202, "POST /system/functions", deployment), "requests.cpu")
 	for _, n := range cli.nodes {
 		at := &faasCLI{t: t, nodes: []*node{n}}
-		eventually(t, n.Name+" lists the function", func() bool { return at.list("?namespace=dev") == "left" })
+		must.Eventually(t, n.Name+" lists the function", func() bool { return at.list("?namespace=dev") == "left" })
 	}
 	equal(t, "functions of the default", cli.list("?namespace=openfaas-fn"), "env left right")
 	cli.send(404, "GET /system/function/left__dev", "")

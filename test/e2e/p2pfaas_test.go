@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const (
@@ -74,13 +75,13 @@ func (h p2pHost) set(path, text string) {
 func (h p2pHost) schedule(name string, parameters ...string) {
 	h.t.Helper()
 	text, err := json.Marshal(map[string]any{"name": name, "parameters": parameters})
-	must(h.t, err)
+	must.Succeed(h.t, err)
 	h.set(schedulerPort+"/configuration/scheduler", string(text))
 }
 
 func (h p2pHost) awaitLoad(running, queued int) {
 	h.t.Helper()
-	eventually(h.t, fmt.Sprintf("%d calls run and %d wait", running, queued), func() bool {
+	must.Eventually(h.t, fmt.Sprintf("%d calls run and %d wait", running, queued), func() bool {
 		load := h.get(schedulerPort + "/monitoring/load").header
 		return load.Get("X-P2pfaas-Load")+" "+load.Get("X-P2pfog-Queue-Length") == fmt.Sprint(running, queued)
 	})
@@ -88,7 +89,7 @@ func (h p2pHost) awaitLoad(running, queued int) {
 
 func (h p2pHost) stats() (stats map[string]float64) {
 	h.t.Helper()
-	must(h.t, json.Unmarshal([]byte(h.get(learnerPort+"/learner/stats").ok(h.t).body), &stats))
+	must.Succeed(h.t, json.Unmarshal([]byte(h.get(learnerPort+"/learner/stats").ok(h.t).body), &stats))
 	return stats
 }
 
@@ -119,7 +120,7 @@ func (r reply) coded(t *testing.T, status, code int, says ...string) reply {
 
 func (r reply) times(t *testing.T, name string) (seconds []float64) {
 	t.Helper()
-	must(t, json.Unmarshal([]byte(r.p2p("Timing-"+name+"-Seconds-List")), &seconds))
+	must.Succeed(t, json.Unmarshal([]byte(r.p2p("Timing-"+name+"-Seconds-List")), &seconds))
 	return seconds
 }
 
@@ -169,7 +170,7 @@ func TestP2PFaaSBenchmarkClient(t *testing.T) {
 			r.carried(t, payload)
 			replies = append(replies, r)
 			var execution float64
-			must(t, json.Unmarshal([]byte(r.p2p("Timing-Execution-Time-Seconds")), &execution))
+			must.Succeed(t, json.Unmarshal([]byte(r.p2p("Timing-Execution-Time-Seconds")), &execution))
 			total, nodes := r.times(t, "Total"), 1
 			if r.node() != h.Name {
 				nodes, forwarded = 2, forwarded+1
@@ -208,7 +209,7 @@ func TestP2PFaaSBenchmarkClient(t *testing.T) {
 			lesson["reward"] = 1
 			if batch = append(batch, lesson); len(batch) == 10 {
 				text, err := json.Marshal(batch)
-				must(t, err)
+				must.Succeed(t, err)
 				equal(t, "reply to a batch", h.post(learnerPort+"/train_batch", string(text)).ok(t).body, "ok")
 				batch = nil
 			}
@@ -273,7 +274,7 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 	a.schedule("PowerOfNScheduler", "2", "1", "true", "1")
 	open := []<-chan reply{a.goCall(g.option)}
 	equal(t, "below the threshold", receive(t, "the first call", g.arrived), a.Name)
-	eventually(t, "a call at the threshold leaves", func() bool { return a.call().ok(t).node() != a.Name })
+	must.Eventually(t, "a call at the threshold leaves", func() bool { return a.call().ok(t).node() != a.Name })
 
 	a.schedule("NoScheduler", "false")
 	a.set(schedulerPort+"/configuration", `{"parallel_running_functions_max":1,"queue_length_max":1}`)
@@ -312,7 +313,7 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 	// Task types grow and policies change under load, with a plug-in as the shadow.
 	address := freeAddress(t)
 	c.learner(address)
-	must(t, b.Admin.Do(t.Context(), http.MethodPatch, "/system/policy", map[string]string{"shadow": address}, nil))
+	must.Succeed(t, b.Admin.Do(t.Context(), http.MethodPatch, "/system/policy", map[string]string{"shadow": address}, nil))
 	flow := startCalls(t, 3, []*node{b.node}, func(*node) reply { return b.call(header(p2pTaskType, "3")) })
 	for types := range 5 {
 		for _, spec := range [][]string{{"LearningScheduler", fmt.Sprint(types + 1)}, {"learn"}, {"ForwardScheduler", "1"}} {
@@ -324,7 +325,7 @@ func TestP2PFaaSSchedulers(t *testing.T) {
 		return metric(t, b.node, "shadow_calls_total") - metric(t, b.node, "shadow_calls_total", `result="unanswered"`)
 	}
 	before := scored()
-	eventually(t, "the plug-in answers about the new types", func() bool { return scored() > before+5 })
+	must.Eventually(t, "the plug-in answers about the new types", func() bool { return scored() > before+5 })
 	flow.stop()
 	equal(t, "a declared type on the main port", explain(t, b.node, call(b.node, "work", header("X-Dunlin-Task-Type", "4")).ok(t)).Type, "type-4")
 }
@@ -368,21 +369,21 @@ func TestP2PFaaSActionsOutlastMembershipAndRestarts(t *testing.T) {
 	low.set(discoveryPort+"/configuration", fmt.Sprintf(`{"machine_id":"newcomer","init_servers":[%q]}`, a.Gossip))
 	c.await()
 	stop(t, middle.Process)
-	eventually(t, "a peer has left", func() bool { return strings.Count(a.get(discoveryPort+"/list").body, "alive") == 2 })
+	must.Eventually(t, "a peer has left", func() bool { return strings.Count(a.get(discoveryPort+"/list").body, "alive") == 2 })
 	equal(t, "action 4 after the changes", a.call().ok(t).node(), high.Name)
 
 	a.Settings["p2pfaas_own_rewards"] = true
 	stop(t, a.Process)
-	must(t, a.Start())
+	must.Succeed(t, a.Start())
 	c.await(a.node, high.node, low.node)
 	equal(t, "action 4 after a restart", a.call().ok(t).node(), high.Name)
-	eventually(t, "the node's own reward has trained", func() bool { return a.stats()["trained_items"] == 1 })
+	must.Eventually(t, "the node's own reward has trained", func() bool { return a.stats()["trained_items"] == 1 })
 	contains(t, a.get(schedulerPort+"/configuration").body, `"parallel_running_functions_max":7`)
 	contains(t, a.get(discoveryPort+"/list").body, fmt.Sprintf(`[{"_id":2,"ip":%q`, high.ip), fmt.Sprintf(`{"_id":3,"ip":%q`, low.ip))
 	a.teach(3)
 	equal(t, "the action of a peer that is gone", a.call().ok(t).node(), a.Name)
 	a.teach(5)
-	eventually(t, "the newcomer has the next action", func() bool { return a.call().ok(t).p2p("Peers-List-Id") == `["n0","newcomer"]` })
+	must.Eventually(t, "the newcomer has the next action", func() bool { return a.call().ok(t).p2p("Peers-List-Id") == `["n0","newcomer"]` })
 
 	// An edit of the configuration is newer than what was posted.
 	a.Settings["slots"] = 3
@@ -420,7 +421,7 @@ func TestP2PFaaSManagesApps(t *testing.T) {
 	equal(t, "replicas after a scale-delay", awaitSettled(t, a.node, "tools").Functions[0].Max, 1)
 	a.post(scale, `{"replicas":"two"}`, token).coded(t, 400, 4)
 	a.post(scale, `{"replicas":2}`, token).ok(t)
-	eventually(t, "two replicas are ready", func() bool {
+	must.Eventually(t, "two replicas are ready", func() bool {
 		return strings.Contains(a.get(schedulerPort+"/system/function/failing", token).body, `"availableReplicas":2`)
 	})
 	a.get(delay, token).coded(t, 500, 300, "each of the 2 nodes")

@@ -14,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestKilledPeerFailsOnlyTheCallsItHeld(t *testing.T) {
@@ -51,9 +52,9 @@ func TestKilledPeerFailsOnlyTheCallsItHeld(t *testing.T) {
 		}
 	}
 	flow.pass(100)
-	must(t, victim.Start())
+	must.Succeed(t, victim.Start())
 	c.await()
-	eventually(t, "the peer is used again", func() bool { return call(entry, "work").ok(t).node() == victim.Name })
+	must.Eventually(t, "the peer is used again", func() bool { return call(entry, "work").ok(t).node() == victim.Name })
 }
 
 func TestHungPeerIsAvoided(t *testing.T) {
@@ -63,7 +64,7 @@ func TestHungPeerIsAvoided(t *testing.T) {
 	hung.Signal(syscall.SIGSTOP)
 	defer hung.Signal(syscall.SIGCONT)
 	var caught []<-chan reply
-	eventually(t, "the peer is given up", func() bool {
+	must.Eventually(t, "the peer is given up", func() bool {
 		if len(caught) < 12 {
 			caught = append(caught, goCall(entry, "again"))
 		}
@@ -77,7 +78,7 @@ func TestHungPeerIsAvoided(t *testing.T) {
 	for _, done := range caught {
 		receive(t, "a call from before", done).ok(t)
 	}
-	eventually(t, "the peer is used again", func() bool { return call(entry, "work").ok(t).node() == hung.Name })
+	must.Eventually(t, "the peer is used again", func() bool { return call(entry, "work").ok(t).node() == hung.Name })
 }
 
 func TestDrainUnderLoadFailsNoCall(t *testing.T) {
@@ -90,12 +91,12 @@ func TestDrainUnderLoadFailsNoCall(t *testing.T) {
 	others.pass(50)
 
 	leaving.Signal(syscall.SIGTERM)
-	eventually(t, "the node is not ready", func() bool { return get(leaving, "/readyz").status == http.StatusServiceUnavailable })
+	must.Eventually(t, "the node is not ready", func() bool { return get(leaving, "/readyz").status == http.StatusServiceUnavailable })
 	get(leaving, "/healthz").ok(t)
 	if on := call(leaving, "work").ok(t).node(); on == leaving.Name {
 		t.Error("a new call ran on the draining node")
 	}
-	eventually(t, "peers know of the drain", func() bool { return sees(t, nodes[0], leaving).State == "draining" })
+	must.Eventually(t, "peers know of the drain", func() bool { return sees(t, nodes[0], leaving).State == "draining" })
 	own.pass(20)
 	own.stop() // As a balancer in front would, on seeing /readyz.
 
@@ -103,7 +104,7 @@ func TestDrainUnderLoadFailsNoCall(t *testing.T) {
 	equal(t, "the running call's node", receive(t, "the running call", done).ok(t).node(), leaving.Name)
 	receive(t, "the node to end", leaving.Done())
 	equal(t, "exit status", leaving.ExitCode(), 0)
-	eventually(t, "peers know that it left", func() bool { return sees(t, nodes[0], leaving).ID == "" })
+	must.Eventually(t, "peers know that it left", func() bool { return sees(t, nodes[0], leaving).ID == "" })
 	others.pass(50)
 	// A node with nothing to wait for leaves while calls are still on their way to it.
 	others.stop()
@@ -117,7 +118,7 @@ func TestWrongKeyCanNeitherJoinNorForward(t *testing.T) {
 	t.Parallel()
 	c, nodes := form(t, nil)
 	member, key, keyFile := nodes[0], clusterkey.Generate(), filepath.Join(c.Dir, "other.key")
-	must(t, os.WriteFile(keyFile, []byte(key.Encode()), 0o600))
+	must.Succeed(t, os.WriteFile(keyFile, []byte(key.Encode()), 0o600))
 	stranger := c.add(settings{"cluster_key_file": keyFile, "functions": []settings{}})
 	stranger.Admin.Token = key.AdminToken()
 	c.await(stranger)
@@ -130,7 +131,7 @@ func TestWrongKeyCanNeitherJoinNorForward(t *testing.T) {
 
 	// Gossip never tells it the rpc address, so the test dials in its place.
 	identity, err := key.ClientTLS(sees(t, stranger, stranger).ID, sees(t, member, member).ID)
-	must(t, err)
+	must.Succeed(t, err)
 	g := newGate(t)
 	forward := func(scheme string, identity *tls.Config) reply {
 		return fetch(&http.Client{Transport: &http.Transport{TLSClientConfig: identity}, Timeout: ample}, scheme+member.RPC+"/function/work", g.option)
@@ -148,7 +149,7 @@ func TestWrongKeyCanNeitherJoinNorForward(t *testing.T) {
 func exported(t *testing.T, n *node) string {
 	t.Helper()
 	var state []byte
-	must(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.StatePath, nil, &state))
+	must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.StatePath, nil, &state))
 	return string(state)
 }
 
@@ -156,7 +157,7 @@ func exported(t *testing.T, n *node) string {
 func train(t *testing.T, n *node) {
 	t.Helper()
 	cold := exported(t, n)
-	eventually(t, "the policy has learned", func() bool {
+	must.Eventually(t, "the policy has learned", func() bool {
 		for range 10 {
 			call(n, "prompt").ok(t)
 		}
@@ -171,7 +172,7 @@ func TestRestartKeepsIdentityPeersAndLearning(t *testing.T) {
 	id, cold := sees(t, n, n).ID, exported(t, n)
 	train(t, n)
 	// The peers are written down in the background.
-	eventually(t, "the peer is remembered", func() bool {
+	must.Eventually(t, "the peer is remembered", func() bool {
 		text, _ := os.ReadFile(filepath.Join(n.DataDir, "peers.json"))
 		return strings.Contains(string(text), nodes[0].Gossip)
 	})
@@ -182,7 +183,7 @@ func TestRestartKeepsIdentityPeersAndLearning(t *testing.T) {
 	// At a new address nobody can find it, so it must remember.
 	delete(n.Settings, "join")
 	n.Settings["gossip"], n.Settings["rpc"] = freeAddress(t), freeAddress(t)
-	must(t, n.Start())
+	must.Succeed(t, n.Start())
 	c.await()
 	equal(t, "ID", sees(t, nodes[0], n).ID, id)
 	equal(t, "learned state", exported(t, n), learned)
@@ -191,22 +192,22 @@ func TestRestartKeepsIdentityPeersAndLearning(t *testing.T) {
 
 	state := filepath.Join(n.DataDir, "policy-learn.json")
 	for _, name := range []string{state, filepath.Join(n.DataDir, "run-times.json"), filepath.Join(n.DataDir, "peers.json")} {
-		must(t, os.WriteFile(name, []byte(`{"version": 1, "da`), 0o600))
+		must.Succeed(t, os.WriteFile(name, []byte(`{"version": 1, "da`), 0o600))
 	}
 	c.start(n)
 	equal(t, "state after damage", exported(t, n), cold)
 	kept, err := os.ReadFile(state + ".damaged")
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "the file set aside", string(kept), `{"version": 1, "da`)
 	contains(t, n.Log(), state+".damaged")
 	stop(t, n.Process)
 
 	const newer = `{"version": 99, "data": {}}`
-	must(t, os.WriteFile(state, []byte(newer), 0o600))
-	must(t, n.Start())
+	must.Succeed(t, os.WriteFile(state, []byte(newer), 0o600))
+	must.Succeed(t, n.Start())
 	receive(t, "the node to refuse a newer file", n.Done())
 	contains(t, n.Log(), "newer release")
 	kept, err = os.ReadFile(state)
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "the newer file", string(kept), newer)
 }

@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 const monitoring = "../../deploy/monitoring/"
@@ -41,7 +42,7 @@ func promtool(t *testing.T, input string, args ...string) {
 func shippedFile(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	must.Succeed(t, err)
 	return string(text)
 }
 
@@ -52,7 +53,7 @@ func shippedQueries(t *testing.T) (panels, alerts []string) {
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }
 	}
-	must(t, json.Unmarshal([]byte(shippedFile(t, monitoring+"grafana.json")), &dashboard))
+	must.Succeed(t, json.Unmarshal([]byte(shippedFile(t, monitoring+"grafana.json")), &dashboard))
 	variables := strings.NewReplacer("$job", "dunlin", "$instance", ".*", "$function", ".*", "$__rate_interval", "5m")
 	for _, p := range dashboard.Panels {
 		for _, target := range p.Targets {
@@ -62,7 +63,7 @@ func shippedQueries(t *testing.T) (panels, alerts []string) {
 	var rules struct {
 		Groups []struct{ Rules []struct{ Expr string } }
 	}
-	must(t, yaml.Unmarshal([]byte(shippedFile(t, monitoring+"alerts.yaml")), &rules))
+	must.Succeed(t, yaml.Unmarshal([]byte(shippedFile(t, monitoring+"alerts.yaml")), &rules))
 	for _, rule := range rules.Groups[0].Rules {
 		alerts = append(alerts, rule.Expr)
 	}
@@ -84,14 +85,14 @@ func TestPrometheusFindsWhatTheDashboardAndAlertsAskFor(t *testing.T) {
 	})
 	address, config := freeAddress(t), filepath.Join(c.Dir, "prometheus.yaml")
 	rules, err := filepath.Abs(monitoring + "alerts.yaml")
-	must(t, err)
-	must(t, os.WriteFile(config, fmt.Appendf(nil, `
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(config, fmt.Appendf(nil, `
 global: {scrape_interval: 1s, evaluation_interval: 1s}
 rule_files: [%q]
 scrape_configs: [{job_name: dunlin, static_configs: [{targets: [%q, %q]}]}]
 `, rules, strings.TrimPrefix(nodes[0].URL, "http://"), strings.TrimPrefix(nodes[1].URL, "http://")), 0o600))
 	_, err = c.Spawn("prometheus", nil, "prometheus", "--config.file", config, "--web.listen-address", address, "--storage.tsdb.path", filepath.Join(c.Dir, "tsdb"))
-	must(t, err)
+	must.Succeed(t, err)
 
 	const calls = 3
 	for range calls {
@@ -113,7 +114,7 @@ scrape_configs: [{job_name: dunlin, static_configs: [{targets: [%q, %q]}]}]
 		}
 		return values, err
 	}
-	eventually(t, "Prometheus has the calls", func() bool {
+	must.Eventually(t, "Prometheus has the calls", func() bool {
 		values, _ := ask(`dunlin_calls_total{function="echo",outcome="on_time"}`) // It may not be up yet.
 		return slices.Equal(values, []string{fmt.Sprint(calls)})
 	})
@@ -134,19 +135,19 @@ scrape_configs: [{job_name: dunlin, static_configs: [{targets: [%q, %q]}]}]
 			contains(t, shippedFile(t, "../../node/gpus.go"), `"gpu_utilisation_ratio"`)
 			query = "dunlin_gpu_up" + name
 		}
-		eventually(t, "there is data for "+query, func() bool {
+		must.Eventually(t, "there is data for "+query, func() bool {
 			values, err := ask(query)
-			must(t, err)
+			must.Succeed(t, err)
 			return len(values) > 0
 		})
 	}
 	for _, alert := range alerts {
 		_, err := ask(alert)
-		must(t, err)
+		must.Succeed(t, err)
 	}
 
 	pages, err := filepath.Glob("../../docs/*.md")
-	must(t, err)
+	must.Succeed(t, err)
 	var manual strings.Builder
 	for _, page := range pages {
 		manual.WriteString(shippedFile(t, page))
@@ -179,7 +180,7 @@ func TestClientsCannotAddSeries(t *testing.T) {
 	awaitMetric(t, n, "calls_total", 1, `function="work"`)
 	count := func() (tenants, others int) {
 		m, err := n.Metrics(t.Context())
-		must(t, err)
+		must.Succeed(t, err)
 		for series := range m {
 			if strings.HasPrefix(series, "dunlin_tenant_used_ratio") {
 				tenants++
@@ -197,7 +198,7 @@ func TestClientsCannotAddSeries(t *testing.T) {
 		call(n, "work", header("X-Dunlin-Task-Type", word))
 		call(n, "work/"+word, header("X-Dunlin-Tenant", word+"/"+word)).ok(t)
 	}
-	eventually(t, "the heaviest 100 tenants have series", func() bool { tenants, _ := count(); return tenants >= 100 })
+	must.Eventually(t, "the heaviest 100 tenants have series", func() bool { tenants, _ := count(); return tenants >= 100 })
 	tenants, after := count()
 	equal(t, "tenants' series", tenants, 100)
 	equal(t, "other series", after, before)

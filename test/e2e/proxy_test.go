@@ -20,6 +20,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestProxy(t *testing.T) {
@@ -70,11 +71,11 @@ func testChunks(t *testing.T, n *node) {
 				}
 			}
 		}))
-		must(t, err)
+		must.Succeed(t, err)
 		reader := bufio.NewReader(response.Body)
 		for i := range 3 {
 			line, err := reader.ReadString('\n')
-			must(t, err)
+			must.Succeed(t, err)
 			equal(t, "chunk", line, fmt.Sprintf("data: %d\n", i))
 			next <- struct{}{}
 		}
@@ -97,7 +98,7 @@ func dialSocket(t *testing.T, n *node, function string) *websocket.Conn {
 	})
 	//nolint:bodyclose // The library owns the body.
 	conn, _, err := websocket.Dial(patience(t), n.URL+"/function/"+function, &websocket.DialOptions{HTTPHeader: http.Header{handlerHeader: {id}}})
-	must(t, err)
+	must.Succeed(t, err)
 	t.Cleanup(func() { _ = conn.CloseNow() })
 	ping(t, conn)
 	return conn
@@ -105,9 +106,9 @@ func dialSocket(t *testing.T, n *node, function string) *websocket.Conn {
 
 func ping(t *testing.T, conn *websocket.Conn) {
 	t.Helper()
-	must(t, conn.Write(patience(t), websocket.MessageText, []byte("ping")))
+	must.Succeed(t, conn.Write(patience(t), websocket.MessageText, []byte("ping")))
 	_, answer, err := conn.Read(patience(t))
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "echo", string(answer), "ping")
 }
 
@@ -176,7 +177,7 @@ func testOwnReply(t *testing.T, n *node) {
 			w.WriteHeader(status)
 			fmt.Fprint(w, "my own words")
 		}))
-		must(t, r.err)
+		must.Succeed(t, r.err)
 		equal(t, "status", r.status, status)
 		equal(t, "body", r.body, "my own words")
 		equal(t, "headers", r.header.Get("Location")+" "+r.header.Get("Content-Type"), "https://example.com/elsewhere application/x-own")
@@ -242,7 +243,7 @@ func TestGibibytePassesInConstantMemory(t *testing.T) {
 		response, err := open(client, n.URL+"/function/work", servedBy(func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.Copy(w, content()) // The caller checks what it gets.
 		}))
-		must(t, err)
+		must.Succeed(t, err)
 		defer response.Body.Close()
 		equal(t, "download", digest(response.Body), want)
 	})
@@ -262,13 +263,13 @@ func memory(t *testing.T, p *localcluster.Process, field string) int {
 		return 0
 	}
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-	must(t, err)
+	must.Succeed(t, err)
 	_, rest, found := strings.Cut(string(status), field+":")
 	if !found {
 		t.Fatalf("the kernel does not report %s", field)
 	}
 	kib, err := strconv.Atoi(strings.Fields(rest)[0])
-	must(t, err)
+	must.Succeed(t, err)
 	return kib
 }
 
@@ -312,12 +313,12 @@ func TestDrainWaitsForAWebSocketUpToItsLimit(t *testing.T) {
 				ping(t, conn)
 			}
 			equal(t, "/readyz", get(draining, "/readyz").status, http.StatusServiceUnavailable)
-			must(t, conn.Close(websocket.StatusNormalClosure, ""))
+			must.Succeed(t, conn.Close(websocket.StatusNormalClosure, ""))
 			receive(t, "the node to end", draining.Done())
 			equal(t, "exit status", draining.ExitCode(), 0)
 
 			draining.Settings["drain_timeout"] = "300ms"
-			must(t, draining.Start())
+			must.Succeed(t, draining.Start())
 			cluster.await()
 			conn = dialSocket(t, nodes[c.enters], "work")
 			stop(t, draining.Process)

@@ -12,12 +12,13 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/learner"
 )
 
 func setPolicy(t *testing.T, n *node, policy string) {
 	t.Helper()
-	must(t, n.Admin.Do(t.Context(), http.MethodPatch, adminapi.PolicyPath, adminapi.RoutingChange{Policy: &policy}, nil))
+	must.Succeed(t, n.Admin.Do(t.Context(), http.MethodPatch, adminapi.PolicyPath, adminapi.RoutingChange{Policy: &policy}, nil))
 }
 
 func TestSlotsAndQueueAreBounded(t *testing.T) {
@@ -64,7 +65,7 @@ func TestEachActionIsTaken(t *testing.T) {
 
 	setPolicy(t, n, "power-of-n")
 	// A call does not wait long for a probe, so a stall may cost a try.
-	eventually(t, "a probe finds the idle peer", func() bool { return took(call(n, "work")) == "probe n1" })
+	must.Eventually(t, "a probe finds the idle peer", func() bool { return took(call(n, "work")) == "probe n1" })
 	for _, action := range []string{"local", "forward", "probe"} {
 		if metric(t, n, "decisions_total", fmt.Sprintf("action=%q", action)) == 0 {
 			t.Errorf("no %s decision was counted", action)
@@ -151,7 +152,7 @@ func TestLightLoadIsNeverRejected(t *testing.T) {
 	flow.stop()
 	for _, n := range nodes {
 		var r reply
-		eventually(t, "a hopeless strict call is rejected", func() bool {
+		must.Eventually(t, "a hopeless strict call is rejected", func() bool {
 			r = call(n, "work", header("X-Dunlin-Task-Type", "strict"), taking(10*time.Millisecond))
 			return !r.good()
 		})
@@ -189,12 +190,12 @@ func TestPeerThatFailsFastLosesItsTraffic(t *testing.T) {
 		group.Wait()
 		return float64(there.Load()) / (callers * each)
 	}
-	eventually(t, "the peer has its share", func() bool { return share() > 0.15 })
+	must.Eventually(t, "the peer has its share", func() bool { return share() > 0.15 })
 	broken.Store(true)
 	share() // It takes some failures to notice.
 	if got := (share() + share()) / 2; got >= 0.05 {
 		t.Errorf("the failing peer gets %.1f%% of the calls", 100*got)
 	}
 	broken.Store(false)
-	eventually(t, "the mended peer has its share again", func() bool { return share() > 0.15 })
+	must.Eventually(t, "the mended peer has its share again", func() bool { return share() > 0.15 })
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // stockServer is one of Debian's, with an app from testdata/servers. The apps all
@@ -63,10 +64,10 @@ func (s stockServer) test(t *testing.T) {
 	c, nodes := form(t, host(untuned), host(untuned, settings{"labels": settings{"at": "n1"}}))
 	entry, worker := nodes[0], nodes[1]
 	files, err := filepath.Abs(filepath.Join("testdata/servers", s.folder))
-	must(t, err)
+	must.Succeed(t, err)
 	deploy := func(release string) (notes string) {
 		notes = filepath.Join(c.Dir, release)
-		must(t, os.Mkdir(notes, 0o700))
+		must.Succeed(t, os.Mkdir(notes, 0o700))
 		c.as(t, entry).deploy("shop", merged(needing("at", "n1"), settings{
 			"name": "shop", "command": s.command, "files": files, "memory": "256MiB", "start_timeout": ample.String(),
 			// npm would otherwise write to the home folder, and ask its registry for news.
@@ -94,19 +95,19 @@ func (s stockServer) test(t *testing.T) {
 	flow.pass(20)
 	flow.stop()
 	equal(t, "the release", get(entry, "/function/shop/items/").ok(t).body, "items of two")
-	eventually(t, "the old release has cleaned up", func() bool { return noted(first, "stopped") == s.cleansUp })
+	must.Eventually(t, "the old release has cleaned up", func() bool { return noted(first, "stopped") == s.cleansUp })
 
 	slow := goCall(entry, "shop/slow", method(http.MethodGet))
-	eventually(t, "the call is in the app", func() bool { return noted(second, "waiting") })
+	must.Eventually(t, "the call is in the app", func() bool { return noted(second, "waiting") })
 	worker.Signal(syscall.SIGTERM)
 	awaitLog(t, worker.Process, "draining")
-	must(t, os.WriteFile(filepath.Join(second, "go"), nil, 0o600))
+	must.Succeed(t, os.WriteFile(filepath.Join(second, "go"), nil, 0o600))
 	pid, err := strconv.Atoi(receive(t, "the call that ran through the stop", slow).ok(t).body)
-	must(t, err)
+	must.Succeed(t, err)
 	receive(t, "the node to end", worker.Done())
 	equal(t, "exit status", worker.ExitCode(), 0)
 	equal(t, "the app has cleaned up", noted(second, "stopped"), s.cleansUp)
-	eventually(t, "the app is gone", func() bool { return !running(pid) })
+	must.Eventually(t, "the app is gone", func() bool { return !running(pid) })
 }
 
 func testEveryFraming(t *testing.T, u user, n *node) {
@@ -138,7 +139,7 @@ func testEveryFraming(t *testing.T, u user, n *node) {
 // testBrowsing follows redirects and keeps cookies, as a browser does.
 func testBrowsing(t *testing.T, n *node) {
 	jar, err := cookiejar.New(nil)
-	must(t, err)
+	must.Succeed(t, err)
 	visit := func(path string) string {
 		return fetch(&http.Client{Transport: client.Transport, Jar: jar, Timeout: ample}, n.URL+"/function/shop"+path, method(http.MethodGet)).ok(t).body
 	}
@@ -149,7 +150,7 @@ func testBrowsing(t *testing.T, n *node) {
 func testSameOriginSocket(t *testing.T, n *node) {
 	//nolint:bodyclose // The library owns the body.
 	conn, _, err := websocket.Dial(patience(t), n.URL+"/function/shop/chat", &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {n.URL}}})
-	must(t, err)
+	must.Succeed(t, err)
 	ping(t, conn)
-	must(t, conn.Close(websocket.StatusNormalClosure, ""))
+	must.Succeed(t, conn.Close(websocket.StatusNormalClosure, ""))
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // These tests are of a node as a service of its machine: its signals, files and log.
@@ -26,7 +28,7 @@ func TestRenewalNeedsNoRestartAndSIGHUPStopsNothing(t *testing.T) {
 	renew := func(newToken string) {
 		_, _, trust = certificate(t, c.Dir)
 		token = strings.Repeat(newToken, 8)
-		must(t, os.WriteFile(tokenFile, []byte(token), 0o600))
+		must.Succeed(t, os.WriteFile(tokenFile, []byte(token), 0o600))
 	}
 	connect := func() {
 		n.Admin.URL, n.Admin.Token = n.URL, token
@@ -52,7 +54,7 @@ func TestRenewalNeedsNoRestartAndSIGHUPStopsNothing(t *testing.T) {
 
 	renew("second")
 	connect()
-	eventually(t, "the new certificate and token are in use", serves)
+	must.Eventually(t, "the new certificate and token are in use", serves)
 
 	renew("third")
 	connect()
@@ -64,17 +66,17 @@ func TestRenewalNeedsNoRestartAndSIGHUPStopsNothing(t *testing.T) {
 	// The node's next session needs the new files too.
 	stop(t, learner)
 	c.learner(address, secure...)
-	eventually(t, "the node is back at its learner", func() bool { return strings.Count(n.Log(), "connected to the policy plug-in") == 2 })
+	must.Eventually(t, "the node is back at its learner", func() bool { return strings.Count(n.Log(), "connected to the policy plug-in") == 2 })
 	renew("fourth")
 	connect()
-	eventually(t, "the learner has the new files", func() bool {
+	must.Eventually(t, "the learner has the new files", func() bool {
 		return c.as(t, n).run("", "learner", "check", address, "--learner-ca-file", certFile, "--learner-token-file", tokenFile, "--learner-timeout", "1m").status == 0
 	})
-	eventually(t, "the node has them", serves)
+	must.Eventually(t, "the node has them", serves)
 
-	must(t, os.WriteFile(keyFile, []byte("half written"), 0o600))
+	must.Succeed(t, os.WriteFile(keyFile, []byte("half written"), 0o600))
 	n.Signal(syscall.SIGHUP)
-	eventually(t, "the node has met the bad key", func() bool {
+	must.Eventually(t, "the node has met the bad key", func() bool {
 		fetch(n.Admin.HTTP, n.URL+"/function/pid").ok(t)
 		return strings.Contains(n.Log(), "the old ones stay in use")
 	})
@@ -122,12 +124,12 @@ func TestUnreadLogHoldsNothingUp(t *testing.T) {
 	n, u := nodes[0], c.as(t, nodes[0])
 	stop(t, n.Process)
 	fifo := filepath.Join(c.Dir, "stderr")
-	must(t, syscall.Mkfifo(fifo, 0o600))
+	must.Succeed(t, syscall.Mkfifo(fifo, 0o600))
 	pipe, err := os.OpenFile(fifo, os.O_RDWR, 0)
-	must(t, err)
+	must.Succeed(t, err)
 	defer pipe.Close()
 	n.Process, err = c.Spawn(n.Name, nil, "/bin/sh", "-c", `exec "$0" node --config n0.yaml 2>stderr`, binary)
-	must(t, err)
+	must.Succeed(t, err)
 	c.await()
 
 	// Each has a burst of its own, and together they fill the queue.
@@ -138,13 +140,13 @@ func TestUnreadLogHoldsNothingUp(t *testing.T) {
 	u.deploy("noisy", noisy...)
 	call(n, "a").ok(t)
 	call(n, "a/crash")
-	eventually(t, "the function is started again", func() bool { return call(n, "a").good() })
+	must.Eventually(t, "the function is started again", func() bool { return call(n, "a").good() })
 	for _, reason := range []string{`reason="rate"`, `reason="unread"`} {
 		if metric(t, n, "log_lines_dropped_total", reason) == 0 {
 			t.Errorf("no drop with %s was counted", reason)
 		}
 	}
-	must(t, pipe.SetReadDeadline(time.Now().Add(ample)))
+	must.Succeed(t, pipe.SetReadDeadline(time.Now().Add(ample)))
 	for lines := bufio.NewScanner(pipe); !strings.Contains(lines.Text(), "lines are missing here"); {
 		if !lines.Scan() {
 			t.Fatalf("the log never told of its gap: %v", lines.Err())

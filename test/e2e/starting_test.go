@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // plainServer takes its address as an argument, prints with no flush, and is slow to stop.
@@ -53,26 +54,26 @@ func TestPlainServersRunAsTheyAre(t *testing.T) {
 		awaitLog(t, worker.Process, fmt.Sprint("handled /from-", f["name"]))
 	}
 	u.succeeds("kill", "plain")
-	eventually(t, "each has finished", func() bool { return strings.Count(worker.Log(), `"finished"`) == len(functions) })
+	must.Eventually(t, "each has finished", func() bool { return strings.Count(worker.Log(), `"finished"`) == len(functions) })
 
 	t.Run("a stranger on the port", func(t *testing.T) {
 		gate := filepath.Join(c.Dir, "go")
 		slow := merged(python("slow", "python3", "s.py", "127.0.0.1:$PORT"), settings{"env": settings{"AWAIT": gate}})
 		u.succeeds("deploy", u.manifest("slow", slow), "--no-wait")
 		var port string
-		eventually(t, "it names its port", func() (named bool) {
+		must.Eventually(t, "it names its port", func() (named bool) {
 			_, port, named = strings.Cut(strings.TrimSpace(u.succeeds("logs", "slow")), "port ")
 			return named
 		})
 		listener, err := net.Listen("tcp", "127.0.0.1:"+port)
-		must(t, err)
+		must.Succeed(t, err)
 		defer listener.Close()
 		go func() {
 			_ = http.Serve(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the stranger got a call") }))
 		}()
 		early := []<-chan reply{goCall(entry, "slow"), goCall(worker, "slow")}
 		awaitLog(t, worker.Process, "took the function's port")
-		must(t, os.WriteFile(gate, nil, 0o600))
+		must.Succeed(t, os.WriteFile(gate, nil, 0o600))
 		for _, done := range early {
 			equal(t, "reply", receive(t, "a call that came early", done).ok(t).body, "mine")
 		}

@@ -25,6 +25,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // collector takes spans over OTLP/HTTP.
@@ -90,7 +91,7 @@ func (c *collector) ancestry(t *testing.T, traceparent, top string) (spans []otl
 	parts := strings.Split(traceparent, "-")
 	equal(t, "the parts of "+traceparent, len(parts), 4)
 	for id := parts[2]; id != top; id = spans[0].parent {
-		eventually(t, "span "+id+" is exported, above"+told, func() bool {
+		must.Eventually(t, "span "+id+" is exported, above"+told, func() bool {
 			s, found := c.find(func(s otlpSpan) bool { return s.trace == parts[1] && s.id == id })
 			if found {
 				spans, told = slices.Insert(spans, 0, s), fmt.Sprintf(" > %s: %s%s", s.node, s.name, told)
@@ -167,14 +168,14 @@ type accessLine struct {
 
 func readAccessLog(t *testing.T, path string, count int) (all []accessLine, text string) {
 	t.Helper()
-	eventually(t, fmt.Sprintf("%s has %d lines", path, count), func() bool {
+	must.Eventually(t, fmt.Sprintf("%s has %d lines", path, count), func() bool {
 		data, _ := os.ReadFile(path) // After a rotation it is missing for a moment.
 		text = string(data)
 		return strings.Count(text, "\n") >= count
 	})
 	for _, line := range lines(text) {
 		var l accessLine
-		must(t, json.Unmarshal([]byte(line), &l))
+		must.Succeed(t, json.Unmarshal([]byte(line), &l))
 		all = append(all, l)
 	}
 	equal(t, "lines in "+text, len(all), count)
@@ -203,9 +204,9 @@ func TestAccessLog(t *testing.T) {
 	got, before := readAccessLog(t, entryLog, 2)
 	equal(t, "a bad key", got[1].Outcome+" "+got[1].Error, "invalid "+httperr.Unauthorized)
 
-	must(t, os.Rename(entryLog, entryLog+".1"))
+	must.Succeed(t, os.Rename(entryLog, entryLog+".1"))
 	result := get(entry, "/async-function/work", method(http.MethodPost), header("X-Call-Id", "later")).header.Get("Location")
-	eventually(t, "the result is there", func() bool { return get(entry, result).good() })
+	must.Eventually(t, "the result is there", func() bool { return get(entry, result).good() })
 	stop(t, entry.Process)
 	got, after := readAccessLog(t, entryLog, 2)
 	slices.SortFunc(got, func(a, b accessLine) int { return strings.Compare(a.Kind, b.Kind) })
@@ -235,13 +236,13 @@ func TestGRPCHealth(t *testing.T) {
 	n := nodes[0]
 	watch := func(address string, transport credentials.TransportCredentials, service string) (next func() string) {
 		conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(transport))
-		must(t, err)
+		must.Succeed(t, err)
 		t.Cleanup(func() { conn.Close() })
 		changes, err := healthv1.NewHealthClient(conn).Watch(patience(t), &healthv1.HealthCheckRequest{Service: service})
-		must(t, err)
+		must.Succeed(t, err)
 		return func() string {
 			answer, err := changes.Recv()
-			must(t, err)
+			must.Succeed(t, err)
 			return answer.GetStatus().String()
 		}
 	}
@@ -254,12 +255,12 @@ func TestGRPCHealth(t *testing.T) {
 	stop(t, learner)
 
 	key, err := clusterkey.Load(c.KeyFile)
-	must(t, err)
+	must.Succeed(t, err)
 	view, err := n.Peers(t.Context())
-	must(t, err)
+	must.Succeed(t, err)
 	id := view.Peers[0].ID
 	tls, err := key.ClientTLS(id, id)
-	must(t, err)
+	must.Succeed(t, err)
 	next := watch(n.RPC, credentials.NewTLS(tls), "")
 	equal(t, "the node", next(), "SERVING")
 	g := newGate(t)

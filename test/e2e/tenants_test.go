@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func as(tenant string) option { return header("X-Dunlin-Tenant", tenant) }
@@ -47,7 +48,7 @@ func TestUsageAtOneNodeCountsAtAnotherAndSurvivesRestarts(t *testing.T) {
 	// Killed before it has saved anything, a node gets its usage back from its peer.
 	nodes[0].Kill()
 	c.start(nodes[0])
-	eventually(t, "the usage is back", func() bool { return standing(c.as(t, nodes[0]), "heavy/ada").SlotSeconds >= 1 })
+	must.Eventually(t, "the usage is back", func() bool { return standing(c.as(t, nodes[0]), "heavy/ada").SlotSeconds >= 1 })
 	for _, n := range nodes {
 		stop(t, n.Process)
 	}
@@ -77,7 +78,7 @@ func TestKeysNameTenantsOnceThereAreAny(t *testing.T) {
 	admin.json(&users, "tenant", "key", "create", "lab/ada")
 	key := header("X-Dunlin-Key", users.Secret)
 	projectKey := header("X-Dunlin-Key", strings.TrimSpace(admin.succeeds("tenant", "key", "create", "lab")))
-	eventually(t, "the keys reach the other node", func() bool { return call(entry, "work", key).good() && call(entry, "work", projectKey).good() })
+	must.Eventually(t, "the keys reach the other node", func() bool { return call(entry, "work", key).good() && call(entry, "work", projectKey).good() })
 
 	equal(t, "a key's tenant", seen(key, as("other/eve")), "lab/ada")
 	equal(t, "a project's user", seen(projectKey, as("lab/bob")), "lab/bob")
@@ -91,5 +92,5 @@ func TestKeysNameTenantsOnceThereAreAny(t *testing.T) {
 
 	contains(t, admin.fails("tenant", "remove", "lab"), "revoke it first")
 	admin.succeeds("tenant", "key", "revoke", users.ID)
-	eventually(t, "the key stops working", func() bool { return call(entry, "work", key).status == http.StatusUnauthorized })
+	must.Eventually(t, "the key stops working", func() bool { return call(entry, "work", key).status == http.StatusUnauthorized })
 }

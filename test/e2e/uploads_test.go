@@ -18,6 +18,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func unsized(data []byte) option {
@@ -32,7 +33,7 @@ func stallUpload(t *testing.T, n *node, function string, size int, options ...op
 	t.Cleanup(func() { send.Close() })
 	done := goCall(n, function, append(options, stream(data, -1))...)
 	_, err := send.Write(noise(size))
-	must(t, err)
+	must.Succeed(t, err)
 	return func() reply {
 		send.Close()
 		return receive(t, "the reply", done)
@@ -42,7 +43,7 @@ func stallUpload(t *testing.T, n *node, function string, size int, options ...op
 // awaitSpooled allows for the end of each body, which is still in memory.
 func awaitSpooled(t *testing.T, n *node, size int) {
 	t.Helper()
-	eventually(t, "the uploads are on disk", func() bool { return metric(t, n, "spooled_bytes") >= size*3/4 })
+	must.Eventually(t, "the uploads are on disk", func() bool { return metric(t, n, "spooled_bytes") >= size*3/4 })
 }
 
 func TestBodiesOfUnknownLength(t *testing.T) {
@@ -83,9 +84,9 @@ func testSlowUpload(t *testing.T, n *node) {
 	for range 25 {
 		time.Sleep(100 * time.Millisecond)
 		_, err := send.Write([]byte("x"))
-		must(t, err)
+		must.Succeed(t, err)
 	}
-	must(t, send.Close())
+	must.Succeed(t, send.Close())
 	receive(t, "the reply", done).carried(t, bytes.Repeat([]byte("x"), 25))
 	equal(t, "late calls", metric(t, n, "calls_total", `outcome="late"`), 0)
 }
@@ -100,10 +101,10 @@ func testStreamedUpload(t *testing.T, n *node) {
 			fmt.Fprintln(w, lines.Text())
 		}
 	}))
-	must(t, err)
+	must.Succeed(t, err)
 	defer response.Body.Close()
 	line, err := bufio.NewReader(response.Body).ReadString('\n')
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "the answer to an open upload", line, "first\n")
 }
 
@@ -115,7 +116,7 @@ func testSpoolIsBounded(t *testing.T, n *node) {
 	finish := stallUpload(t, n, "work", 2<<20)
 	awaitSpooled(t, n, 3<<20)
 	named, err := filepath.Glob(filepath.Join(n.DataDir, "*spool*"))
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "files with a name", len(named), 0)
 
 	// The two hold nothing of the one slot, and only their share of the disk.
@@ -126,7 +127,7 @@ func testSpoolIsBounded(t *testing.T, n *node) {
 	finish().carried(t, noise(2<<20))
 	awaitMetric(t, n, "spooled_bytes", 0)
 	call(n, "work", unsized(noise(5<<20))).fails(t, http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "max_spool")
-	eventually(t, "the files are closed", func() bool {
+	must.Eventually(t, "the files are closed", func() bool {
 		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", n.PID())) // The pattern is valid.
 		for _, file := range files {
 			if name, _ := os.Readlink(file); strings.Contains(name, ".spool-") {
@@ -143,7 +144,7 @@ func TestAnUploadThatWouldFillTheDiskIsRefused(t *testing.T) {
 	if runtime.GOOS != "linux" || exec.Command("mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", dir).Run() != nil {
 		dockertest.Unavailable(t, "this test needs to mount a small disk")
 	}
-	t.Cleanup(func() { must(t, syscall.Unmount(dir, 0)) })
+	t.Cleanup(func() { must.Succeed(t, syscall.Unmount(dir, 0)) })
 	_, nodes := form(t, settings{"data_dir": filepath.Join(dir, "data")})
 	n := nodes[0]
 	call(n, "work", unsized(noise(20<<20))).fails(t, http.StatusServiceUnavailable, httperr.StoreFull, "disk", "full")
