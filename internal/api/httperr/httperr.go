@@ -16,29 +16,34 @@ import (
 // Header carries the slug. A function cannot set it.
 const Header = "X-Dunlin-Error"
 
-// The slugs, each with the status it is sent under. Clients branch on them, so
-// they never change.
+// The slugs. Clients branch on them, so they never change.
 const (
-	BadHeader        = "bad_header"         // 400
-	BadRequest       = "bad_request"        // 400
-	Unauthorized     = "unauthorized"       // 401
-	Forbidden        = "forbidden"          // 403
-	NotFound         = "not_found"          // 404
-	UnknownFunction  = "unknown_function"   // 404
-	MethodNotAllowed = "method_not_allowed" // 405
-	SlowClient       = "slow_client"        // 408
-	Conflict         = "conflict"           // 409
-	BodyTooLarge     = "body_too_large"     // 413
-	Internal         = "internal"           // 500
-	FunctionFailed   = "function_failed"    // 502
-	Rejected         = "rejected"           // 503
-	Paused           = "paused"             // 503
-	StoreFull        = "store_full"         // 503
-	Unreachable      = "unreachable"        // 503
-	Expired          = "expired"            // 503
-	Timeout          = "timeout"            // 504
-	LoopDetected     = "loop_detected"      // 508
+	BadHeader        = "bad_header"
+	BadRequest       = "bad_request"
+	Unauthorized     = "unauthorized"
+	Forbidden        = "forbidden"
+	NotFound         = "not_found"
+	UnknownFunction  = "unknown_function"
+	MethodNotAllowed = "method_not_allowed"
+	SlowClient       = "slow_client"
+	Conflict         = "conflict"
+	BodyTooLarge     = "body_too_large"
+	Internal         = "internal"
+	FunctionFailed   = "function_failed"
+	Rejected         = "rejected"
+	Paused           = "paused"
+	StoreFull        = "store_full"
+	Unreachable      = "unreachable"
+	Expired          = "expired"
+	Timeout          = "timeout"
+	LoopDetected     = "loop_detected"
 )
+
+var statuses = map[string]int{
+	BadHeader: 400, BadRequest: 400, Unauthorized: 401, Forbidden: 403, NotFound: 404, UnknownFunction: 404, MethodNotAllowed: 405,
+	SlowClient: 408, Conflict: 409, BodyTooLarge: 413, Internal: 500, FunctionFailed: 502, Rejected: 503, Paused: 503,
+	StoreFull: 503, Unreachable: 503, Expired: 503, Timeout: 504, LoopDetected: 508,
+}
 
 // maxBody bounds what Read takes from a server it knows nothing about.
 const maxBody = 64 << 10
@@ -48,6 +53,11 @@ type Error struct {
 	Status  int    `json:"-"`
 	Slug    string `json:"error"`
 	Message string `json:"message"`
+}
+
+// New returns an error with the status that its slug is sent under.
+func New(slug, format string, args ...any) *Error {
+	return &Error{statuses[slug], slug, fmt.Sprintf(format, args...)}
 }
 
 // Error returns one line that is safe to print on a terminal.

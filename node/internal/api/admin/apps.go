@@ -78,7 +78,7 @@ func (a appRoutes) drain(r *http.Request) (any, error) {
 
 func (a appRoutes) hasFiles(r *http.Request) (any, error) {
 	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.files.Has(hash) {
-		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: "this node has no such archive"}
+		return nil, httperr.New(httperr.NotFound, "this node has no such archive")
 	}
 	return struct{}{}, nil
 }

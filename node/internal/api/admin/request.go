@@ -19,7 +19,7 @@ func badRequest(cause error) error {
 	if fault, ok := errors.AsType[*httperr.Error](cause); ok && fault.Slug == httperr.SlowClient {
 		return fault
 	}
-	return &httperr.Error{Status: http.StatusBadRequest, Slug: httperr.BadRequest, Message: cause.Error()}
+	return httperr.New(httperr.BadRequest, "%s", cause.Error())
 }
 
 func readBody(r *http.Request, limit int64) ([]byte, error) {
@@ -28,7 +28,7 @@ func readBody(r *http.Request, limit int64) ([]byte, error) {
 		return nil, badRequest(fmt.Errorf("cannot read the body: %w", err))
 	}
 	if int64(len(body)) > limit {
-		return nil, &httperr.Error{Status: http.StatusRequestEntityTooLarge, Slug: httperr.BodyTooLarge, Message: fmt.Sprintf("this route takes up to %d bytes", limit)}
+		return nil, httperr.New(httperr.BodyTooLarge, "this route takes up to %d bytes", limit)
 	}
 	return body, nil
 }

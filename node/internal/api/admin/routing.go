@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -52,8 +51,8 @@ func (a routingRoutes) calls(r *http.Request) (any, error) {
 func (a routingRoutes) explain(r *http.Request) (any, error) {
 	call, found := a.Explain(r.PathValue("id"))
 	if !found {
-		return nil, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: fmt.Sprintf(
-			"this node has no record of call %.130q; ask the node where it entered, which keeps its latest explain_calls calls", r.PathValue("id"))}
+		return nil, httperr.New(httperr.NotFound,
+			"this node has no record of call %.130q; ask the node where it entered, which keeps its latest explain_calls calls", r.PathValue("id"))
 	}
 	return call, nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -123,7 +122,7 @@ func (c Cluster) explain(ctx context.Context, nodeID, callID string) (call, erro
 		}
 	}
 	if len(found) == 0 {
-		return call{}, &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: message}
+		return call{}, httperr.New(httperr.NotFound, "%s", message)
 	}
 	return slices.MinFunc(found, newestFirst), nil
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
@@ -22,10 +23,10 @@ type Deployed struct {
 func (s *Service) Create(ctx context.Context, d openfaas.Deployment) (Deployed, error) {
 	name := openfaas.Qualify(d.Service, d.Namespace)
 	if _, taken := s.apps.Deployment(name); taken {
-		return Deployed{}, conflict("there is a function named %s already; update it, or remove it first", name)
+		return Deployed{}, httperr.New(httperr.Conflict, "there is a function named %s already; update it, or remove it first", name)
 	}
 	if slices.ContainsFunc(s.apps.Deployments(), func(other apps.Deployment) bool { return other.App == name }) {
-		return Deployed{}, conflict("there is an app named %s already, with other functions; choose another name", name)
+		return Deployed{}, httperr.New(httperr.Conflict, "there is an app named %s already, with other functions; choose another name", name)
 	}
 	return s.deploy(ctx, d, name)
 }
@@ -45,7 +46,7 @@ func (s *Service) Update(ctx context.Context, d openfaas.Deployment) (Deployed, 
 func (s *Service) deploy(ctx context.Context, d openfaas.Deployment, appName string) (answer Deployed, err error) {
 	app, unhonoured, err := d.App()
 	if err != nil {
-		return answer, badRequest("%v", err)
+		return answer, httperr.New(httperr.BadRequest, "%v", err)
 	}
 	if err := s.checkNamespace(d.Namespace); err != nil {
 		return answer, err
@@ -82,14 +83,14 @@ func (s *Service) changeable(ctx context.Context, name, namespace string) (apps.
 	}
 	_, err := s.Describe(ctx, name, namespace)
 	if err == nil {
-		err = conflict("function %s comes from a node's configuration, or from the gateway behind a node; change it there", name)
+		err = httperr.New(httperr.Conflict, "function %s comes from a node's configuration, or from the gateway behind a node; change it there", name)
 	}
 	return apps.Deployment{}, err
 }
 
 func checkAlone(d apps.Deployment) error {
 	if !d.Alone {
-		return conflict("function %s is one of several in app %s; change that with: dunlin deploy", d.Spec.Name, d.App)
+		return httperr.New(httperr.Conflict, "function %s is one of several in app %s; change that with: dunlin deploy", d.Spec.Name, d.App)
 	}
 	return nil
 }

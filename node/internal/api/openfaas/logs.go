@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
 )
@@ -34,17 +35,17 @@ func parseLogQuery(r *http.Request) (q logQuery, err error) {
 	query := r.URL.Query()
 	q.name, q.namespace, q.instance = query.Get("name"), openfaas.NamespaceOr(query.Get("namespace")), query.Get("instance")
 	if q.name == "" {
-		return q, badRequest("name the function, as in ?name=NAME")
+		return q, httperr.New(httperr.BadRequest, "name the function, as in ?name=NAME")
 	}
 	if q.tail, err = strconv.Atoi(cmp.Or(query.Get("tail"), "-1")); err != nil {
-		return q, badRequest("tail is %.40q; it must be a whole number", query.Get("tail"))
+		return q, httperr.New(httperr.BadRequest, "tail is %.40q; it must be a whole number", query.Get("tail"))
 	}
 	if q.follow, err = strconv.ParseBool(cmp.Or(query.Get("follow"), "false")); err != nil {
-		return q, badRequest("follow is %.40q; it must be true or false", query.Get("follow"))
+		return q, httperr.New(httperr.BadRequest, "follow is %.40q; it must be true or false", query.Get("follow"))
 	}
 	if text := query.Get("since"); text != "" {
 		if q.since, err = time.Parse(time.RFC3339, text); err != nil {
-			return q, badRequest("since is %.40q; write it like 2026-01-31T09:30:00Z", text)
+			return q, httperr.New(httperr.BadRequest, "since is %.40q; write it like 2026-01-31T09:30:00Z", text)
 		}
 	}
 	return q, nil

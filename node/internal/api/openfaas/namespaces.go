@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
@@ -50,7 +51,7 @@ func (s *Service) hasNamespace(name string) bool {
 // checkNamespace is for a request that names one in passing, or none.
 func (s *Service) checkNamespace(name string) error {
 	if !s.hasNamespace(openfaas.NamespaceOr(name)) {
-		return badRequest("there is no namespace named %.80q; make it with: faas-cli namespace create", name)
+		return httperr.New(httperr.BadRequest, "there is no namespace named %.80q; make it with: faas-cli namespace create", name)
 	}
 	return nil
 }
@@ -58,7 +59,7 @@ func (s *Service) checkNamespace(name string) error {
 func (s *Service) findNamespace(r *http.Request) (namespace, error) {
 	name := r.PathValue("name")
 	if !s.hasNamespace(name) {
-		return namespace{}, notFound("there is no namespace named %.80q", name)
+		return namespace{}, httperr.New(httperr.NotFound, "there is no namespace named %.80q", name)
 	}
 	stored := storedNamespace{namespaceFormat, namespace{Name: name}}
 	if e, ok := s.Catalogue.Get(namespaceKey + name); ok {
@@ -67,7 +68,7 @@ func (s *Service) findNamespace(r *http.Request) (namespace, error) {
 		}
 	}
 	if stored.Format != namespaceFormat {
-		return namespace{}, conflict("namespace %s has format %d, which this release cannot read; upgrade this node", name, stored.Format)
+		return namespace{}, httperr.New(httperr.Conflict, "namespace %s has format %d, which this release cannot read; upgrade this node", name, stored.Format)
 	}
 	return stored.namespace, nil
 }
@@ -76,13 +77,13 @@ func (s *Service) getNamespace(r *http.Request) (any, error) { return s.findName
 
 func (s *Service) createNamespace(r *http.Request, n namespace) (any, error) {
 	if err := openfaas.CheckNamespace(n.Name); err != nil {
-		return nil, badRequest("%v", err)
+		return nil, httperr.New(httperr.BadRequest, "%v", err)
 	}
 	switch names := s.namespaces(); {
 	case slices.Contains(names, n.Name):
-		return nil, conflict("there is a namespace named %s already", n.Name)
+		return nil, httperr.New(httperr.Conflict, "there is a namespace named %s already", n.Name)
 	case len(names) >= maxNamespaces:
-		return nil, conflict("there are %d namespaces already; delete one", len(names))
+		return nil, httperr.New(httperr.Conflict, "there are %d namespaces already; delete one", len(names))
 	}
 	return s.storeNamespace(r, n)
 }
@@ -112,9 +113,9 @@ func (s *Service) deleteNamespace(r *http.Request) (any, error) {
 	case err != nil:
 		return nil, err
 	case n.Name == openfaas.DefaultNamespace:
-		return nil, conflict("the default namespace cannot be deleted")
+		return nil, httperr.New(httperr.Conflict, "the default namespace cannot be deleted")
 	case slices.ContainsFunc(s.apps.Deployments(), func(d apps.Deployment) bool { return openfaas.Describe(d.Spec).Namespace == n.Name }):
-		return nil, conflict("namespace %s still has functions; remove them first", n.Name)
+		return nil, httperr.New(httperr.Conflict, "namespace %s still has functions; remove them first", n.Name)
 	}
 	e, err := s.Catalogue.Delete(namespaceKey + n.Name)
 	if err != nil {

@@ -8,15 +8,12 @@ package openfaas
 
 import (
 	"context"
-	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
@@ -94,16 +91,4 @@ func (s *Service) Close() {
 	if s.upstream != nil {
 		s.upstream.close()
 	}
-}
-
-func badRequest(format string, args ...any) error {
-	return &httperr.Error{Status: http.StatusBadRequest, Slug: httperr.BadRequest, Message: fmt.Sprintf(format, args...)}
-}
-
-func notFound(format string, args ...any) error {
-	return &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: fmt.Sprintf(format, args...)}
-}
-
-func conflict(format string, args ...any) error {
-	return &httperr.Error{Status: http.StatusConflict, Slug: httperr.Conflict, Message: fmt.Sprintf(format, args...)}
 }

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/internal/sys/buildinfo"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
@@ -75,7 +76,7 @@ type removal struct {
 
 func (s *Service) remove(r *http.Request, body removal) (any, error) {
 	if body.FunctionName == "" {
-		return nil, badRequest(`name the function, as in {"functionName": "NAME"}`)
+		return nil, httperr.New(httperr.BadRequest, `name the function, as in {"functionName": "NAME"}`)
 	}
 	name, namespace := target(r, body.FunctionName, body.Namespace)
 	return accepted(s.Remove(r.Context(), name, namespace))
@@ -88,7 +89,7 @@ type scaleRequest struct {
 
 func (s *Service) scale(r *http.Request, body scaleRequest) (any, error) {
 	if body.Replicas == nil {
-		return nil, badRequest(`give a count, as in {"replicas": 2}`)
+		return nil, httperr.New(httperr.BadRequest, `give a count, as in {"replicas": 2}`)
 	}
 	name, namespace := target(r, r.PathValue("name"), body.Namespace)
 	return accepted(s.Scale(r.Context(), name, namespace, *body.Replicas))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/openfaasv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
@@ -31,7 +32,7 @@ const (
 // also stops the instances, unless calls keep them busy; the next call starts one.
 func (s *Service) Scale(ctx context.Context, name, namespace string, replicas int) (adminapi.Accepted, error) {
 	if replicas < 0 || replicas > manifest.MaxReplicas {
-		return adminapi.Accepted{}, badRequest("replicas must be a whole number from 0 to %d", manifest.MaxReplicas)
+		return adminapi.Accepted{}, httperr.New(httperr.BadRequest, "replicas must be a whole number from 0 to %d", manifest.MaxReplicas)
 	}
 	d, err := s.changeable(ctx, name, namespace)
 	if err != nil {

@@ -1,7 +1,6 @@
 package openfaas
 
 import (
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -31,7 +30,7 @@ func (s *Service) listSecrets(r *http.Request) (any, error) {
 
 func (s *Service) setSecret(r *http.Request, given secret) (any, error) {
 	if err := manifest.CheckSecretName(given.Name); err != nil {
-		return nil, badRequest("%v", err)
+		return nil, httperr.New(httperr.BadRequest, "%v", err)
 	}
 	if err := s.checkNamespace(given.Namespace); err != nil {
 		return nil, err
@@ -42,11 +41,11 @@ func (s *Service) setSecret(r *http.Request, given secret) (any, error) {
 	}
 	switch exists := slices.ContainsFunc(s.apps.Secrets(), func(known adminapi.Secret) bool { return known.Name == given.Name }); {
 	case len(value) > catalogue.MaxSecret:
-		return nil, &httperr.Error{Status: http.StatusRequestEntityTooLarge, Slug: httperr.BodyTooLarge, Message: fmt.Sprintf("a secret has up to %d bytes", catalogue.MaxSecret)}
+		return nil, httperr.New(httperr.BodyTooLarge, "a secret has up to %d bytes", catalogue.MaxSecret)
 	case exists && r.Method == http.MethodPost:
-		return nil, conflict("there is a secret named %s already, which all namespaces share; update it", given.Name)
+		return nil, httperr.New(httperr.Conflict, "there is a secret named %s already, which all namespaces share; update it", given.Name)
 	case !exists && r.Method == http.MethodPut:
-		return nil, notFound("there is no secret named %s; create it", given.Name)
+		return nil, httperr.New(httperr.NotFound, "there is no secret named %s; create it", given.Name)
 	}
 	return accepted(s.apps.SetSecret(r.Context(), given.Name, value))
 }

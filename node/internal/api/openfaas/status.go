@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
@@ -109,5 +110,5 @@ func (s *Service) deployment(name, namespace string) (apps.Deployment, bool) {
 }
 
 func noFunction(name, namespace string) error {
-	return notFound("namespace %.80q has no function named %.80q", openfaas.NamespaceOr(namespace), name)
+	return httperr.New(httperr.NotFound, "namespace %.80q has no function named %.80q", openfaas.NamespaceOr(namespace), name)
 }

@@ -51,10 +51,7 @@ func endingOf(err error) scheduler.Ending {
 
 // unknownFunction suggests no names: callers need not be allowed to list them.
 func (d *Dispatcher) unknownFunction(name string) error {
-	return &httperr.Error{
-		Status: http.StatusNotFound, Slug: httperr.UnknownFunction,
-		Message: fmt.Sprintf("neither this node nor its %d peers serve a function named %.70q", len(d.peers), name),
-	}
+	return httperr.New(httperr.UnknownFunction, "neither this node nor its %d peers serve a function named %.70q", len(d.peers), name)
 }
 
 // rejected returns the error for a call that has nowhere to go.
@@ -99,26 +96,23 @@ func (d *Dispatcher) fail(c *call, err error) {
 }
 
 func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
-	fault := func(status int, slug, format string, args ...any) *httperr.Error {
-		return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
-	}
 	switch kindOf(err) {
 	case proxy.Timeout:
-		return fault(http.StatusGatewayTimeout, httperr.Timeout, "function %s did not answer within its timeout of %s", c.terms.Name, c.terms.Timeout)
+		return httperr.New(httperr.Timeout, "function %s did not answer within its timeout of %s", c.terms.Name, c.terms.Timeout)
 	case proxy.NoRoom:
-		return fault(http.StatusServiceUnavailable, httperr.StoreFull, "%v; send it with a Content-Length, or try again later", err)
+		return httperr.New(httperr.StoreFull, "%v; send it with a Content-Length, or try again later", err)
 	case proxy.TooLarge:
 		if errors.Is(err, proxy.ErrOverSpool) {
-			return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", d.config.MaxSpool)
+			return httperr.New(httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", d.config.MaxSpool)
 		}
-		return fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
+		return httperr.New(httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
 	case proxy.BadBody:
 		if errors.Is(err, proxy.ErrSlowClient) {
-			return fault(http.StatusRequestTimeout, httperr.SlowClient, "the body did not arrive within the client_timeout of %s", d.config.ClientTimeout)
+			return httperr.New(httperr.SlowClient, "the body did not arrive within the client_timeout of %s", d.config.ClientTimeout)
 		}
-		return fault(http.StatusBadRequest, httperr.BadRequest, "cannot read the body: %v", err)
+		return httperr.New(httperr.BadRequest, "cannot read the body: %v", err)
 	case proxy.ClientGone:
-		return fault(statusClientGone, httperr.BadRequest, "the client closed its connection")
+		return &httperr.Error{Status: statusClientGone, Slug: httperr.BadRequest, Message: "the client closed its connection"}
 	}
-	return fault(http.StatusBadGateway, httperr.FunctionFailed, "function %s failed: %v", c.terms.Name, err)
+	return httperr.New(httperr.FunctionFailed, "function %s failed: %v", c.terms.Name, err)
 }

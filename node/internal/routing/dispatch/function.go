@@ -1,8 +1,6 @@
 package dispatch
 
 import (
-	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
@@ -95,8 +93,8 @@ func (f *function) checkPaused() error {
 	if f.deployed == nil || !f.deployed.Paused {
 		return nil
 	}
-	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Paused, Message: fmt.Sprintf(
-		"function %s is paused; an operator can resume it with: dunlin resume %s", f.terms.Name, f.deployed.App)}
+	return httperr.New(httperr.Paused,
+		"function %s is paused; an operator can resume it with: dunlin resume %s", f.terms.Name, f.deployed.App)
 }
 
 // SetDeployed replaces the catalogue's functions, by name.

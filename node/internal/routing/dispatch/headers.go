@@ -55,7 +55,7 @@ const reservedPath = "/_dunlin"
 func checkPath(path string) error {
 	_, rest, _ := strings.Cut(strings.TrimPrefix(path, Prefix), "/")
 	if strings.Contains(strings.ToLower(rest), reservedPath[1:]) {
-		return &httperr.Error{Status: http.StatusForbidden, Slug: httperr.Forbidden, Message: "paths of a stateful function that hold _dunlin are for the node alone"}
+		return httperr.New(httperr.Forbidden, "paths of a stateful function that hold _dunlin are for the node alone")
 	}
 	return nil
 }

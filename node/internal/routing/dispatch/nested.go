@@ -1,8 +1,6 @@
 package dispatch
 
 import (
-	"fmt"
-	"net/http"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -27,9 +25,9 @@ func CheckDepth(function string, depth int) error {
 	if depth <= maxDepth {
 		return nil
 	}
-	return &httperr.Error{Status: http.StatusLoopDetected, Slug: httperr.LoopDetected, Message: fmt.Sprintf(
+	return httperr.New(httperr.LoopDetected,
 		"the call to function %s is nested more than %d deep, so functions are calling each other in a cycle; if they are not, have them pass %s on",
-		function, maxDepth, callcontext.Header)}
+		function, maxDepth, callcontext.Header)
 }
 
 // nesting counts by depth a function's calls that run here, and the nested calls

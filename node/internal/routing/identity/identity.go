@@ -61,7 +61,7 @@ func (v *Verifier) Identify(h http.Header) (caller Caller, err error) {
 				h[TraceHeader] = []string{parent.Trace}
 			}
 		case !errors.Is(err, callcontext.ErrForeign): // One cluster may be a function of another.
-			return Caller{}, unauthorized(callcontext.Header + ": " + err.Error())
+			return Caller{}, httperr.New(httperr.Unauthorized, "%s: %v", callcontext.Header, err)
 		}
 	}
 	if key := first(h[keyHeader]); caller.Tenant == "" || key != "" {
@@ -80,22 +80,22 @@ func (v *Verifier) Tenant(h http.Header) (string, error) {
 func (v *Verifier) claimed(named, key string) (string, error) {
 	if named != "" {
 		if err := tenant.Check(named); err != nil {
-			return "", &httperr.Error{Status: http.StatusBadRequest, Slug: httperr.BadHeader, Message: TenantHeader + ": " + err.Error()}
+			return "", httperr.New(httperr.BadHeader, "%s: %v", TenantHeader, err)
 		}
 		named = tenant.Whole(named)
 	}
 	switch {
 	case key == "" && v.requireKey:
-		return "", unauthorized("calls need a tenant's API key in " + keyHeader)
+		return "", httperr.New(httperr.Unauthorized, "calls need a tenant's API key in "+keyHeader)
 	case key == "" && named != "" && v.HasKeys():
-		return "", unauthorized("tenants have API keys here, so " + TenantHeader + " alone is not believed; send the key in " + keyHeader)
+		return "", httperr.New(httperr.Unauthorized, "tenants have API keys here, so "+TenantHeader+" alone is not believed; send the key in "+keyHeader)
 	case key == "":
 		return cmp.Or(named, tenant.Default), nil
 	}
 	holder, known := (*v.keys.Load())[sha256.Sum256([]byte(key))]
 	switch {
 	case !known:
-		return "", unauthorized("the key in " + keyHeader + " is not known, or has been revoked")
+		return "", httperr.New(httperr.Unauthorized, "the key in "+keyHeader+" is not known, or has been revoked")
 	case tenant.Project(named) == holder:
 		return named, nil // A project's key may act for any of its users.
 	}
@@ -107,8 +107,4 @@ func first(values []string) string {
 		return ""
 	}
 	return values[0]
-}
-
-func unauthorized(message string) error {
-	return &httperr.Error{Status: http.StatusUnauthorized, Slug: httperr.Unauthorized, Message: message}
 }

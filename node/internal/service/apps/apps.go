@@ -10,7 +10,6 @@ package apps
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -212,10 +211,10 @@ func notFound(what, name string, known []string) error {
 	if closest, ok := suggest.Closest(name[:min(len(name), 80)], known); ok {
 		message += fmt.Sprintf("; did you mean %q?", closest)
 	}
-	return &httperr.Error{Status: http.StatusNotFound, Slug: httperr.NotFound, Message: message}
+	return httperr.New(httperr.NotFound, "%s", message)
 }
 
 // refusal is a request that is well formed, but cannot be granted as things are.
 func refusal(format string, args ...any) error {
-	return &httperr.Error{Status: http.StatusConflict, Slug: httperr.Conflict, Message: fmt.Sprintf(format, args...)}
+	return httperr.New(httperr.Conflict, format, args...)
 }

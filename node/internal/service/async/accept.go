@@ -32,10 +32,6 @@ const (
 	secretSize = 16
 )
 
-func refusal(status int, slug, format string, args ...any) error {
-	return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
-}
-
 func hasSlug(err error, slug string) bool {
 	fault, ok := errors.AsType[*httperr.Error](err)
 	return ok && fault.Slug == slug
@@ -50,12 +46,12 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = s.serveResult(w, r, ticket)
 	case isResult:
 		w.Header().Set("Allow", "GET, HEAD")
-		err = refusal(http.StatusMethodNotAllowed, httperr.MethodNotAllowed, "a result is fetched with GET")
+		err = httperr.New(httperr.MethodNotAllowed, "a result is fetched with GET")
 	case r.Method == http.MethodPost:
 		err = s.accept(w, r)
 	default:
 		w.Header().Set("Allow", http.MethodPost)
-		err = refusal(http.StatusMethodNotAllowed, httperr.MethodNotAllowed, "an async call is made with POST, and its result is at the Location in the reply")
+		err = httperr.New(httperr.MethodNotAllowed, "an async call is made with POST, and its result is at the Location in the reply")
 	}
 	if err != nil {
 		httperr.WriteError(w, err)
@@ -117,7 +113,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.from.Read(p)
 	if u.taken += int64(n); u.service.uploading.Add(int64(n)) > u.service.inMemory {
 		u.service.metrics.refused.WithLabelValues("memory").Inc()
-		return n, refusal(http.StatusServiceUnavailable, httperr.Rejected, "too many large async calls are arriving at once")
+		return n, httperr.New(httperr.Rejected, "too many large async calls are arriving at once")
 	}
 	return n, err
 }
@@ -135,9 +131,9 @@ func (u *upload) readAll(w http.ResponseWriter, length int64) (body []byte, err 
 	}
 	switch {
 	case max(length, int64(len(body))) > limit:
-		return nil, refusal(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the body is over the async_max_body of %d bytes", limit)
+		return nil, httperr.New(httperr.BodyTooLarge, "the body is over the async_max_body of %d bytes", limit)
 	case err != nil && !hasSlug(err, httperr.Rejected):
-		return nil, refusal(http.StatusBadRequest, httperr.BadRequest, "cannot read the body: %v", err)
+		return nil, httperr.New(httperr.BadRequest, "cannot read the body: %v", err)
 	}
 	return body, err
 }
@@ -184,7 +180,7 @@ func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket s
 		s.settle(e, removal(call), began)
 		s.metrics.refused.WithLabelValues("disk").Inc()
 		s.rateLog().Error("cannot store an async call, so it is refused", zap.Error(err))
-		return "", refusal(http.StatusServiceUnavailable, httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
+		return "", httperr.New(httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
 	}
 	e.queuedAt = began
 	s.put(e, began)
@@ -209,11 +205,11 @@ func (s *Service) reserve(call *asyncv1.Call) (*entry, error) {
 	}
 	o := ownerOf(call)
 	if call.RequestBytes > s.held.limit.bytes {
-		return nil, refusal(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the call is over the async_max_store of %d bytes", s.held.limit.bytes)
+		return nil, httperr.New(httperr.BodyTooLarge, "the call is over the async_max_store of %d bytes", s.held.limit.bytes)
 	}
 	if !s.held.fits(o, call.RequestBytes) || s.held.owners[o].calls == 0 && len(s.held.owners) >= maxOwners {
 		s.metrics.refused.WithLabelValues("store").Inc()
-		return nil, refusal(http.StatusServiceUnavailable, httperr.StoreFull,
+		return nil, httperr.New(httperr.StoreFull,
 			"the call was not accepted: the store has no more room for function %s of tenant %s, which has %d calls unfinished or dead; see async_max_calls and async_max_store",
 			o.name, o.tenant, s.held.owners[o].calls)
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -109,7 +108,7 @@ func (s *Service) Retry(ctx context.Context, f adminapi.AsyncFilter) (adminapi.A
 // Discard removes the cluster's matching calls, except those that are running.
 func (s *Service) Discard(ctx context.Context, f adminapi.AsyncFilter) (adminapi.AsyncChange, error) {
 	if f.ID == "" && f.State == "" {
-		return adminapi.AsyncChange{}, refusal(http.StatusBadRequest, httperr.BadRequest, "give the id or the state of the calls to discard")
+		return adminapi.AsyncChange{}, httperr.New(httperr.BadRequest, "give the id or the state of the calls to discard")
 	}
 	return s.changeEverywhere(ctx, f, func(ctx context.Context, c asyncv1.AsyncServiceClient, filter *asyncv1.Filter) (tally, error) {
 		return c.Discard(ctx, &asyncv1.DiscardRequest{Filter: filter})
@@ -140,7 +139,7 @@ func (s *Service) changeEverywhere(
 func filterToWire(f adminapi.AsyncFilter) (filter *asyncv1.Filter, err error) {
 	filter = &asyncv1.Filter{Id: excerpt(f.ID), Function: excerpt(f.Function), Tenant: excerpt(f.Tenant)}
 	if f.ID != "" && filter.Id == "" {
-		return nil, refusal(http.StatusBadRequest, httperr.BadRequest, "the id is blank")
+		return nil, httperr.New(httperr.BadRequest, "the id is blank")
 	}
 	if filter.State, err = named(stateNames, "state", f.State); err == nil {
 		filter.Callback, err = named(callbackNames, "callback", f.Callback)
@@ -156,7 +155,7 @@ func named[T comparable](names map[T]string, what, name string) (none T, err err
 		}
 	}
 	if name != "" {
-		err = refusal(http.StatusBadRequest, httperr.BadRequest, "%s is %.40q; it must be one of %s", what, name, strings.Join(slices.Sorted(maps.Values(names)), ", "))
+		err = httperr.New(httperr.BadRequest, "%s is %.40q; it must be one of %s", what, name, strings.Join(slices.Sorted(maps.Values(names)), ", "))
 	}
 	return none, err
 }

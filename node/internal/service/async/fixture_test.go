@@ -34,7 +34,7 @@ func (functions) Identify(h http.Header) (identity.Caller, error) {
 
 func (functions) Vet(function, _ string, _ http.Header) error {
 	if function == "unknown" {
-		return refusal(http.StatusNotFound, httperr.UnknownFunction, "unknown")
+		return httperr.New(httperr.UnknownFunction, "unknown")
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func (g *guard) vet(text string) (string, error) {
 		}
 	}
 	if err != nil || port == 0 || u.Hostname() == "" || len(u.Hostname()) > 253 || len(text) > maxCallbackURL {
-		return "", refusal(http.StatusBadRequest, httperr.BadHeader, "%s: %.80q is not a URL such as https://example.com/done", callbackHeader, text)
+		return "", httperr.New(httperr.BadHeader, "%s: %.80q is not a URL such as https://example.com/done", callbackHeader, text)
 	}
 	host := strings.ToLower(strings.ToValidUTF8(u.Hostname(), "?"))
 	if address, notOne := netip.ParseAddr(host); notOne == nil {
@@ -46,7 +46,7 @@ func (g *guard) vet(text string) (string, error) {
 		err = fmt.Errorf("%.80q is %w: it is not on the list", host, allowlist.ErrDenied)
 	}
 	if err != nil {
-		return "", refusal(http.StatusBadRequest, httperr.BadHeader, "%s: %v; an operator can allow it with async_callbacks", callbackHeader, err)
+		return "", httperr.New(httperr.BadHeader, "%s: %v; an operator can allow it with async_callbacks", callbackHeader, err)
 	}
 	return net.JoinHostPort(host, strconv.FormatUint(port, 10)), nil
 }

@@ -68,11 +68,11 @@ func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.Fetc
 	case codes.OK:
 		return found, nil
 	case codes.NotFound:
-		return nil, refusal(http.StatusNotFound, httperr.NotFound, "no call has this ticket; it may have expired, or been discarded")
+		return nil, httperr.New(httperr.NotFound, "no call has this ticket; it may have expired, or been discarded")
 	case codes.DataLoss:
-		return nil, refusal(http.StatusInternalServerError, httperr.Internal, "cannot read the result: %s", status.Convert(err).Message())
+		return nil, httperr.New(httperr.Internal, "cannot read the result: %s", status.Convert(err).Message())
 	}
-	return nil, refusal(http.StatusServiceUnavailable, httperr.Unreachable, "the call is on node %s, which cannot answer for it now", s.nameOf(ticket))
+	return nil, httperr.New(httperr.Unreachable, "the call is on node %s, which cannot answer for it now", s.nameOf(ticket))
 }
 
 // nameOf returns the name of a ticket's node, or its ID if it is away.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,14 +30,14 @@ var idForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^
 // keeperOf finds the node that took a job.
 func (s *Service) keeperOf(id string) (jobv1.JobServiceClient, error) {
 	if !idForm().MatchString(id) {
-		return nil, fault(http.StatusNotFound, httperr.NotFound, "there is no job %.40q; `dunlin job list` shows the IDs", id)
+		return nil, httperr.New(httperr.NotFound, "there is no job %.40q; `dunlin job list` shows the IDs", id)
 	}
 	for _, m := range s.Peers.Members() {
 		if conn := s.Peers.Conn(m.ID); conn != nil && strings.HasPrefix(m.ID, id[:idPrefix]) {
 			return jobv1.NewJobServiceClient(conn), nil
 		}
 	}
-	return nil, unavailable("job %s belongs to a node whose ID starts with %s, and no such node is in the cluster; the job goes on when it returns", id, id[:idPrefix])
+	return nil, httperr.New(httperr.Rejected, "job %s belongs to a node whose ID starts with %s, and no such node is in the cluster; the job goes on when it returns", id, id[:idPrefix])
 }
 
 // explain turns a keeper's error into the admin API's.
@@ -47,13 +46,13 @@ func explain(err error) error {
 	case codes.OK:
 		return nil
 	case codes.NotFound:
-		return fault(http.StatusNotFound, httperr.NotFound, "%s", answer.Message())
+		return httperr.New(httperr.NotFound, "%s", answer.Message())
 	case codes.FailedPrecondition:
-		return fault(http.StatusConflict, httperr.Conflict, "%s", answer.Message())
+		return httperr.New(httperr.Conflict, "%s", answer.Message())
 	case codes.Unknown:
-		return fault(http.StatusInternalServerError, httperr.Internal, "%s", answer.Message())
+		return httperr.New(httperr.Internal, "%s", answer.Message())
 	default:
-		return unavailable("the node that took the job does not answer: %s", answer.Message())
+		return httperr.New(httperr.Rejected, "the node that took the job does not answer: %s", answer.Message())
 	}
 }
 

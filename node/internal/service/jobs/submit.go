@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -45,24 +44,12 @@ type Request struct {
 	Next func() (name string, content io.Reader, err error)
 }
 
-func fault(status int, slug, format string, args ...any) error {
-	return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
-}
-
-func unavailable(format string, args ...any) error {
-	return fault(http.StatusServiceUnavailable, httperr.Rejected, format, args...)
-}
-
-func badRequest(format string, args ...any) error {
-	return fault(http.StatusBadRequest, httperr.BadRequest, format, args...)
-}
-
 func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
 // Submit returns once the job is on disk. After an error nothing of it is kept.
 func (s *Service) Submit(ctx context.Context, request Request) (report adminapi.Job, err error) {
 	if _, err := config.ParseName(request.Function); err != nil {
-		return report, badRequest("function: %v", err)
+		return report, httperr.New(httperr.BadRequest, "function: %v", err)
 	}
 	s.mu.Lock()
 	err = s.hasRoomFor(1)
@@ -86,7 +73,7 @@ func (s *Service) Submit(ctx context.Context, request Request) (report adminapi.
 	}
 	r.Submitted = time.Now()
 	if err := s.store.add(r); err != nil {
-		return report, unavailable("cannot store the job: %v", err)
+		return report, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 	}
 
 	s.mu.Lock()
@@ -108,11 +95,11 @@ func (s *Service) Submit(ctx context.Context, request Request) (report adminapi.
 func (s *Service) hasRoomFor(tasks int) error {
 	switch {
 	case s.draining || s.alive.Err() != nil:
-		return unavailable("this node is shutting down; give the job to another")
+		return httperr.New(httperr.Rejected, "this node is shutting down; give the job to another")
 	case len(s.jobs) >= s.Config.MaxJobs:
-		return unavailable("this node keeps %d jobs already; remove some with `dunlin job remove`, or raise max_jobs", len(s.jobs))
+		return httperr.New(httperr.Rejected, "this node keeps %d jobs already; remove some with `dunlin job remove`, or raise max_jobs", len(s.jobs))
 	case s.tasks+tasks > maxKeptTasks:
-		return unavailable("this node keeps %d tasks already; remove jobs with `dunlin job remove`, or use another node", s.tasks)
+		return httperr.New(httperr.Rejected, "this node keeps %d tasks already; remove jobs with `dunlin job remove`, or use another node", s.tasks)
 	}
 	return nil
 }
@@ -121,7 +108,7 @@ func (s *Service) hasRoomFor(tasks int) error {
 func (s *Service) receive(id string, request Request) (inputs []input, err error) {
 	file, err := s.store.create(s.store.inputs(id))
 	if err != nil {
-		return nil, unavailable("cannot store the job: %v", err)
+		return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 	}
 	defer file.file.Close()
 	var names adminapi.OutputNames
@@ -131,7 +118,7 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 			break
 		}
 		if len(inputs) == adminapi.MaxTasks {
-			return nil, badRequest("a job has at most %d inputs; split it", adminapi.MaxTasks)
+			return nil, httperr.New(httperr.BadRequest, "a job has at most %d inputs; split it", adminapi.MaxTasks)
 		}
 		offset := file.size
 		if err == nil {
@@ -139,19 +126,19 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 		}
 		switch {
 		case errors.Is(err, errStoreFull) && file.size > s.store.limit-chunkSize:
-			return nil, fault(http.StatusRequestEntityTooLarge, httperr.BodyTooLarge, "the inputs are larger than job_store, which is %s", bytesText(s.store.limit))
+			return nil, httperr.New(httperr.BodyTooLarge, "the inputs are larger than job_store, which is %s", bytesText(s.store.limit))
 		case file.err != nil:
-			return nil, unavailable("cannot store the job: %v", err)
+			return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 		case err != nil:
-			return nil, badRequest("cannot read input %d: %v", len(inputs)+1, err)
+			return nil, httperr.New(httperr.BadRequest, "cannot read input %d: %v", len(inputs)+1, err)
 		}
 		inputs = append(inputs, input{names.Next(name), offset, file.size - offset})
 	}
 	if len(inputs) == 0 {
-		return nil, badRequest("a job needs at least one input")
+		return nil, httperr.New(httperr.BadRequest, "a job needs at least one input")
 	}
 	if err := file.keep(); err != nil {
-		return nil, unavailable("cannot store the job: %v", err)
+		return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 	}
 	return inputs, nil
 }
@@ -174,7 +161,7 @@ func (s *Service) negotiate(ctx context.Context, request Request) (terms, error)
 		if closest, ok := suggest.Closest(request.Function, s.Apps.FunctionNames()); ok {
 			hint = fmt.Sprintf("did you mean %q?", closest)
 		}
-		return terms{}, fault(http.StatusNotFound, httperr.UnknownFunction, "no node has a function named %q; %s", request.Function, hint)
+		return terms{}, httperr.New(httperr.UnknownFunction, "no node has a function named %q; %s", request.Function, hint)
 	}
 	offer := offerOf(rooms[at], request.Function)
 	t := terms{
@@ -185,7 +172,7 @@ func (s *Service) negotiate(ctx context.Context, request Request) (terms, error)
 		return t, fmt.Errorf("cannot read the function's elastic settings: %w", err)
 	}
 	if reason := t.obstacleIn(rooms); reason != "" {
-		return t, fault(http.StatusConflict, httperr.Conflict, "%s", reason)
+		return t, httperr.New(httperr.Conflict, "%s", reason)
 	}
 	return t, nil
 }

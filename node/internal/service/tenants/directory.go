@@ -6,8 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
@@ -64,20 +62,16 @@ func (s *Service) readDirectory() {
 	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { l.Declare(shares) })
 }
 
-func refusal(status int, slug, format string, args ...any) error {
-	return &httperr.Error{Status: status, Slug: slug, Message: fmt.Sprintf(format, args...)}
-}
-
 func checkName(name string) error {
 	if err := tenant.Check(name); err != nil {
-		return refusal(http.StatusBadRequest, httperr.BadRequest, "%v", err)
+		return httperr.New(httperr.BadRequest, "%v", err)
 	}
 	return nil
 }
 
 func (s *Service) put(ctx context.Context, prefix, name string, r record) (adminapi.Accepted, error) {
 	if _, known := s.Catalogue.Get(prefix + name); !known && len(s.Catalogue.List(prefix)) >= maxRecords {
-		return adminapi.Accepted{}, refusal(http.StatusConflict, httperr.Conflict, "there are %d already, which is the limit; remove some", maxRecords)
+		return adminapi.Accepted{}, httperr.New(httperr.Conflict, "there are %d already, which is the limit; remove some", maxRecords)
 	}
 	r.Version = recordVersion
 	value, _ := json.Marshal(r) // The share has been checked.
@@ -91,7 +85,7 @@ func (s *Service) put(ctx context.Context, prefix, name string, r record) (admin
 
 func (s *Service) remove(ctx context.Context, prefix, name, what string) (adminapi.Accepted, error) {
 	if _, known := s.Catalogue.Get(prefix + name); !known {
-		return adminapi.Accepted{}, refusal(http.StatusNotFound, httperr.NotFound, "there is no %s %.140q", what, name)
+		return adminapi.Accepted{}, httperr.New(httperr.NotFound, "there is no %s %.140q", what, name)
 	}
 	e, err := s.Catalogue.Delete(prefix + name)
 	if err != nil {
@@ -114,7 +108,7 @@ func (s *Service) Declare(ctx context.Context, name string, share float64) (admi
 		return adminapi.Accepted{}, err
 	}
 	if share != 0 && (share < config.MinShare || share > config.MaxShare) {
-		return adminapi.Accepted{}, refusal(http.StatusBadRequest, httperr.BadRequest,
+		return adminapi.Accepted{}, httperr.New(httperr.BadRequest,
 			"the share is %g; give from %g to %g, or 0 for the default", share, config.MinShare, config.MaxShare)
 	}
 	return s.put(ctx, tenantPrefix, name, record{Share: share})
@@ -125,7 +119,7 @@ func (s *Service) Declare(ctx context.Context, name string, share float64) (admi
 func (s *Service) Remove(ctx context.Context, name string) (adminapi.Accepted, error) {
 	for _, key := range s.Keys() {
 		if key.Tenant == name || tenant.Project(key.Tenant) == name {
-			return adminapi.Accepted{}, refusal(http.StatusConflict, httperr.Conflict,
+			return adminapi.Accepted{}, httperr.New(httperr.Conflict,
 				"%s has an API key; revoke it first with: dunlin tenant key revoke %s", key.Tenant, key.ID)
 		}
 	}
