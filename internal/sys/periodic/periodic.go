@@ -3,6 +3,7 @@ package periodic
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -19,4 +20,43 @@ func Run(ctx context.Context, interval time.Duration, work func()) {
 			return
 		}
 	}
+}
+
+// Group is the goroutines of one service. As a context it ends at Close.
+type Group struct {
+	context.Context
+	end     context.CancelFunc
+	running sync.WaitGroup
+}
+
+// NewGroup returns an empty group.
+func NewGroup() *Group {
+	ctx, end := context.WithCancel(context.Background())
+	return &Group{Context: ctx, end: end}
+}
+
+// Go starts work that returns once the group has ended.
+func (g *Group) Go(work func()) { g.running.Go(work) }
+
+// Every starts [Run].
+func (g *Group) Every(interval time.Duration, work func()) { g.Go(func() { Run(g, interval, work) }) }
+
+// Whenever does the work at each signal.
+func (g *Group) Whenever(signal <-chan struct{}, work func()) {
+	g.Go(func() {
+		for {
+			select {
+			case <-signal:
+				work()
+			case <-g.Done():
+				return
+			}
+		}
+	})
+}
+
+// Close ends the group, and waits for its goroutines.
+func (g *Group) Close() {
+	g.end()
+	g.running.Wait()
 }

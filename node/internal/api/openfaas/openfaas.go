@@ -8,7 +8,6 @@ package openfaas
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,6 +17,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/internal/sys/buildinfo"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
@@ -51,15 +51,12 @@ type Service struct {
 	traffic  traffic
 	upstream *upstream // nil unless the node stands in front of a gateway
 
-	life       context.Context // ends at Close
-	end        context.CancelFunc
-	background sync.WaitGroup
+	life *periodic.Group
 }
 
 // Open registers the node's gRPC service. Start must follow once apps has started.
 func Open(a *apps.Service, o Options, registrar grpc.ServiceRegistrar) (_ *Service, err error) {
-	s := &Service{Options: o, apps: a, started: time.Now().UTC(), servedBy: []string{provider + "/" + buildinfo.Version}}
-	s.life, s.end = context.WithCancel(context.Background())
+	s := &Service{Options: o, apps: a, life: periodic.NewGroup(), started: time.Now().UTC(), servedBy: []string{provider + "/" + buildinfo.Version}}
 	if s.upstream, err = newUpstream(o.Config, o.Dispatcher, o.Log); err != nil {
 		return nil, err
 	}
@@ -77,7 +74,7 @@ func (s *Service) Start() {
 }
 
 func (s *Service) repeat(interval time.Duration, work func(context.Context)) {
-	s.background.Go(func() {
+	s.life.Go(func() {
 		for work(s.life); backoff.Sleep(s.life, interval); {
 			work(s.life)
 		}
@@ -86,8 +83,7 @@ func (s *Service) repeat(interval time.Duration, work func(context.Context)) {
 
 // Close ends what Start began.
 func (s *Service) Close() {
-	s.end()
-	s.background.Wait()
+	s.life.Close()
 	if s.upstream != nil {
 		s.upstream.close()
 	}

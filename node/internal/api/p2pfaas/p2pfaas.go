@@ -8,7 +8,6 @@
 package p2pfaas
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -21,6 +20,7 @@ import (
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
@@ -55,27 +55,21 @@ type Dialect struct {
 	mu       sync.Mutex
 	settings settings
 
-	stop   context.CancelFunc
-	keeper sync.WaitGroup
+	saver *periodic.Group
 }
 
 // Open applies what the routes changed in the node's earlier life.
 func Open(o Options) (*Dialect, error) {
-	d := &Dialect{Options: o}
+	d := &Dialect{Options: o, saver: periodic.NewGroup()}
 	if err := d.restoreSettings(); err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	d.stop = stop
-	d.keeper.Go(func() { d.coach.keepSaving(ctx) })
+	d.saver.Go(func() { d.coach.keepSaving(d.saver) })
 	return d, nil
 }
 
 // Close saves what was learned.
-func (d *Dialect) Close() {
-	d.stop()
-	d.keeper.Wait()
-}
+func (d *Dialect) Close() { d.saver.Close() }
 
 // Handlers returns those of the scheduler, discovery and learner ports.
 func (d *Dialect) Handlers() [3]http.Handler {

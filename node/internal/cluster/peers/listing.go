@@ -27,22 +27,15 @@ func (t *Table) Start(cluster *discovery.Cluster, gossip func()) {
 		gossip()
 	default:
 	}
-	t.background.Go(func() {
-		for {
-			select {
-			case <-changed:
-			case <-t.life.Done():
-				return
-			}
-			start := time.Now()
-			reachable := slices.DeleteFunc(cluster.Peers(), func(m discovery.Member) bool { return !t.router.Reachable(m.ID) })
-			AskEach(t.life, t, reachable, announceTimeout, func(ctx context.Context, node Node) (any, error) {
-				return peerv1.NewPeerServiceClient(node).Announce(ctx, &peerv1.AnnounceRequest{NodeId: t.self.ID})
-			})
-			gossip()
-			// A burst of changes may take half of this goroutine's time at most.
-			time.Sleep(time.Since(start))
-		}
+	t.life.Whenever(changed, func() {
+		start := time.Now()
+		reachable := slices.DeleteFunc(cluster.Peers(), func(m discovery.Member) bool { return !t.router.Reachable(m.ID) })
+		AskEach(t.life, t, reachable, announceTimeout, func(ctx context.Context, node Node) (any, error) {
+			return peerv1.NewPeerServiceClient(node).Announce(ctx, &peerv1.AnnounceRequest{NodeId: t.self.ID})
+		})
+		gossip()
+		// A burst of changes may take half of this goroutine's time at most.
+		time.Sleep(time.Since(start))
 	})
 }
 
@@ -76,7 +69,7 @@ func (t *Table) list(p *peer) {
 	if p.stale, p.listing = false, true; p.retry != nil {
 		p.retry.Stop()
 	}
-	t.background.Go(func() {
+	t.life.Go(func() {
 		ctx, cancel := context.WithTimeout(t.life, listTimeout)
 		defer cancel()
 		list, err := p.link.Functions(ctx)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -45,12 +46,10 @@ type Table struct {
 	log     *zap.Logger
 	cluster atomic.Pointer[discovery.Cluster] // nil until Start
 
-	life       context.Context // ends at Close
-	end        context.CancelFunc
-	background sync.WaitGroup
+	life *periodic.Group
 
 	mu    sync.Mutex
-	peers map[string]*peer
+	peers map[string]*peer // nil once closed
 }
 
 // peer is another live node. One that moves to a new address is replaced.
@@ -71,9 +70,7 @@ func New(self discovery.Member, key clusterkey.Key, router Router, log *zap.Logg
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{self: self, loop: loop, key: key, router: router, log: log, peers: map[string]*peer{}}
-	t.life, t.end = context.WithCancel(context.Background())
-	return t, nil
+	return &Table{self: self, loop: loop, key: key, router: router, log: log, life: periodic.NewGroup(), peers: map[string]*peer{}}, nil
 }
 
 // Members implements [Nodes].
@@ -110,7 +107,7 @@ func (t *Table) Conn(nodeID string) grpc.ClientConnInterface {
 func (t *Table) Changed(m discovery.Member) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.life.Err() != nil {
+	if t.peers == nil {
 		return
 	}
 	if p := t.peers[m.ID]; p != nil && p.address != m.RPCAddr {
@@ -149,7 +146,7 @@ func (t *Table) Left(m discovery.Member) {
 func (t *Table) drop(p *peer) {
 	delete(t.peers, p.id)
 	busy := t.router.RemovePeer(p.id)
-	t.background.Go(func() {
+	t.life.Go(func() {
 		p.link.Calls.Close()
 		for busy() && t.answers(p) {
 			time.Sleep(retryInterval)
@@ -173,11 +170,10 @@ func (t *Table) answers(p *peer) bool {
 // Close ends every link, and the calls on them.
 func (t *Table) Close() {
 	t.mu.Lock()
-	t.end()
 	last := t.peers
 	t.peers = nil
 	t.mu.Unlock()
-	t.background.Wait()
+	t.life.Close()
 	t.loop.Close()
 	for _, p := range last {
 		p.link.Close()

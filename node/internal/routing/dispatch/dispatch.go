@@ -9,7 +9,7 @@
 // functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
-// hosting.go, backend.go, gpu.go, usage.go), peers (peer.go), the policy (routing.go,
+// hosting.go, endpoint.go, gpu.go, usage.go), peers (peer.go), the policy (routing.go,
 // learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
 // stats.go, meter.go, track.go).
 //

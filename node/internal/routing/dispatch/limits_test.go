@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
@@ -51,7 +52,7 @@ func TestDistinctNamesLeaveNothingBehind(t *testing.T) {
 	}
 	for i := range *distinctNames {
 		name := "name-" + strconv.Itoa(i)
-		request.Header = http.Header{tenantHeader: {name + "/" + name}, typeHeader: {name}}
+		request.Header = http.Header{identity.TenantHeader: {name + "/" + name}, typeHeader: {name}}
 		refused(name, http.StatusNotFound)
 		refused("f", http.StatusBadRequest)
 	}

@@ -10,8 +10,6 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
-const tenantHeader = identity.TenantHeader
-
 // Pricing turns the cores and megabytes that work takes into its usage each second,
 // on a node with that many slots, or 0 for none.
 type Pricing func(slots int, cores, megabytes float64) fairshare.Usage
@@ -51,7 +49,7 @@ func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
 // vouch tells the function who calls, in place of whatever the client claimed.
 func (d *Dispatcher) vouch(c *call) {
 	if c.offer.Tenant != "" || d.Callers.HasKeys() {
-		c.request.SetHeader(tenantHeader, c.offer.Tenant)
+		c.request.SetHeader(identity.TenantHeader, c.offer.Tenant)
 	}
 }
 

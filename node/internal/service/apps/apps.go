@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -23,6 +22,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
@@ -72,9 +72,7 @@ type Service struct {
 	goals   atomic.Pointer[goals]
 	reading sync.Mutex
 
-	alive      context.Context // ends at Close
-	end        context.CancelFunc
-	background sync.WaitGroup
+	alive *periodic.Group
 
 	// changedApps are those whose owners have yet to hear of a change here.
 	changedMu   sync.Mutex
@@ -98,8 +96,7 @@ func (s signal) raise() {
 // New reads the catalogue, and registers OwnerService. Attach must follow, and Start
 // once the node gossips.
 func New(o Options, registrar grpc.ServiceRegistrar) *Service {
-	s := &Service{Options: o, changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
-	s.alive, s.end = context.WithCancel(context.Background())
+	s := &Service{Options: o, alive: periodic.NewGroup(), changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
 	s.read()
 	s.owner = newOwner(s)
 	hostv1.RegisterOwnerServiceServer(registrar, s.owner)
@@ -125,43 +122,22 @@ func (s *Service) Start(expectsPeers bool, gossip func()) {
 	for _, m := range s.Peers.Members()[1:] {
 		s.PeerChanged(m)
 	}
-	s.whenever(written, 0, func() {
+	s.alive.Whenever(written, func() {
 		s.read()
 		gossip()
 		s.owner.nudged.raise()
 		s.restock.raise()
 	})
-	s.whenever(s.changed, 0, s.nudgeOwners)
-	s.whenever(s.restock, restockInterval, s.keepFiles)
-	s.background.Go(s.owner.run)
+	s.alive.Whenever(s.changed, s.nudgeOwners)
+	s.alive.Whenever(s.restock, s.keepFiles)
+	s.alive.Every(restockInterval, s.restock.raise)
+	s.alive.Go(s.owner.run)
 	s.restock.raise()
 	gossip()
 }
 
-// whenever does the work at each signal, and at least that often unless it is 0.
-func (s *Service) whenever(raised <-chan struct{}, interval time.Duration, work func()) {
-	s.background.Go(func() {
-		for {
-			var due <-chan time.Time
-			if interval > 0 {
-				due = time.After(interval)
-			}
-			select {
-			case <-raised:
-			case <-due:
-			case <-s.alive.Done():
-				return
-			}
-			work()
-		}
-	})
-}
-
 // Close stops placing.
-func (s *Service) Close() {
-	s.end()
-	s.background.Wait()
-}
+func (s *Service) Close() { s.alive.Close() }
 
 func (s *Service) nodeIDs() (ids []string) {
 	for _, m := range s.Peers.Members() {

@@ -283,7 +283,7 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 	o.recordPending(a.name, t, append(stuck, result.Pending...))
 	if actions := t.due(result.Actions, a, v); len(actions) > 0 {
 		t.busy = true
-		o.background.Go(func() { o.apply(g, a, t, actions) })
+		o.alive.Go(func() { o.apply(g, a, t, actions) })
 	}
 	// Room that another app gives up is announced only to that app's owner.
 	return unfinished || len(result.Actions) > 0 || len(result.Pending) > 0

@@ -13,6 +13,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func listen(t *testing.T, handler http.HandlerFunc) *httptest.Server {
@@ -23,7 +24,7 @@ func listen(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 
 func (f fixture) awaitCallback(location, state string) (call adminapi.AsyncCall) {
 	f.t.Helper()
-	eventually(f.t, "the callback is "+state, func() bool {
+	must.Eventually(f.t, "the callback is "+state, func() bool {
 		call = f.describe(location)
 		return call.Callback == state
 	})
@@ -64,7 +65,7 @@ func TestCallbackIsRetriedWithoutRunningTheCallAgain(t *testing.T) {
 
 	f = open(t, o)
 	_, err := server{s: f.Service}.Retry(t.Context(), &asyncv1.RetryRequest{})
-	must(t, err)
+	must.Succeed(t, err)
 	f.stop()
 	f = open(t, o)
 	f.Start()
@@ -88,15 +89,15 @@ func TestCallbackReachesNoOwnPortByNameOrRedirect(t *testing.T) {
 // This calls the guard's hooks alone, and opens no socket.
 func TestGuardJudgesTheResolvedAddress(t *testing.T) {
 	list, err := allowlist.Parse("*.example.com")
-	must(t, err)
+	must.Succeed(t, err)
 	g := guard{list, func() []string { return nil }}
 	control := g.dialer("hooks.example.com").Control
-	must(t, control("tcp4", "192.0.2.1:80", nil))
+	must.Succeed(t, control("tcp4", "192.0.2.1:80", nil))
 	if err := control("tcp4", "169.254.1.1:80", nil); !errors.Is(err, allowlist.ErrDenied) {
 		t.Errorf("a listed name that leads to a link-local address: got %v", err)
 	}
 	host, err := g.vet("https://Hooks.example.com/x")
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "host", host, "hooks.example.com:443")
 	for _, url := range []string{"http://example.org", "http://192.0.2.1", "ftp://a.example.com:21", "a.example.com", "http://a.example.com:70000", "http:///x"} {
 		if _, err := g.vet(url); err == nil {

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestCallsStoredOnAClockThatWasAheadAreDelivered(t *testing.T) {
@@ -16,7 +17,7 @@ func TestCallsStoredOnAClockThatWasAheadAreDelivered(t *testing.T) {
 	for _, e := range f.entries {
 		c := proto.CloneOf(e.call)
 		c.DueNs, c.QueuedNs, c.Attempts = c.DueNs+int64(time.Hour), c.QueuedNs+int64(time.Hour), int32(c.Sequence-1)
-		must(t, f.store.write(change{call: c}))
+		must.Succeed(t, f.store.write(change{call: c}))
 	}
 	f.stop()
 	f = open(t, o)

@@ -12,14 +12,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 // limitFiles lets no file of this process grow past size, until lift is called.
 func limitFiles(t *testing.T, size uint64) (lift func()) {
 	var usual unix.Rlimit
-	must(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &usual))
-	must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: usual.Max}))
-	lift = func() { must(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &usual)) }
+	must.Succeed(t, unix.Getrlimit(unix.RLIMIT_FSIZE, &usual))
+	must.Succeed(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: size, Max: usual.Max}))
+	lift = func() { must.Succeed(t, unix.Setrlimit(unix.RLIMIT_FSIZE, &usual)) }
 	t.Cleanup(lift)
 	return lift
 }
@@ -38,7 +39,7 @@ func TestAFileThatCannotGrowLosesNothing(t *testing.T) {
 		t.Fatal("no call fitted")
 	}
 	f.Start()
-	eventually(t, "a result waits for the disk", func() bool { return strings.Contains(f.describe(all[0]).Error, "cannot be stored") })
+	must.Eventually(t, "a result waits for the disk", func() bool { return strings.Contains(f.describe(all[0]).Error, "cannot be stored") })
 	lift()
 	for _, location := range all {
 		equal(t, "the result is whole", f.await(location, "done").Body.String() == reply, true)
@@ -51,7 +52,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=2m"); err != nil {
 		dockertest.Unavailable(t, "cannot mount a small file system: "+err.Error())
 	}
-	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	t.Cleanup(func() { must.Succeed(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	o, body := options(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }), strings.Repeat("x", 10<<10)
 	o.Path = filepath.Join(dir, "async.db")
 	f := open(t, o)
@@ -65,7 +66,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	all = append(all, f.fill("f", body)...)
 	f.stop()
 	f = open(t, o)
-	must(t, os.Remove(other))
+	must.Succeed(t, os.Remove(other))
 
 	// Then the store fills it. It must empty itself unaided, and take calls again.
 	if all = append(all, f.fill("f", body)...); len(all) < 100 {

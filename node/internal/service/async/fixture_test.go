@@ -19,6 +19,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/testing/fakecluster"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
@@ -68,7 +69,7 @@ func open(t *testing.T, o Options) fixture {
 	t.Helper()
 	o.Metrics = prometheus.NewRegistry()
 	s, err := Open(o)
-	must(t, err)
+	must.Succeed(t, err)
 	f := fixture{s, t, sync.OnceFunc(s.Close)}
 	t.Cleanup(f.stop)
 	return f
@@ -117,7 +118,7 @@ func (f fixture) get(location string) *httptest.ResponseRecorder {
 
 func (f fixture) await(location, state string) (w *httptest.ResponseRecorder) {
 	f.t.Helper()
-	eventually(f.t, "the call is "+state, func() bool {
+	must.Eventually(f.t, "the call is "+state, func() bool {
 		w = f.get(location)
 		return w.Header().Get(adminapi.AsyncStateHeader) == state
 	})
@@ -127,25 +128,8 @@ func (f fixture) await(location, state string) (w *httptest.ResponseRecorder) {
 func (f fixture) describe(location string) adminapi.AsyncCall {
 	f.t.Helper()
 	found, err := f.fetch(f.t.Context(), strings.TrimPrefix(location, adminapi.AsyncResultPrefix))
-	must(f.t, err)
+	must.Succeed(f.t, err)
 	return describe(found.Call, "")
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	deadline := time.Now().Add(30 * time.Second)
-	for !holds() {
-		if time.Sleep(2 * time.Millisecond); time.Now().After(deadline) {
-			t.Fatalf("it never came about that %s", what)
-		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func FuzzStoredCall(f *testing.F) {
@@ -39,7 +40,7 @@ func FuzzStoredRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, target []byte, value string, body []byte, bit uint) {
 		headers := http.Header{"A": {value, "second"}}
 		record, read := boltstore.Marshal(&asyncv1.Request{Target: target, Headers: headersToWire(headers, storable), Body: body}), new(asyncv1.Request)
-		must(t, boltstore.Unmarshal(record, read))
+		must.Succeed(t, boltstore.Unmarshal(record, read))
 		if !bytes.Equal(read.Target, target) || !bytes.Equal(read.Body, body) || !reflect.DeepEqual(headersFromWire(read.Headers), headers) {
 			t.Fatalf("it comes back as %v", read)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestWhatCountsAsAnAttempt(t *testing.T) {
@@ -75,7 +76,7 @@ func TestNothingIsKeptForEver(t *testing.T) {
 	f = open(t, o)
 	f.Start()
 	for _, location := range []string{old, f.call("f", "")} {
-		eventually(t, "the call has expired", func() bool { return f.get(location).Code == http.StatusNotFound })
+		must.Eventually(t, "the call has expired", func() bool { return f.get(location).Code == http.StatusNotFound })
 	}
 	f.stop()
 	equal(t, "calls left on disk", len(open(t, o).entries), 0)
@@ -170,7 +171,7 @@ func TestABacklogHoldsUpNoOther(t *testing.T) {
 		f.call("paused", "", "X-Dunlin-Tenant", "c/c")
 	}
 	f.Start()
-	eventually(t, "the stuck function has its share", func() bool { return stuck.Load() >= 4 })
+	must.Eventually(t, "the stuck function has its share", func() bool { return stuck.Load() >= 4 })
 	f.await(f.call("quick", ""), "done")
 	f.await(f.call("quick", "", "X-Dunlin-Tenant", "b/b"), "done")
 	equal(t, "stuck deliveries", stuck.Load(), 4)
@@ -188,7 +189,7 @@ func TestResultsOfTheLargestTenantGoFirst(t *testing.T) {
 		all = append(all, f.call("f", body))
 		f.await(all[i], "done")
 	}
-	eventually(t, "old results are gone", func() bool { return f.get(all[3]).Code == http.StatusNotFound })
+	must.Eventually(t, "old results are gone", func() bool { return f.get(all[3]).Code == http.StatusNotFound })
 	for _, location := range append(all[4:], modest) {
 		equal(t, "status", f.get(location).Code, http.StatusOK)
 	}

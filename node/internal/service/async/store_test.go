@@ -11,6 +11,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
 func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
@@ -21,15 +22,15 @@ func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 	}
 	f.stop()
 	good, err := os.ReadFile(o.Path)
-	must(t, err)
+	must.Succeed(t, err)
 	equal(t, "the store holds the API key", bytes.Contains(good, []byte("the-api-key")), false)
 
 	db, err := bbolt.Open(o.Path, 0o600, nil)
-	must(t, err)
-	must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
-	must(t, db.Close())
+	must.Succeed(t, err)
+	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
+	must.Succeed(t, db.Close())
 	newer, err := os.ReadFile(o.Path)
-	must(t, err)
+	must.Succeed(t, err)
 
 	for name, c := range map[string]struct {
 		content []byte
@@ -43,12 +44,12 @@ func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := options(t, echo)
-			must(t, os.WriteFile(o.Path, c.content, 0o600))
+			must.Succeed(t, os.WriteFile(o.Path, c.content, 0o600))
 			if _, err := Open(o); err == nil || !strings.Contains(err.Error(), c.says) {
 				t.Errorf("got %v; want an error that says %s", err, c.says)
 			}
 			after, err := os.ReadFile(o.Path)
-			must(t, err)
+			must.Succeed(t, err)
 			equal(t, "the file is as it was", bytes.Equal(after, c.content), true)
 		})
 	}
@@ -63,13 +64,13 @@ func TestALostPageIsNoticedOrHarmless(t *testing.T) {
 	}
 	f.stop()
 	good, err := os.ReadFile(o.Path)
-	must(t, err)
+	must.Succeed(t, err)
 	size, noticed := os.Getpagesize(), 0
 	// Without one of the first two pages, bbolt goes back a commit, as after a crash.
 	for start := 2 * size; start < len(good); start += size {
 		content := bytes.Clone(good)
 		clear(content[start : start+size])
-		must(t, os.WriteFile(o.Path, content, 0o600))
+		must.Succeed(t, os.WriteFile(o.Path, content, 0o600))
 		s, found, err := openStore(o.Path)
 		if err != nil {
 			contains(t, err.Error(), "damaged")
@@ -90,8 +91,8 @@ func TestADamagedRequestIsADeadLetter(t *testing.T) {
 	bad, good := f.call("f", "pay 100"), f.call("f", "fine")
 	f.stop()
 	content, err := os.ReadFile(o.Path)
-	must(t, err)
-	must(t, os.WriteFile(o.Path, bytes.ReplaceAll(content, []byte("pay 100"), []byte("pay 900")), 0o600))
+	must.Succeed(t, err)
+	must.Succeed(t, os.WriteFile(o.Path, bytes.ReplaceAll(content, []byte("pay 100"), []byte("pay 900")), 0o600))
 	f = open(t, o)
 	f.Start()
 	contains(t, f.await(bad, "dead").Body.String(), "checksum")
@@ -101,11 +102,11 @@ func TestADamagedRequestIsADeadLetter(t *testing.T) {
 func TestWaitingWritesShareACommit(t *testing.T) {
 	const writes = 20
 	s, _, err := openStore(options(t, echo).Path)
-	must(t, err)
+	must.Succeed(t, err)
 	defer s.close()
 	// An open transaction stands in for a slow sync.
 	tx, err := s.db.Begin(true)
-	must(t, err)
+	must.Succeed(t, err)
 	var begun, ended sync.WaitGroup
 	for i := range uint64(writes) {
 		begun.Add(1)
@@ -115,7 +116,7 @@ func TestWaitingWritesShareACommit(t *testing.T) {
 		})
 	}
 	begun.Wait()
-	must(t, tx.Rollback())
+	must.Succeed(t, tx.Rollback())
 	ended.Wait()
 	if commits := s.commits.Load(); commits > writes/2 {
 		t.Errorf("%d writes took %d commits", writes, commits)

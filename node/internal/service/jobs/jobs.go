@@ -160,13 +160,3 @@ func (s *Service) Close() {
 		s.Log.Warn("cannot close the store of jobs", zap.Error(err))
 	}
 }
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

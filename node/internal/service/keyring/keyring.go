@@ -19,6 +19,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 )
 
@@ -98,18 +99,12 @@ func (f *File) Follow(o Options) (stop func(), err error) {
 	if info, err := os.Stat(f.path); err == nil && !info.Mode().IsRegular() {
 		return func() {}, nil
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	var follower sync.WaitGroup
-	follower.Go(func() {
-		for backoff.Sleep(ctx, pollInterval) {
-			failure = f.poll(ctx, failure != nil)
-			f.report(failure)
-		}
+	follower := periodic.NewGroup()
+	follower.Every(pollInterval, func() {
+		failure = f.poll(follower, failure != nil)
+		f.report(failure)
 	})
-	return func() {
-		cancel()
-		follower.Wait()
-	}, nil
+	return follower.Close, nil
 }
 
 func (f *File) poll(ctx context.Context, retry bool) error {

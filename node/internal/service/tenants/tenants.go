@@ -54,8 +54,7 @@ type Service struct {
 	// saved is the ledger's revision on disk.
 	saved uint64
 
-	stop       context.CancelFunc
-	background sync.WaitGroup
+	background *periodic.Group
 }
 
 // Open makes the dispatcher share fairly, with the usage of the node's earlier life.
@@ -72,7 +71,7 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{Options: o, stop: func() {}}
+	s := &Service{Options: o, background: periodic.NewGroup()}
 	s.gossip = newGossip(o.Dir.NodeID(), ledger.Horizon(), o.Dispatcher.WithLedger, o.Peers)
 	m := measureMachine(o.Host)
 	o.Dispatcher.Share(ledger, m.price, m.slot)
@@ -86,38 +85,24 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 
 // Start begins the background work.
 func (s *Service) Start() {
-	ctx, stop := context.WithCancel(context.Background())
-	s.stop = stop
 	written, unwatch := s.Catalogue.Watch()
-	s.background.Go(func() {
-		defer unwatch()
-		for {
-			s.readDirectory()
-			select {
-			case <-written:
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
+	context.AfterFunc(s.background, unwatch)
+	s.readDirectory()
+	s.background.Whenever(written, s.readDirectory)
 	meter := &meter{dispatcher: s.Dispatcher, host: s.Host}
-	every := func(interval time.Duration, work func()) {
-		s.background.Go(func() { periodic.Run(ctx, interval, work) })
-	}
-	every(measureInterval, func() { meter.measure(ctx) })
-	every(saveInterval, s.save)
-	every(tick, func() {
+	s.background.Every(measureInterval, func() { meter.measure(s.background) })
+	s.background.Every(saveInterval, s.save)
+	s.background.Every(tick, func() {
 		if s.Dispatcher.Rivals() {
 			s.gossip.want(rivalryMemory)
 		}
-		s.gossip.round(ctx)
+		s.gossip.round(s.background)
 		s.gossip.sum()
 	})
 }
 
 // Close saves the node's usage.
 func (s *Service) Close() {
-	s.stop()
-	s.background.Wait()
+	s.background.Close()
 	s.save()
 }

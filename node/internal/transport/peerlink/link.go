@@ -122,12 +122,6 @@ func (l *Link) Functions(ctx context.Context) ([]Function, error) {
 	return functionsFromWire(answer.GetFunctions())
 }
 
-// Announce tells the peer that the functions of node selfID have changed.
-func (l *Link) Announce(ctx context.Context, selfID string) error {
-	_, err := l.control.Announce(ctx, &peerv1.AnnounceRequest{NodeId: selfID})
-	return err
-}
-
 // Wake asks the peer to start a function that is cold there.
 func (l *Link) Wake(ctx context.Context, function string) error {
 	_, err := l.control.Wake(ctx, &peerv1.WakeRequest{Function: function})
