@@ -27,8 +27,9 @@ func (n *node) openCatalogue() error {
 	}
 	stored.LendOldKeys(n.keys.Ring)
 	stored.Register(n.rpc.Registrar())
-	n.catalogue = stored.Share(n.peers, n.log)
-	n.onStop(func() { n.catalogue.Close() })
+	n.catalogue = stored.Replicate(n.peers, catalogue.SyncInterval, n.log)
+	n.onStop(func() { stored.Close() })
+	n.onStop(n.catalogue.Close)
 	return nil
 }
 

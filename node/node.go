@@ -44,7 +44,7 @@ type node struct {
 	dir        *datadir.Dir
 	dispatcher *dispatch.Dispatcher
 	peers      *peers.Table
-	catalogue  *catalogue.Shared
+	catalogue  *catalogue.Replicator
 	journal    *host.Journal
 	host       *host.Host
 	apps       *apps.Service

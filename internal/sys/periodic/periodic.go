@@ -22,6 +22,17 @@ func Run(ctx context.Context, interval time.Duration, work func()) {
 	}
 }
 
+// Signal wakes one goroutine. Make it with room for one value.
+type Signal chan struct{}
+
+// Raise never blocks. Many raises add up to one.
+func (s Signal) Raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
 // Group is the goroutines of one service. As a context it ends at Close.
 type Group struct {
 	context.Context

@@ -34,7 +34,7 @@ type Options struct {
 	NodeID     string
 	Dispatcher *dispatch.Dispatcher
 	Peers      peers.Nodes
-	Catalogue  *catalogue.Shared
+	Catalogue  *catalogue.Replicator
 	Journal    *host.Journal
 	// Calls counts those that have entered at this node, by function.
 	Calls func() map[string]uint64

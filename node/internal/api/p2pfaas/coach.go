@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/control/sarsa"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/learner"
 )
 
@@ -66,7 +67,7 @@ type stats struct {
 type coach struct {
 	node *Options
 	// renumbered is ready when the roster should be saved without delay.
-	renumbered chan struct{}
+	renumbered periodic.Signal
 	saving     sync.Mutex
 
 	// The rest is used while a policy decides, or within locked.
@@ -120,10 +121,7 @@ func (c *coach) numberPeers() {
 		return
 	}
 	if c.roster = c.with(c.node.Cluster.Peers()); len(c.roster) > before {
-		select {
-		case c.renumbered <- struct{}{}:
-		default:
-		}
+		c.renumbered.Raise()
 	}
 }
 

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/dunlin-faas/dunlin/internal/proto/cataloguev1"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // maxSilence ends an exchange that makes no progress. There is no limit on the
@@ -25,12 +28,15 @@ type exchange struct {
 	silence   *time.Timer
 }
 
-func (c *Catalogue) talk(ctx context.Context, peer Peer, converse func(context.Context, exchange) error) error {
+func (c *Catalogue) talk(ctx context.Context, peer grpc.ClientConnInterface, converse func(context.Context, exchange) error) error {
+	if peer == nil {
+		return peers.ErrLeft
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(maxSilence, func() { cancel(errSilent) })
 	defer silence.Stop()
-	if err := converse(ctx, exchange{c, cataloguev1.NewCatalogueServiceClient(peer.Conn), silence}); err != nil {
+	if err := converse(ctx, exchange{c, cataloguev1.NewCatalogueServiceClient(peer), silence}); err != nil {
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil

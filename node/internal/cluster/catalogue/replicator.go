@@ -1,7 +1,6 @@
 package catalogue
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"math/rand/v2"
@@ -9,9 +8,11 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
@@ -19,33 +20,22 @@ const (
 	// delay a deploy.
 	maxPushes, maxSyncs = 32, 8
 
-	defaultInterval = 30 * time.Second
+	// SyncInterval is the usual time between syncs with a random peer.
+	SyncInterval = 30 * time.Second
+	// spreadWait is how long an answer waits for the peers to have a change too.
+	spreadWait = 500 * time.Millisecond
 	// firstInterval applies until one sync has succeeded.
 	firstInterval = time.Second
 )
 
-// Peer is another node that is believed to be alive.
-type Peer struct {
-	ID   string
-	Conn grpc.ClientConnInterface
-}
-
-// ReplicatorConfig is what Replicate needs.
-type ReplicatorConfig struct {
-	// Peers returns the other nodes. It is called with no lock held, and only from
-	// the replicator's own goroutine.
-	Peers func() []Peer
-	// Interval is the time between syncs with a random peer; 30 s by default.
-	Interval time.Duration
-	// Logger may be nil.
-	Logger *zap.Logger
-}
-
-// Replicator keeps a catalogue in step with those of its peers. It pushes each
-// local write once to every peer, and leaves what that misses to syncs.
+// Replicator is a catalogue that keeps in step with those of its peers. It pushes each
+// local write once to every peer, and leaves what that misses to syncs. Each service
+// keeps its records in it under a key prefix of its own.
 type Replicator struct {
-	catalogue *Catalogue
-	config    ReplicatorConfig
+	*Catalogue
+	nodes    peers.Nodes
+	interval time.Duration
+	log      *zap.Logger
 
 	ctx                  context.Context
 	cancel               context.CancelFunc
@@ -61,14 +51,12 @@ type Replicator struct {
 	outboxes map[string]*outbox
 	// progress is closed and replaced whenever an outbox changes.
 	progress chan struct{}
-	// syncs has a key for each peer with a sync under way. A value other than nil
-	// asks for another.
-	syncs map[string]*Peer
+	// syncs has a key for each peer with a sync under way. True asks for another.
+	syncs map[string]bool
 }
 
 // outbox tracks which local writes a peer has had, by their serials.
 type outbox struct {
-	peer Peer
 	busy bool
 	// tried is the last write that needs no further push.
 	tried uint64
@@ -77,15 +65,11 @@ type outbox struct {
 }
 
 // Replicate starts a Replicator. Close it before the catalogue.
-func (c *Catalogue) Replicate(config ReplicatorConfig) *Replicator {
-	if config.Interval <= 0 {
-		config.Interval = defaultInterval
-	}
-	config.Logger = cmp.Or(config.Logger, zap.NewNop())
+func (c *Catalogue) Replicate(nodes peers.Nodes, interval time.Duration, log *zap.Logger) *Replicator {
 	r := &Replicator{
-		catalogue: c, config: config,
+		Catalogue: c, nodes: nodes, interval: interval, log: log,
 		pushSlots: make(chan struct{}, maxPushes), syncSlots: make(chan struct{}, maxSyncs), synced: make(chan struct{}),
-		outboxes: make(map[string]*outbox), progress: make(chan struct{}), syncs: make(map[string]*Peer),
+		outboxes: make(map[string]*outbox), progress: make(chan struct{}), syncs: make(map[string]bool),
 	}
 	r.markSynced = sync.OnceFunc(func() { close(r.synced) })
 	r.ctx, r.cancel = context.WithCancel(context.Background())
@@ -103,13 +87,13 @@ func (r *Replicator) Close() {
 
 // Sync starts an exchange in both directions and returns at once. Calls that
 // come while one with that peer is under way add up to a single further one.
-func (r *Replicator) Sync(peer Peer) {
+func (r *Replicator) Sync(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_, running := r.syncs[peer.ID]
-	r.syncs[peer.ID] = &peer
+	_, running := r.syncs[id]
+	r.syncs[id] = true
 	if !running && r.ctx.Err() == nil {
-		r.workers.Go(func() { r.syncWhileAsked(peer.ID) })
+		r.workers.Go(func() { r.syncWhileAsked(id) })
 	}
 }
 
@@ -117,11 +101,11 @@ func (r *Replicator) Sync(peer Peer) {
 // many peers have that write, or one that beats it, on disk, and how many peers
 // there are. It waits until enough have it, every push has ended or ctx is done.
 // An enough of 0 stands for all.
-func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have, peers int) {
+func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have, all int) {
 	for {
 		r.mu.Lock()
 		pending, progress := r.offered < written.serial, r.progress
-		have, peers = 0, len(r.outboxes)
+		have, all = 0, len(r.outboxes)
 		for _, o := range r.outboxes {
 			pending = pending || o.tried < written.serial
 			if o.from < written.serial && written.serial <= o.through {
@@ -130,7 +114,7 @@ func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have,
 		}
 		r.mu.Unlock()
 		if !pending || enough > 0 && have >= enough || ctx.Err() != nil || r.ctx.Err() != nil {
-			return have, peers
+			return have, all
 		}
 		select {
 		case <-progress:
@@ -140,8 +124,16 @@ func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have,
 	}
 }
 
+// Spread finishes a write: it waits a moment for the peers to have it.
+func (r *Replicator) Spread(ctx context.Context, e Entry) adminapi.Accepted {
+	ctx, cancel := context.WithTimeout(ctx, spreadWait)
+	defer cancel()
+	copies, _ := r.Wait(ctx, e, 0)
+	return adminapi.Accepted{Version: e.Stamp.Time, Copies: copies}
+}
+
 func (r *Replicator) run() {
-	changed, stop := r.catalogue.Watch()
+	changed, stop := r.Watch()
 	defer stop()
 	timer := time.NewTimer(r.pause())
 	defer timer.Stop()
@@ -152,8 +144,8 @@ func (r *Replicator) run() {
 			return
 		case <-changed:
 		case <-timer.C:
-			if peers := r.config.Peers(); len(peers) > 0 {
-				r.Sync(peers[rand.IntN(len(peers))])
+			if others := r.nodes.Members()[1:]; len(others) > 0 {
+				r.Sync(others[rand.IntN(len(others))].ID)
 			}
 			timer.Reset(r.pause())
 		}
@@ -163,33 +155,32 @@ func (r *Replicator) run() {
 func (r *Replicator) pause() time.Duration {
 	select {
 	case <-r.synced:
-		return r.config.Interval
+		return r.interval
 	default:
-		return min(r.config.Interval, firstInterval)
+		return min(r.interval, firstInterval)
 	}
 }
 
 // offer starts a push of any new local writes to each peer that has none under way.
 func (r *Replicator) offer() {
-	serial := r.catalogue.lastSerial()
+	serial := r.lastSerial()
 	if serial == r.offered { // only this goroutine changes it
 		return
 	}
-	peers := r.config.Peers()
+	others := r.nodes.Members()[1:]
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	alive := make(map[string]bool, len(peers))
-	for _, peer := range peers {
+	alive := make(map[string]bool, len(others))
+	for _, peer := range others {
 		alive[peer.ID] = true
 		o := r.outboxes[peer.ID]
 		if o == nil {
 			o = &outbox{tried: r.offered}
 			r.outboxes[peer.ID] = o
 		}
-		o.peer = peer
 		if !o.busy {
 			o.busy = true
-			r.workers.Go(func() { r.pushWhileBehind(o) })
+			r.workers.Go(func() { r.pushWhileBehind(peer.ID, o) })
 		}
 	}
 	maps.DeleteFunc(r.outboxes, func(id string, _ *outbox) bool { return !alive[id] })
@@ -202,14 +193,14 @@ func (r *Replicator) announce() {
 	r.progress = make(chan struct{})
 }
 
-func (r *Replicator) pushWhileBehind(o *outbox) {
+func (r *Replicator) pushWhileBehind(id string, o *outbox) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for o.tried < r.offered && r.outboxes[o.peer.ID] == o && r.ctx.Err() == nil {
-		peer, after := o.peer, o.tried
+	for o.tried < r.offered && r.outboxes[id] == o && r.ctx.Err() == nil {
+		after := o.tried
 		r.mu.Unlock()
-		entries, through := r.catalogue.writtenAfter(after)
-		ok := r.attempt(r.pushSlots, peer, func(ctx context.Context, x exchange) error { return x.push(ctx, entries) })
+		entries, through := r.writtenAfter(after)
+		ok := r.attempt(r.pushSlots, id, func(ctx context.Context, x exchange) error { return x.push(ctx, entries) })
 		r.mu.Lock()
 		if ok {
 			if o.through != after {
@@ -226,11 +217,10 @@ func (r *Replicator) pushWhileBehind(o *outbox) {
 func (r *Replicator) syncWhileAsked(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.syncs[id] != nil && r.ctx.Err() == nil {
-		peer := *r.syncs[id]
-		r.syncs[id] = nil
+	for r.syncs[id] && r.ctx.Err() == nil {
+		r.syncs[id] = false
 		r.mu.Unlock()
-		if r.attempt(r.syncSlots, peer, func(ctx context.Context, x exchange) error { return x.sync(ctx) }) {
+		if r.attempt(r.syncSlots, id, func(ctx context.Context, x exchange) error { return x.sync(ctx) }) {
 			r.markSynced()
 		}
 		r.mu.Lock()
@@ -239,20 +229,20 @@ func (r *Replicator) syncWhileAsked(id string) {
 }
 
 // attempt holds one of the slots for a conversation, and reports whether it succeeded.
-func (r *Replicator) attempt(slots chan struct{}, peer Peer, converse func(context.Context, exchange) error) bool {
+func (r *Replicator) attempt(slots chan struct{}, id string, converse func(context.Context, exchange) error) bool {
 	select {
 	case slots <- struct{}{}:
 		defer func() { <-slots }()
 	case <-r.ctx.Done():
 		return false
 	}
-	err := r.catalogue.talk(r.ctx, peer, converse)
+	err := r.talk(r.ctx, r.nodes.Conn(id), converse)
 	if err != nil && r.ctx.Err() == nil {
 		level := zap.WarnLevel
 		if code := status.Code(err); code == codes.Unavailable || code == codes.Canceled {
 			level = zap.DebugLevel // membership reports the peers that are gone
 		}
-		r.config.Logger.Log(level, "cannot exchange the catalogue with a peer", zap.String("peer", peer.ID), zap.Error(err))
+		r.log.Log(level, "cannot exchange the catalogue with a peer", zap.String("peer", id), zap.Error(err))
 	}
 	return err == nil
 }

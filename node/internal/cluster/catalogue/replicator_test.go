@@ -6,21 +6,25 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 // node is a catalogue behind a loopback server.
 type node struct {
 	*Catalogue
-	peer  Peer
+	peer  peers.Node
 	calls atomic.Int32
 	// gate, once set, holds each call until it is closed.
 	gate atomic.Pointer[chan struct{}]
@@ -46,12 +50,30 @@ func serve(t *testing.T, config Config) *node {
 	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	must.Succeed(t, err)
 	t.Cleanup(func() { conn.Close(); server.Stop() })
-	n.peer = Peer{config.NodeID, conn}
+	n.peer = peers.Node{ID: config.NodeID, ClientConnInterface: conn}
 	return n
 }
 
-func (n *node) replicate(t *testing.T, interval time.Duration, peers ...Peer) *Replicator {
-	r := n.Replicate(ReplicatorConfig{Peers: func() []Peer { return peers }, Interval: interval})
+type cluster []peers.Node
+
+func (c cluster) Members() (members []discovery.Member) {
+	for _, n := range c {
+		members = append(members, discovery.Member{ID: n.ID})
+	}
+	return members
+}
+
+func (c cluster) Conn(id string) grpc.ClientConnInterface {
+	return c[slices.IndexFunc(c, func(n peers.Node) bool { return n.ID == id })]
+}
+
+// unlisted has no peers for periodic syncs to pick.
+type unlisted struct{ cluster }
+
+func (u unlisted) Members() []discovery.Member { return u.cluster.Members()[:1] }
+
+func (n *node) replicate(t *testing.T, interval time.Duration, others ...peers.Node) *Replicator {
+	r := n.Replicate(append(cluster{n.peer}, others...), interval, zap.NewNop())
 	t.Cleanup(r.Close)
 	return r
 }
@@ -68,8 +90,8 @@ func TestWritesArePushedPastDeadAndSlowPeers(t *testing.T) {
 	slow.gate.Store(&gate)
 	r := a.replicate(t, time.Hour, slow.peer, dead.peer, b.peer)
 	for i := range 3 {
-		have, peers := r.Wait(t.Context(), put(t, a.Catalogue, "k", fmt.Sprint(i)), 1)
-		expect(t, []int{have, peers}, []int{1, 3})
+		have, all := r.Wait(t.Context(), put(t, a.Catalogue, "k", fmt.Sprint(i)), 1)
+		expect(t, []int{have, all}, []int{1, 3})
 		expect(t, listing(b.Catalogue, ""), fmt.Sprint("k=", i))
 	}
 	close(gate)
@@ -81,8 +103,8 @@ func TestWritesArePushedPastDeadAndSlowPeers(t *testing.T) {
 func TestANodeAloneDoesNotWait(t *testing.T) {
 	a := serve(t, configFor(t, "a"))
 	r := a.replicate(t, time.Hour)
-	have, peers := r.Wait(t.Context(), put(t, a.Catalogue, "k", "v"), 1)
-	expect(t, []int{have, peers}, []int{0, 0})
+	have, all := r.Wait(t.Context(), put(t, a.Catalogue, "k", "v"), 1)
+	expect(t, []int{have, all}, []int{0, 0})
 	select {
 	case <-r.synced:
 		t.Error("synced with nobody")
@@ -108,11 +130,12 @@ func TestSyncsCoalesceAndCostOneCallWhenEqual(t *testing.T) {
 	a, b := serve(t, configFor(t, "a")), serve(t, configFor(t, "b"))
 	gate := make(chan struct{})
 	b.gate.Store(&gate)
-	r := a.replicate(t, time.Hour)
-	r.Sync(b.peer)
+	r := a.Replicate(unlisted{cluster{a.peer, b.peer}}, time.Hour, zap.NewNop())
+	t.Cleanup(r.Close)
+	r.Sync(b.peer.ID)
 	must.Eventually(t, "the first sync", func() bool { return b.calls.Load() == 1 })
 	for range 50 {
-		r.Sync(b.peer)
+		r.Sync(b.peer.ID)
 	}
 	close(gate)
 	must.Eventually(t, "the syncs to end", func() bool {

@@ -75,8 +75,8 @@ type Dispatcher struct {
 	tracker Tracker
 
 	// listChanged is ready when what this node serves has changed.
-	listChanged chan struct{}
-	roused      chan struct{}
+	listChanged periodic.Signal
+	roused      periodic.Signal
 
 	mu           sync.Mutex
 	sched        *scheduler.Scheduler

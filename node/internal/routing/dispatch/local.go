@@ -166,10 +166,7 @@ func (d *Dispatcher) wake() {
 		woken.Owner.(*call).woken <- struct{}{}
 	}
 	if d.sched.Roused() {
-		select {
-		case d.roused <- struct{}{}:
-		default:
-		}
+		d.roused.Raise()
 	}
 }
 

@@ -82,7 +82,7 @@ func (o *owner) release(t *tended) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t.busy, t.idleSince = false, time.Now()
-	o.nudged.raise()
+	o.nudged.Raise()
 }
 
 func (o *owner) setBack(t *tended, a *app, action placement.Action, err error) {

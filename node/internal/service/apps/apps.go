@@ -54,7 +54,7 @@ type Options struct {
 	NodeID    string
 	Key       clusterkey.Key
 	Peers     Nodes
-	Catalogue *catalogue.Shared
+	Catalogue *catalogue.Replicator
 	Files     *blobs.Store
 	Journal   *host.Journal
 	// SetDeployed tells routing of the catalogue's functions.
@@ -77,26 +77,14 @@ type Service struct {
 	// changedApps are those whose owners have yet to hear of a change here.
 	changedMu   sync.Mutex
 	changedApps map[string]bool
-	changed     signal
-	restock     signal
-}
-
-// signal wakes one goroutine. Many raises add up to one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	changed     periodic.Signal
+	restock     periodic.Signal
 }
 
 // New reads the catalogue, and registers OwnerService. Attach must follow, and Start
 // once the node gossips.
 func New(o Options, registrar grpc.ServiceRegistrar) *Service {
-	s := &Service{Options: o, alive: periodic.NewGroup(), changedApps: map[string]bool{}, changed: newSignal(), restock: newSignal()}
+	s := &Service{Options: o, alive: periodic.NewGroup(), changedApps: map[string]bool{}, changed: make(periodic.Signal, 1), restock: make(periodic.Signal, 1)}
 	s.read()
 	s.owner = newOwner(s)
 	hostv1.RegisterOwnerServiceServer(registrar, s.owner)
@@ -125,14 +113,14 @@ func (s *Service) Start(expectsPeers bool, gossip func()) {
 	s.alive.Whenever(written, func() {
 		s.read()
 		gossip()
-		s.owner.nudged.raise()
-		s.restock.raise()
+		s.owner.nudged.Raise()
+		s.restock.Raise()
 	})
 	s.alive.Whenever(s.changed, s.nudgeOwners)
 	s.alive.Whenever(s.restock, s.keepFiles)
-	s.alive.Every(restockInterval, s.restock.raise)
+	s.alive.Every(restockInterval, s.restock.Raise)
 	s.alive.Go(s.owner.run)
-	s.restock.raise()
+	s.restock.Raise()
 	gossip()
 }
 

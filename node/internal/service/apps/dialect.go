@@ -57,7 +57,7 @@ func (s *Service) Rest(function string) {
 		now := time.Now()
 		sc.Scaler, sc.wanted, sc.fed = placement.NewScaler(now, 0), 0, now
 	})
-	s.owner.nudged.raise()
+	s.owner.nudged.Raise()
 }
 
 func (o *owner) withScaler(name string, change func(*scaler, *manifest.Function)) {

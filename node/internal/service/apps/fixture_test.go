@@ -95,8 +95,9 @@ func startCluster(t *testing.T, names ...string) map[string]*testNode {
 	nodes, cluster, key := map[string]*testNode{}, new(fakecluster.Cluster), clusterkey.Generate()
 	for _, name := range names {
 		n, dir := &testNode{member: cluster.Node(name)}, t.TempDir()
-		shared := must.Get(catalogue.Open(catalogue.Config{Path: filepath.Join(dir, "catalogue.db"), NodeID: name})).Share(n.member, zap.NewNop())
-		t.Cleanup(func() { shared.Close() })
+		shared := must.Get(catalogue.Open(catalogue.Config{Path: filepath.Join(dir, "catalogue.db"), NodeID: name})).Replicate(n.member, catalogue.SyncInterval, zap.NewNop())
+		t.Cleanup(func() { shared.Catalogue.Close() })
+		t.Cleanup(shared.Close)
 		files := must.Get(blobs.Open(blobs.Config{Dir: filepath.Join(dir, "files"), UnpackDir: filepath.Join(dir, "run"), MaxBytes: 1 << 20}))
 		n.Service = New(Options{
 			Config: config.Default(), NodeID: name, Key: key, Peers: n.member, Catalogue: shared, Files: files,

@@ -15,6 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
@@ -35,7 +36,7 @@ const (
 type owner struct {
 	hostv1.UnimplementedOwnerServiceServer
 	*Service
-	nudged signal
+	nudged periodic.Signal
 
 	mu     sync.Mutex
 	apps   map[string]*tended
@@ -73,7 +74,7 @@ type lastHeard struct {
 
 func newOwner(s *Service) *owner {
 	return &owner{
-		Service: s, nudged: newSignal(), apps: map[string]*tended{}, heard: map[string]*lastHeard{},
+		Service: s, nudged: make(periodic.Signal, 1), apps: map[string]*tended{}, heard: map[string]*lastHeard{},
 		roster: map[string]bool{}, inherited: s.goals.Load().versions,
 	}
 }
@@ -85,7 +86,7 @@ func (s *Service) PeerChanged(m discovery.Member) {
 	defer o.mu.Unlock()
 	if draining, known := o.roster[m.ID]; !known || draining != m.Draining {
 		o.roster[m.ID] = m.Draining
-		o.nudged.raise()
+		o.nudged.Raise()
 		// A restart that is quicker than gossip shows in nobody's list of members, so
 		// the owners must be told that this node's instances are gone.
 		if !known && time.Now().Before(o.rejoined) {
@@ -98,13 +99,13 @@ func (s *Service) PeerChanged(m discovery.Member) {
 
 // PeerLeft takes a member that is gone.
 func (s *Service) PeerLeft(m discovery.Member) {
-	s.restock.raise()
+	s.restock.Raise()
 	o := s.owner
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	delete(o.roster, m.ID)
 	delete(o.heard, m.ID)
-	o.nudged.raise()
+	o.nudged.Raise()
 }
 
 // ownerAmong returns the ID of the node that places the app. One that is shutting
@@ -124,7 +125,7 @@ func ownerAmong(members []discovery.Member, app string) string {
 
 // Nudge implements OwnerService.
 func (o *owner) Nudge(context.Context, *hostv1.NudgeRequest) (*hostv1.NudgeResponse, error) {
-	o.nudged.raise()
+	o.nudged.Raise()
 	return &hostv1.NudgeResponse{}, nil
 }
 
@@ -133,7 +134,7 @@ func (s *Service) Changed(app string) {
 	s.changedMu.Lock()
 	defer s.changedMu.Unlock()
 	s.changedApps[app] = true
-	s.changed.raise()
+	s.changed.Raise()
 }
 
 func (s *Service) nudgeOwners() {

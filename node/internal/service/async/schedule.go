@@ -15,12 +15,7 @@ const (
 	maxRewrite = 1024
 )
 
-func (s *Service) rouse() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
+func (s *Service) rouse() { s.wake.Raise() }
 
 // schedule starts deliveries and callbacks as they become possible.
 func (s *Service) schedule() {

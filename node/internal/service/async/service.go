@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
@@ -74,7 +75,7 @@ type Service struct {
 	background sync.WaitGroup
 	// working counts the deliveries and callbacks.
 	working sync.WaitGroup
-	wake    chan struct{}
+	wake    periodic.Signal
 
 	mu       sync.Mutex
 	entries  map[string]*entry // by ticket

@@ -21,6 +21,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
@@ -57,7 +58,7 @@ type Service struct {
 	end        context.CancelFunc
 	background sync.WaitGroup
 	// due asks for a round. Many requests add up to one.
-	due chan struct{}
+	due periodic.Signal
 	// expired is when old jobs were last looked for. It belongs to coordinate.
 	expired time.Time
 
@@ -111,12 +112,7 @@ func (s *Service) spawn(work func()) bool {
 	return true
 }
 
-func (s *Service) nudge() {
-	select {
-	case s.due <- struct{}{}:
-	default:
-	}
-}
+func (s *Service) nudge() { s.due.Raise() }
 
 // Drain starts no more tasks, here or for this node's jobs, and gives the running
 // ones until ctx ends. What it then stops runs again later or elsewhere.

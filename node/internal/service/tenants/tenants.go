@@ -41,7 +41,7 @@ type Options struct {
 	Dispatcher *dispatch.Dispatcher
 	Host       Host
 	Peers      peers.Nodes
-	Catalogue  *catalogue.Shared
+	Catalogue  *catalogue.Replicator
 	Log        *zap.Logger
 }
 

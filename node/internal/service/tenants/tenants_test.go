@@ -48,7 +48,7 @@ func start(t *testing.T, cluster *fakecluster.Cluster, path string) testNode {
 	dir, cfg := must.Get(datadir.Open(path)), config.Default()
 	member := cluster.Node(dir.NodeID())
 	d := must.Get(dispatch.New(cfg, clusterkey.Generate(), dir, metrics.New(), zap.NewNop()))
-	shared := must.Get(catalogue.Open(catalogue.Config{Path: filepath.Join(path, "catalogue.db"), NodeID: dir.NodeID()})).Share(member, zap.NewNop())
+	shared := must.Get(catalogue.Open(catalogue.Config{Path: filepath.Join(path, "catalogue.db"), NodeID: dir.NodeID()})).Replicate(member, catalogue.SyncInterval, zap.NewNop())
 	shared.Register(member)
 	s := must.Get(Open(Options{Config: cfg, Dir: dir, Dispatcher: d, Host: idleHost{}, Peers: member, Catalogue: shared, Log: zap.NewNop()}, member))
 	member.Join(t)
@@ -57,7 +57,8 @@ func start(t *testing.T, cluster *fakecluster.Cluster, path string) testNode {
 		member.Leave()
 		s.Close()
 		d.Close()
-		must.Succeed(t, errors.Join(shared.Close(), dir.Close()))
+		shared.Close()
+		must.Succeed(t, errors.Join(shared.Catalogue.Close(), dir.Close()))
 	})
 	t.Cleanup(stop)
 	return testNode{s, member, stop}
