@@ -66,7 +66,7 @@ func (d *Dispatcher) Host(name string, h Hosting) bool {
 		h.Standby = peerlink.Ready
 	}
 	if f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
-		d.noteListChange()
+		d.listChanged.Raise()
 	}
 	d.rehost(f, h)
 	f.changeLane(name)

@@ -98,8 +98,6 @@ func (d *Dispatcher) Reachable(id string) bool {
 // FunctionsChanged implements peers.Router.
 func (d *Dispatcher) FunctionsChanged() <-chan struct{} { return d.listChanged }
 
-func (d *Dispatcher) noteListChange() { d.listChanged.Raise() }
-
 // offer makes p a candidate for f if it can take calls. A cold or failed
 // instance is none: calls go to warm ones while there are any. Locked.
 func (p *peer) offer(f *function) {

@@ -16,7 +16,11 @@ import (
 )
 
 // The headers that it reads, in their canonical form.
-const TenantHeader, TraceHeader, keyHeader = "X-Dunlin-Tenant", "Traceparent", "X-Dunlin-Key"
+const (
+	TenantHeader = "X-Dunlin-Tenant"
+	TraceHeader  = "Traceparent"
+	keyHeader    = "X-Dunlin-Key"
+)
 
 // Keys maps the SHA-256 of each API key to its tenant or project.
 type Keys map[[sha256.Size]byte]string
