@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const clearScreen = "\x1b[H\x1b[2J"
@@ -51,9 +52,7 @@ func newTopCommand() *cobra.Command {
 				} else if err != nil || !live {
 					return err
 				}
-				select {
-				case <-time.After(every):
-				case <-cmd.Context().Done():
+				if !backoff.Sleep(cmd.Context(), every) {
 					return nil
 				}
 			}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -47,13 +48,11 @@ func poll(ctx context.Context, look func() (done bool, err error), late func(how
 		if done || err != nil && ctx.Err() == nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, min(max(time.Since(began)/8, minPause), maxPause)) {
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 				return late("timed out")
 			}
 			return late("stopped")
-		case <-time.After(min(max(time.Since(began)/8, minPause), maxPause)):
 		}
 	}
 }

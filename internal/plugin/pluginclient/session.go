@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // connect runs one session after another.
@@ -33,10 +34,8 @@ func (c *Client) connect(ctx context.Context) {
 			logged = time.Now()
 			c.log.Warn("the policy plug-in is not available; trying again", zap.Error(err))
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, redialDelay) {
 			return
-		case <-time.After(redialDelay):
 		}
 	}
 }

@@ -22,6 +22,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // Settings is a node's YAML, or a part of it.
@@ -134,10 +135,8 @@ func (c *Cluster) Await(ctx context.Context, nodes ...*Node) error {
 		if err == nil {
 			return nil
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, max(25*time.Millisecond, time.Duration(len(nodes))*5*time.Millisecond)) {
 			return fmt.Errorf("the cluster did not form: %w: %w", ctx.Err(), err)
-		case <-time.After(max(25*time.Millisecond, time.Duration(len(nodes))*5*time.Millisecond)):
 		}
 	}
 }

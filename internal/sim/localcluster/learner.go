@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // SpawnLearner starts `dunlin learner` on the address. Its state stays in the
@@ -38,10 +39,8 @@ func (n *Node) AwaitLearner(ctx context.Context) error {
 				return nil
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, 25*time.Millisecond) {
 			return fmt.Errorf("%s did not reach its learner: %w: %s", n.Name, ctx.Err(), cause)
-		case <-time.After(25 * time.Millisecond):
 		}
 	}
 }

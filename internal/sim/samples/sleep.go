@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -75,10 +77,5 @@ func waitUntil(ctx context.Context, t time.Time) bool {
 	if left <= 0 {
 		return true
 	}
-	select {
-	case <-time.After(left):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return backoff.Sleep(ctx, left)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // The original relays these routes to an OpenFaaS gateway. Here the cluster is one.
@@ -106,9 +107,7 @@ func (d *Dialect) timeScaling(_ http.ResponseWriter, r *http.Request) (answer an
 		if now, err := d.Functions.Describe(ctx, name, ""); err == nil && now.AvailableReplicas >= want {
 			return map[string]any{"approximate_delay": time.Since(began).Seconds(), "error_margin": scalePoll.Milliseconds(), "attempts": attempts}, nil
 		}
-		select {
-		case <-time.After(scalePoll):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, scalePoll) {
 			return nil, fmt.Errorf("replica %d of %s was not ready in %s; `dunlin apps` says why", want, name, time.Since(began).Round(time.Second))
 		}
 	}
