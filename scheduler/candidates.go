@@ -129,11 +129,12 @@ func (h *host) describe(now time.Duration, c *Call, p *Place) {
 	peer := h.peer
 	p.ID, p.RTT, p.Sent, p.Failing = peer.id, peer.rtt, peer.sent, h.failures.share(now)
 	p.Usable, p.Refused, p.Answered = true, slices.Contains(c.refusers, peer), slices.Contains(c.answered, h)
-	if h.own != nil {
+	switch {
+	case h.own != nil:
 		p.Load, p.Age, p.Sent = &h.own.Load, now-h.own.at, h.own.sent
-	} else if peer.news != nil {
+	case peer.news != nil:
 		p.Load, p.Age = &peer.news.Load, now-peer.news.at
-	} else {
+	default:
 		p.Load, p.Age = &unheard, 0
 	}
 	if c.Type < len(h.runs) {

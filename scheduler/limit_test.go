@@ -234,8 +234,7 @@ func TestHardBoundsHoldAndNoCallIsStranded(t *testing.T) {
 			case len(calls) > 0:
 				release(now, rng.IntN(len(calls)))
 			}
-			for r.Woken() != nil {
-			}
+			r.woken = nil
 			load := r.Load(now)
 			if slots > 0 && load.Running > slots || r.Limit(functions[1]).Running > 2 || load.Queued > 0 && load.Running == 0 {
 				t.Fatalf("seed %d at %v: %+v with %d slots", seed, now, load, slots)

@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"math"
+	"math/bits"
 	"time"
 )
 
@@ -158,11 +159,8 @@ func (f *fitter) deviations(l *limiter, t *tally) func(yield func(*sample, float
 	}
 }
 
-func (l *limiter) windows() (count int) {
-	for count = 1; minWindow<<(count-1) < len(l.samples); count++ {
-	}
-	return count
-}
+// windows counts those up to the first that holds all the samples.
+func (l *limiter) windows() int { return 1 + bits.Len(uint(max(0, len(l.samples)-1)/minWindow)) }
 
 // fitStepped is fit for a function that may have changed its speed once in each window.
 func (f *fitter) fitStepped(l *limiter, m model) scores {

@@ -237,10 +237,10 @@ func (s *Scheduler) fill(now time.Duration, r *resource) {
 			return
 		}
 		s.dequeue(r, 0)
-		switch {
-		case blocker == nil:
+		switch blocker {
+		case nil:
 			s.start(now, next)
-		case blocker == r:
+		case r:
 			s.startEarly(now, r, next)
 		default:
 			s.enqueue(now, blocker, next)

@@ -147,8 +147,9 @@ func (s *Scheduler) blocker(c *Call, preferred *resource) *resource {
 // AutoQueue, as the length of the queues, lets as many calls wait as could be
 // served in time, from [MinQueue] to [MaxQueue].
 const (
-	AutoQueue          = -1
-	MinQueue, MaxQueue = 64, 1024
+	AutoQueue = -1
+	MinQueue  = 64
+	MaxQueue  = 1024
 )
 
 // places is the length of r's queue for a call that can wait that long, if that is known.

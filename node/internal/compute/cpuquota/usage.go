@@ -117,8 +117,7 @@ func (g *gauge) room(i *instance.Instance, used int64) int64 {
 		return limit
 	}
 	if time.Since(g.spareAt) > memoryLasts/4 {
-		g.spare, _ = g.host.Spare()
-		g.spareAt = time.Now()
+		g.spare, g.spareAt = g.host.SpareMemory(), time.Now()
 	}
 	if g.spare == 0 {
 		return 0

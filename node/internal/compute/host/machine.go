@@ -11,7 +11,7 @@ import (
 // machine is the whole computer's use of memory and CPU. Off Linux it is zero.
 type machine struct {
 	total, available int64
-	cpu, idle        time.Duration
+	cpu              time.Duration
 }
 
 func measureMachine() (m machine) {
@@ -25,7 +25,6 @@ func measureMachine() (m machine) {
 	if stat, err := proc.Stat(); err == nil {
 		c := stat.CPUTotal
 		m.cpu = time.Duration((c.User + c.Nice + c.System + c.IRQ + c.SoftIRQ) * float64(time.Second))
-		m.idle = time.Duration((c.Idle + c.Iowait) * float64(time.Second))
 	}
 	return m
 }

@@ -3,7 +3,6 @@ package host
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 )
@@ -41,12 +40,8 @@ func (h *Host) Running() (list []Running) {
 // Capabilities says what the machine lets this node do now.
 func (h *Host) Capabilities() instance.Capabilities { return h.runtime.Capabilities() }
 
-// Spare returns the bytes that instances could yet take, and the time that the machine's
-// cores have stood idle so far. Both are 0 if unknown.
-func (h *Host) Spare() (memory int64, idle time.Duration) {
-	m := measureMachine()
-	return m.spare(h.Config.Memory), m.idle
-}
+// SpareMemory is the bytes that instances could yet take, or 0 if that is unknown.
+func (h *Host) SpareMemory() int64 { return measureMachine().spare(h.Config.Memory) }
 
 // Cores is the CPU that the node and its instances may use together.
 func (h *Host) Cores() float64 { return h.runtime.Cores() }

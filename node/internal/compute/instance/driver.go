@@ -31,7 +31,7 @@ type Driver interface {
 
 // Traits are what the rest of a node may know of a driver.
 type Traits struct {
-	// Remote instances run elsewhere, with no CPU here to measure or cap.
+	// Remote instances have no process here to measure or cap, and run no tasks.
 	Remote bool
 	// Forks says that each call is a process.
 	Forks bool
