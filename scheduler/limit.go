@@ -163,7 +163,7 @@ func (f *Function) countStuck(now time.Duration) {
 // So the test costs no call its deadline.
 const (
 	trialInterval = time.Second
-	minTrialCalls = 4
+	minTrialCalls = 10
 )
 
 // mayStartEarly reports whether c, which is next for the full resource r, may test its limit.

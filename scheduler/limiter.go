@@ -140,11 +140,7 @@ func (l *limiter) review(now time.Duration, below int, f *fitter) (found *fit, c
 	if len(l.samples) < minWindow {
 		return nil, false
 	}
-	f.prior = vague
-	if l.limit > 0 {
-		// Otherwise a few calls that happen to be alike under some model would speak for it.
-		f.prior = prior{f.describe(l, l.model).variance, min(8, float64(len(l.samples))/4)}
-	}
+	f.expect(l)
 	free := f.fitFree(l)
 	held := free.stepped
 	if l.limit > 0 {

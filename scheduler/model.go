@@ -64,7 +64,7 @@ func (l *limiter) service(m model, s *sample) (alone, rate float64) {
 const (
 	// Models are compared on the latest minWindow samples, on twice that, and so on.
 	minWindow, windows = 4, 6
-	// Task types are fitted in this many groups, each with a mean of its own.
+	// Task types are fitted in this many groups, each with a mean and a spread of its own.
 	groups = 8
 	// An impossible call costs a model this much evidence. It is no proof, since calls
 	// that start together may reach the function in any order.
@@ -84,7 +84,7 @@ type fitter struct {
 	// impossible call. tallies sums them up to the end of each window.
 	logs    [maxSamples]float64
 	tallies [windows]tally
-	prior   prior
+	priors  [groups]prior
 	found   fit
 }
 
@@ -94,33 +94,33 @@ type prior struct{ variance, weight float64 }
 var vague = prior{priorSpread * priorSpread, 1}
 
 type tally struct {
-	groups [groups]struct{ count, sum float64 }
+	groups [groups]group
 	// rest holds the terms of the likelihood that do not depend on the spread.
-	squares, rest float64
-	size          int
+	rest float64
+	size int
 }
 
-// spread returns the possible calls, the sum of their squared deviations, the groups
-// that have any, and their mean.
-func (t *tally) spread() (count, squares, used, mean float64) {
-	squares = t.squares
-	for _, g := range &t.groups {
-		if g.count > 0 {
-			count, squares, used, mean = count+g.count, squares-g.sum*g.sum/g.count, used+1, mean+g.sum
+// group sums the logarithms of some calls' service times.
+type group struct{ count, sum, squares float64 }
+
+// deviation is the sum of their squared deviations.
+func (g *group) deviation() float64 { return max(0, g.squares-g.sum*g.sum/g.count) }
+
+// variance is theirs, if that share of the deviation is explained otherwise.
+func (g *group) variance(p prior, explained float64) float64 {
+	jitter := leastJitter / exp2(g.sum/g.count*math.Log2E)
+	return (g.deviation()*(1-explained)+p.variance*p.weight)/(g.count-1+p.weight) + leastSpread*leastSpread + jitter*jitter
+}
+
+// score is the log-likelihood, if that share of the deviations is explained otherwise.
+func (t *tally) score(priors *[groups]prior, explained float64) float64 {
+	score := t.rest
+	for i := range t.groups {
+		if g, p := &t.groups[i], priors[i]; g.count > 0 {
+			score -= g.count*(ln(2*math.Pi)+1)/2 + (g.count+p.weight-2)*ln(g.variance(p, explained))/2
 		}
 	}
-	return count, max(0, squares), used, mean / max(count, 1)
-}
-
-// score is the log-likelihood, if that much of the squares is explained otherwise.
-func (t *tally) score(p prior, explained float64) float64 {
-	count, squares, used, mean := t.spread()
-	if count == 0 {
-		return t.rest
-	}
-	jitter := leastJitter / exp2(mean*math.Log2E)
-	variance := (max(0, squares-explained)+p.variance*p.weight)/(count-used+p.weight) + leastSpread*leastSpread + jitter*jitter
-	return t.rest - count*(ln(2*math.Pi)+1)/2 - (count-used+p.weight-1)*ln(variance)/2
+	return score
 }
 
 func ln(x float64) float64 { return math.Ln2 * log2(x) }
@@ -136,23 +136,29 @@ func (f *fitter) fit(l *limiter, m model) (all scores) {
 				continue
 			}
 			x, g := ln(alone), &t.groups[s.group]
-			f.logs[t.size], g.count, g.sum, t.squares, t.rest = x, g.count+1, g.sum+x, t.squares+x*x, t.rest-x
+			f.logs[t.size], g.count, g.sum, g.squares, t.rest = x, g.count+1, g.sum+x, g.squares+x*x, t.rest-x
 			if rate != 1 {
 				t.rest += ln(rate)
 			}
 		}
-		f.tallies[w], all[w] = t, t.score(f.prior, 0)
+		f.tallies[w], all[w] = t, t.score(&f.priors, 0)
 	}
 	return all
 }
 
 // deviations yields the latest fit's possible calls in a window, newest first, each
-// with its distance from its group's mean.
+// with its distance from its group's mean, in standard deviations.
 func (f *fitter) deviations(l *limiter, t *tally) func(yield func(*sample, float64) bool) {
 	return func(yield func(*sample, float64) bool) {
+		var scale [groups]float64
+		for i := range t.groups {
+			if g := &t.groups[i]; g.count > 0 {
+				scale[i] = 1 / math.Sqrt(g.variance(f.priors[i], 0))
+			}
+		}
 		for i, x := range f.logs[:t.size] {
 			s := &l.samples[len(l.samples)-1-i]
-			if g := &t.groups[s.group]; !math.IsNaN(x) && !yield(s, x-g.sum/g.count) {
+			if g := &t.groups[s.group]; !math.IsNaN(x) && !yield(s, (x-g.sum/g.count)*scale[s.group]) {
 				return
 			}
 		}
@@ -167,14 +173,16 @@ func (f *fitter) fitStepped(l *limiter, m model) scores {
 	all := f.fit(l, m)
 	for w := range l.windows() {
 		t := &f.tallies[w]
-		count, _, _, _ := t.spread()
-		var after, sum, explained float64
+		var count, squares, after, sum, explained float64
 		for _, deviation := range f.deviations(l, t) {
-			if after, sum = after+1, sum+deviation; after < count {
-				explained = max(explained, sum*sum*count/(after*(count-after)))
+			count, squares = count+1, squares+deviation*deviation
+		}
+		for _, deviation := range f.deviations(l, t) {
+			if after, sum = after+1, sum+deviation; after < count && squares > 0 {
+				explained = max(explained, sum*sum*count/(after*(count-after))/squares)
 			}
 		}
-		all[w] = max(all[w], t.score(f.prior, explained)-stepCost)
+		all[w] = max(all[w], t.score(&f.priors, explained)-stepCost)
 	}
 	return all
 }
@@ -194,13 +202,14 @@ func (f *fitter) fitFree(l *limiter) freeFit {
 	for w := range l.windows() {
 		t := &f.tallies[w]
 		var overTime, overCalls line
+		squares := 1e-9
 		for s, deviation := range f.deviations(l, t) {
+			squares += deviation * deviation
 			overTime.add(float64(s.start-latest), deviation)
 			overCalls.add(float64(max(float32(s.calls), s.run/s.share)), deviation)
 		}
-		count, squares, _, _ := t.spread()
-		free.drifting[w] = t.score(f.prior, overTime.explained()) - driftCost
-		free.rising = free.rising || overCalls.slope() > 0 && overCalls.explained() > 3*squares/count
+		free.drifting[w] = t.score(&f.priors, overTime.explained()/squares) - driftCost
+		free.rising = free.rising || overCalls.slope() > 0 && overCalls.explained() > 3*squares/overCalls.count
 	}
 	return free
 }
@@ -224,27 +233,43 @@ func (l *line) explained() float64 { return l.slope() * (l.xy - l.x*l.y/l.count)
 // fit is the service times under the model that was taken.
 type fit struct {
 	tally
-	// service is their mean, in nanoseconds, and variance that of their logarithm.
-	service, variance float64
+	// service is their mean, in nanoseconds.
+	service float64
+}
+
+// expect sets the priors. Once there is a model they follow its fit, or else a few
+// calls that happen to be alike under some other would speak for that.
+func (f *fitter) expect(l *limiter) {
+	var held tally
+	if l.limit > 0 {
+		held = f.describe(l, l.model).tally
+	}
+	for i := range f.priors {
+		if f.priors[i] = vague; held.groups[i].count > 1 {
+			f.priors[i] = prior{held.groups[i].variance(vague, 0), min(8, max(1, held.groups[i].count/4))}
+		}
+	}
 }
 
 func (f *fitter) describe(l *limiter, m model) *fit {
 	f.fit(l, m)
 	found := &f.found
 	found.tally, found.service = f.tallies[l.windows()-1], 0
-	count, squares, used, _ := found.spread()
-	found.variance = (squares + priorSpread*priorSpread) / (count - used + 1)
+	var count float64
 	for _, x := range f.logs[:found.size] {
 		if !math.IsNaN(x) {
-			found.service += exp2(x*math.Log2E) / count
+			found.service, count = found.service+exp2(x*math.Log2E), count+1
 		}
 	}
-	found.service = max(found.service, float64(time.Microsecond))
+	found.service = max(found.service/max(count, 1), float64(time.Microsecond))
 	return found
 }
 
 // runTime returns the mean and variance of the logarithm of a task type's run time at the limit.
 func (f *fit) runTime(taskType int, m model, limit int) (mean, variance float64, known bool) {
-	g := f.groups[taskType%groups]
-	return g.sum/max(g.count, 1) + ln(m.stretch(limit)), f.variance, g.count > 0
+	g := &f.groups[taskType%groups]
+	if g.count == 0 {
+		return 0, 0, false
+	}
+	return g.sum/g.count + ln(m.stretch(limit)), g.variance(vague, 0), true
 }

@@ -121,3 +121,12 @@ func TestWaitingCallsPassComputingOnesOnAHundredNodes(t *testing.T) {
 		t.Errorf("learn had %.3f on time, and %.3f of the calls that only wait", learned.OnTime, api)
 	}
 }
+
+// Task types that differ in both length and spread must not pass for a pool.
+func TestMixedCallsShowNoLimitBelowTrueSlots(t *testing.T) {
+	watch(t, standard("untuned/four-types-overload", 20*time.Second), 1, func(w *world) {
+		if n := w.nodes[w.agenda.count%uint64(len(w.nodes))]; n.limit().Cause != scheduler.BySlots {
+			t.Fatalf("at %v, %s with %d slots has the limit %+v", w.now, n.id, n.Slots, n.limit())
+		}
+	})
+}

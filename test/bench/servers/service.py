@@ -1,4 +1,4 @@
-"""The service sample, for Python's servers: a WSGI app, or a threaded server."""
+"""The service sample for Python: a WSGI app, or a threaded server."""
 
 import os
 import socketserver
