@@ -138,9 +138,9 @@ func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
 	awaitCores(t, n, "box", "is controlled again", controlled)
 }
 
-// A node that is starved of CPU stops answering gossip, and is then taken for dead.
+// A node that is starved of CPU stops answering gossip, and is then taken for dead. This
+// runs alone: other tests' nodes share no cgroup, and can starve it where functions cannot.
 func TestSaturatedFunctionsLeaveTheNodeAlive(t *testing.T) {
-	t.Parallel()
 	// Only the debug log tells of a suspicion.
 	talkative := merged(controlling(t), settings{"log_level": "debug"})
 	c, nodes := form(t, talkative, talkative)
