@@ -157,6 +157,14 @@ func (s *Scheduler) measure(now time.Duration, f *Function, r *resource, queue [
 		}
 		ends = ends.take(hold)
 	}
+	// Out of caution, the calls beyond those slots are shown as if they waited for them.
+	if excess := l.Running - slots; slots < r.slots && excess > 0 {
+		wait := r.typicalRun() / time.Duration(slots) * time.Duration(excess)
+		for i := range l.Openings {
+			l.Openings[i].In += wait
+		}
+		l.Running, l.Queued, l.Backlog = slots, l.Queued+excess, l.Backlog+wait
+	}
 }
 
 // horizon is how many queued calls are forecast one by one. Those behind count as

@@ -54,7 +54,8 @@ type cpuUse struct {
 }
 
 const (
-	// A function is measured this often: while its limit ramps up, while its calls
+	// A function is measured this often: while its limit ramps up or it is thought to draw far
+	// more than there is, which holds up others; while its calls
 	// overlap, and otherwise.
 	rampInterval, busyInterval, calmInterval = 25 * time.Millisecond, 100 * time.Millisecond, time.Second
 	// firstAppetite sets how many calls start before anything is known of them.
@@ -166,7 +167,8 @@ func (s *Scheduler) Due(now time.Duration, due []*Function) ([]*Function, time.D
 	next := now + busyInterval
 	for _, f := range s.active {
 		interval := calmInterval
-		if calls := len(f.instance.running); calls > 0 && !f.cpu.known && !f.cpu.remote || 2*calls > f.instance.slots && f.rampsUp(&f.instance) {
+		if calls := len(f.instance.running); calls > 0 && !f.cpu.known && !f.cpu.remote || 2*calls > f.instance.slots && f.rampsUp(&f.instance) ||
+			f.cpu.appetite*float64(calls) > 3*s.capacity {
 			interval = rampInterval
 		} else if len(f.instance.running)+f.queued > 1 || f.cpu.latest > negligibleUse*s.capacity {
 			interval = busyInterval
