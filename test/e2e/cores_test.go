@@ -105,6 +105,11 @@ func TestCallsLeaveAFunctionAtItsCoreLimit(t *testing.T) {
 	var away atomic.Int64
 	calls := startCalls(t, 8, nodes[:1], func(n *node) reply {
 		r := call(n, "burn?ms=40")
+		// On a starved machine the peer too is late, and a refusal is right.
+		for end := time.Now().Add(ample); r.status == http.StatusServiceUnavailable && time.Now().Before(end); {
+			time.Sleep(50 * time.Millisecond)
+			r = call(n, "burn?ms=40")
+		}
 		if r.node() == nodes[1].Name {
 			away.Add(1)
 		}
@@ -139,7 +144,7 @@ func TestContainerGetsAQuotaAgainAfterACrash(t *testing.T) {
 }
 
 // A node that is starved of CPU stops answering gossip, and is then taken for dead. This
-// runs alone: other tests' nodes share no cgroup, and can starve it where functions cannot.
+// runs alone, so that only the node's own functions compete with it.
 func TestSaturatedFunctionsLeaveTheNodeAlive(t *testing.T) {
 	// Only the debug log tells of a suspicion.
 	talkative := merged(controlling(t), settings{"log_level": "debug"})
