@@ -47,6 +47,7 @@ func (n *node) openApps() error {
 	n.apps = apps.New(apps.Options{
 		Config: n.config, NodeID: n.dir.NodeID(), Key: n.key, Peers: n.peers, Catalogue: n.catalogue,
 		Files: files, Journal: n.journal, SetDeployed: n.dispatcher.SetDeployed, Log: n.log,
+		Served: func(function string) bool { return n.dispatcher.Vet(function, "/", nil) == nil },
 	}, n.rpc.Registrar())
 	cluster := struct {
 		peers.Nodes
@@ -63,7 +64,7 @@ func (n *node) openApps() error {
 	n.onStop(n.apps.Close)
 	hostv1.RegisterHostServiceServer(n.rpc.Registrar(), n.host)
 	n.apps.Attach(n.host)
-	n.admin.AddApps(n.apps, files)
+	n.admin.AddApps(n.apps)
 	return nil
 }
 

@@ -11,20 +11,15 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
-type appRoutes struct {
-	apps  *apps.Service
-	files *blobs.Store
-}
+type appRoutes struct{ apps *apps.Service }
 
 // AddApps adds the routes of apps, their files and secrets, and the nodes that run them.
-func (a *API) AddApps(s *apps.Service, files *blobs.Store) {
-	routes, app := appRoutes{s, files}, adminapi.AppsPath+"/{name}"
+func (a *API) AddApps(s *apps.Service) {
+	routes, app := appRoutes{s}, adminapi.AppsPath+"/{name}"
 	a.Handle(adminapi.AppsPath, Get(func(r *http.Request) any { return s.Apps(r.Context(), isSet(r, "all")) }))
 	a.Handle(app, Methods{http.MethodPut: routes.deploy, http.MethodDelete: routes.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {
 		return s.App(r.Context(), r.PathValue("name"))
@@ -43,7 +38,7 @@ func (a *API) AddApps(s *apps.Service, files *blobs.Store) {
 	a.Handle(adminapi.FilesPath+"/{hash}", Methods{http.MethodHead: routes.hasFiles, http.MethodPut: routes.putFiles})
 	a.Handle(adminapi.NodesPath, Get(func(r *http.Request) any { return s.Nodes(r.Context()) }))
 	a.Handle(adminapi.NodesPath+"/{node}/drain", Methods{http.MethodPost: routes.drain, http.MethodDelete: routes.drain})
-	a.Handle(adminapi.SecretsPath, Get(func(*http.Request) any { return s.Secrets() }))
+	a.Handle(adminapi.SecretsPath, Get(func(r *http.Request) any { return s.Secrets(r.Context()) }))
 	a.Handle(adminapi.SecretsPath+"/{name}", Methods{http.MethodPut: routes.setSecret, http.MethodDelete: func(r *http.Request) (any, error) {
 		return s.RemoveSecret(r.Context(), r.PathValue("name"))
 	}})
@@ -77,14 +72,14 @@ func (a appRoutes) drain(r *http.Request) (any, error) {
 }
 
 func (a appRoutes) hasFiles(r *http.Request) (any, error) {
-	if hash := r.PathValue("hash"); archive.CheckHash(hash) != nil || !a.files.Has(hash) {
+	if !a.apps.HasFiles(r.Context(), r.PathValue("hash")) {
 		return nil, httperr.New(httperr.NotFound, "this node has no such archive")
 	}
 	return struct{}{}, nil
 }
 
 func (a appRoutes) putFiles(r *http.Request) (any, error) {
-	if err := a.files.Upload(r.PathValue("hash"), r.Body); err != nil {
+	if err := a.apps.Upload(r.Context(), r.PathValue("hash"), r.Body); err != nil {
 		return nil, badRequest(err)
 	}
 	return struct{}{}, nil

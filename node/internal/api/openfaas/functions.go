@@ -1,6 +1,7 @@
 package openfaas
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
@@ -22,6 +24,9 @@ type Deployed struct {
 // Create deploys a function that does not exist yet.
 func (s *Service) Create(ctx context.Context, d openfaas.Deployment) (Deployed, error) {
 	name := openfaas.Qualify(d.Service, d.Namespace)
+	if err := cmp.Or(scope.From(ctx).CheckApp(name), s.apps.CheckFunction(ctx, name)); err != nil {
+		return Deployed{}, err
+	}
 	if _, taken := s.apps.Deployment(name); taken {
 		return Deployed{}, httperr.New(httperr.Conflict, "there is a function named %s already; update it, or remove it first", name)
 	}
@@ -33,6 +38,9 @@ func (s *Service) Create(ctx context.Context, d openfaas.Deployment) (Deployed, 
 
 // Update replaces a function, and its instances. It is a 404 if there is none.
 func (s *Service) Update(ctx context.Context, d openfaas.Deployment) (Deployed, error) {
+	if err := s.checkScope(ctx, d.Service, d.Namespace); err != nil {
+		return Deployed{}, err
+	}
 	present, ok := s.deployment(d.Service, d.Namespace)
 	if !ok {
 		return Deployed{}, noFunction(d.Service, d.Namespace)
@@ -78,6 +86,9 @@ func (s *Service) Remove(ctx context.Context, name, namespace string) (adminapi.
 
 // changeable finds a deployed function, or says why there is none to change.
 func (s *Service) changeable(ctx context.Context, name, namespace string) (apps.Deployment, error) {
+	if err := s.checkScope(ctx, name, namespace); err != nil {
+		return apps.Deployment{}, err
+	}
 	if d, ok := s.deployment(name, namespace); ok {
 		return d, nil
 	}
@@ -86,6 +97,11 @@ func (s *Service) changeable(ctx context.Context, name, namespace string) (apps.
 		err = httperr.New(httperr.Conflict, "function %s comes from a node's configuration, or from the gateway behind a node; change it there", name)
 	}
 	return apps.Deployment{}, err
+}
+
+// checkScope refuses a function that the request's token is not for.
+func (s *Service) checkScope(ctx context.Context, name, namespace string) error {
+	return s.apps.CheckFunction(ctx, openfaas.Qualify(name, namespace))
 }
 
 func checkAlone(d apps.Deployment) error {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
@@ -44,6 +45,19 @@ func (s *Service) namespaces() []string {
 	return slices.Compact(names)
 }
 
+// inScope reports whether the token has a function in the namespace, or is for it by name.
+func (s *Service) inScope(who scope.Scope, namespace string) bool {
+	return namespace == openfaas.DefaultNamespace || who.Covers(openfaas.Qualify("*", namespace)) ||
+		slices.ContainsFunc(who.Apps, func(pattern string) bool { return strings.HasSuffix(pattern, openfaas.Qualify("", namespace)) }) ||
+		slices.ContainsFunc(s.apps.Deployments(), func(d apps.Deployment) bool {
+			return who.Covers(d.App) && openfaas.Describe(d.Spec).Namespace == namespace
+		})
+}
+
+func (s *Service) listNamespaces(r *http.Request) (any, error) {
+	return slices.DeleteFunc(s.namespaces(), func(name string) bool { return !s.inScope(scope.From(r.Context()), name) }), nil
+}
+
 func (s *Service) hasNamespace(name string) bool {
 	return name == openfaas.DefaultNamespace || slices.Contains(s.namespaces(), name)
 }
@@ -58,6 +72,9 @@ func (s *Service) checkNamespace(name string) error {
 
 func (s *Service) findNamespace(r *http.Request) (namespace, error) {
 	name := r.PathValue("name")
+	if who := scope.From(r.Context()); !s.inScope(who, name) {
+		return namespace{}, who.Refuse("none of them is in namespace %.80q", name)
+	}
 	if !s.hasNamespace(name) {
 		return namespace{}, httperr.New(httperr.NotFound, "there is no namespace named %.80q", name)
 	}

@@ -52,7 +52,7 @@ func (s *Service) AddRoutes(a *admin.API) {
 		http.MethodDelete: admin.WithLooseBody(maxSecret, s.removeSecret),
 	})
 
-	handle("/system/namespaces", admin.Methods{http.MethodGet: func(*http.Request) (any, error) { return s.namespaces(), nil }})
+	handle("/system/namespaces", admin.Methods{http.MethodGet: s.listNamespaces})
 	create := admin.Methods{http.MethodPost: admin.WithLooseBody(maxSmall, s.createNamespace)}
 	handle("/system/namespace", create)
 	handle("/system/namespace/{$}", create)

@@ -1,6 +1,7 @@
 package openfaas
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -22,7 +23,7 @@ type secret struct {
 func (s *Service) listSecrets(r *http.Request) (any, error) {
 	namespace := r.URL.Query().Get("namespace")
 	list := []secret{}
-	for _, known := range s.apps.Secrets() {
+	for _, known := range s.apps.Secrets(r.Context()) {
 		list = append(list, secret{Name: known.Name, Namespace: openfaas.NamespaceOr(namespace)})
 	}
 	return list, s.checkNamespace(namespace)
@@ -32,14 +33,14 @@ func (s *Service) setSecret(r *http.Request, given secret) (any, error) {
 	if err := manifest.CheckSecretName(given.Name); err != nil {
 		return nil, httperr.New(httperr.BadRequest, "%v", err)
 	}
-	if err := s.checkNamespace(given.Namespace); err != nil {
+	if err := cmp.Or(s.apps.CheckSecret(r.Context(), given.Name), s.checkNamespace(given.Namespace)); err != nil {
 		return nil, err
 	}
 	value := given.RawValue
 	if len(value) == 0 {
 		value = []byte(given.Value)
 	}
-	switch exists := slices.ContainsFunc(s.apps.Secrets(), func(known adminapi.Secret) bool { return known.Name == given.Name }); {
+	switch exists := slices.ContainsFunc(s.apps.Secrets(r.Context()), func(known adminapi.Secret) bool { return known.Name == given.Name }); {
 	case len(value) > catalogue.MaxSecret:
 		return nil, httperr.New(httperr.BodyTooLarge, "a secret has up to %d bytes", catalogue.MaxSecret)
 	case exists && r.Method == http.MethodPost:

@@ -9,17 +9,19 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // census is what the nodes know that the catalogue does not, by function.
 type census struct {
+	who        scope.Scope
 	calls      map[string]uint64
 	undeployed map[string]openfaas.Status
 }
 
 func (s *Service) takeCensus(ctx context.Context) census {
-	c := census{map[string]uint64{}, map[string]openfaas.Status{}}
+	c := census{scope.From(ctx), map[string]uint64{}, map[string]openfaas.Status{}}
 	reports := s.reports(ctx, false)
 	// The order makes every node describe a function in the same words.
 	for _, id := range slices.Sorted(maps.Keys(reports)) {
@@ -27,7 +29,7 @@ func (s *Service) takeCensus(ctx context.Context) census {
 			c.calls[name] += count
 		}
 		var functions []openfaas.Status
-		if json.Unmarshal(reports[id].GetFunctions(), &functions) != nil {
+		if c.who.Limited() || json.Unmarshal(reports[id].GetFunctions(), &functions) != nil {
 			continue
 		}
 		for _, f := range functions {
@@ -40,7 +42,7 @@ func (s *Service) takeCensus(ctx context.Context) census {
 	}
 	for name, f := range c.undeployed {
 		f.InvocationCount = float64(c.calls[name])
-		c.undeployed[name] = f
+		c.undeployed[name] = c.redact(f)
 	}
 	return c
 }
@@ -53,6 +55,17 @@ func (c census) describe(d apps.Deployment, app adminapi.App) openfaas.Status {
 	for _, instance := range f.Instances {
 		status.Usage.TotalMemoryBytes += float64(instance.MemoryBytes)
 		status.Usage.CPU += 1000 * instance.CPUS / max(instance.AgeS, 1)
+	}
+	return c.redact(status)
+}
+
+// redact keeps the values of variables from a read-only token, since people put
+// credentials there.
+func (c census) redact(status openfaas.Status) openfaas.Status {
+	if c.who.ReadOnly {
+		for name := range status.EnvVars {
+			status.EnvVars[name] = "(hidden)"
+		}
 	}
 	return status
 }
@@ -78,7 +91,9 @@ func (s *Service) List(ctx context.Context, namespace string) ([]openfaas.Status
 	}
 	all := maps.Clone(c.undeployed)
 	for _, d := range s.apps.Deployments() {
-		all[d.Spec.Name] = c.describe(d, byName[d.App])
+		if c.who.Covers(d.App) {
+			all[d.Spec.Name] = c.describe(d, byName[d.App])
+		}
 	}
 	list := []openfaas.Status{}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -92,6 +107,9 @@ func (s *Service) List(ctx context.Context, namespace string) ([]openfaas.Status
 
 // Describe is List for one function, with its usage.
 func (s *Service) Describe(ctx context.Context, name, namespace string) (openfaas.Status, error) {
+	if err := s.checkScope(ctx, name, namespace); err != nil {
+		return openfaas.Status{}, err
+	}
 	c := s.takeCensus(ctx)
 	if d, ok := s.deployment(name, namespace); ok {
 		app, err := s.apps.App(ctx, d.App)

@@ -1,6 +1,7 @@
 // Package apps owns what is deployed, and brings the cluster in line with it.
 //
-// Any node takes a change and writes it to the catalogue (deploy.go, secret.go).
+// Any node takes a change, holds it to the scope in its context (authorize.go), and
+// writes it to the catalogue (deploy.go, secret.go).
 // Each app has one owner among the live nodes, which works in rounds: it asks
 // every node for its status (assess.go), plans a step with package placement,
 // and asks the nodes' hosts to take it (owner.go, apply.go). No plan is stored,
@@ -59,7 +60,9 @@ type Options struct {
 	Journal   *host.Journal
 	// SetDeployed tells routing of the catalogue's functions.
 	SetDeployed func(map[string]dispatch.Deployed)
-	Log         *zap.Logger
+	// Served reports whether any node answers calls to a function of that name.
+	Served func(function string) bool
+	Log    *zap.Logger
 }
 
 // Service is one node's part in running apps. It is safe for concurrent use.
@@ -71,6 +74,8 @@ type Service struct {
 	// goals is the catalogue, decoded. reading orders its refreshes.
 	goals   atomic.Pointer[goals]
 	reading sync.Mutex
+
+	uploads uploads
 
 	alive *periodic.Group
 

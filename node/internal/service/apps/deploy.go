@@ -2,6 +2,7 @@ package apps
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
 
 // checkWait is how long a deploy waits to hear which names the nodes have configured.
@@ -30,6 +32,9 @@ var errUnchanged = errors.New("nothing changes")
 // change edits an app's record, which is zero if there is none, and records
 // what edit says it did.
 func (s *Service) change(ctx context.Context, name, kind string, edit func(*record) (did string, err error)) (adminapi.Accepted, error) {
+	if err := scope.From(ctx).CheckApp(name); err != nil {
+		return adminapi.Accepted{}, err
+	}
 	var r record
 	var did string
 	e, err := s.Catalogue.Update(appKey+name, func(old []byte) (_ []byte, err error) {
@@ -38,10 +43,14 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 				return nil, refusal("app %s: %v", name, err)
 			}
 		}
+		had := s.holdings(r.Spec.Functions)
 		if did, err = edit(&r); err != nil {
 			return nil, err
 		}
-		r.Format = recordFormat
+		if err := s.authorize(ctx, r.Spec); err != nil {
+			return nil, err
+		}
+		r.Format, r.Held = recordFormat, r.Held.with(append(had, s.holdings(r.Spec.Functions)...), time.Now())
 		return json.Marshal(r)
 	})
 	if errors.Is(err, errUnchanged) {
@@ -61,7 +70,7 @@ func (s *Service) changeLive(ctx context.Context, name, kind string, edit func(*
 	return s.change(ctx, name, kind, func(r *record) (string, error) {
 		switch r.Status {
 		case "":
-			return "", notFound("app", name, s.goals.Load().names())
+			return "", notFound("app", name, s.goals.Load().within(scope.From(ctx)).names())
 		case placement.Exited:
 			return "", refusal("app %s was killed; deploy it again", name)
 		}
@@ -85,7 +94,10 @@ func (g *goals) checkNames(spec manifest.App) error {
 }
 
 // check also asks the nodes which names their configurations hold.
-func (s *Service) check(spec manifest.App, v *view) error {
+func (s *Service) check(ctx context.Context, spec manifest.App, v *view) error {
+	if err := s.authorize(ctx, spec); err != nil {
+		return err
+	}
 	for _, n := range v.nodes {
 		for _, f := range spec.Functions {
 			if slices.Contains(n.status.GetConfigured(), f.Name) {
@@ -100,10 +112,13 @@ func (s *Service) check(spec manifest.App, v *view) error {
 // been uploaded to this node. A paused app stays paused.
 func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accepted, error) {
 	v := s.assessWithin(ctx, checkWait)
-	if err := s.check(spec, v); err != nil {
+	if err := s.check(ctx, spec, v); err != nil {
 		return adminapi.Accepted{}, err
 	}
 	spec, notes, err := s.pin(ctx, spec, v)
+	if err == nil {
+		err = s.checkProvenance(ctx, spec)
+	}
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
@@ -122,7 +137,7 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 			r.Earlier = append([]revision{r.revision}, r.Earlier[:min(len(r.Earlier), keptRevisions-1)]...)
 		}
 		r.Deploys++
-		r.revision = revision{Number: r.Deploys, Deployed: time.Now().UTC(), Spec: spec}
+		r.revision = revision{Number: r.Deploys, Deployed: time.Now().UTC(), By: scope.Author(ctx), Spec: spec}
 		return fmt.Sprintf("revision %d was deployed", r.Number), nil
 	})
 	if err == nil {
@@ -144,7 +159,7 @@ func sameSpec(a, b manifest.App) bool {
 // DryRun says what deploying a valid manifest would do, and changes nothing.
 func (s *Service) DryRun(ctx context.Context, spec manifest.App) (adminapi.Plan, error) {
 	v := s.assess(ctx)
-	if err := s.check(spec, v); err != nil {
+	if err := s.check(ctx, spec, v); err != nil {
 		return adminapi.Plan{}, err
 	}
 	spec, _, err := s.pin(ctx, spec, v)
@@ -182,7 +197,7 @@ func (s *Service) Rollback(ctx context.Context, name string, number int) (admina
 		}
 		from := r.Number
 		r.revision, r.Earlier = r.Earlier[at], r.Earlier[at+1:]
-		return fmt.Sprintf("revision %d was rolled back to %d", from, r.Number), g.checkNames(r.Spec)
+		return fmt.Sprintf("revision %d was rolled back to %d", from, r.Number), cmp.Or(s.authorize(ctx, r.Spec), g.checkNames(r.Spec))
 	})
 }
 
@@ -215,9 +230,18 @@ func (g *goals) function(name string) (function, error) {
 	return f, nil
 }
 
+// function finds a deployed function for a request.
+func (s *Service) function(ctx context.Context, name string) (function, error) {
+	g := s.seen(ctx)
+	if err := s.CheckFunction(ctx, name); err != nil {
+		return function{}, err
+	}
+	return g.function(name)
+}
+
 // Scale changes a function's replicas in the app's present revision.
 func (s *Service) Scale(ctx context.Context, scale adminapi.Scale) (adminapi.Accepted, error) {
-	f, err := s.read().function(scale.Function)
+	f, err := s.function(ctx, scale.Function)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}

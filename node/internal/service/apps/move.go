@@ -25,7 +25,7 @@ const (
 
 // Migrate has the app's owner move one instance, and waits for that.
 func (s *Service) Migrate(ctx context.Context, m adminapi.Migration) (adminapi.Migrated, error) {
-	f, err := s.read().function(m.Function)
+	f, err := s.function(ctx, m.Function)
 	if err != nil {
 		return adminapi.Migrated{}, err
 	}

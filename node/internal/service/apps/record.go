@@ -41,12 +41,16 @@ type record struct {
 	Earlier []revision `json:"earlier,omitempty"`
 	// Deploys counts the revisions so far. A rollback does not take it back.
 	Deploys int `json:"deploys"`
+	// Held outlasts a kill.
+	Held held `json:"held,omitempty"`
 }
 
 type revision struct {
-	Number   int          `json:"revision"`
-	Deployed time.Time    `json:"deployed"`
-	Spec     manifest.App `json:"spec"`
+	Number   int       `json:"revision"`
+	Deployed time.Time `json:"deployed"`
+	// By names the token that deployed it.
+	By   string       `json:"by,omitempty"`
+	Spec manifest.App `json:"spec"`
 }
 
 func decodeRecord(value []byte) (r record, err error) {
@@ -180,7 +184,7 @@ func (g *goals) obstacle(a *app, f *manifest.Function) string {
 			return fmt.Sprintf("it needs the secret %s; set that with: dunlin secret set %s", name, name)
 		}
 	}
-	return ""
+	return g.imageObstacle(a, f)
 }
 
 // runRequest asks for an instance of the function, and leaves the ID to the caller.

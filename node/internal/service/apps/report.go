@@ -15,17 +15,21 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
 
 // Apps describes every app, and with all those that were killed too.
 func (s *Service) Apps(ctx context.Context, all bool) []adminapi.App {
-	g := s.read()
+	g := s.seen(ctx)
 	return s.describe(ctx, slices.DeleteFunc(g.names(), func(name string) bool { return !all && g.apps[name].Status == placement.Exited }))
 }
 
 // App describes one app.
 func (s *Service) App(ctx context.Context, name string) (adminapi.App, error) {
-	if g := s.read(); g.apps[name] == nil {
+	if err := scope.From(ctx).CheckApp(name); err != nil {
+		return adminapi.App{}, err
+	}
+	if g := s.seen(ctx); g.apps[name] == nil {
 		return adminapi.App{}, notFound("app", name, g.names())
 	}
 	list := s.describe(ctx, []string{name})

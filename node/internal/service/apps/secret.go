@@ -14,6 +14,9 @@ import (
 // SetSecret stores a value under a valid name. The functions that use it are
 // then replaced, one by one.
 func (s *Service) SetSecret(ctx context.Context, name string, value []byte) (adminapi.Accepted, error) {
+	if err := s.CheckSecret(ctx, name); err != nil {
+		return adminapi.Accepted{}, err
+	}
 	sealed, err := catalogue.SealSecret(name, value, s.Key)
 	if err != nil {
 		return adminapi.Accepted{}, err
@@ -28,7 +31,10 @@ func (s *Service) SetSecret(ctx context.Context, name string, value []byte) (adm
 
 // RemoveSecret deletes a secret that no function uses.
 func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accepted, error) {
-	g := s.read()
+	if err := s.CheckSecret(ctx, name); err != nil {
+		return adminapi.Accepted{}, err
+	}
+	g := s.seen(ctx)
 	if _, exists := g.secrets[name]; !exists {
 		return adminapi.Accepted{}, notFound("secret", name, slices.Sorted(maps.Keys(g.secrets)))
 	}
@@ -44,8 +50,8 @@ func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accep
 }
 
 // Secrets lists the secrets, without their values.
-func (s *Service) Secrets() []adminapi.Secret {
-	g, list := s.read(), []adminapi.Secret{}
+func (s *Service) Secrets(ctx context.Context) []adminapi.Secret {
+	g, list := s.seen(ctx), []adminapi.Secret{}
 	for _, name := range slices.Sorted(maps.Keys(g.secrets)) {
 		list = append(list, adminapi.Secret{Name: name, Updated: time.UnixMicro(g.secrets[name].Stamp.Time).UTC(), UsedBy: g.usersOf(name)})
 	}
