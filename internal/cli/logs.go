@@ -74,9 +74,12 @@ func newEventsCommand() *cobra.Command {
 			}
 			var events []adminapi.Event
 			return t.show(cmd, adminapi.EventsPath+"?"+query.Encode(), &events, func() error {
-				out := newTable(cmd.OutOrStdout(), "TIME", "NODE", "APP", "FUNCTION", "KIND", "MESSAGE")
+				out := newTable(cmd.OutOrStdout(), "TIME", "NODE", "APP", "FUNCTION", "KIND", "BY", "MESSAGE")
 				for _, e := range events {
-					out.row(e.Time.Local().Format(time.DateTime), e.Node, e.App, e.Function, e.Kind, e.Message)
+					if e.Cause != "" {
+						e.Message += " (cause: " + e.Cause + ")"
+					}
+					out.row(e.Time.Local().Format(time.DateTime), e.Node, e.App, e.Function, e.Kind, e.Author, e.Message)
 				}
 				return out.Flush()
 			})

@@ -213,6 +213,8 @@ type LogLine struct {
 	Time     time.Time `json:"time"`
 	Node     string    `json:"node"`
 	Function string    `json:"function"`
+	// Instance is the ID of the one that printed it. A configured function has none.
+	Instance string `json:"instance,omitempty"`
 	// Stream is stdout, stderr, or dunlin for the node's own word.
 	Stream string `json:"stream"`
 	Text   string `json:"text"`
@@ -228,4 +230,8 @@ type Event struct {
 	// Kind is one word, such as deploy, run, ready, failed, oom, migrate or conflict.
 	Kind    string `json:"kind"`
 	Message string `json:"message"`
+	// Cause is what led to it, unless the message says so.
+	Cause string `json:"cause,omitempty"`
+	// Author names the credential that asked for it, or for its cause.
+	Author string `json:"author,omitempty"`
 }

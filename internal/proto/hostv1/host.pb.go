@@ -1194,11 +1194,18 @@ func (x *AbortResponse) GetRestored() bool {
 }
 
 type LogsRequest struct {
-	state     protoimpl.MessageState `protogen:"open.v1"`
-	Functions []string               `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
-	// How many earlier lines of each function are wanted. Negative means all.
-	Tail          int32 `protobuf:"varint,2,opt,name=tail,proto3" json:"tail,omitempty"`
-	Follow        bool  `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With none, all that the app has or has had.
+	Functions []string `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
+	// How many earlier lines are wanted. Negative means all.
+	Tail   int32 `protobuf:"varint,2,opt,name=tail,proto3" json:"tail,omitempty"`
+	Follow bool  `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
+	// Empty for configured functions.
+	App string `protobuf:"bytes,4,opt,name=app,proto3" json:"app,omitempty"`
+	// Older lines are left out.
+	SinceUnixNs int64 `protobuf:"varint,5,opt,name=since_unix_ns,json=sinceUnixNs,proto3" json:"since_unix_ns,omitempty"`
+	// Only failures, each with the lines that led up to it.
+	Crashes       bool `protobuf:"varint,6,opt,name=crashes,proto3" json:"crashes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1254,10 +1261,33 @@ func (x *LogsRequest) GetFollow() bool {
 	return false
 }
 
-// The first holds the earlier lines, even if there are none.
+func (x *LogsRequest) GetApp() string {
+	if x != nil {
+		return x.App
+	}
+	return ""
+}
+
+func (x *LogsRequest) GetSinceUnixNs() int64 {
+	if x != nil {
+		return x.SinceUnixNs
+	}
+	return 0
+}
+
+func (x *LogsRequest) GetCrashes() bool {
+	if x != nil {
+		return x.Crashes
+	}
+	return false
+}
+
+// The earlier lines come first, oldest first, in one message at least.
 type LogsResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Lines         []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Lines []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
+	// The next message holds earlier lines too.
+	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1299,12 +1329,20 @@ func (x *LogsResponse) GetLines() []*LogLine {
 	return nil
 }
 
+func (x *LogsResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 type LogLine struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	UnixNs        int64                  `protobuf:"varint,1,opt,name=unix_ns,json=unixNs,proto3" json:"unix_ns,omitempty"`
 	Function      string                 `protobuf:"bytes,2,opt,name=function,proto3" json:"function,omitempty"`
 	Stream        string                 `protobuf:"bytes,3,opt,name=stream,proto3" json:"stream,omitempty"`
 	Text          string                 `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	Instance      string                 `protobuf:"bytes,5,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1367,8 +1405,20 @@ func (x *LogLine) GetText() string {
 	return ""
 }
 
+func (x *LogLine) GetInstance() string {
+	if x != nil {
+		return x.Instance
+	}
+	return ""
+}
+
 type EventsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for all events.
+	App         string `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
+	SinceUnixNs int64  `protobuf:"varint,2,opt,name=since_unix_ns,json=sinceUnixNs,proto3" json:"since_unix_ns,omitempty"`
+	// How many of the latest are wanted.
+	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1401,6 +1451,27 @@ func (x *EventsRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use EventsRequest.ProtoReflect.Descriptor instead.
 func (*EventsRequest) Descriptor() ([]byte, []int) {
 	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *EventsRequest) GetApp() string {
+	if x != nil {
+		return x.App
+	}
+	return ""
+}
+
+func (x *EventsRequest) GetSinceUnixNs() int64 {
+	if x != nil {
+		return x.SinceUnixNs
+	}
+	return 0
+}
+
+func (x *EventsRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
 }
 
 type EventsResponse struct {
@@ -1448,12 +1519,15 @@ func (x *EventsResponse) GetEvents() []*Event {
 }
 
 type Event struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	UnixNs        int64                  `protobuf:"varint,1,opt,name=unix_ns,json=unixNs,proto3" json:"unix_ns,omitempty"`
-	App           string                 `protobuf:"bytes,2,opt,name=app,proto3" json:"app,omitempty"`
-	Function      string                 `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
-	Kind          string                 `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
-	Message       string                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	UnixNs   int64                  `protobuf:"varint,1,opt,name=unix_ns,json=unixNs,proto3" json:"unix_ns,omitempty"`
+	App      string                 `protobuf:"bytes,2,opt,name=app,proto3" json:"app,omitempty"`
+	Function string                 `protobuf:"bytes,3,opt,name=function,proto3" json:"function,omitempty"`
+	Kind     string                 `protobuf:"bytes,4,opt,name=kind,proto3" json:"kind,omitempty"`
+	Message  string                 `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	// What led to it, and the credential that asked for that. Either may be empty.
+	Cause         string `protobuf:"bytes,6,opt,name=cause,proto3" json:"cause,omitempty"`
+	Author        string `protobuf:"bytes,7,opt,name=author,proto3" json:"author,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1519,6 +1593,20 @@ func (x *Event) GetKind() string {
 func (x *Event) GetMessage() string {
 	if x != nil {
 		return x.Message
+	}
+	return ""
+}
+
+func (x *Event) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Event) GetAuthor() string {
+	if x != nil {
+		return x.Author
 	}
 	return ""
 }
@@ -1920,27 +2008,37 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\fAbortRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"+\n" +
 	"\rAbortResponse\x12\x1a\n" +
-	"\brestored\x18\x01 \x01(\bR\brestored\"W\n" +
+	"\brestored\x18\x01 \x01(\bR\brestored\"\xa7\x01\n" +
 	"\vLogsRequest\x12\x1c\n" +
 	"\tfunctions\x18\x01 \x03(\tR\tfunctions\x12\x12\n" +
 	"\x04tail\x18\x02 \x01(\x05R\x04tail\x12\x16\n" +
-	"\x06follow\x18\x03 \x01(\bR\x06follow\"=\n" +
+	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x10\n" +
+	"\x03app\x18\x04 \x01(\tR\x03app\x12\"\n" +
+	"\rsince_unix_ns\x18\x05 \x01(\x03R\vsinceUnixNs\x12\x18\n" +
+	"\acrashes\x18\x06 \x01(\bR\acrashes\"Q\n" +
 	"\fLogsResponse\x12-\n" +
-	"\x05lines\x18\x01 \x03(\v2\x17.dunlin.host.v1.LogLineR\x05lines\"j\n" +
+	"\x05lines\x18\x01 \x03(\v2\x17.dunlin.host.v1.LogLineR\x05lines\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\x86\x01\n" +
 	"\aLogLine\x12\x17\n" +
 	"\aunix_ns\x18\x01 \x01(\x03R\x06unixNs\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x16\n" +
 	"\x06stream\x18\x03 \x01(\tR\x06stream\x12\x12\n" +
-	"\x04text\x18\x04 \x01(\tR\x04text\"\x0f\n" +
-	"\rEventsRequest\"?\n" +
+	"\x04text\x18\x04 \x01(\tR\x04text\x12\x1a\n" +
+	"\binstance\x18\x05 \x01(\tR\binstance\"[\n" +
+	"\rEventsRequest\x12\x10\n" +
+	"\x03app\x18\x01 \x01(\tR\x03app\x12\"\n" +
+	"\rsince_unix_ns\x18\x02 \x01(\x03R\vsinceUnixNs\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\"?\n" +
 	"\x0eEventsResponse\x12-\n" +
-	"\x06events\x18\x01 \x03(\v2\x15.dunlin.host.v1.EventR\x06events\"|\n" +
+	"\x06events\x18\x01 \x03(\v2\x15.dunlin.host.v1.EventR\x06events\"\xaa\x01\n" +
 	"\x05Event\x12\x17\n" +
 	"\aunix_ns\x18\x01 \x01(\x03R\x06unixNs\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
 	"\bfunction\x18\x03 \x01(\tR\bfunction\x12\x12\n" +
 	"\x04kind\x18\x04 \x01(\tR\x04kind\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\x0e\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\x12\x14\n" +
+	"\x05cause\x18\x06 \x01(\tR\x05cause\x12\x16\n" +
+	"\x06author\x18\a \x01(\tR\x06author\"\x0e\n" +
 	"\fNudgeRequest\"\x0f\n" +
 	"\rNudgeResponse\"#\n" +
 	"\rReportRequest\x12\x12\n" +

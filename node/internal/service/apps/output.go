@@ -27,6 +27,7 @@ func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi
 			if app == "" || e.GetApp() == app {
 				events = append(events, adminapi.Event{
 					Time: time.Unix(0, e.GetUnixNs()).UTC(), Node: a.Name, App: e.GetApp(), Function: e.GetFunction(), Kind: e.GetKind(), Message: e.GetMessage(),
+					Cause: e.GetCause(), Author: e.GetAuthor(),
 				})
 			}
 		}
