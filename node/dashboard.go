@@ -15,8 +15,8 @@ import (
 
 // openDashboard answers other nodes' dashboards, even if this one serves none.
 func (n *node) openDashboard() (err error) {
-	routes := dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
-	dashboard.Report(n.dispatcher, routes, n.rpc.Registrar())
+	d, routes := n.dispatcher, dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
+	dashboard.Report(dashboard.Routing{Policy: d.Policy, History: d.History, Load: d.Load, Outcomes: n.metrics.Outcomes, Taken: d.Peers.Taken}, routes, n.rpc.Registrar())
 	var listener net.Listener
 	if n.config.UI != config.Off && !n.config.UIIsDefault() {
 		if listener, err = n.listen("ui", n.config.UI); err != nil {

@@ -37,7 +37,7 @@ func (n *node) openGPUs() error {
 				gauge(utilisation, d.GetUtilisation(), id)
 			}
 		}
-		for _, c := range n.dispatcher.VariantCalls() {
+		for _, c := range n.dispatcher.Meters.VariantCalls() {
 			out <- prometheus.MustNewConstMetric(calls, prometheus.CounterValue, float64(c.OnGPU), c.Function, "gpu")
 			out <- prometheus.MustNewConstMetric(calls, prometheus.CounterValue, float64(c.OnCPU), c.Function, "cpu")
 		}

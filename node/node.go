@@ -130,14 +130,14 @@ func (n *node) start() (err error) {
 	}
 	// Dialling an unspecified address reaches this machine.
 	self := discovery.Member{ID: n.dir.NodeID(), Name: n.config.Name, RPCAddr: back.Addr().String()}
-	if n.peers, err = peers.New(self, n.key, n.dispatcher, n.log); err != nil {
+	if n.peers, err = peers.New(self, n.key, n.dispatcher.Peers, n.log); err != nil {
 		n.dispatcher.Close()
 		return err
 	}
 	n.onStop(n.peers.Close)
 	n.onStop(n.dispatcher.Close) // It goes first, or it would take the closed links for failed peers.
 	n.admin = admin.New(n.adminTokens)
-	n.admin.AddRouting(n.dispatcher, n.peers)
+	n.admin.AddRouting(n.dispatcher.Policy, n.dispatcher.History, n.peers, n.dispatcher.Peers.Describe)
 	if n.gateway, err = newGateway(n.config, n.dispatcher, n.metrics.Handler(), n.log); err != nil {
 		return err
 	}

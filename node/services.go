@@ -17,7 +17,8 @@ import (
 
 func (n *node) openShares() error {
 	service, err := tenants.Open(tenants.Options{
-		Config: n.config, Dir: n.dir, Dispatcher: n.dispatcher, Host: n.host, Peers: n.peers, Catalogue: n.catalogue, Log: n.log,
+		Config: n.config, Dir: n.dir, Ledger: n.dispatcher.Shares, Callers: n.dispatcher.Callers,
+		Host: n.host, Peers: n.peers, Catalogue: n.catalogue, Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err
@@ -29,7 +30,7 @@ func (n *node) openShares() error {
 
 // openCores starts the core controller.
 func (n *node) openCores() error {
-	controller := cpuquota.Start(n.config, n.host, n.dispatcher, n.log)
+	controller := cpuquota.Start(n.config, n.host, n.dispatcher.Meters, n.log)
 	n.onStop(controller.Close)
 	n.admin.AddNode(n.peers, controller.Report, n.backup)
 	return n.metrics.Registerer().Register(controller)
@@ -38,7 +39,7 @@ func (n *node) openCores() error {
 func (n *node) openJobs() error {
 	service, err := jobs.Open(jobs.Options{
 		Config: n.config, NodeID: n.dir.NodeID(), Peers: n.peers, Apps: n.apps, Host: n.host,
-		Dispatcher: n.dispatcher, Metrics: n.metrics.Registerer(), Log: n.log,
+		Shares: n.dispatcher.Shares, TaskContext: n.dispatcher.TaskContext, Metrics: n.metrics.Registerer(), Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {
 		return err

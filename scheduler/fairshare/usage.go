@@ -148,35 +148,61 @@ func (l *Ledger) slide(now time.Duration) {
 	}
 }
 
-// Recompute decays usage, adds the other nodes' latest reports, and closes
-// undeclared accounts that have nothing to show.
-func (l *Ledger) Recompute(now time.Duration, others []Report) {
-	l.slide(now)
-	for _, a := range l.accounts {
-		a.total = a.own.positive()
-	}
-	elapsed := now - l.computed
-	var ages time.Duration
-	l.computed, l.nodes = now, 1
+// Sum is the other nodes' reports, added up by tenant.
+type Sum struct {
+	entries []Entry
+	// working counts the nodes that are at work, and ages adds up the ages of their reports.
+	working int
+	ages    time.Duration
+}
+
+// Add sums the other nodes' reports. It reads only the ledger's settings, so it may
+// run beside any other method.
+func (l *Ledger) Add(others []Report) (sum Sum) {
+	index := map[string]int{}
 	for _, report := range others {
 		step := max(0, report.Age) / l.step()
 		if step >= time.Duration(len(l.weights)) || len(report.Entries) == 0 {
 			continue
 		}
 		for _, e := range report.Entries {
-			a := l.account(e.Tenant)
-			a.total = a.total.plus(l.weights[step].of(e.Usage))
+			i, listed := index[e.Tenant]
+			if !listed {
+				i, index[e.Tenant] = len(sum.entries), len(sum.entries)
+				sum.entries = append(sum.entries, Entry{Tenant: e.Tenant})
+			}
+			sum.entries[i].Usage = sum.entries[i].plus(l.weights[step].of(e.Usage))
 		}
 		if report.Age < maxLag {
-			l.nodes, ages = l.nodes+1, ages+report.Age
+			sum.working, sum.ages = sum.working+1, sum.ages+report.Age
 		}
+	}
+	return sum
+}
+
+// Recompute decays usage, adds the other nodes' latest reports, and closes
+// undeclared accounts that have nothing to show.
+func (l *Ledger) Recompute(now time.Duration, others []Report) { l.RecomputeWith(now, l.Add(others)) }
+
+// RecomputeWith is the rest of Recompute after Add. Its cost grows with the tenants,
+// and not with the nodes.
+func (l *Ledger) RecomputeWith(now time.Duration, others Sum) {
+	l.slide(now)
+	for _, a := range l.accounts {
+		a.total = a.own.positive()
+	}
+	elapsed := now - l.computed
+	l.computed, l.nodes = now, float64(1+others.working)
+	for _, e := range others.entries {
+		a := l.account(e.Tenant)
+		a.total = a.total.plus(e.Usage)
 	}
 	l.closeUnused()
 
 	// Reports are late. If each node made up by itself for a tenant's shortfall,
 	// together they would overshoot, and swing between tenants. So the others are
 	// taken to have done what this node has since they reported.
-	lag := float64(ages)/max(1, l.nodes-1) + float64(elapsed)
+	lag := float64(others.ages)/max(1, l.nodes-1) + float64(elapsed)
 	fading := math.Exp(-float64(elapsed) / max(1, lag))
 	for _, p := range l.projects {
 		p.load, p.total = 0, Usage{}

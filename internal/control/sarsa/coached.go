@@ -26,7 +26,7 @@ func NewCoached(r Rates) *Coached { return &Coached{New(r)} }
 // exploration again from there.
 func (c *Coached) Tune(r Rates) {
 	if r.EpsilonStart != c.rates.EpsilonStart {
-		c.table.Epsilon = r.EpsilonStart
+		c.table.epsilon = r.EpsilonStart
 	}
 	c.rates = r
 }
@@ -39,7 +39,7 @@ func (c *Coached) Reset() {
 }
 
 // Epsilon is the chance that the next decision explores.
-func (c *Coached) Epsilon() float64 { return c.table.Epsilon }
+func (c *Coached) Epsilon() float64 { return c.table.epsilon }
 
 // Choose is Decide among the allowed actions, and names the one taken. Since the
 // caller knows the deadline, a call without one may be rejected too. But while
@@ -59,7 +59,7 @@ func (c *Coached) Choose(o *scheduler.Observation, rng *rand.Rand, allowed func(
 		return one.action == scheduler.Forward && o.Candidates[one.peer].Load.Busy < lightLoad
 	})
 	row := c.row(o.State)
-	if _, taught := row[actionReject]; taught || !idle || len(open) == 0 {
+	if _, taught := row.cells[actionReject]; taught || !idle || len(open) == 0 {
 		open = append(open, option{actionReject, scheduler.Reject, 0})
 	}
 	return c.choose(row, open, o.Tries > 0, rng)
@@ -69,12 +69,12 @@ func (c *Coached) Choose(o *scheduler.Observation, rng *rand.Rand, allowed func(
 // which there must be some. It returns an index into them; the earlier wins a tie.
 func (c *Coached) Pick(state []int, actions []string, rng *rand.Rand) int {
 	defer c.decay()
-	if rng.Float64() < c.table.Epsilon {
+	if rng.Float64() < c.table.epsilon {
 		return rng.IntN(len(actions))
 	}
 	row, best := c.row(state), 0
 	for i, action := range actions {
-		if row[action] > row[actions[best]] {
+		if c.value(row, action) > c.value(row, actions[best]) {
 			best = i
 		}
 	}

@@ -3,10 +3,6 @@
 package sarsa
 
 import (
-	"encoding/json"
-	"fmt"
-	"maps"
-	"math"
 	"math/rand/v2"
 	"strconv"
 
@@ -36,22 +32,13 @@ type Rates struct {
 	EpsilonStart, EpsilonMin, EpsilonDecay float64
 }
 
-// table is the learned state. Q is keyed by the state vector, its numbers
-// joined by commas, and then by action: one of the three names, or the stable
-// ID of a peer to forward to.
-type table struct {
-	Q       map[string]map[string]float64 `json:"q"`
-	Average float64                       `json:"average_reward"`
-	Epsilon float64                       `json:"epsilon"`
-}
-
 // Policy is tabular average-reward Sarsa with epsilon-greedy exploration. Its
 // steps are the first decisions of successive calls: a call's value is updated
 // once its own reward and the next call's action are known.
 type Policy struct {
-	rates  Rates
-	table  table
-	values int
+	rates Rates
+	table Table
+	rows  map[string]row
 
 	steps []step // a ring, indexed by step number
 	count uint32
@@ -59,7 +46,7 @@ type Policy struct {
 }
 
 type step struct {
-	row    map[string]float64 // nil when the table was full
+	row    row // zero when the table was full
 	action string
 	reward float64
 	// settled is set when the reward came before the next step.
@@ -70,7 +57,8 @@ type step struct {
 func New(rates Rates) *Policy {
 	return &Policy{
 		rates: rates,
-		table: table{Q: map[string]map[string]float64{}, Epsilon: rates.EpsilonStart},
+		table: Table{epsilon: rates.EpsilonStart},
+		rows:  map[string]row{},
 		steps: make([]step, window),
 	}
 }
@@ -90,17 +78,17 @@ func (s *Policy) Decide(o *scheduler.Observation, rng *rand.Rand) scheduler.Choi
 
 // choose takes one of the open actions, and returns its name too. Only a call's
 // first try explores, and is a step to learn from.
-func (s *Policy) choose(row map[string]float64, open []option, again bool, rng *rand.Rand) (scheduler.Choice, string) {
+func (s *Policy) choose(row row, open []option, again bool, rng *rand.Rand) (scheduler.Choice, string) {
 	pick := open[0]
 	for _, other := range open[1:] {
-		if row[other.name] > row[pick.name] {
+		if s.value(row, other.name) > s.value(row, pick.name) {
 			pick = other
 		}
 	}
 	if again {
 		return scheduler.Choice{Action: pick.action, Peer: pick.peer}, pick.name
 	}
-	if len(open) > 1 && rng.Float64() < s.table.Epsilon {
+	if len(open) > 1 && rng.Float64() < s.table.epsilon {
 		// Rejecting teaches nothing: its reward is known to be 0.
 		if open[len(open)-1].action == scheduler.Reject {
 			open = open[:len(open)-1]
@@ -119,8 +107,8 @@ func (s *Policy) choose(row map[string]float64, open []option, again bool, rng *
 }
 
 func (s *Policy) decay() {
-	if s.table.Epsilon > s.rates.EpsilonMin {
-		s.table.Epsilon = max(s.rates.EpsilonMin, s.table.Epsilon*s.rates.EpsilonDecay)
+	if s.table.epsilon > s.rates.EpsilonMin {
+		s.table.epsilon = max(s.rates.EpsilonMin, s.table.epsilon*s.rates.EpsilonDecay)
 	}
 }
 
@@ -152,7 +140,7 @@ func possible(o *scheduler.Observation, open []option) []option {
 	return open
 }
 
-func (s *Policy) row(state []int) map[string]float64 {
+func (s *Policy) row(state []int) row {
 	s.key = s.key[:0]
 	for i, n := range state {
 		if i > 0 {
@@ -160,10 +148,9 @@ func (s *Policy) row(state []int) map[string]float64 {
 		}
 		s.key = strconv.AppendInt(s.key, int64(n), 10)
 	}
-	row := s.table.Q[string(s.key)]
-	if row == nil && len(s.table.Q) < maxStates {
-		row = map[string]float64{}
-		s.table.Q[string(s.key)] = row
+	row, known := s.rows[string(s.key)]
+	if !known && len(s.rows) < maxStates {
+		row = s.addRow(string(s.key))
 	}
 	return row
 }
@@ -192,58 +179,8 @@ func (s *Policy) update(n uint32) {
 
 func (s *Policy) train(this, next *step) {
 	bounded := func(v float64) float64 { return min(max(v, -maxValue), maxValue) }
-	value, known := this.row[this.action]
-	delta := this.reward - s.table.Average + next.row[next.action] - value
-	s.table.Average = bounded(s.table.Average + s.rates.Beta*delta)
-	if this.row == nil || !known && s.values >= maxValues {
-		return
-	}
-	if !known {
-		s.values++
-	}
-	this.row[this.action] = bounded(value + s.rates.Alpha*delta)
-}
-
-// Name is the policy's in a saved state.
-func (s *Policy) Name() string { return "sarsa" }
-
-// Values returns a copy of the table: by state, its numbers joined by commas, and
-// then by action. A value that is missing is 0.
-func (s *Policy) Values() map[string]map[string]float64 {
-	values := maps.Clone(s.table.Q)
-	for state, row := range values {
-		values[state] = maps.Clone(row)
-	}
-	return values
-}
-
-// State returns a copy of what has been learned, to be encoded as JSON.
-func (s *Policy) State() any { return table{s.Values(), s.table.Average, s.table.Epsilon} }
-
-// Restore takes that JSON back. It changes nothing unless all of it is valid.
-func (s *Policy) Restore(data json.RawMessage) error {
-	var t table
-	if err := json.Unmarshal(data, &t); err != nil {
-		return err
-	}
-	values := 0
-	for state, row := range t.Q {
-		values += len(row)
-		for _, v := range row {
-			if math.Abs(v) > maxValue {
-				return fmt.Errorf("a value of state %q is out of range", state)
-			}
-		}
-	}
-	switch {
-	case t.Q == nil:
-		return fmt.Errorf("it lacks the table %q", "q")
-	case len(t.Q) > maxStates || values > maxValues:
-		return fmt.Errorf("the table has over %d states or %d values", maxStates, maxValues)
-	case t.Epsilon < 0 || t.Epsilon > 1 || math.Abs(t.Average) > maxValue:
-		return fmt.Errorf("epsilon %g or the average reward %g is out of range", t.Epsilon, t.Average)
-	}
-	s.table, s.values = t, values
-	clear(s.steps)
-	return nil
+	value := s.value(this.row, this.action)
+	delta := this.reward - s.table.average + s.value(next.row, next.action) - value
+	s.table.average = bounded(s.table.average + s.rates.Beta*delta)
+	s.set(this.row, this.action, bounded(value+s.rates.Alpha*delta))
 }

@@ -23,7 +23,7 @@ func TestSarsaUpdatesAsTheTextbookSays(t *testing.T) {
 	reward(second, 1)
 	reward(first, 1) // δ = 1 − 0 + 0 − 0
 	decide(1, 11, 0) // δ = 1 − 0.1 + 0.5 − 0
-	got := []float64{s.table.Q["1,11,0"]["local"], s.table.Q["11,1,0"]["local"], s.table.Average}
+	got := []float64{s.Table().Values()["1,11,0"]["local"], s.Table().Values()["11,1,0"]["local"], s.table.average}
 	for i, want := range []float64{0.5, 0.7, 0.24} {
 		if math.Abs(got[i]-want) > 1e-12 {
 			t.Fatalf("the two values and the average reward are %v, want 0.5, 0.7 and 0.24", got)
@@ -38,7 +38,7 @@ func TestSarsaIsBounded(t *testing.T) {
 		o.State = []int{0, i, 0}
 		s.Learn(&scheduler.Outcome{Reward: 1, Decisions: []scheduler.Decision{{Obeyed: true, Memo: s.Decide(o, nil).Memo}}})
 	}
-	if len(s.table.Q) != maxStates || s.values != maxStates {
-		t.Errorf("the table has %d states and %d values, want %d of each", len(s.table.Q), s.values, maxStates)
+	if len(s.rows) != maxStates || len(s.table.values) != maxStates {
+		t.Errorf("the table has %d states and %d values, want %d of each", len(s.rows), len(s.table.values), maxStates)
 	}
 }

@@ -9,17 +9,20 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/history"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 )
 
 type routingRoutes struct {
-	*dispatch.Dispatcher
-	nodes *peers.Table
+	policy   *policy.Switch
+	history  *history.Log
+	nodes    *peers.Table
+	describe func(discovery.Member) adminapi.Peer
 }
 
 // AddRouting adds the routes of peers, calls and the policy.
-func (a *API) AddRouting(d *dispatch.Dispatcher, nodes *peers.Table) {
-	routes := routingRoutes{d, nodes}
+func (a *API) AddRouting(p *policy.Switch, h *history.Log, nodes *peers.Table, describe func(discovery.Member) adminapi.Peer) {
+	routes := routingRoutes{p, h, nodes, describe}
 	a.Handle(adminapi.PeersPath, Methods{http.MethodGet: routes.peers})
 	a.Handle(adminapi.CallsPath, Methods{http.MethodGet: routes.calls})
 	a.Handle(adminapi.CallsPath+"/{id}", Methods{http.MethodGet: routes.explain})
@@ -32,7 +35,7 @@ func (a routingRoutes) peers(*http.Request) (any, error) {
 	members := a.nodes.Members()
 	slices.SortStableFunc(members[1:], func(a, b discovery.Member) int { return strings.Compare(a.Name, b.Name) })
 	for _, m := range members {
-		view.Peers = append(view.Peers, a.Describe(m))
+		view.Peers = append(view.Peers, a.describe(m))
 	}
 	if err := a.nodes.JoinError(); err != nil {
 		view.JoinError = err.Error()
@@ -45,11 +48,11 @@ func (a routingRoutes) calls(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.Calls(limit, isSet(r, "missed")), nil
+	return a.history.Calls(limit, isSet(r, "missed")), nil
 }
 
 func (a routingRoutes) explain(r *http.Request) (any, error) {
-	call, found := a.Explain(r.PathValue("id"))
+	call, found := a.history.Explain(r.PathValue("id"))
 	if !found {
 		return nil, httperr.New(httperr.NotFound,
 			"this node has no record of call %.130q; ask the node where it entered, which keeps its latest explain_calls calls", r.PathValue("id"))
@@ -57,17 +60,17 @@ func (a routingRoutes) explain(r *http.Request) (any, error) {
 	return call, nil
 }
 
-func (a routingRoutes) routing(*http.Request) (any, error) { return a.Routing(), nil }
+func (a routingRoutes) routing(*http.Request) (any, error) { return a.policy.Status(), nil }
 
 func (a routingRoutes) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
-	if err := a.ChangeRouting(change); err != nil {
+	if err := a.policy.Change(change); err != nil {
 		return nil, badRequest(err)
 	}
-	return a.Routing(), nil
+	return a.policy.Status(), nil
 }
 
 func (a routingRoutes) exportState(r *http.Request) (any, error) {
-	state, err := a.ExportState(r.Context())
+	state, err := a.policy.ExportState(r.Context())
 	if err != nil {
 		return nil, badRequest(err)
 	}
@@ -79,8 +82,8 @@ func (a routingRoutes) importState(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := a.ImportState(r.Context(), state); err != nil {
+	if err := a.policy.ImportState(r.Context(), state); err != nil {
 		return nil, badRequest(err)
 	}
-	return a.Routing(), nil
+	return a.policy.Status(), nil
 }

@@ -13,7 +13,9 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/overviewv1"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/history"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 const (
@@ -25,33 +27,49 @@ const (
 	maxCalls = 40
 )
 
+// Routing is what a node's counters are read from. Calls leave all of it behind anyway,
+// so it costs nothing until it is asked for.
+type Routing struct {
+	Policy  *policy.Switch
+	History *history.Log
+	Load    func() scheduler.Load
+	// Outcomes has the totals by task type's name and outcome, and Taken those of the
+	// calls that each peer has accepted, by its ID.
+	Outcomes func() map[string]map[string]uint64
+	Taken    func() map[string]uint64
+}
+
 type reporter struct {
 	overviewv1.UnimplementedOverviewServiceServer
-	dispatcher *dispatch.Dispatcher
-	run        uint64
-	started    time.Time
-	routes     Routes
+	Routing
+	run     uint64
+	started time.Time
+	routes  Routes
 }
 
 // Report makes this node answer every dashboard, its own included.
-func Report(dispatcher *dispatch.Dispatcher, routes Routes, registrar grpc.ServiceRegistrar) {
-	overviewv1.RegisterOverviewServiceServer(registrar, &reporter{dispatcher: dispatcher, routes: routes, run: rand.Uint64(), started: time.Now()})
+func Report(routing Routing, routes Routes, registrar grpc.ServiceRegistrar) {
+	overviewv1.RegisterOverviewServiceServer(registrar, &reporter{Routing: routing, routes: routes, run: rand.Uint64(), started: time.Now()})
 }
 
 // Counters implements OverviewService.
 func (r *reporter) Counters(context.Context, *overviewv1.CountersRequest) (*overviewv1.CountersResponse, error) {
-	g := r.dispatcher.Stats(window)
-	counters := &overviewv1.CountersResponse{
-		Run: r.run, UptimeNs: int64(time.Since(r.started)), Policy: g.Policy, Forwarded: g.Taken,
-		Slots: uint32(g.Load.Slots), Running: uint32(g.Load.Running), Queued: uint32(g.Load.Queued),
+	// The sample comes first, so that all its types are among those listed.
+	sample, load, outcomes, deciding := r.History.Sample(time.Now().Add(-window)), r.Load(), r.Outcomes(), r.Policy.Status()
+	if deciding.Learner != "" {
+		deciding.Policy = "plug-in"
 	}
-	for _, t := range g.Types {
+	counters := &overviewv1.CountersResponse{
+		Run: r.run, UptimeNs: int64(time.Since(r.started)), Policy: deciding.Policy, Forwarded: r.Taken(),
+		Slots: uint32(load.Slots), Running: uint32(load.Running), Queued: uint32(load.Queued),
+	}
+	for _, t := range r.Policy.Types() {
 		counters.Types = append(counters.Types, &overviewv1.TaskType{
-			Name: t.Name, DeadlineNs: int64(t.Deadline), Outcomes: g.Outcomes[t.Name],
+			Name: t.Name, DeadlineNs: int64(t.Deadline), Outcomes: outcomes[t.Name],
 			Actions: map[string]uint32{}, Latencies: map[uint32]uint32{},
 		})
 	}
-	for _, call := range g.Sample {
+	for _, call := range sample {
 		t := counters.Types[call.Type]
 		if t.Actions[call.Action.String()]++; call.Answered {
 			t.Latencies[bucketOf(call.Latency)]++
@@ -75,13 +93,13 @@ func (r *reporter) Cores(ctx context.Context, _ *overviewv1.CoresRequest) (*over
 
 // Calls implements OverviewService.
 func (r *reporter) Calls(_ context.Context, request *overviewv1.CallsRequest) (*overviewv1.CallsResponse, error) {
-	calls, err := json.Marshal(r.dispatcher.Calls(maxCalls, request.GetMissed()))
+	calls, err := json.Marshal(r.History.Calls(maxCalls, request.GetMissed()))
 	return &overviewv1.CallsResponse{Calls: calls}, err
 }
 
 // Explain implements OverviewService.
 func (r *reporter) Explain(_ context.Context, request *overviewv1.ExplainRequest) (*overviewv1.ExplainResponse, error) {
-	call, found := r.dispatcher.Explain(request.GetCallId())
+	call, found := r.History.Explain(request.GetCallId())
 	if !found {
 		return nil, status.Error(codes.NotFound, "the node has no record of the call")
 	}

@@ -23,16 +23,23 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
 // provider is what the cluster calls itself to OpenFaaS clients.
 const provider = "dunlin"
 
+// Dispatcher is told of the upstream's functions, and lists all that this node serves.
+type Dispatcher interface {
+	Host(name string, h dispatch.Hosting) bool
+	Functions() []peerlink.Function
+}
+
 // Options are the parts of the node that the API translates to.
 type Options struct {
 	Config     config.Node
 	NodeID     string
-	Dispatcher *dispatch.Dispatcher
+	Dispatcher Dispatcher
 	Peers      peers.Nodes
 	Catalogue  *catalogue.Replicator
 	Journal    *host.Journal

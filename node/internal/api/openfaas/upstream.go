@@ -38,7 +38,7 @@ const (
 type upstream struct {
 	url, credentialsFile string
 	timeout              time.Duration
-	dispatcher           *dispatch.Dispatcher
+	dispatcher           Dispatcher
 	log                  *zap.Logger
 	client               *http.Client
 	// trouble is what was last logged, so that it is not logged at every look.
@@ -58,7 +58,7 @@ type guest struct {
 }
 
 // newUpstream returns nil for a node that has no gateway behind it.
-func newUpstream(cfg config.Node, dispatcher *dispatch.Dispatcher, log *zap.Logger) (*upstream, error) {
+func newUpstream(cfg config.Node, dispatcher Dispatcher, log *zap.Logger) (*upstream, error) {
 	if cfg.OpenFaaSGateway == "" {
 		if cfg.OpenFaaSCredentialsFile != "" {
 			return nil, errors.New("openfaas_credentials_file has no use without openfaas_gateway; set that too")

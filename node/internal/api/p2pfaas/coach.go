@@ -104,7 +104,7 @@ func openCoach(node *Options, p learnerParameters) (*coach, error) {
 	return c, node.Dir.SetAside(learnedFile, err)
 }
 
-func (c *coach) locked(work func()) { c.node.Dispatcher.Exclusively(work) }
+func (c *coach) locked(work func()) { c.node.Policy.Exclusively(work) }
 
 func (c *coach) allows(action string) bool {
 	number := c.numberOf(action)
@@ -136,6 +136,16 @@ func (c *coach) train(entries []entry) {
 		c.stats.Trained += uint64(size)
 		c.stats.LastTrained = c.windows.last.eid
 	}
+}
+
+// load takes an exported state. It is decoded before any call has to wait.
+func (c *coach) load(state []byte) error {
+	fresh := sarsa.New(sarsa.Rates{})
+	err := learner.Import(fresh, state)
+	if err == nil {
+		c.locked(func() { c.Take(fresh) })
+	}
+	return err
 }
 
 func (c *coach) save() {

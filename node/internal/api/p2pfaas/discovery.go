@@ -129,7 +129,7 @@ func (d *Dialect) list(w http.ResponseWriter, _ *http.Request) error {
 	for i, m := range peers {
 		items[i] = listed{
 			Number: slices.Index(numbered, m.ID) + 1, IP: addressOf(m), Name: addressOf(m),
-			Ping: d.Dispatcher.Describe(m).RTTMS / 1000, LastUpdate: time.Now().Unix(), Alive: true,
+			Ping: d.Peers.Describe(m).RTTMS / 1000, LastUpdate: time.Now().Unix(), Alive: true,
 		}
 	}
 	slices.SortFunc(items, func(a, b listed) int { return cmp.Compare(a.Number, b.Number) })

@@ -64,10 +64,9 @@ func FuzzTrainBatch(f *testing.F) {
 	}
 	f.Cleanup(func() { o.Dir.Close() })
 	key := clusterkey.Generate()
-	if o.Dispatcher, err = dispatch.New(o.Config, key, o.Dir, metrics.New(), o.Log); err != nil {
-		f.Fatal(err)
-	}
-	f.Cleanup(o.Dispatcher.Close)
+	routing := must.Get(dispatch.New(o.Config, key, o.Dir, metrics.New(), o.Log))
+	f.Cleanup(routing.Close)
+	o.Dispatcher, o.Policy, o.Peers = routing, routing.Policy, routing.Peers
 	o.Cluster, err = discovery.Start(discovery.Config{ID: "id", Name: "n", Bind: "127.0.0.1:0", RPCAddr: "127.0.0.1:1", Key: key.GossipKey()})
 	if err != nil {
 		f.Fatal(err)

@@ -100,9 +100,10 @@ func (c *coach) act(w http.ResponseWriter, r *http.Request) error {
 
 // weights writes row by row, since the table is sparse and its JSON is not.
 func (c *coach) weights(w http.ResponseWriter, _ *http.Request) error {
-	var values map[string]map[string]float64
+	var table sarsa.Table
 	var actions []string
-	c.locked(func() { values, actions = c.Values(), c.actions() })
+	c.locked(func() { table, actions = c.Table(), c.actions() })
+	values := table.Values()
 	states := slices.Sorted(maps.Keys(values))
 	columns, rows := map[int]int{}, map[string]int{}
 	for i := range actions {

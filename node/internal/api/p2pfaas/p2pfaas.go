@@ -23,19 +23,30 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // The versions whose wire format is spoken. Clients compare the greetings of all
 // nodes byte for byte, so those hold nothing of this node or release.
 const schedulerVersion, discoveryVersion, learnerVersion = "0.3.0b", "0.0.4b", "0.0.1b"
 
+// Dispatcher routes the calls.
+type Dispatcher interface {
+	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
+	Load() scheduler.Load
+	Resize(slots, queue int)
+}
+
 // Options are the parts of the node that the dialect translates to.
 type Options struct {
 	Config     config.Node
 	Tokens     func() []string
 	Dir        *datadir.Dir
-	Dispatcher *dispatch.Dispatcher
+	Dispatcher Dispatcher
+	Policy     *policy.Switch
+	Peers      *dispatch.Peers
 	Cluster    *discovery.Cluster
 	Apps       *apps.Service
 	Functions  *openfaas.Service

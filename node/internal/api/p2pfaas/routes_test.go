@@ -43,9 +43,9 @@ func newLone(t *testing.T, adjust ...func(*config.Node)) *lone {
 	o.Dir, err = datadir.Open(t.TempDir())
 	must.Succeed(t, err)
 	t.Cleanup(func() { o.Dir.Close() })
-	o.Dispatcher, err = dispatch.New(o.Config, key, o.Dir, metrics.New(), o.Log)
-	must.Succeed(t, err)
-	t.Cleanup(o.Dispatcher.Close)
+	d := must.Get(dispatch.New(o.Config, key, o.Dir, metrics.New(), o.Log))
+	t.Cleanup(d.Close)
+	o.Dispatcher, o.Policy, o.Peers = d, d.Policy, d.Peers
 	o.Cluster, err = discovery.Start(discovery.Config{ID: "id", Name: "node1", Bind: "127.0.0.1:0", RPCAddr: "127.0.0.1:1", Key: key.GossipKey()})
 	must.Succeed(t, err)
 	t.Cleanup(o.Cluster.Close)
@@ -111,7 +111,7 @@ func TestSchedulerConfiguration(t *testing.T) {
 		const form = `{"name":%q,"parameters":[%s]}`
 		n.expect(schedulerPort, post, fmt.Sprintf(form, c.name, c.given), "200")
 		n.expect(schedulerPort, get, "", "200 "+fmt.Sprintf(form, c.name, c.normal))
-		title, routing := n.do(schedulerPort, "GET /function/absent", "").Header().Get(schedulerHeader), n.options.Dispatcher.Routing()
+		title, routing := n.do(schedulerPort, "GET /function/absent", "").Header().Get(schedulerHeader), n.options.Policy.Status()
 		if policy := fmt.Sprint(routing.Policy, " ", routing.Options); title != c.title || policy != c.policy {
 			t.Errorf("%s is called %q, and is policy %s", c.name, title, policy)
 		}

@@ -98,7 +98,7 @@ func (d *Dialect) applyCapacity() error {
 
 // scheme describes what decides now, however it was chosen.
 func (d *Dialect) scheme() *scheme {
-	tag, routing := d.Dispatcher.Adopted()
+	tag, routing := d.Policy.Adopted()
 	if s, ours := tag.(*scheme); ours {
 		return s
 	}
@@ -129,10 +129,10 @@ func (d *Dialect) applyScheduler() error {
 		return err
 	}
 	if s.routing.Tag = s; s.types > 0 {
-		if err := d.Dispatcher.DeclareTypes(s.types); err != nil {
+		if err := d.Policy.DeclareTypes(s.types); err != nil {
 			return err
 		}
-		s.routing.Built, s.routing.Save = &learning{d.coach.Coached, d.coach, s.types}, d.coach.save
+		s.routing.Built, s.routing.Save, s.routing.Import = &learning{d.coach.Coached, d.coach, s.types}, d.coach.save, d.coach.load
 	}
-	return d.Dispatcher.Adopt(s.routing)
+	return d.Policy.Adopt(s.routing)
 }

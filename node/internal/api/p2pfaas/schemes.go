@@ -12,7 +12,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/learner"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -28,7 +28,7 @@ type scheme struct {
 	spec  schedulerSpec
 	title string
 	// routing is what it makes of the node's policy.
-	routing dispatch.Adoption
+	routing policy.Adoption
 	// policy, if set, decides the calls on the scheduler port in its place.
 	policy scheduler.Policy
 	// lossy says that its rejections are for want of capacity, not by choice.
@@ -118,7 +118,7 @@ func translatePolicy(spec schedulerSpec) (*scheme, error) {
 }
 
 func describePolicy(name string, options map[string]string) *scheme {
-	s := &scheme{spec: schedulerSpec{name, []string{}}, title: name, routing: dispatch.Adoption{Policy: name, Options: options}}
+	s := &scheme{spec: schedulerSpec{name, []string{}}, title: name, routing: policy.Adoption{Policy: name, Options: options}}
 	for _, key := range slices.Sorted(maps.Keys(options)) {
 		s.spec.Parameters = append(s.spec.Parameters, key+"="+options[key])
 	}

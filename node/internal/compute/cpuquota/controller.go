@@ -31,10 +31,10 @@ const (
 
 // Controller sets one node's quotas. It is safe for concurrent use.
 type Controller struct {
-	config     config.Node
-	host       *host.Host
-	dispatcher *dispatch.Dispatcher
-	log        *zap.Logger
+	config config.Node
+	host   *host.Host
+	meters *dispatch.Meters
+	log    *zap.Logger
 
 	alive      context.Context // ends at Close
 	end        context.CancelFunc
@@ -51,8 +51,8 @@ type Controller struct {
 }
 
 // Start begins to control the host's instances, until Close.
-func Start(cfg config.Node, h *host.Host, d *dispatch.Dispatcher, log *zap.Logger) *Controller {
-	c := &Controller{config: cfg, host: h, dispatcher: d, log: log, alert: make(chan struct{}, 1)}
+func Start(cfg config.Node, h *host.Host, meters *dispatch.Meters, log *zap.Logger) *Controller {
+	c := &Controller{config: cfg, host: h, meters: meters, log: log, alert: make(chan struct{}, 1)}
 	c.alive, c.end = context.WithCancel(context.Background())
 	c.survey()
 	c.background.Go(c.run)
@@ -99,7 +99,7 @@ func (c *Controller) survey() {
 	tasks := c.host.TaskCores()
 	settings.CoresReserve += tasks
 	all := max(machine-tasks, machine/2)
-	c.dispatcher.SetCores(all)
+	c.meters.SetCores(all)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.machine, c.budget, c.all = machine, Budget(settings, machine), all
@@ -115,14 +115,14 @@ func (c *Controller) survey() {
 		}
 		c.subjects = append(c.subjects, s)
 		if s.Serving && !r.Serving {
-			c.dispatcher.SetThrottle(s.Function, dispatch.Throttle{})
+			c.meters.SetThrottle(s.Function, dispatch.Throttle{})
 		}
 		s.Serving = r.Serving
 		c.startMeasuring(s)
 	}
 	// The next round tells routing of any successor's quota.
 	for _, s := range gone {
-		c.dispatcher.SetThrottle(s.Function, dispatch.Throttle{})
+		c.meters.SetThrottle(s.Function, dispatch.Throttle{})
 	}
 }
 
@@ -153,7 +153,7 @@ func (c *Controller) round(thorough bool) time.Duration {
 			continue
 		}
 		watched = append(watched, s)
-		b := c.dispatcher.Backlog(s.Function)
+		b := c.meters.Backlog(s.Function)
 		if s.follow(b); s.run == 0 {
 			next = min(next, maxWatch)
 		}
@@ -223,5 +223,5 @@ func (c *Controller) tellRouting(s *subject) {
 	if s.controlled && s.loop.Resting() {
 		t.Alert = c.alert
 	}
-	c.dispatcher.SetThrottle(s.Function, t)
+	c.meters.SetThrottle(s.Function, t)
 }

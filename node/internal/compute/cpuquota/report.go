@@ -21,8 +21,8 @@ func (c *Controller) Report() adminapi.Cores {
 		if s.controlled && !s.loop.Resting() {
 			allocated += s.loop.Quota()
 		}
-		i := s.describe(c.dispatcher.Backlog(s.Function).SLA)
-		if l := c.dispatcher.Limit(s.Function); s.Serving && l.Calls > 0 {
+		i := s.describe(c.meters.Backlog(s.Function).SLA)
+		if l := c.meters.Limit(s.Function); s.Serving && l.Calls > 0 {
 			i.Concurrency = &adminapi.Concurrency{Limit: adminapi.Limit{Calls: l.Calls, SetBy: l.Cause.String()}, Running: l.Running, Queued: l.Queued}
 		}
 		r.Instances = append(r.Instances, i)

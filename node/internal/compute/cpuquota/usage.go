@@ -42,17 +42,17 @@ func (g *gauge) run() {
 	for {
 		select {
 		case <-timer.C:
-		case <-g.dispatcher.Roused():
+		case <-g.meters.Roused():
 		case <-g.alive.Done():
 			return
 		}
-		names, next, hostings := g.dispatcher.Due()
+		names, next, hostings := g.meters.Due()
 		timer.Reset(next)
 		if len(names) > 0 && (hostings != g.hostings || time.Since(g.listed) > g.config.CoresInterval) {
 			g.list(hostings)
 		}
 		for _, name := range names {
-			g.dispatcher.Measure(name, g.read(g.serving[name]))
+			g.meters.Measure(name, g.read(g.serving[name]))
 		}
 	}
 }
@@ -71,7 +71,7 @@ func (g *gauge) readIdle() {
 		return
 	}
 	if g.idle = (idle + ioWait) / ticksASecond; before > 0 {
-		g.dispatcher.SetIdle((g.idle - before) / since.Seconds())
+		g.meters.SetIdle((g.idle - before) / since.Seconds())
 	}
 }
 

@@ -212,10 +212,10 @@ func (h *Host) describe(i *replica) *hostv1.Instance {
 		if c != nil {
 			told.Gpu, told.GpuBytes = validText(c.id), c.bytes
 		}
-		_, idle := h.Dispatcher.Demand(i.Name)
+		_, idle := h.Dispatcher.Meters.Demand(i.Name)
 		// A start is a sign of demand, and a slow one must not count as idleness.
 		if told.InFlight = i.inFlight; r.endpoint != nil {
-			told.IdleNs, told.Limit = int64(min(idle, time.Since(r.readyAt))), uint32(h.Dispatcher.Limit(i.Name).Calls)
+			told.IdleNs, told.Limit = int64(min(idle, time.Since(r.readyAt))), uint32(h.Dispatcher.Meters.Limit(i.Name).Calls)
 		}
 	}
 	if f := i.failure; f != nil {

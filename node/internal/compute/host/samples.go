@@ -96,7 +96,7 @@ func (s *sampler) sample() {
 			rows = append(rows, row("instance", of, usage.CPU, usage.Memory))
 		}
 		if of.run.of.origin == deployed {
-			demand[of.function], _ = s.Dispatcher.Demand(of.function)
+			demand[of.function], _ = s.Dispatcher.Meters.Demand(of.function)
 			inFlight := 0.0
 			if before, known := s.demand[of.function]; known {
 				inFlight = max(0, (demand[of.function]-before).Seconds()/span)

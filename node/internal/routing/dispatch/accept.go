@@ -58,8 +58,8 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 func (d *Dispatcher) admit(c *call, peerID string) error {
 	d.mu.Lock()
 	now := d.now()
-	if p := d.peers[peerID]; p != nil {
-		d.hear(now, p, c.function, &c.offer.News, 0)
+	if p := d.Peers.byID[peerID]; p != nil {
+		d.Peers.hear(now, p, c.function, &c.offer.News, 0)
 	}
 	c.offer.Left -= now - c.arrived
 	step := d.sched.Admit(now, &c.state, c.offer.Offer)

@@ -9,8 +9,10 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/history"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -47,7 +49,7 @@ type trip struct {
 	arrived, sent, due, cutoff time.Duration
 
 	answers chan *peer
-	trial   *trial
+	trial   *policy.Trial
 	// breakage is why an instance could not take the call, if one could not.
 	breakage error
 	// metClosed is set when a place turned out to have no instance. epoch is the
@@ -170,7 +172,7 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 	}
 	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
 	if c.w != nil { // Otherwise it is only being vetted.
-		d.enrol(c)
+		d.Shares.enrol(c)
 	}
 	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
 		if err := checkPath(path); err != nil {
@@ -231,13 +233,13 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 	observation := d.sched.Observe(now, &c.state)
 	decisions := c.state.Decisions()
 	decision := &decisions[len(decisions)-1]
-	if shadow := d.routing.shadow; shadow != nil && len(decisions) == 1 {
-		c.trial = shadow.ask(decision.ID, observation)
+	if len(decisions) == 1 {
+		c.trial = d.Policy.AskShadow(decision.ID, observation)
 	}
 
-	if policy := c.handling.Policy; policy != nil {
-		step = d.sched.Apply(now, &c.state, policy.Decide(observation, d.rng))
-	} else if learner := d.routing.learner; learner == nil {
+	if own := c.handling.Policy; own != nil {
+		step = d.sched.Apply(now, &c.state, own.Decide(observation, d.rng))
+	} else if learner := d.Policy.Plugin(); learner == nil {
 		step = d.sched.Ask(now, &c.state)
 	} else {
 		query := learner.Prepare(decision.ID, observation)
@@ -257,7 +259,7 @@ func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
 	}
 	d.metrics.Decided(decision.Action, decision.External && c.handling.Policy == nil)
 	d.wake()
-	c.answers = d.sendProbes(c, &step)
+	c.answers = d.Peers.sendProbes(c, &step)
 	if step.Kind == scheduler.StepForward {
 		step.Peer.Owner.(*peer).calls++
 		d.news(now, c.function, &c.offer.News)
@@ -291,11 +293,11 @@ func (d *Dispatcher) finish(c *call) {
 	}
 	d.unsaved = true
 	if c.ending != scheduler.Abandoned && len(outcome.Decisions) > 0 {
-		if learner := d.routing.learner; learner != nil {
+		if learner := d.Policy.Plugin(); learner != nil {
 			learner.Report(outcome)
 		}
 		if c.trial != nil {
-			c.trial.ended(outcome)
+			c.trial.Ended(outcome)
 		}
 	}
 	if series := d.series(c); series != nil {
@@ -304,8 +306,13 @@ func (d *Dispatcher) finish(c *call) {
 	if c.track != nil {
 		defer c.track.End(d.record(c, c.outcome.String()))
 	}
-	d.history.add(c, outcome)
+	ended := history.Call{
+		ID: c.id, Function: c.terms.Name, Type: c.state.Type, TypeName: d.types[c.state.Type].Name, RanOn: c.ranOn, Status: c.status,
+		Arrived: c.arrived, Deadline: c.state.Deadline, Latency: outcome.Latency, Reward: outcome.Reward, Outcome: c.outcome,
+		Action: c.state.Action(), Decided: len(outcome.Decisions) > 0, OwnPolicy: c.handling.Policy != nil,
+	}
 	d.mu.Unlock()
+	d.History.Add(&ended, c.state.Decisions(), c.state.Views())
 }
 
 // series returns the call's metrics, or nil if its function is gone. Locked.

@@ -9,9 +9,9 @@
 // functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
-// hosting.go, endpoint.go, gpu.go, usage.go), peers (peer.go), the policy (routing.go,
-// learned.go, shadow.go) and tenants (tenant.go); or what it leaves behind (history.go,
-// stats.go, meter.go, track.go).
+// hosting.go, endpoint.go, gpu.go), [Peers] and [Shares]; or what it leaves behind
+// ([Meters], runtimes.go, track.go). Code that is not on a call's way takes the one
+// part of a [Dispatcher] that it needs.
 //
 // Methods that say "locked" must be called with Dispatcher.mu held. Every call needs
 // that lock, so nothing under it may dial, log, encode or touch the disk.
@@ -27,14 +27,15 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/history"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 	"github.com/dunlin-faas/dunlin/scheduler"
@@ -44,6 +45,13 @@ import (
 type Dispatcher struct {
 	// Callers says whose each call is. It needs no lock.
 	Callers *identity.Verifier
+	// Policy is what decides calls, and History has those that have ended.
+	Policy  *policy.Switch
+	History *history.Log
+	// These three share the dispatcher's lock.
+	Peers  *Peers
+	Shares *Shares
+	Meters *Meters
 
 	config   config.Node
 	id       string
@@ -52,8 +60,6 @@ type Dispatcher struct {
 	log      *zap.Logger
 	contexts *callcontext.Signer
 	spool    *proxy.Spool
-	// types only grows, under both changing and mu. Those configured come first.
-	types []scheduler.TaskType
 	// epoch is the scheduler's time zero.
 	epoch time.Time
 	// nodeName is the value of X-Dunlin-Node, shared by all replies.
@@ -67,10 +73,6 @@ type Dispatcher struct {
 	// open counts the calls in progress, from clients and peers.
 	open atomic.Int64
 
-	// changing serialises changes of the routing and of its stored state, which
-	// do I/O. It is taken before mu.
-	changing sync.Mutex
-
 	// tracker, if set, follows every call. It never changes, so it needs no lock.
 	tracker Tracker
 
@@ -81,11 +83,8 @@ type Dispatcher struct {
 	mu           sync.Mutex
 	sched        *scheduler.Scheduler
 	rng          *rand.Rand
-	routing      routing
+	types        []scheduler.TaskType // only grows
 	functions    map[string]*function
-	peers        map[string]*peer
-	history      history
-	sharing      sharing
 	slots, queue int // as configured, until Resize changes them
 	hostings     int // counts the changes in what is hosted
 	draining     bool
@@ -101,12 +100,11 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 		slots: cfg.Slots, queue: cfg.Queue, config: cfg, id: dir.NodeID(), dir: dir, metrics: set, log: log,
 		epoch: time.Now(), nodeName: []string{cfg.Name}, listChanged: make(chan struct{}, 1), roused: make(chan struct{}, 1),
 		rng:       rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())),
-		functions: map[string]*function{}, peers: map[string]*peer{}, history: newHistory(cfg.ExplainCalls),
+		functions: map[string]*function{}, types: policy.Configured(cfg),
 		spool: proxy.NewSpool(dir.Path(), cfg.MaxSpool),
 	}
-	for _, t := range cfg.TaskTypes {
-		d.types = append(d.types, scheduler.TaskType{Name: t.Name, Weight: t.Weight, RejectLate: t.Late == config.LateReject})
-	}
+	d.Peers, d.Shares, d.Meters = &Peers{d, map[string]*peer{}}, &Shares{d: d}, &Meters{d}
+	d.History = history.New(cfg.ExplainCalls, d.epoch, d.Peers.nameOf)
 	var err error
 	d.sched, err = scheduler.New(scheduler.Config{
 		ID: d.id, Slots: cfg.Slots, Queue: cfg.Queue, MaxTries: cfg.MaxTries, Types: d.types,
@@ -116,13 +114,13 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	if err != nil {
 		return nil, err
 	}
-	if err := d.restoreRunTimes(); err != nil {
+	if d.earlierRuns, err = restoreRunTimes(dir); err != nil {
 		return nil, err
 	}
 	for _, f := range cfg.Functions {
 		d.Host(f.Name, Hosting{Terms: TermsOf(f), Standby: peerlink.Coming})
 	}
-	err = d.ChangeRouting(adminapi.RoutingChange{Policy: &cfg.Policy, Options: cfg.PolicyOptions, Learner: &cfg.Learner, Shadow: &cfg.Shadow})
+	d.Policy, err = policy.New(policy.Options{Node: cfg, Dir: dir, Scheduler: d.sched, Lock: &d.mu, Declared: d.declared, Verdicts: set.Shadow, Log: log})
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +130,7 @@ func New(cfg config.Node, key clusterkey.Key, dir *datadir.Dir, set *metrics.Set
 	d.contexts, stop = callcontext.NewSigner(key, cfg.Timeout)
 	context.AfterFunc(d.life, stop)
 	d.Callers = identity.NewVerifier(d.contexts, cfg.RequireKey)
-	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.watchPeers) })
+	d.background.Go(func() { periodic.Run(d.life, watchInterval, d.Peers.watch) })
 	d.background.Go(func() { periodic.Run(d.life, saveInterval, d.save) })
 	return d, nil
 }
@@ -180,10 +178,10 @@ func (d *Dispatcher) addGauges() {
 	d.metrics.Gauge("peers", "Other live nodes.", func() float64 {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		return float64(len(d.peers))
+		return float64(len(d.Peers.byID))
 	})
 	d.metrics.Gauge("learner_up", "1 while the plug-in is connected and answers in time.", func() float64 {
-		if link := d.Routing().LearnerLink; link != nil && link.Connected && !link.Slow {
+		if link := d.Policy.Status().LearnerLink; link != nil && link.Connected && !link.Slow {
 			return 1
 		}
 		return 0
@@ -211,7 +209,5 @@ func (d *Dispatcher) Close() {
 	d.mu.Unlock()
 	d.background.Wait()
 	d.save()
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	d.routing.closeExcept(nil)
+	d.Policy.Close()
 }

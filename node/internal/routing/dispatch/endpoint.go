@@ -63,11 +63,11 @@ func (f *function) turnedAway(c *call) {
 
 // Demand returns the time that calls have spent running and waiting at the
 // function here, which only grows, and how long ago the last one left.
-func (d *Dispatcher) Demand(name string) (total, idle time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	f := d.functions[name]
+func (ms *Meters) Demand(name string) (total, idle time.Duration) {
+	ms.d.mu.Lock()
+	defer ms.d.mu.Unlock()
+	now := ms.d.now()
+	f := ms.d.functions[name]
 	if f == nil {
 		return 0, now
 	}

@@ -51,7 +51,7 @@ func endingOf(err error) scheduler.Ending {
 
 // unknownFunction suggests no names: callers need not be allowed to list them.
 func (d *Dispatcher) unknownFunction(name string) error {
-	return httperr.New(httperr.UnknownFunction, "neither this node nor its %d peers serve a function named %.70q", len(d.peers), name)
+	return httperr.New(httperr.UnknownFunction, "neither this node nor its %d peers serve a function named %.70q", len(d.Peers.byID), name)
 }
 
 // rejected returns the error for a call that has nowhere to go.

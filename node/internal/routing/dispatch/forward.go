@@ -41,7 +41,7 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	d.mu.Lock()
 	now := d.now()
 	if newsErr == nil {
-		d.hear(now, p, c.function, &c.reply.News, c.roundTrip(now-sent-response.DialTime))
+		d.Peers.hear(now, p, c.function, &c.reply.News, c.roundTrip(now-sent-response.DialTime))
 	}
 	d.sched.Forwarded(now, &c.state, p.state, result)
 	if !c.reply.Refused {
@@ -98,7 +98,7 @@ func (d *Dispatcher) forwardFailed(c *call, p *peer, err error) error {
 	defer d.mu.Unlock()
 	now := d.now()
 	d.sched.Forwarded(now, &c.state, p.state, result)
-	d.lost(now, p, err)
+	d.Peers.lost(now, p, err)
 	if result == scheduler.Unreachable && c.function.deployed != nil {
 		// Tries that are spent this way do not show that the hosts are full.
 		c.metClosed, c.metSilent = true, true

@@ -58,7 +58,7 @@ func (d *Dispatcher) function(name string) *function {
 			series: make([]*metrics.Calls, len(d.types)), changed: make(chan struct{}), roused: -time.Hour,
 			turns: make(chan struct{}, maxTurns),
 		}
-		d.recall(name, f)
+		d.earlierRuns.recall(d.now(), name, f, d.types)
 		d.functions[name] = f
 	}
 	return f
@@ -82,7 +82,9 @@ func (d *Dispatcher) settle(name string, f *function) {
 		}
 	default:
 		delete(d.functions, name)
-		d.metrics.Forget(name)
+		for _, series := range f.series {
+			d.metrics.Forget(series)
+		}
 	}
 	f.epoch++
 	close(f.changed)

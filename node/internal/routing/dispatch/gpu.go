@@ -202,11 +202,11 @@ type VariantCalls struct {
 }
 
 // VariantCalls lists the functions that have had a GPU variant here, by name.
-func (d *Dispatcher) VariantCalls() (list []VariantCalls) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(d.functions)) {
-		if l := d.functions[name].lane; l != nil {
+func (ms *Meters) VariantCalls() (list []VariantCalls) {
+	ms.d.mu.Lock()
+	defer ms.d.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(ms.d.functions)) {
+		if l := ms.d.functions[name].lane; l != nil {
 			list = append(list, VariantCalls{name, l.onGPU, l.onCPU})
 		}
 	}

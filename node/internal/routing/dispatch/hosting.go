@@ -102,14 +102,9 @@ func (d *Dispatcher) Starting() (names []string) {
 }
 
 // Functions lists what this node has, by name.
-func (d *Dispatcher) Functions() []peerlink.Function {
+func (d *Dispatcher) Functions() (list []peerlink.Function) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.ownFunctions()
-}
-
-// ownFunctions is Functions, locked.
-func (d *Dispatcher) ownFunctions() (list []peerlink.Function) {
 	for _, name := range slices.Sorted(maps.Keys(d.functions)) {
 		if f := d.functions[name]; f.local {
 			terms := f.hosting.Terms

@@ -34,7 +34,7 @@ func sharingRig(t *testing.T) *gpuRig {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r.Share(ledger, nil, func(int) fairshare.Usage { return fairshare.Usage{Slots: 1, Cost: 1} })
+	r.Shares.Share(ledger, nil, func(int) fairshare.Usage { return fairshare.Usage{Slots: 1, Cost: 1} })
 	return r
 }
 
@@ -65,7 +65,7 @@ func TestDistinctNamesLeaveNothingBehind(t *testing.T) {
 func TestAMillionTenantsShareTheLastAccount(t *testing.T) {
 	r := sharingRig(t)
 	before := liveHeap()
-	r.WithLedger(func(l *fairshare.Ledger, _ time.Duration) {
+	r.Shares.WithLedger(func(l *fairshare.Ledger, _ time.Duration) {
 		var last *fairshare.Account
 		for i := range 1_000_000 {
 			last = l.Account(strconv.Itoa(i) + "/user")

@@ -16,11 +16,12 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-func newLoneDispatcher(t *testing.T, log *zap.Logger) *Dispatcher {
+func newLoneDispatcher(t testing.TB, log *zap.Logger) *Dispatcher {
 	dir := must.Get(datadir.Open(t.TempDir()))
 	t.Cleanup(func() { dir.Close() })
 	d := must.Get(New(config.Default(), clusterkey.Generate(), dir, metrics.New(), log))
@@ -51,13 +52,13 @@ func (s slowState) MarshalJSON() ([]byte, error) {
 
 func TestThePolicyIsEncodedUnderNoLock(t *testing.T) {
 	d, encoded := newLoneDispatcher(t, zap.NewNop()), 0
-	must.Succeed(t, d.Adopt(Adoption{Policy: "slow", Built: slowState{encoding: func() {
+	must.Succeed(t, d.Policy.Adopt(policy.Adoption{Policy: "slow", Built: slowState{encoding: func() {
 		needLock(t, d)
 		encoded++
 	}}}))
-	d.Exclusively(func() { d.unsaved = true })
+	d.Policy.Exclusively(func() { d.unsaved = true })
 	d.save()
-	if state := must.Get(d.ExportState(t.Context())); encoded != 2 || !strings.Contains(string(state), `"state":7`) {
+	if state := must.Get(d.Policy.ExportState(t.Context())); encoded != 2 || !strings.Contains(string(state), `"state":7`) {
 		t.Errorf("a save and an export encoded it %d times, as %s", encoded, state)
 	}
 }
@@ -74,7 +75,7 @@ func TestAPeersFailureIsLoggedUnderNoLock(t *testing.T) {
 	// The link is closed, so that probes fail without dialling.
 	link := must.Get(peerlink.Dial(clusterkey.Generate(), "a", "b", "127.0.0.1:0"))
 	link.Close()
-	d.SetPeer(discovery.Member{ID: "b"}, link)
-	d.PeerFailed("b", errSilent)
+	d.Peers.SetPeer(discovery.Member{ID: "b"}, link)
+	d.Peers.PeerFailed("b", errSilent)
 	must.Eventually(t, "the failure is logged", logged.Load)
 }

@@ -118,10 +118,10 @@ func (d *Dispatcher) updateSpeed(now time.Duration, f *function) {
 }
 
 // TakeTraffic returns the function's traffic since it was last taken.
-func (d *Dispatcher) TakeTraffic(name string) (t Traffic) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if f := d.functions[name]; f != nil {
+func (ms *Meters) TakeTraffic(name string) (t Traffic) {
+	ms.d.mu.Lock()
+	defer ms.d.mu.Unlock()
+	if f := ms.d.functions[name]; f != nil {
 		m := &f.meter
 		if t, m.traffic = m.traffic, (Traffic{Active: m.running}); t.Completed > 0 {
 			t.Recent = slices.Clone(m.recent)
@@ -131,49 +131,49 @@ func (d *Dispatcher) TakeTraffic(name string) (t Traffic) {
 }
 
 // Backlog describes the function's calls now.
-func (d *Dispatcher) Backlog(name string) Backlog {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.functions[name]
+func (ms *Meters) Backlog(name string) Backlog {
+	ms.d.mu.Lock()
+	defer ms.d.mu.Unlock()
+	f := ms.d.functions[name]
 	if f == nil {
 		return Backlog{}
 	}
-	m, now := &f.meter, d.now()
+	m, now := &f.meter, ms.d.now()
 	b := Backlog{SLA: f.terms.SLA, Running: m.running}
 	if _, b.Upgraded = f.hosting.upgraded(); m.running == 0 {
 		return b
 	}
 	b.Age = (time.Duration(m.running)*now - m.arrivals) / time.Duration(m.running)
 	var others int
-	limit := d.sched.Limit(f.state)
+	limit := ms.d.sched.Limit(f.state)
 	computes := limit.Cause == scheduler.ByCores ||
 		(limit.Cause == scheduler.BySlowdown || limit.Cause == scheduler.ByWorkers) && f.state.Appetite() > 0.25
 	b.ShortOfCores = computes && (limit.Queued > 0 || now-f.demand.refused < f.terms.SLA)
 	// A slow call must not keep its slot from another function, nor let the queue fill.
-	switch b.Queued, others = d.sched.Waiting(f.state); {
+	switch b.Queued, others = ms.d.sched.Waiting(f.state); {
 	case others > 0 || b.ShortOfCores:
 		b.Pressure = 1
-	case d.queue == scheduler.AutoQueue:
+	case ms.d.queue == scheduler.AutoQueue:
 		b.Pressure = min(1, 2*float64(b.Queued)/scheduler.MinQueue)
-	case d.queue > 0:
-		b.Pressure = min(1, 2*float64(b.Queued)/float64(d.queue))
-	case limit.Running >= limit.Calls || d.slots > 0 && d.sched.Load(now).Running >= d.slots:
+	case ms.d.queue > 0:
+		b.Pressure = min(1, 2*float64(b.Queued)/float64(ms.d.queue))
+	case limit.Running >= limit.Calls || ms.d.slots > 0 && ms.d.sched.Load(now).Running >= ms.d.slots:
 		b.Pressure = 1
 	}
 	return b
 }
 
 // SetThrottle tells routing of the function's quota.
-func (d *Dispatcher) SetThrottle(name string, t Throttle) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.functions[name]
+func (ms *Meters) SetThrottle(name string, t Throttle) {
+	ms.d.mu.Lock()
+	defer ms.d.mu.Unlock()
+	f := ms.d.functions[name]
 	if f == nil {
 		return
 	}
 	m := &f.meter
 	m.throttle, m.capped = t, m.capped || t.Quota > 0
-	d.updateSpeed(d.now(), f)
+	ms.d.updateSpeed(ms.d.now(), f)
 	// A call may have begun since the caller last looked.
 	if m.running > 0 {
 		m.alert()

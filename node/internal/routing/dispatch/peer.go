@@ -21,6 +21,12 @@ const (
 	warmConnections = 4
 )
 
+// Peers is the other nodes as places for calls. It is safe for concurrent use.
+type Peers struct {
+	d    *Dispatcher
+	byID map[string]*peer // guarded by Dispatcher.mu
+}
+
 // peer is another node as a place for calls; package peers says who there is. The
 // first two fields never change, and the rest is guarded by Dispatcher.mu.
 type peer struct {
@@ -38,65 +44,68 @@ type peer struct {
 }
 
 // SetPeer implements peers.Router.
-func (d *Dispatcher) SetPeer(m discovery.Member, link *peerlink.Link) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := d.peers[m.ID]
+func (ps *Peers) SetPeer(m discovery.Member, link *peerlink.Link) {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	p := ps.byID[m.ID]
 	if p == nil {
 		p = &peer{state: scheduler.NewPeer(m.ID), link: link}
-		p.state.Owner, d.peers[m.ID] = p, p
+		p.state.Owner, ps.byID[m.ID] = p, p
 	}
 	drainChanged := p.member.Draining != m.Draining
 	if p.member = m; drainChanged {
 		for _, name := range p.functions {
-			p.offer(d.functions[name])
+			p.offer(ps.d.functions[name])
 		}
 	}
 }
 
 // SetPeerFunctions implements peers.Router.
-func (d *Dispatcher) SetPeerFunctions(id string, list []peerlink.Function) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := d.peers[id]
+func (ps *Peers) SetPeerFunctions(id string, list []peerlink.Function) {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	p := ps.byID[id]
 	// In a small cluster any peer may get the very next call.
-	if len(d.peers) <= scheduler.MaxCandidates && len(p.functions) == 0 && len(list) > 0 {
+	if len(ps.byID) <= scheduler.MaxCandidates && len(p.functions) == 0 && len(list) > 0 {
 		p.link.Calls.Warm(warmConnections)
-		d.sendProbe(p, nil, nil)
+		ps.sendProbe(p, nil, nil)
 	}
-	d.setFunctions(p, list)
+	ps.setFunctions(p, list)
 }
 
 // RemovePeer implements peers.Router.
-func (d *Dispatcher) RemovePeer(id string) (busy func() bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	p := d.peers[id]
-	d.setFunctions(p, nil)
-	delete(d.peers, id)
+func (ps *Peers) RemovePeer(id string) (busy func() bool) {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	p := ps.byID[id]
+	ps.setFunctions(p, nil)
+	delete(ps.byID, id)
 	return func() bool {
-		d.mu.Lock()
-		defer d.mu.Unlock()
+		ps.d.mu.Lock()
+		defer ps.d.mu.Unlock()
 		return p.calls > 0
 	}
 }
 
 // PeerFailed implements peers.Router.
-func (d *Dispatcher) PeerFailed(id string, cause error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.lost(d.now(), d.peers[id], cause)
+func (ps *Peers) PeerFailed(id string, cause error) {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	ps.lost(ps.d.now(), ps.byID[id], cause)
 }
 
 // Reachable implements peers.Router.
-func (d *Dispatcher) Reachable(id string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.peers[id] != nil && !d.peers[id].unreachable
+func (ps *Peers) Reachable(id string) bool {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	return ps.byID[id] != nil && !ps.byID[id].unreachable
 }
 
+// Functions implements peers.Router.
+func (ps *Peers) Functions() []peerlink.Function { return ps.d.Functions() }
+
 // FunctionsChanged implements peers.Router.
-func (d *Dispatcher) FunctionsChanged() <-chan struct{} { return d.listChanged }
+func (ps *Peers) FunctionsChanged() <-chan struct{} { return ps.d.listChanged }
 
 // offer makes p a candidate for f if it can take calls. A cold or failed
 // instance is none: calls go to warm ones while there are any. Locked.
@@ -109,7 +118,7 @@ func (p *peer) offer(f *function) {
 }
 
 // setFunctions replaces what p has. Locked.
-func (d *Dispatcher) setFunctions(p *peer, list []peerlink.Function) {
+func (ps *Peers) setFunctions(p *peer, list []peerlink.Function) {
 	gone := map[string]bool{}
 	for _, name := range p.functions {
 		gone[name] = true
@@ -118,33 +127,33 @@ func (d *Dispatcher) setFunctions(p *peer, list []peerlink.Function) {
 	for _, terms := range list {
 		// Even an entry that looks the same counts as a change: the instance may have
 		// gone and come back since the last list.
-		f := d.function(terms.Name)
+		f := ps.d.function(terms.Name)
 		f.offered[p] = terms
 		p.offer(f)
-		d.settle(terms.Name, f)
+		ps.d.settle(terms.Name, f)
 		p.functions = append(p.functions, terms.Name)
 		delete(gone, terms.Name)
 	}
 	for name := range gone {
-		f := d.functions[name]
+		f := ps.d.functions[name]
 		delete(f.offered, p)
 		f.state.RemovePeer(p.state)
-		d.settle(name, f)
+		ps.d.settle(name, f)
 	}
 }
 
 // lost records that p could not be reached. Locked.
-func (d *Dispatcher) lost(now time.Duration, p *peer, cause error) {
+func (ps *Peers) lost(now time.Duration, p *peer, cause error) {
 	p.state.Lost(now)
-	if !p.unreachable && !p.member.Draining && d.peers[p.member.ID] == p {
-		d.logLater(zap.WarnLevel, "cannot reach a peer; calls go elsewhere until it answers",
+	if !p.unreachable && !p.member.Draining && ps.byID[p.member.ID] == p {
+		ps.d.logLater(zap.WarnLevel, "cannot reach a peer; calls go elsewhere until it answers",
 			zap.String("peer", p.member.Name), zap.String("rpc", p.member.RPCAddr), zap.Error(cause))
 	}
 	p.unreachable = true
 }
 
 // hear takes news from p about f, which may be nil. Locked.
-func (d *Dispatcher) hear(now time.Duration, p *peer, f *function, news *scheduler.News, rtt time.Duration) {
+func (ps *Peers) hear(now time.Duration, p *peer, f *function, news *scheduler.News, rtt time.Duration) {
 	var state *scheduler.Function
 	if f != nil {
 		state = f.state
@@ -153,48 +162,48 @@ func (d *Dispatcher) hear(now time.Duration, p *peer, f *function, news *schedul
 	if p.unreachable {
 		p.unreachable = false
 		for _, name := range p.functions {
-			d.settle(name, d.functions[name])
+			ps.d.settle(name, ps.d.functions[name])
 		}
-		d.logLater(zap.InfoLevel, "a peer answers again", zap.String("peer", p.member.Name))
+		ps.d.logLater(zap.InfoLevel, "a peer answers again", zap.String("peer", p.member.Name))
 	}
 }
 
 var errSilent = errors.New("it does not answer")
 
-// watchPeers finds peers that have gone silent, and those that are back.
-func (d *Dispatcher) watchPeers() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	for _, p := range d.peers {
+// watch finds peers that have gone silent, and those that are back.
+func (ps *Peers) watch() {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	now := ps.d.now()
+	for _, p := range ps.byID {
 		if p.unreachable {
-			d.lost(now, p, errSilent)
+			ps.lost(now, p, errSilent)
 		}
 		_, age, _ := p.state.Status(now)
 		if p.probes == 0 && (p.unreachable || p.calls > 0 && (!p.state.Known() || age > silence)) {
-			d.sendProbe(p, nil, nil)
+			ps.sendProbe(p, nil, nil)
 		}
 	}
 }
 
 // Describe returns a member with what this node knows of its load and functions.
-func (d *Dispatcher) Describe(m discovery.Member) adminapi.Peer {
+func (ps *Peers) Describe(m discovery.Member) adminapi.Peer {
 	view := adminapi.Peer{
-		ID: m.ID, Name: m.Name, Self: m.ID == d.id, Gateway: m.GatewayAddr, Gossip: m.GossipAddr, RPC: m.RPCAddr,
+		ID: m.ID, Name: m.Name, Self: m.ID == ps.d.id, Gateway: m.GatewayAddr, Gossip: m.GossipAddr, RPC: m.RPCAddr,
 		State: "alive", Functions: []string{},
 	}
 	var load scheduler.Load
 	if view.Self {
-		load, view.Known = d.Load(), true
-		for _, f := range d.Functions() {
+		load, view.Known = ps.d.Load(), true
+		for _, f := range ps.d.Functions() {
 			view.Functions = append(view.Functions, f.Name)
 		}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if p := d.peers[m.ID]; p != nil {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	if p := ps.byID[m.ID]; p != nil {
 		var age, rtt time.Duration
-		load, age, rtt = p.state.Status(d.now())
+		load, age, rtt = p.state.Status(ps.d.now())
 		view.Known, view.AgeMS, view.RTTMS = p.state.Known(), adminapi.MS(age), adminapi.MS(rtt)
 		view.Functions = append(view.Functions, p.functions...)
 		if slices.Sort(view.Functions); p.unreachable {
@@ -206,4 +215,30 @@ func (d *Dispatcher) Describe(m discovery.Member) adminapi.Peer {
 	}
 	view.Slots, view.Running, view.Queued = load.Slots, load.Running, load.Queued
 	return view
+}
+
+// Taken counts the calls of this node that each peer has accepted, by its ID.
+func (ps *Peers) Taken() map[string]uint64 {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	taken := map[string]uint64{}
+	for id, p := range ps.byID {
+		if p.taken > 0 {
+			taken[id] = p.taken
+		}
+	}
+	return taken
+}
+
+// nameOf returns a node's name, or its ID once it has left.
+func (ps *Peers) nameOf(id string) string {
+	ps.d.mu.Lock()
+	defer ps.d.mu.Unlock()
+	if p := ps.byID[id]; p != nil {
+		return p.member.Name
+	}
+	if id == ps.d.id {
+		return ps.d.config.Name
+	}
+	return id
 }

@@ -17,7 +17,7 @@ const (
 
 // sendProbe asks p for news of f, which may be nil. If done is set it gets one
 // value, without blocking: p if it answered, and otherwise nil. Locked.
-func (d *Dispatcher) sendProbe(p *peer, f *function, done chan<- *peer) {
+func (ps *Peers) sendProbe(p *peer, f *function, done chan<- *peer) {
 	name := ""
 	if f != nil {
 		name = f.terms.Name
@@ -28,24 +28,24 @@ func (d *Dispatcher) sendProbe(p *peer, f *function, done chan<- *peer) {
 		}
 	}
 	ask := func() {
-		ctx, cancel := context.WithTimeout(d.life, probeTimeout)
+		ctx, cancel := context.WithTimeout(ps.d.life, probeTimeout)
 		defer cancel()
 		var news scheduler.News
 		rtt, err := p.link.Probe(ctx, name, &news)
 
-		d.mu.Lock()
-		defer d.mu.Unlock()
+		ps.d.mu.Lock()
+		defer ps.d.mu.Unlock()
 		if p.probes--; err != nil {
-			d.metrics.Probes.WithLabelValues("failed").Inc()
-			d.lost(d.now(), p, err)
+			ps.d.metrics.Probes.WithLabelValues("failed").Inc()
+			ps.lost(ps.d.now(), p, err)
 			report(nil)
 			return
 		}
-		d.metrics.Probes.WithLabelValues("answered").Inc()
-		d.hear(d.now(), p, f, &news, rtt)
+		ps.d.metrics.Probes.WithLabelValues("answered").Inc()
+		ps.hear(ps.d.now(), p, f, &news, rtt)
 		report(p)
 	}
-	if p.probes < maxProbes && d.spawn(ask) {
+	if p.probes < maxProbes && ps.d.spawn(ask) {
 		p.probes++
 	} else {
 		report(nil)
@@ -54,13 +54,13 @@ func (d *Dispatcher) sendProbe(p *peer, f *function, done chan<- *peer) {
 
 // sendProbes starts a step's probes, and returns the channel of their answers
 // if the call is to wait for them. Locked.
-func (d *Dispatcher) sendProbes(c *call, step *scheduler.Step) chan *peer {
+func (ps *Peers) sendProbes(c *call, step *scheduler.Step) chan *peer {
 	var answers chan *peer
 	if step.Kind == scheduler.StepProbe {
 		answers = make(chan *peer, len(step.Probes))
 	}
 	for _, p := range step.Probes {
-		d.sendProbe(p.Owner.(*peer), c.function, answers)
+		ps.sendProbe(p.Owner.(*peer), c.function, answers)
 	}
 	return answers
 }

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
@@ -11,47 +10,13 @@ import (
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
-// DeclareTypes adds task types without deadlines until there are at least n, which
-// must not exceed [config.MaxTaskTypes]. They last until the node stops. After an
-// error nothing has changed.
-func (d *Dispatcher) DeclareTypes(n int) (err error) {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	had := len(d.types)
-	if n <= had {
-		return nil
-	}
-	types := slices.Clone(d.types)
-	for len(types) < n {
-		name := "type-" + strconv.Itoa(len(types))
-		for slices.ContainsFunc(types, func(t scheduler.TaskType) bool { return t.Name == name }) {
-			name += "_"
-		}
-		types = append(types, scheduler.TaskType{Name: name, Weight: 1})
-	}
-
-	// A plug-in is told the types when it is greeted, so it gets a new session.
-	old, next := d.routing, d.routing
-	if old.learner != nil {
-		next.learner, err = d.dialPlugin(old.Learner, false, types)
-	}
-	if err == nil && old.shadow != nil && old.shadow.client != nil {
-		next.shadow, err = d.newShadow(old.Shadow, types)
-	}
-	if err != nil {
-		next.closeExcept(&old)
-		return err
-	}
-	d.mu.Lock()
-	d.routing, d.types = next, types
-	d.sched.AddTypes(types[had:]...)
+// declared follows a growth of the task types. Locked.
+func (d *Dispatcher) declared(types []scheduler.TaskType) {
+	d.types = types
 	for name, f := range d.functions {
 		d.fit(f)
-		d.recall(name, f)
+		d.earlierRuns.recall(d.now(), name, f, types)
 	}
-	d.mu.Unlock()
-	old.closeExcept(&next)
-	return nil
 }
 
 // fit makes room in f for every task type. Locked.

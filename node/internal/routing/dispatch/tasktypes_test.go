@@ -14,7 +14,7 @@ func TestTypesAreDeclaredWhileACallRuns(t *testing.T) {
 	r.host(NewEndpoint(pool, r.device))
 	running := r.call()
 	r.await(1, 0)
-	if err := r.DeclareTypes(3); err != nil {
+	if err := r.Policy.DeclareTypes(3); err != nil {
 		t.Fatal(err)
 	}
 	close(gate)

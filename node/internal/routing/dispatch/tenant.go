@@ -14,8 +14,10 @@ import (
 // on a node with that many slots, or 0 for none.
 type Pricing func(slots int, cores, megabytes float64) fairshare.Usage
 
-// sharing is guarded by Dispatcher.mu.
-type sharing struct {
+// Shares is the tenants' ledger, which ranks and charges calls under the dispatcher's
+// lock. It is safe for concurrent use.
+type Shares struct {
+	d       *Dispatcher
 	ledger  *fairshare.Ledger
 	pricing Pricing
 	// unmeasured is what a slot stands for.
@@ -26,11 +28,11 @@ type sharing struct {
 }
 
 // Share makes the ledger rank and charge calls. It must precede the first call.
-func (d *Dispatcher) Share(ledger *fairshare.Ledger, pricing Pricing, unmeasured func(slots int) fairshare.Usage) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.sharing.ledger, d.sharing.pricing, d.sharing.unmeasured = ledger, pricing, unmeasured
-	d.sched.Share(ledger)
+func (s *Shares) Share(ledger *fairshare.Ledger, pricing Pricing, unmeasured func(slots int) fairshare.Usage) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	s.ledger, s.pricing, s.unmeasured = ledger, pricing, unmeasured
+	s.d.sched.Share(ledger)
 }
 
 // identify settles the tenant of a client's call.
@@ -55,53 +57,51 @@ func (d *Dispatcher) vouch(c *call) {
 
 // enrol gives the scheduler the account and tariff of a call, from a client or a
 // peer. Locked.
-func (d *Dispatcher) enrol(c *call) {
-	s := &d.sharing
+func (s *Shares) enrol(c *call) {
 	if c.state.Background = c.offer.Background; s.ledger == nil {
 		return
 	}
 	c.state.Tenant, c.state.Tariff = s.ledger.Account(cmp.Or(c.offer.Tenant, tenant.Default)), &c.function.tariff
 	s.rivals, s.last = s.rivals || s.last != nil && s.last.Key() != c.state.Tenant.Key(), c.state.Tenant
 	if c.state.Tariff.Rate.Slots == 0 {
-		c.state.Tariff.Rate = s.unmeasured(d.slots)
+		c.state.Tariff.Rate = s.unmeasured(s.d.slots)
 	}
 }
 
 // Billed returns the slot time that the function's calls have been charged for.
-func (d *Dispatcher) Billed(function string) time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if f := d.functions[function]; f != nil {
+func (s *Shares) Billed(function string) time.Duration {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	if f := s.d.functions[function]; f != nil {
 		return f.tariff.Billed
 	}
 	return 0
 }
 
 // SetCost says what one running call of the function has been measured to take.
-func (d *Dispatcher) SetCost(function string, cores, megabytes float64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if f := d.functions[function]; f != nil {
-		rate := d.sharing.pricing(d.slots, cores, megabytes)
+func (s *Shares) SetCost(function string, cores, megabytes float64) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	if f := s.d.functions[function]; f != nil {
+		rate := s.pricing(s.d.slots, cores, megabytes)
 		rate.Slots = 1
 		f.tariff.Rate = rate
 	}
 }
 
 // Charge adds work that held no slot, such as a job's task, to a tenant's usage.
-func (d *Dispatcher) Charge(name string, held time.Duration, cores, megabytes float64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s := &d.sharing; s.ledger != nil {
-		s.ledger.Charge(s.ledger.Account(name), s.pricing(d.slots, cores, megabytes).Times(held.Seconds()))
+func (s *Shares) Charge(name string, held time.Duration, cores, megabytes float64) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	if s.ledger != nil {
+		s.ledger.Charge(s.ledger.Account(name), s.pricing(s.d.slots, cores, megabytes).Times(held.Seconds()))
 	}
 }
 
-// CompareTenants is negative if a is to be served before b.
-func (d *Dispatcher) CompareTenants(a, b string) int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s := &d.sharing
+// Compare is negative if a is to be served before b.
+func (s *Shares) Compare(a, b string) int {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
 	if s.ledger == nil || a == b {
 		return 0
 	}
@@ -110,19 +110,19 @@ func (d *Dispatcher) CompareTenants(a, b string) int {
 }
 
 // Rivals reports whether more than one tenant has been seen since it was last asked.
-func (d *Dispatcher) Rivals() (seen bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	seen, d.sharing.rivals = d.sharing.rivals, false
+func (s *Shares) Rivals() (seen bool) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	seen, s.rivals = s.rivals, false
 	return seen
 }
 
 // WithLedger lends the ledger, with running calls charged up to now. No call
-// moves meanwhile.
-func (d *Dispatcher) WithLedger(use func(l *fairshare.Ledger, now time.Duration)) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	d.sched.Accrue(now)
-	use(d.sharing.ledger, now)
+// moves meanwhile, so the use must be brief.
+func (s *Shares) WithLedger(use func(l *fairshare.Ledger, now time.Duration)) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
+	now := s.d.now()
+	s.d.sched.Accrue(now)
+	use(s.ledger, now)
 }

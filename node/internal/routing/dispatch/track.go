@@ -122,8 +122,8 @@ func (d *Dispatcher) endForwarded(c *call, request *http.Request, peerID string)
 	}
 	d.mu.Lock()
 	r := d.record(c, "accepted")
-	r.ID, r.From = first(request.Header, callIDHeader), d.nameOf(peerID)
 	d.mu.Unlock()
+	r.ID, r.From = first(request.Header, callIDHeader), d.Peers.nameOf(peerID)
 	if c.reply.Refused {
 		r.Outcome, r.Status = "refused", http.StatusServiceUnavailable
 	}

@@ -137,13 +137,14 @@ func (s *Set) Forwarded(r scheduler.Result) { s.forwards[r].Inc() }
 
 // Calls is the series of one function and task type.
 type Calls struct {
-	outcomes [outcomes]prometheus.Counter
-	latency  prometheus.Observer
+	function, taskType string
+	outcomes           [outcomes]prometheus.Counter
+	latency            prometheus.Observer
 }
 
 // Calls returns the series, creating them if need be.
 func (s *Set) Calls(function, taskType string) *Calls {
-	c := &Calls{latency: s.latency.WithLabelValues(function, taskType)}
+	c := &Calls{function: function, taskType: taskType, latency: s.latency.WithLabelValues(function, taskType)}
 	for o := range outcomes {
 		c.outcomes[o] = s.calls.WithLabelValues(function, taskType, o.String())
 	}
@@ -157,10 +158,15 @@ func (c *Calls) Ended(o Outcome, seconds float64) {
 	}
 }
 
-// Forget drops the series of a function that no longer exists.
-func (s *Set) Forget(function string) {
-	s.calls.DeletePartialMatch(prometheus.Labels{"function": function})
-	s.latency.DeletePartialMatch(prometheus.Labels{"function": function})
+// Forget drops the series, if any, without looking at those of other functions.
+func (s *Set) Forget(c *Calls) {
+	if c == nil {
+		return
+	}
+	for o := range outcomes {
+		s.calls.DeleteLabelValues(c.function, c.taskType, o.String())
+	}
+	s.latency.DeleteLabelValues(c.function, c.taskType)
 }
 
 // Registerer takes the metrics that other packages own.

@@ -35,14 +35,16 @@ type Apps interface {
 
 // Options are what Open needs.
 type Options struct {
-	Config     config.Node
-	NodeID     string
-	Peers      peers.Nodes
-	Apps       Apps
-	Host       *host.Host
-	Dispatcher *dispatch.Dispatcher
-	Metrics    prometheus.Registerer
-	Log        *zap.Logger
+	Config config.Node
+	NodeID string
+	Peers  peers.Nodes
+	Apps   Apps
+	Host   *host.Host
+	Shares *dispatch.Shares
+	// TaskContext returns what a task passes on in its own calls.
+	TaskContext func(tenant string, timeout time.Duration) string
+	Metrics     prometheus.Registerer
+	Log         *zap.Logger
 }
 
 // Service is one node's part in running jobs. It is safe for concurrent use.
@@ -76,7 +78,7 @@ type Service struct {
 // Open loads the stored jobs and registers the gRPC services. Start must follow
 // once the node gossips.
 func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
-	s := &Service{Options: o, compareTenants: o.Dispatcher.CompareTenants, due: make(chan struct{}, 1), jobs: map[string]*job{}, watches: map[string]*watch{}}
+	s := &Service{Options: o, compareTenants: o.Shares.Compare, due: make(chan struct{}, 1), jobs: map[string]*job{}, watches: map[string]*watch{}}
 	var kept []*job
 	var err error
 	if s.store, kept, s.history, err = openStore(filepath.Join(o.Config.DataDir, "jobs"), o.Config.JobStore, o.Log); err != nil {

@@ -153,7 +153,7 @@ func (w *worker) lend() {
 // charge bills the task's tenant for its grant since the last time. Locked.
 func (w *worker) charge(t *task) {
 	now := time.Now()
-	w.Dispatcher.Charge(t.GetTenant(), now.Sub(t.charged), t.cores(), float64(t.GetMemoryBytes())/mib)
+	w.Shares.Charge(t.GetTenant(), now.Sub(t.charged), t.cores(), float64(t.GetMemoryBytes())/mib)
 	t.charged = now
 }
 
@@ -325,7 +325,7 @@ func (w *worker) run(ctx context.Context, t *task, f *host.Runnable, stream jobv
 		Cores: t.cores(), Size: t.GetInputBytes(), Timeout: timeout,
 		// It finds its context where a call has it, so that the same code can pass it on.
 		Header: func() http.Header {
-			return http.Header{callcontext.Header: {w.Dispatcher.TaskContext(t.GetTenant(), timeout)}}
+			return http.Header{callcontext.Header: {w.TaskContext(t.GetTenant(), timeout)}}
 		},
 		Input: &pieces{next: func() ([]byte, error) {
 			message, err := stream.Recv()

@@ -43,9 +43,9 @@ func (m machine) slot(slots int) fairshare.Usage {
 // meter divides what each function's instances use by the time that its calls
 // hold slots. Calls that run together cannot be told apart.
 type meter struct {
-	dispatcher *dispatch.Dispatcher
-	host       Host
-	functions  map[string]*reading
+	ledger    *dispatch.Shares
+	host      Host
+	functions map[string]*reading
 }
 
 type reading struct {
@@ -69,8 +69,8 @@ func (m *meter) measure(ctx context.Context) {
 			r = new(reading)
 		}
 		m.functions[name] = r
-		if cores, megabytes, ok := r.update(ctx, list, m.dispatcher.Billed(name)); ok {
-			m.dispatcher.SetCost(name, cores, megabytes)
+		if cores, megabytes, ok := r.update(ctx, list, m.ledger.Billed(name)); ok {
+			m.ledger.SetCost(name, cores, megabytes)
 		}
 	}
 }

@@ -58,8 +58,8 @@ func (s *Service) readDirectory() {
 		}
 	})
 	s.each(tenantPrefix, func(name string, r record) { shares[name] = min(r.Share, config.MaxShare) })
-	s.Dispatcher.Callers.SetKeys(keys)
-	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { l.Declare(shares) })
+	s.Callers.SetKeys(keys)
+	s.Ledger.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { l.Declare(shares) })
 }
 
 func checkName(name string) error {

@@ -29,6 +29,7 @@ type gossip struct {
 	usagev1.UnimplementedUsageServiceServer
 	id         string
 	horizon    time.Duration
+	add        func([]fairshare.Report) fairshare.Sum
 	withLedger func(func(*fairshare.Ledger, time.Duration))
 	nodes      peers.Nodes
 	turn       int // belongs to round
@@ -47,8 +48,8 @@ type report struct {
 	entries []fairshare.Entry
 }
 
-func newGossip(id string, horizon time.Duration, withLedger func(func(*fairshare.Ledger, time.Duration)), nodes peers.Nodes) *gossip {
-	g := &gossip{id: id, horizon: horizon, withLedger: withLedger, nodes: nodes, reports: map[string]report{}}
+func newGossip(id string, l *fairshare.Ledger, withLedger func(func(*fairshare.Ledger, time.Duration)), nodes peers.Nodes) *gossip {
+	g := &gossip{id: id, horizon: l.Horizon(), add: l.Add, withLedger: withLedger, nodes: nodes, reports: map[string]report{}}
 	g.want(rivalryMemory) // Peers may know what this node did before a crash.
 	return g
 }
@@ -202,5 +203,6 @@ func (g *gossip) sum() {
 		}
 	}
 	g.mu.Unlock()
-	g.withLedger(func(l *fairshare.Ledger, now time.Duration) { l.Recompute(now, others) })
+	sum := g.add(others) // This is most of the work, and no call waits for it.
+	g.withLedger(func(l *fairshare.Ledger, now time.Duration) { l.RecomputeWith(now, sum) })
 }

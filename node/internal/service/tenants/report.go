@@ -32,7 +32,7 @@ func (s *Service) Shares(ctx context.Context) adminapi.Shares {
 
 func (s *Service) standings() []adminapi.Standing {
 	var all []fairshare.Standing
-	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { all = l.Standings() })
+	s.Ledger.WithLedger(func(l *fairshare.Ledger, _ time.Duration) { all = l.Standings() })
 	// Idle tenants' shares go to the busy ones.
 	var cost, projectShares float64
 	userShares := map[string]float64{}

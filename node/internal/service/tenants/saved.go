@@ -30,7 +30,7 @@ type savedStep struct {
 func (s *Service) save() {
 	var history []fairshare.Report
 	revision := s.saved
-	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, _ time.Duration) {
+	s.Ledger.WithLedger(func(l *fairshare.Ledger, _ time.Duration) {
 		if revision = l.Revision(); revision != s.saved {
 			history = l.History()
 		}
@@ -60,7 +60,7 @@ func (s *Service) restore() error {
 	}
 	// A machine without a clock of its own may start in the past.
 	down := max(0, time.Since(saved.Saved))
-	s.Dispatcher.WithLedger(func(l *fairshare.Ledger, now time.Duration) {
+	s.Ledger.WithLedger(func(l *fairshare.Ledger, now time.Duration) {
 		l.Recompute(now, nil)
 		for _, step := range saved.Steps {
 			for name, u := range step.Tenants {

@@ -21,6 +21,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
@@ -36,13 +37,14 @@ type Host interface {
 
 // Options are what Open needs.
 type Options struct {
-	Config     config.Node
-	Dir        *datadir.Dir
-	Dispatcher *dispatch.Dispatcher
-	Host       Host
-	Peers      peers.Nodes
-	Catalogue  *catalogue.Replicator
-	Log        *zap.Logger
+	Config    config.Node
+	Dir       *datadir.Dir
+	Ledger    *dispatch.Shares
+	Callers   *identity.Verifier
+	Host      Host
+	Peers     peers.Nodes
+	Catalogue *catalogue.Replicator
+	Log       *zap.Logger
 }
 
 // Service is safe for concurrent use.
@@ -72,9 +74,9 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{Options: o, background: periodic.NewGroup()}
-	s.gossip = newGossip(o.Dir.NodeID(), ledger.Horizon(), o.Dispatcher.WithLedger, o.Peers)
+	s.gossip = newGossip(o.Dir.NodeID(), ledger, o.Ledger.WithLedger, o.Peers)
 	m := measureMachine(o.Host)
-	o.Dispatcher.Share(ledger, m.price, m.slot)
+	o.Ledger.Share(ledger, m.price, m.slot)
 	s.readDirectory()
 	if err := s.restore(); err != nil {
 		return nil, err
@@ -89,11 +91,11 @@ func (s *Service) Start() {
 	context.AfterFunc(s.background, unwatch)
 	s.readDirectory()
 	s.background.Whenever(written, s.readDirectory)
-	meter := &meter{dispatcher: s.Dispatcher, host: s.Host}
+	meter := &meter{ledger: s.Ledger, host: s.Host}
 	s.background.Every(measureInterval, func() { meter.measure(s.background) })
 	s.background.Every(saveInterval, s.save)
 	s.background.Every(tick, func() {
-		if s.Dispatcher.Rivals() {
+		if s.Ledger.Rivals() {
 			s.gossip.want(rivalryMemory)
 		}
 		s.gossip.round(s.background)

@@ -27,6 +27,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
+	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
 
 type idleHost struct{}
@@ -50,7 +51,7 @@ func start(t *testing.T, cluster *fakecluster.Cluster, path string) testNode {
 	d := must.Get(dispatch.New(cfg, clusterkey.Generate(), dir, metrics.New(), zap.NewNop()))
 	shared := must.Get(catalogue.Open(catalogue.Config{Path: filepath.Join(path, "catalogue.db"), NodeID: dir.NodeID()})).Replicate(member, catalogue.SyncInterval, zap.NewNop())
 	shared.Register(member)
-	s := must.Get(Open(Options{Config: cfg, Dir: dir, Dispatcher: d, Host: idleHost{}, Peers: member, Catalogue: shared, Log: zap.NewNop()}, member))
+	s := must.Get(Open(Options{Config: cfg, Dir: dir, Ledger: d.Shares, Callers: d.Callers, Host: idleHost{}, Peers: member, Catalogue: shared, Log: zap.NewNop()}, member))
 	member.Join(t)
 	s.Start()
 	stop := sync.OnceFunc(func() {
@@ -66,7 +67,7 @@ func start(t *testing.T, cluster *fakecluster.Cluster, path string) testNode {
 
 // caller returns the tenant of a call with that key and word, or else the refusal.
 func (n testNode) caller(key, named string) string {
-	name, err := n.Dispatcher.Callers.Tenant(http.Header{"X-Dunlin-Key": {key}, "X-Dunlin-Tenant": {named}})
+	name, err := n.Callers.Tenant(http.Header{"X-Dunlin-Key": {key}, "X-Dunlin-Tenant": {named}})
 	if err != nil {
 		return err.Error()
 	}
@@ -124,8 +125,8 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 func TestUsageAddsUpOverTheClusterAndOutlivesARestart(t *testing.T) {
 	cluster, path := new(fakecluster.Cluster), t.TempDir()
 	a, b, c := start(t, cluster, path), start(t, cluster, t.TempDir()), start(t, cluster, t.TempDir())
-	a.Dispatcher.Charge("lab/ann", 100*time.Second, 1, 0)
-	b.Dispatcher.Charge("lab/ann", 200*time.Second, 1, 0)
+	a.Ledger.Charge("lab/ann", 100*time.Second, 1, 0)
+	b.Ledger.Charge("lab/ann", 200*time.Second, 1, 0)
 	must.Eventually(t, "gossip brings the sum to a third node", func() bool {
 		c.gossip.want(rivalryMemory)
 		return c.hasUsed("lab/ann", 300)
@@ -141,7 +142,7 @@ func TestUsageAddsUpOverTheClusterAndOutlivesARestart(t *testing.T) {
 }
 
 func TestUnsoundReportsAreDropped(t *testing.T) {
-	g := newGossip("here", time.Hour, nil, nil)
+	g := newGossip("here", must.Get(fairshare.New(fairshare.Config{Period: time.Hour, Periods: 1, AgeUnit: time.Hour, DefaultShare: 1})), nil, nil)
 	for id, r := range map[string]*usagev1.Report{
 		"sound":    {Entries: []*usagev1.Entry{{Tenant: "lab/ann", Cost: 1}}},
 		"negative": {Entries: []*usagev1.Entry{{Tenant: "lab/ann", Cost: -1}}},

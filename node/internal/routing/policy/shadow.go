@@ -1,4 +1,4 @@
-package dispatch
+package policy
 
 import (
 	"maps"
@@ -17,26 +17,26 @@ import (
 // shadow is a policy that is asked for each call's first decision, and scored,
 // but never obeyed or waited for. It is built in or a plug-in.
 type shadow struct {
-	policy  scheduler.Policy // guarded by Dispatcher.mu, as is rng
+	policy  scheduler.Policy // guarded by the dispatcher's lock, as is rng
 	rng     *rand.Rand
 	client  *pluginclient.Client
 	counter *prometheus.CounterVec
 
-	mu    sync.Mutex // taken after Dispatcher.mu
+	mu    sync.Mutex // taken after that
 	score adminapi.ShadowScore
 }
 
-func (d *Dispatcher) newShadow(name string, types []scheduler.TaskType) (s *shadow, err error) {
-	s = &shadow{rng: d.rng, counter: d.metrics.Shadow, score: adminapi.ShadowScore{Actions: map[string]int64{}}}
+func (s *Switch) newShadow(name string, types []scheduler.TaskType) (made *shadow, err error) {
+	made = &shadow{rng: rand.New(rand.NewPCG(rand.Uint64(), rand.Uint64())), counter: s.o.Verdicts, score: adminapi.ShadowScore{Actions: map[string]int64{}}}
 	if strings.Contains(name, ":") {
-		s.client, err = d.dialPlugin(name, true, types)
+		made.client, err = s.dialPlugin(name, true, types)
 	} else {
-		s.policy, err = learner.New(name, nil)
+		made.policy, err = learner.New(name, nil)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return made, nil
 }
 
 func (s *shadow) report() *adminapi.ShadowScore {
@@ -47,17 +47,24 @@ func (s *shadow) report() *adminapi.ShadowScore {
 	return &score
 }
 
-// trial is one question to the shadow.
-type trial struct {
+// Trial is one question to the shadow.
+type Trial struct {
 	shadow *shadow
 	peers  []string // the candidates' IDs
 	query  *pluginclient.Query
 	choice scheduler.Choice // of a built-in policy
 }
 
-// ask puts the decision to the shadow. It needs Dispatcher.mu.
-func (s *shadow) ask(id uint64, o *scheduler.Observation) *trial {
-	t := &trial{shadow: s, peers: make([]string, len(o.Candidates))}
+// AskShadow puts the decision to the shadow, and is nil without one. It needs the dispatcher's lock.
+func (s *Switch) AskShadow(id uint64, o *scheduler.Observation) *Trial {
+	if s.routing.shadow == nil {
+		return nil
+	}
+	return s.routing.shadow.ask(id, o)
+}
+
+func (s *shadow) ask(id uint64, o *scheduler.Observation) *Trial {
+	t := &Trial{shadow: s, peers: make([]string, len(o.Candidates))}
 	for i := range o.Candidates {
 		t.peers[i] = o.Candidates[i].ID
 	}
@@ -69,8 +76,8 @@ func (s *shadow) ask(id uint64, o *scheduler.Observation) *trial {
 	return t
 }
 
-// ended scores the shadow, and lets it learn. It needs Dispatcher.mu.
-func (t *trial) ended(o *scheduler.Outcome) {
+// Ended scores the shadow, and lets it learn. It needs the dispatcher's lock.
+func (t *Trial) Ended(o *scheduler.Outcome) {
 	s, taken, onTime, reward := t.shadow, o.Decisions[0], o.OnTime, o.Reward
 	score := func(choice scheduler.Choice, err error) {
 		s.mu.Lock()
@@ -105,6 +112,6 @@ func (t *trial) ended(o *scheduler.Outcome) {
 	}
 }
 
-func (t *trial) agrees(choice *scheduler.Choice, taken *scheduler.Decision) bool {
+func (t *Trial) agrees(choice *scheduler.Choice, taken *scheduler.Decision) bool {
 	return choice.Action == taken.Action && (choice.Action != scheduler.Forward || t.peers[choice.Peer] == taken.Peer)
 }
