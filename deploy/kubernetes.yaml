@@ -50,6 +50,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: dunlin}
+      # The job that scrapes these needs a token: dunlin token create prometheus --read-only
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
       automountServiceAccountToken: false

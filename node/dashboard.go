@@ -15,7 +15,7 @@ import (
 
 // openDashboard answers other nodes' dashboards, even if this one serves none.
 func (n *node) openDashboard() (err error) {
-	d, routes := n.dispatcher, dashboard.Routes{Handler: n.admin, Tokens: n.adminTokens}
+	d, routes := n.dispatcher, dashboard.Routes{Handler: n.admin, Tokens: n.credentials()}
 	dashboard.Report(dashboard.Routing{Policy: d.Policy, History: d.History, Load: d.Load, Outcomes: n.metrics.Outcomes, Taken: d.Peers.Taken}, routes, n.rpc.Registrar())
 	var listener net.Listener
 	if n.config.UI != config.Off && !n.config.UIIsDefault() {

@@ -27,6 +27,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/service/keyring"
+	"github.com/dunlin-faas/dunlin/node/internal/service/tokens"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
 
@@ -48,6 +49,7 @@ type node struct {
 	journal    *host.Journal
 	host       *host.Host
 	apps       *apps.Service
+	tokens     *tokens.Service
 	admin      *admin.API
 	gateway    *gateway
 	inner      *innerGateway
@@ -136,9 +138,9 @@ func (n *node) start() (err error) {
 	}
 	n.onStop(n.peers.Close)
 	n.onStop(n.dispatcher.Close) // It goes first, or it would take the closed links for failed peers.
-	n.admin = admin.New(n.adminTokens)
+	n.admin = admin.New(n.credentials())
 	n.admin.AddRouting(n.dispatcher.Policy, n.dispatcher.History, n.peers, n.dispatcher.Peers.Describe)
-	if n.gateway, err = newGateway(n.config, n.dispatcher, n.metrics.Handler(), n.log); err != nil {
+	if n.gateway, err = newGateway(n.config, n.dispatcher, n.credentials().Guard(admin.Readers, n.metrics.Handler()), n.log); err != nil {
 		return err
 	}
 	served := struct {
@@ -149,7 +151,7 @@ func (n *node) start() (err error) {
 		return err
 	}
 	for _, open := range []func() error{
-		n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys,
+		n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys, n.openTokens,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
 	} {
 		if err = open(); err != nil {

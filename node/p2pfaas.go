@@ -24,7 +24,7 @@ func (n *node) openP2PFaaS() (err error) {
 	}
 	n.onJoin(func() error {
 		dialect, err := p2pfaas.Open(p2pfaas.Options{
-			Config: n.config, Tokens: n.adminTokens, Dir: n.dir, Cluster: n.cluster,
+			Config: n.config, Tokens: n.credentials(), Dir: n.dir, Cluster: n.cluster,
 			Dispatcher: n.dispatcher, Policy: n.dispatcher.Policy, Peers: n.dispatcher.Peers,
 			Apps: n.apps, Functions: n.gateway.openfaas, Log: n.log,
 		})

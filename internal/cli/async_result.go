@@ -54,6 +54,9 @@ func (f *asyncFlags) ticket(cmd *cobra.Command, id string) (string, error) {
 	if err := f.ask(cmd, http.MethodGet, asyncQuery(adminapi.AsyncFilter{ID: id}, 10), nil, &list); err != nil {
 		return "", err
 	}
+	if len(list.Calls) > 0 && list.Calls[0].Ticket == "" {
+		return "", statusError{errors.New("a read-only token does not open results; give the call's ticket"), exitDenied}
+	}
 	switch len(list.Calls) {
 	case 0:
 		return "", errors.Join(noSuch("no live node has an async call with the ID %q; its result may have expired", id), leftOut(list.Failures))

@@ -35,7 +35,7 @@ func (t *target) addFlags(cmd *cobra.Command) {
 func (t *target) addAdminFlags(cmd *cobra.Command) {
 	t.addFlags(cmd)
 	flags := cmd.PersistentFlags()
-	flags.StringVar(&t.tokenFile, "admin-token-file", "", "file with the admin token (default: the token in $DUNLIN_ADMIN_TOKEN)")
+	flags.StringVar(&t.tokenFile, "admin-token-file", "", "file with the admin token or a scoped one (default: the token in $DUNLIN_ADMIN_TOKEN)")
 	flags.StringVar(&t.keyFile, "cluster-key-file", "", "derive the admin token from this key (default: this user's own key)")
 	flags.BoolVar(&t.json, "json", false, "print JSON")
 }
@@ -133,10 +133,11 @@ func (t *target) show(cmd *cobra.Command, path string, value any, plain func() e
 	return plain()
 }
 
-// withHint says what to do about the commonest failures of a request.
+// withHint says what to do about the commonest failures of a request. A 401 that names
+// a header is about a job's tenant.
 func withHint(err error) error {
-	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized {
-		return fmt.Errorf("%w, which changes with the cluster key; %s", errToken, tokenHint)
+	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized && !strings.Contains(fault.Message, "X-Dunlin-") {
+		return fmt.Errorf("%w, which changes with the cluster key, or a scoped token that has expired or been removed; %s", errToken, tokenHint)
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return fmt.Errorf("%w; name the certificate to trust with --ca-file or DUNLIN_CA_FILE", err)

@@ -52,27 +52,3 @@ func writeNewKey(path string, key clusterkey.Key) error {
 	_, err = fmt.Fprintln(file, key.Encode())
 	return errors.Join(err, file.Close())
 }
-
-func newTokenCommand() *cobra.Command {
-	var t target
-	cmd := &cobra.Command{
-		Use:     "token",
-		Short:   "Print the admin token that a cluster key yields",
-		Example: `  curl -H "Authorization: Bearer $(dunlin token)" http://127.0.0.1:8080/system/peers`,
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			token, err := t.token()
-			switch {
-			case err != nil:
-				return err
-			case t.json:
-				return printJSON(cmd.OutOrStdout(), map[string]string{"token": token})
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), token)
-			return err
-		},
-	}
-	cmd.Flags().StringVar(&t.keyFile, "cluster-key-file", "", "the key (default: this user's own)")
-	cmd.Flags().BoolVar(&t.json, "json", false, "print JSON")
-	return cmd
-}

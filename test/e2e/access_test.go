@@ -193,7 +193,7 @@ func TestNoSecretReachesALogOrAListing(t *testing.T) {
 	awaitLog(t, worker.Process, "other credentials")
 
 	for _, h := range []p2pHost{worker, entry} {
-		fmt.Fprint(&shown, get(h.node, "/metrics").ok(t).body)
+		fmt.Fprint(&shown, get(h.node, "/metrics", bearer).ok(t).body)
 		for pkg, patterns := range registeredRoutes(t) {
 			for _, pattern := range patterns {
 				verbs, path := instanceOf(wildcards.ReplaceAllString(pattern, "keeper"))

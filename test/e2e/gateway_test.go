@@ -154,7 +154,7 @@ func testMetrics(t *testing.T, n *node) {
 	equal(t, "slots", metric(t, n, "slots"), 16)
 	equal(t, "peers", metric(t, n, "peers"), 1)
 	call(n, "made-up-name")
-	text := get(n, "/metrics").ok(t).body
+	text := get(n, "/metrics", bearer(n.Admin.Token)).ok(t).body
 	contains(t, text, "# TYPE dunlin_call_duration_seconds histogram", "dunlin_decisions_total{", "go_goroutines")
 	if strings.Contains(text, "made-up-name") {
 		t.Error("a caller can add labels to the metrics")

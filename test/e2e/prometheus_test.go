@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v4"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
@@ -44,6 +45,19 @@ func shippedFile(t *testing.T, path string) string {
 	text, err := os.ReadFile(path)
 	must.Succeed(t, err)
 	return string(text)
+}
+
+// prometheusConfig copies the shipped files to dir, with a token and other targets.
+func prometheusConfig(t *testing.T, dir, token, targets string) (path string) {
+	t.Helper()
+	for name, text := range map[string]string{
+		"prometheus.yaml": strings.NewReplacer("15s", "1s", `"127.0.0.1:8080"`, targets).Replace(shippedFile(t, monitoring+"prometheus.yaml")),
+		"alerts.yaml":     shippedFile(t, monitoring+"alerts.yaml"),
+		"dunlin.token":    token + "\n",
+	} {
+		must.Succeed(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	return filepath.Join(dir, "prometheus.yaml")
 }
 
 // shippedQueries returns the expressions of the dashboard's panels, with its
@@ -83,15 +97,9 @@ func TestPrometheusFindsWhatTheDashboardAndAlertsAskFor(t *testing.T) {
 			{"name": "echo", "command": []string{binary, "sample", "echo"}, "sla": "1m"},
 		},
 	})
-	address, config := freeAddress(t), filepath.Join(c.Dir, "prometheus.yaml")
-	rules, err := filepath.Abs(monitoring + "alerts.yaml")
-	must.Succeed(t, err)
-	must.Succeed(t, os.WriteFile(config, fmt.Appendf(nil, `
-global: {scrape_interval: 1s, evaluation_interval: 1s}
-rule_files: [%q]
-scrape_configs: [{job_name: dunlin, static_configs: [{targets: [%q, %q]}]}]
-`, rules, strings.TrimPrefix(nodes[0].URL, "http://"), strings.TrimPrefix(nodes[1].URL, "http://")), 0o600))
-	_, err = c.Spawn("prometheus", nil, "prometheus", "--config.file", config, "--web.listen-address", address, "--storage.tsdb.path", filepath.Join(c.Dir, "tsdb"))
+	token := newToken(t, nodes[0], adminapi.Token{Name: "prometheus", ReadOnly: true})
+	address, config := freeAddress(t), prometheusConfig(t, c.Dir, token, fmt.Sprintf("%q, %q", gatewayOf(nodes[0]), gatewayOf(nodes[1])))
+	_, err := c.Spawn("prometheus", nil, "prometheus", "--config.file", config, "--web.listen-address", address, "--storage.tsdb.path", filepath.Join(c.Dir, "tsdb"))
 	must.Succeed(t, err)
 
 	const calls = 3
@@ -153,7 +161,7 @@ scrape_configs: [{job_name: dunlin, static_configs: [{targets: [%q, %q]}]}]
 		manual.WriteString(shippedFile(t, page))
 	}
 	for _, n := range nodes {
-		text := get(n, "/metrics").ok(t).body
+		text := get(n, "/metrics", bearer(token)).ok(t).body
 		promtool(t, text, "check", "metrics")
 		// Pages leave out the prefix that their metrics share.
 		for _, name := range regexp.MustCompile(`# TYPE dunlin_(?:async_|tenant_|function_)?(\w+)`).FindAllStringSubmatch(text, -1) {
@@ -168,7 +176,7 @@ func TestAlertsFire(t *testing.T) {
 	t.Parallel()
 	needPrometheus(t)
 	promtool(t, "", "check", "rules", monitoring+"alerts.yaml")
-	promtool(t, "", "check", "config", monitoring+"prometheus.yaml")
+	promtool(t, "", "check", "config", prometheusConfig(t, t.TempDir(), "a-token", `"node:8080"`))
 	promtool(t, "", "test", "rules", monitoring+"alerts_test.yaml")
 }
 

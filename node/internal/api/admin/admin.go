@@ -1,5 +1,5 @@
-// Package admin serves the routes under /system/. Every one of them needs the
-// admin token, on loopback too.
+// Package admin serves the routes under /system/. Every one of them needs a token, on
+// loopback too: the admin token, unless access.go opens it to scoped ones.
 //
 // Each file has the routes of one service, and an Add method that lists them. A new
 // route is a line there; its path and types go in package adminapi, for the client.
@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
+	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 )
 
 // Prefix starts the path of every admin route.
@@ -24,6 +26,8 @@ const Prefix = "/system/"
 type API struct {
 	http.Handler
 	mux *http.ServeMux
+	// apps knows whose each function is, and has the journal.
+	apps *apps.Service
 }
 
 // route answers with a value for JSON, raw bytes, a Stream, or an error.
@@ -38,7 +42,7 @@ type Stream func(w io.Writer, flush func() error) error
 // Accepted is an answer to send with status 202.
 type Accepted struct{ Answer any }
 
-// Handle adds a route behind the token.
+// Handle adds a route behind the admin token.
 func (a *API) Handle(pattern string, route http.Handler) { a.mux.Handle(pattern, route) }
 
 // Get serves a path that is only read, and cannot fail.
@@ -52,7 +56,20 @@ func New(tokens Tokens) *API {
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		httperr.Write(w, http.StatusNotFound, httperr.NotFound, fmt.Sprintf("there is no admin route %.80q", r.URL.Path))
 	})
-	return &API{tokens.Guard(mux), mux}
+	a := &API{mux: mux}
+	a.Handler = tokens.guard(a.audience, mux)
+	return a
+}
+
+// Record returns a function that passes on the result of a change, and makes an event
+// of a success. It is for the changes of services that record none themselves.
+func (a *API) Record(r *http.Request, kind, format string, args ...any) func(any, error) (any, error) {
+	return func(answer any, err error) (any, error) {
+		if err == nil {
+			a.apps.Journal.By(scope.Author(r.Context())).Record("", "", kind, format, args...)
+		}
+		return answer, err
+	}
 }
 
 func (m Methods) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -18,7 +18,9 @@ import (
 type appRoutes struct{ apps *apps.Service }
 
 // AddApps adds the routes of apps, their files and secrets, and the nodes that run them.
+// It comes before the services that run functions.
 func (a *API) AddApps(s *apps.Service) {
+	a.apps = s
 	routes, app := appRoutes{s}, adminapi.AppsPath+"/{name}"
 	a.Handle(adminapi.AppsPath, Get(func(r *http.Request) any { return s.Apps(r.Context(), isSet(r, "all")) }))
 	a.Handle(app, Methods{http.MethodPut: routes.deploy, http.MethodDelete: routes.transition(placement.Kill), http.MethodGet: func(r *http.Request) (any, error) {

@@ -1,17 +1,20 @@
 package admin
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
 )
@@ -23,16 +26,31 @@ const maxJobWait = time.Minute
 func (a *API) AddJobs(service *jobs.Service, callers *identity.Verifier) {
 	job := adminapi.JobsPath + "/{id}"
 	cancel := func(r *http.Request) (any, error) {
-		return service.Cancel(r.Context(), r.PathValue("id"), r.Method == http.MethodDelete)
+		if err := a.checkJob(r, service); err != nil {
+			return nil, err
+		}
+		id, remove, did := r.PathValue("id"), r.Method == http.MethodDelete, "cancelled"
+		if remove {
+			did = "removed"
+		}
+		return a.Record(r, "job", "job %s was %s", id, did)(service.Cancel(r.Context(), id, remove))
 	}
 	a.Handle(adminapi.JobsPath, Methods{
-		http.MethodGet: func(r *http.Request) (any, error) { return service.List(r.Context()) },
+		http.MethodGet: func(r *http.Request) (any, error) {
+			list, err := service.List(r.Context())
+			list.Jobs = slices.DeleteFunc(list.Jobs, func(j adminapi.Job) bool { return a.apps.CheckFunction(r.Context(), j.Function) != nil })
+			return list, err
+		},
 		http.MethodPost: func(r *http.Request) (any, error) {
+			if err := a.apps.CheckFunction(r.Context(), r.URL.Query().Get("function")); err != nil {
+				return nil, err
+			}
 			request, err := jobRequest(r, callers)
 			if err != nil {
 				return nil, err
 			}
-			return service.Submit(r.Context(), request)
+			taken, err := service.Submit(r.Context(), request)
+			return a.Record(r, "job", "job %s of function %s was submitted", taken.ID, taken.Function)(taken, err)
 		},
 	})
 	a.Handle(job, Methods{http.MethodDelete: cancel, http.MethodGet: func(r *http.Request) (any, error) {
@@ -40,14 +58,38 @@ func (a *API) AddJobs(service *jobs.Service, callers *identity.Verifier) {
 		if err := parameter(r, "wait", &wait, yamlfile.ParseDuration); err != nil {
 			return nil, badRequest(err)
 		}
+		if err := a.checkJob(r, service); err != nil {
+			return nil, err
+		}
 		return service.Get(r.Context(), r.PathValue("id"), !isSet(r, "brief"), min(wait, maxJobWait))
 	}})
 	a.Handle(job+"/cancel", Methods{http.MethodPost: cancel})
 	a.mux.HandleFunc("GET "+job+"/outputs/{index}", func(w http.ResponseWriter, r *http.Request) {
-		if err := writeOutput(w, r, service); err != nil {
+		err := a.checkJob(r, service)
+		if err == nil {
+			err = writeOutput(w, r, service)
+		}
+		if err != nil {
 			httperr.WriteError(w, err)
 		}
 	})
+}
+
+// checkJob refuses the job in the request's path if its function is outside the scope.
+func (a *API) checkJob(r *http.Request, service *jobs.Service) error {
+	who := scope.From(r.Context())
+	if !who.Limited() {
+		return nil
+	}
+	report, err := service.Get(r.Context(), r.PathValue("id"), false, 0)
+	if err != nil {
+		return err
+	}
+	var job adminapi.Job
+	if json.Unmarshal(report, &job) != nil || a.apps.CheckFunction(r.Context(), job.Function) != nil {
+		return who.Refuse("job %s is not theirs", r.PathValue("id"))
+	}
+	return nil
 }
 
 // parameter parses a value of the query, if it is there.

@@ -16,7 +16,7 @@ import (
 const maxJSON = 64 << 10
 
 func badRequest(cause error) error {
-	if fault, ok := errors.AsType[*httperr.Error](cause); ok && fault.Slug == httperr.SlowClient {
+	if fault, ok := errors.AsType[*httperr.Error](cause); ok && (fault.Slug == httperr.SlowClient || fault == errNoToken) {
 		return fault
 	}
 	return httperr.New(httperr.BadRequest, "%s", cause.Error())

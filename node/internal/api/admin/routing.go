@@ -14,6 +14,7 @@ import (
 )
 
 type routingRoutes struct {
+	api      *API
 	policy   *policy.Switch
 	history  *history.Log
 	nodes    *peers.Table
@@ -22,7 +23,7 @@ type routingRoutes struct {
 
 // AddRouting adds the routes of peers, calls and the policy.
 func (a *API) AddRouting(p *policy.Switch, h *history.Log, nodes *peers.Table, describe func(discovery.Member) adminapi.Peer) {
-	routes := routingRoutes{p, h, nodes, describe}
+	routes := routingRoutes{a, p, h, nodes, describe}
 	a.Handle(adminapi.PeersPath, Methods{http.MethodGet: routes.peers})
 	a.Handle(adminapi.CallsPath, Methods{http.MethodGet: routes.calls})
 	a.Handle(adminapi.CallsPath+"/{id}", Methods{http.MethodGet: routes.explain})
@@ -62,11 +63,11 @@ func (a routingRoutes) explain(r *http.Request) (any, error) {
 
 func (a routingRoutes) routing(*http.Request) (any, error) { return a.policy.Status(), nil }
 
-func (a routingRoutes) changeRouting(_ *http.Request, change adminapi.RoutingChange) (any, error) {
+func (a routingRoutes) changeRouting(r *http.Request, change adminapi.RoutingChange) (any, error) {
 	if err := a.policy.Change(change); err != nil {
 		return nil, badRequest(err)
 	}
-	return a.policy.Status(), nil
+	return a.api.Record(r, "policy", "the routing was changed")(a.policy.Status(), nil)
 }
 
 func (a routingRoutes) exportState(r *http.Request) (any, error) {
@@ -85,5 +86,5 @@ func (a routingRoutes) importState(r *http.Request) (any, error) {
 	if err := a.policy.ImportState(r.Context(), state); err != nil {
 		return nil, badRequest(err)
 	}
-	return a.policy.Status(), nil
+	return a.api.Record(r, "policy", "learned state was imported")(a.policy.Status(), nil)
 }

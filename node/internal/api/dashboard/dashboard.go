@@ -3,7 +3,7 @@
 // only when a page asks, and any number of pages share each answer.
 //
 // The page is in page/, and is served as it is written. It holds no data, so only the
-// routes under /data/ need the admin token.
+// routes under /data/ need a token.
 package dashboard
 
 import (
@@ -34,7 +34,8 @@ const (
 )
 
 // relayed lists the admin routes that already answer for the whole cluster. Nothing of
-// a page's request reaches them.
+// a page's request reaches them. Read-only tokens get the answers too, so those must hold
+// no secret, such as an async call's ticket.
 var relayed = map[string]string{
 	"apps":   adminapi.AppsPath,
 	"events": adminapi.EventsPath + "?limit=200",
@@ -73,7 +74,7 @@ func New(cluster Cluster, routes Routes) http.Handler {
 	files, _ := fs.Sub(page, "page") // The name is valid.
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(files))
-	mux.Handle("GET /data/", ownOrigin(admin.Tokens(routes.Tokens).Guard(data)))
+	mux.Handle("GET /data/", ownOrigin(routes.Tokens.Guard(admin.Readers, data)))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
 		h.Set("Content-Security-Policy", contentPolicy)

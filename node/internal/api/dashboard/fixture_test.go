@@ -81,8 +81,8 @@ func (f *fixture) handler() http.Handler {
 		f.asked.Add(1)
 		return f.routes()[r.URL.Path], nil
 	}}
-	tokens := func() []string { return []string{testToken} }
-	return New(f.cluster(), Routes{admin.Tokens(tokens).Guard(routes), tokens})
+	tokens := admin.Tokens{Admin: func() []string { return []string{testToken} }}
+	return New(f.cluster(), Routes{tokens.Guard(admin.AdminOnly, routes), tokens})
 }
 
 func (n *fakeNode) Invoke(_ context.Context, method string, request, reply any, _ ...grpc.CallOption) error {

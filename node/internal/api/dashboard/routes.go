@@ -10,17 +10,18 @@ import (
 	"net/http"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
 )
 
 // Routes is this node's admin API, which the dashboard reads without the network.
 type Routes struct {
 	Handler http.Handler
-	Tokens  func() []string
+	Tokens  admin.Tokens
 }
 
 func (r Routes) get(ctx context.Context, path string) (json.RawMessage, error) {
 	var body []byte
-	client := adminapi.Client{URL: "http://this-node", Token: r.Tokens()[0], HTTP: &http.Client{Transport: r}}
+	client := adminapi.Client{URL: "http://this-node", Token: r.Tokens.Admin()[0], HTTP: &http.Client{Transport: r}}
 	if err := client.Do(ctx, http.MethodGet, path, nil, &body); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -120,6 +120,7 @@ func (s *Service) storeNamespace(r *http.Request, n namespace) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Journal.By(scope.Author(r.Context())).Record("", "", "namespace", "namespace %s was set", n.Name)
 	s.Catalogue.Spread(r.Context(), e)
 	return n, nil
 }
@@ -138,5 +139,6 @@ func (s *Service) deleteNamespace(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.Journal.By(scope.Author(r.Context())).Record("", "", "namespace", "namespace %s was deleted", n.Name)
 	return s.Catalogue.Spread(r.Context(), e), nil
 }

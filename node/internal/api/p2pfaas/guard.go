@@ -17,7 +17,7 @@ const bodyTimeout = 30 * time.Second
 
 // deploying guards a route that always needs the admin token.
 func (d *Dialect) deploying(serve route) http.Handler {
-	return translated(admin.Tokens(d.Tokens).Guard(serve))
+	return translated(d.Tokens.Guard(admin.AdminOnly, serve))
 }
 
 // changing guards a route that changes settings or what has been learned, whatever

@@ -21,6 +21,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
+	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
@@ -42,7 +43,7 @@ type Dispatcher interface {
 // Options are the parts of the node that the dialect translates to.
 type Options struct {
 	Config     config.Node
-	Tokens     func() []string
+	Tokens     admin.Tokens
 	Dir        *datadir.Dir
 	Dispatcher Dispatcher
 	Policy     *policy.Switch

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,22 +14,9 @@ import (
 
 const maxEvents, maxEventText = 1000, 2000
 
-type authorKey struct{}
-
-// WithAuthor names the credential on whose behalf the work under ctx is done.
-func WithAuthor(ctx context.Context, name string) context.Context {
-	return context.WithValue(ctx, authorKey{}, name)
-}
-
-// Author returns the name that WithAuthor gave, or "".
-func Author(ctx context.Context) string {
-	name, _ := ctx.Value(authorKey{}).(string)
-	return name
-}
-
 // Journal keeps a node's events, and logs each. It is safe for concurrent use.
 //
-//	journal.By(Author(ctx)).Because("revision %d fails", 7).Record(app, "", "rollback", "back to revision %d", 6)
+//	journal.By(scope.Author(ctx)).Because("revision %d fails", 7).Record(app, "", "rollback", "back to revision %d", 6)
 type Journal struct {
 	log           *zap.Logger
 	kept          *keptEvents

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
@@ -160,7 +161,7 @@ func (s *Service) CheckFunction(ctx context.Context, name string) error {
 	g := s.goals.Load()
 	_, deployed := g.functions[name]
 	holder := g.holderOf(name)
-	if !who.Covers(cmp.Or(holder, name)) || holder == "" && s.Served(name) || !deployed && s.everConfigured()[name] {
+	if !config.ValidFunctionName(name) || !who.Covers(cmp.Or(holder, name)) || holder == "" && s.Served(name) || !deployed && s.everConfigured()[name] {
 		return who.Refuse("they have no function named %.80q", name)
 	}
 	return nil

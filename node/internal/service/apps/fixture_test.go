@@ -62,7 +62,7 @@ func (h *fakeHost) Run(_ context.Context, r *hostv1.RunRequest) (*hostv1.RunResp
 	if err := json.Unmarshal(r.GetFunction(), &f); err != nil {
 		return nil, err
 	}
-	if f.Command[0] == "broken" {
+	if slices.Contains(f.Command, "broken") {
 		return nil, status.Error(codes.FailedPrecondition, "no such program")
 	}
 	h.mu.Lock()

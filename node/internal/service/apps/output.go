@@ -11,12 +11,17 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
 
 // Events returns the latest events of all live nodes, oldest first. With an app
 // it returns only that app's.
 func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi.Event, error) {
-	if g := s.read(); app != "" && g.apps[app] == nil {
+	who := scope.From(ctx)
+	if err := who.CheckApp(app); app != "" && err != nil {
+		return nil, err
+	}
+	if g := s.seen(ctx); app != "" && g.apps[app] == nil {
 		return nil, notFound("app", app, g.names())
 	}
 	events := []adminapi.Event{}
@@ -24,7 +29,7 @@ func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi
 		return hostv1.NewHostServiceClient(node).Events(ctx, &hostv1.EventsRequest{})
 	}) {
 		for _, e := range a.Value.GetEvents() { // A node that does not answer has none to show.
-			if app == "" || e.GetApp() == app {
+			if (app == "" || e.GetApp() == app) && (!who.Limited() || e.GetApp() != "" && who.Covers(e.GetApp())) {
 				events = append(events, adminapi.Event{
 					Time: time.Unix(0, e.GetUnixNs()).UTC(), Node: a.Name, App: e.GetApp(), Function: e.GetFunction(), Kind: e.GetKind(), Message: e.GetMessage(),
 					Cause: e.GetCause(), Author: e.GetAuthor(),
@@ -39,12 +44,15 @@ func (s *Service) Events(ctx context.Context, app string, limit int) ([]adminapi
 // LogSources returns the functions that a name stands for: an app's, or else
 // itself, be it deployed or in some node's configuration.
 func (s *Service) LogSources(ctx context.Context, name string) (functions []string, err error) {
-	g := s.read()
+	g := s.seen(ctx)
 	if a := g.apps[name]; a != nil && len(a.hashes) > 0 {
 		return slices.Sorted(maps.Keys(a.hashes)), nil
 	}
+	if err := s.CheckFunction(ctx, name); err != nil {
+		return nil, err
+	}
 	known := slices.Concat(g.names(), slices.Collect(maps.Keys(g.functions)))
-	if !slices.Contains(known, name) {
+	if !slices.Contains(known, name) && !scope.From(ctx).Limited() {
 		for _, n := range s.assess(ctx).nodes {
 			known = append(known, n.status.GetConfigured()...)
 		}
@@ -96,7 +104,10 @@ func (s *Service) Logs(ctx context.Context, functions []string, tail int, follow
 		if b.ended {
 			delete(reading, b.node)
 		}
-		lines := slices.DeleteFunc(b.lines, func(l adminapi.LogLine) bool { return !l.Time.After(shown[b.node]) })
+		lines := slices.DeleteFunc(b.lines, func(l adminapi.LogLine) bool {
+			// A name may pass to another app while it is followed.
+			return !l.Time.After(shown[b.node]) || s.CheckFunction(ctx, l.Function) != nil
+		})
 		for _, l := range lines {
 			if l.Time.After(latest[b.node]) {
 				latest[b.node] = l.Time
