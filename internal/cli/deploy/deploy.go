@@ -20,7 +20,6 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
-	"github.com/dunlin-faas/dunlin/internal/storage/archive"
 )
 
 // Client changes apps through one node.
@@ -41,7 +40,7 @@ func (c Client) notef(format string, args ...any) {
 
 // Deploy uploads the app's files and then the app. It does not wait for instances.
 func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi.Accepted, err error) {
-	app, sources, err := pack(ctx, app)
+	app, sources, err := c.pack(ctx, app)
 	if err != nil {
 		return accepted, err
 	}
@@ -59,7 +58,7 @@ func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi
 
 // Plan asks what Deploy would do. It uploads and changes nothing.
 func (c Client) Plan(ctx context.Context, app manifest.App) (plan adminapi.Plan, err error) {
-	if app, _, err = pack(ctx, app); err == nil {
+	if app, _, err = c.pack(ctx, app); err == nil {
 		err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name)+"?dry_run=true", app, &plan)
 	}
 	return plan, err
@@ -70,6 +69,18 @@ func (c Client) Plan(ctx context.Context, app manifest.App) (plan adminapi.Plan,
 type source struct {
 	path, hash string
 	size       int64
+	leftOut    []omission
+}
+
+// pack also says what it has left out.
+func (c Client) pack(ctx context.Context, app manifest.App) (manifest.App, []source, error) {
+	app, sources, err := pack(ctx, app)
+	for _, s := range sources {
+		for _, line := range describe(s.path, s.leftOut) {
+			c.notef("%s", line)
+		}
+	}
+	return app, sources, err
 }
 
 // pack returns a copy of the app with its hashes filled in, and its distinct sources.
@@ -85,11 +96,14 @@ func pack(ctx context.Context, app manifest.App) (manifest.App, []source, error)
 			at := slices.IndexFunc(sources, func(s source) bool { return s.path == path })
 			if at < 0 {
 				count := counter{ctx: ctx}
-				hash, err := archive.Pack(&count, path)
+				hash, leftOut, err := packWanted(&count, path)
 				if err != nil {
 					return app, nil, fmt.Errorf("function %s: %w", f.Name, err)
 				}
-				at, sources = len(sources), append(sources, source{path, hash, count.bytes})
+				at, sources = len(sources), append(sources, source{path, hash, count.bytes, leftOut})
+			}
+			if err := checkCommand(f.Command, sources[at].leftOut); err != nil {
+				return app, nil, fmt.Errorf("function %s: %w", f.Name, err)
 			}
 			files[arch] = sources[at].hash
 		}
@@ -117,7 +131,7 @@ func (c Client) upload(ctx context.Context, s source) error {
 	reader, writer := io.Pipe()
 	packed := make(chan error)
 	go func() {
-		hash, err := archive.Pack(writer, s.path)
+		hash, _, err := packWanted(writer, s.path)
 		if err == nil && hash != s.hash {
 			err = fmt.Errorf("%q changed while it was read; try again once the build has finished", s.path)
 		}

@@ -18,6 +18,12 @@ import (
 // Pack writes an archive of the folder's contents, or of the single file under
 // its own name, and returns its hash. The path itself may be a link to either.
 func Pack(w io.Writer, path string) (hash string, err error) {
+	return PackExcept(w, path, func(string, bool) (bool, error) { return false, nil })
+}
+
+// PackExcept is Pack less what skip picks from a folder. skip is given each name as the
+// archive would have it, and a folder before its contents.
+func PackExcept(w io.Writer, path string, skip func(name string, isDir bool) (bool, error)) (hash string, err error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return "", err
@@ -27,7 +33,7 @@ func Pack(w io.Writer, path string) (hash string, err error) {
 	// The limit on size is the receiving node's to set.
 	p := packer{tar: tar.NewWriter(buffer), budget: budget{maxBytes: math.MaxInt64}}
 	if info.IsDir() {
-		err = p.addContents(path)
+		err = p.addContents(path, skip)
 	} else {
 		err = p.add(path, filepath.Base(path), info)
 	}
@@ -48,7 +54,7 @@ type packer struct {
 	budget budget
 }
 
-func (p *packer) addContents(folder string) error {
+func (p *packer) addContents(folder string, skip func(string, bool) (bool, error)) error {
 	folder, err := filepath.EvalSymlinks(folder)
 	if err != nil {
 		return err
@@ -62,11 +68,17 @@ func (p *packer) addContents(folder string) error {
 		if err != nil {
 			return err
 		}
+		name = filepath.ToSlash(name)
+		if skipped, err := skip(name, entry.IsDir()); skipped && entry.IsDir() {
+			return fs.SkipDir
+		} else if skipped || err != nil {
+			return err
+		}
 		info, err := entry.Info()
 		if err != nil {
 			return err
 		}
-		return p.add(path, filepath.ToSlash(name), info)
+		return p.add(path, name, info)
 	})
 }
 

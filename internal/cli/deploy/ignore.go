@@ -1,0 +1,195 @@
+package deploy
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/git-pkgs/gitignore"
+
+	"github.com/dunlin-faas/dunlin/internal/storage/archive"
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
+)
+
+const (
+	ownIgnoreFile, gitIgnoreFile, gitFolder = ".dunlinignore", ".gitignore", ".git"
+	maxIgnoreFile                           = 1 << 20
+	// maxNamed is how many of the paths left out for one reason are named.
+	maxNamed = 8
+)
+
+// omission is a file, or a folder with all that it holds, that is not shipped.
+type omission struct {
+	name string // from the shipped folder; a folder's ends in a slash
+	by   string // the ignore file that lists it, if any
+}
+
+// packWanted is [archive.Pack] less .git, and what the ignore files list.
+func packWanted(w io.Writer, source string) (hash string, leftOut []omission, err error) {
+	if info, err := os.Stat(source); err != nil || !info.IsDir() {
+		hash, err = archive.Pack(w, source)
+		return hash, nil, err
+	}
+	rules, err := rulesFor(source)
+	if err != nil {
+		return "", nil, err
+	}
+	hash, err = archive.PackExcept(w, source, func(name string, isDir bool) (bool, error) {
+		slash := ""
+		if isDir {
+			slash = "/"
+		}
+		fromTop := path.Join(rules.shipped, name)
+		match := rules.MatchDetail(fromTop + slash)
+		switch {
+		case path.Base(name) == gitFolder:
+			leftOut = append(leftOut, omission{name: name + slash})
+		case match.Ignored:
+			leftOut = append(leftOut, omission{name + slash, match.Source})
+		case isDir:
+			return false, rules.read(fromTop)
+		default:
+			return false, nil
+		}
+		return true, nil
+	})
+	return hash, leftOut, err
+}
+
+// ignoreRules holds the ignore files that have been read. Its paths are from top.
+type ignoreRules struct {
+	*gitignore.Matcher
+	top, shipped string
+	// own has the folders in and below which .gitignore does not count.
+	own map[string]bool
+}
+
+// rulesFor reads the rules of a folder, and of those above it up to the nearest that has
+// a .dunlinignore or is a repository. If they list the folder itself, as they would a
+// build's, it was named in spite of them, and only its own count.
+func rulesFor(folder string) (*ignoreRules, error) {
+	folder, err := filepath.EvalSymlinks(folder)
+	if err != nil {
+		return nil, err
+	}
+	top, steps := folder, []string{}
+	for !exists(top, ownIgnoreFile) && !exists(top, gitFolder) {
+		if top == filepath.Dir(top) {
+			return readRules(folder, nil)
+		}
+		top, steps = filepath.Dir(top), slices.Insert(steps, 0, filepath.Base(top))
+	}
+	rules, err := readRules(top, steps)
+	if err == nil && len(steps) > 0 && rules.MatchPath(rules.shipped, true) {
+		return readRules(folder, nil)
+	}
+	return rules, err
+}
+
+func readRules(top string, steps []string) (*ignoreRules, error) {
+	r := &ignoreRules{Matcher: gitignore.New(""), top: top, shipped: path.Join(steps...), own: map[string]bool{}}
+	for depth := range len(steps) + 1 {
+		if err := r.read(path.Join(steps[:depth]...)); err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func exists(folder, name string) bool {
+	_, err := os.Lstat(filepath.Join(folder, name))
+	return err == nil
+}
+
+// read adds a folder's ignore file, after its parent's. The top is "".
+func (r *ignoreRules) read(folder string) error {
+	place := filepath.Join(r.top, folder)
+	if !exists(place, ownIgnoreFile) {
+		if r.own[path.Dir(folder)] {
+			r.own[folder] = true
+			return nil
+		}
+		return r.readGits(filepath.Join(place, gitIgnoreFile), folder)
+	}
+	r.own[path.Clean(folder)] = true
+	file := filepath.Join(place, ownIgnoreFile)
+	text, err := textfile.Read(file, maxIgnoreFile)
+	if err != nil {
+		return err
+	}
+	for i, line := range strings.Split(text, "\n") {
+		// Git takes these for part of a name, and so would leave nothing out.
+		if pattern := strings.TrimSpace(line); pattern != "" && pattern[0] != '#' &&
+			(pattern != strings.TrimRight(line, " ") && !strings.HasSuffix(pattern, `\`) || strings.HasPrefix(pattern, "./") || strings.Contains(pattern, " #")) {
+			return fmt.Errorf(`%s:%d: %.80q would match nothing; write each pattern alone on its line, with no space, tab or "./" before it`, file, i+1, line)
+		}
+	}
+	before := len(r.Errors())
+	if r.AddPatternsWithSource([]byte(text), folder, file); len(r.Errors()) > before {
+		return r.Errors()[before]
+	}
+	return nil
+}
+
+// readGits is as lenient as git, whose file it is.
+func (r *ignoreRules) readGits(file, folder string) error {
+	opened, err := os.Open(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer opened.Close()
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(opened), maxIgnoreFile+1))
+	if len(text) > maxIgnoreFile {
+		return fmt.Errorf("%s: the file is over the limit of %d bytes", file, maxIgnoreFile)
+	}
+	r.AddPatternsWithSource(text, folder, file)
+	return err
+}
+
+// describe has a line for each ignore file that left something out, and one for .git.
+func describe(source string, leftOut []omission) (lines []string) {
+	var reasons []string
+	names := map[string][]string{}
+	for _, o := range leftOut {
+		if names[o.by] == nil {
+			reasons = append(reasons, o.by)
+		}
+		names[o.by] = append(names[o.by], o.name)
+	}
+	for _, by := range reasons {
+		line := fmt.Sprintf("left out of %s: %s", source, strings.Join(names[by][:min(len(names[by]), maxNamed)], ", "))
+		if more := len(names[by]) - maxNamed; more > 0 {
+			line += fmt.Sprintf(" and %d more", more)
+		}
+		if by != "" {
+			line += ", by " + by
+		}
+		if filepath.Base(by) == gitIgnoreFile {
+			line += "; a " + ownIgnoreFile + " would take its place"
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// checkCommand refuses a command whose program is left out, as a build often is.
+func checkCommand(command []string, leftOut []omission) error {
+	if len(command) == 0 || !strings.Contains(command[0], "/") {
+		return nil
+	}
+	program := path.Clean(command[0])
+	for _, o := range leftOut {
+		if o.by != "" && (program == o.name || strings.HasSuffix(o.name, "/") && strings.HasPrefix(program, o.name)) {
+			return fmt.Errorf("%s leaves out its program, %s; list what is not to be shipped in a %s, without that", o.by, command[0], ownIgnoreFile)
+		}
+	}
+	return nil
+}
