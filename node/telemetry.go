@@ -38,6 +38,7 @@ func (n *node) openTelemetry() error {
 	}
 	service, err := telemetry.Open(telemetry.Options{
 		Settings: n.config.TelemetrySettings, NodeName: n.config.Name, NodeID: n.dir.NodeID(), Metrics: n.metrics.Registerer(), Log: n.log,
+		TrustedProxies: n.config.TrustedProxies,
 	})
 	if err != nil {
 		return err

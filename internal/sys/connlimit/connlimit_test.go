@@ -2,6 +2,7 @@ package connlimit
 
 import (
 	"net"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,6 +17,8 @@ func (c *fakeConn) Close() error {
 	c.closed = true
 	return nil
 }
+
+func (*fakeConn) RemoteAddr() net.Addr { return nil }
 
 func admit(t *Table) (*fakeConn, *Seat) {
 	conn := new(fakeConn)
@@ -69,4 +72,72 @@ func TestConnectionsAtWorkAreKept(t *testing.T) {
 			t.Error("a seat that was left is not free")
 		}
 	})
+}
+
+func client(address string) Client { return ClientAt(netip.MustParseAddr(address)) }
+
+func TestAddressesThatCountAsOneClient(t *testing.T) {
+	for pair, same := range map[[2]string]bool{
+		{"192.0.2.1", "::ffff:192.0.2.1"}: true, {"192.0.2.1", "192.0.2.2"}: false,
+		{"2001:db8:1:2::1", "2001:db8:1:ffff::9"}: true, {"2001:db8:1::1", "2001:db8:2::1"}: false,
+		{"fd00::1", "fd00::2"}: false, {"fe80::1%a", "fe80::1%b"}: true, {"64:ff9b::c000:201", "64:ff9b::c000:202"}: false,
+	} {
+		if (client(pair[0]) == client(pair[1])) != same {
+			t.Errorf("%v: want same to be %t", pair, same)
+		}
+	}
+}
+
+func TestAFloodOfConnectionsDisplacesOnlyItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table, flooder, slow := New(8), client("192.0.2.1"), new(fakeConn)
+		table.AdmitAs(slow, client("192.0.2.2"))
+		time.Sleep(time.Second) // Its handshake takes long.
+		began := time.Now()
+		var seats []*Seat
+		for range 1000 {
+			seats = append(seats, table.AdmitAs(new(fakeConn), flooder))
+		}
+		for _, seat := range seats { // Those that are left now seem to be between quick requests.
+			if seat.Begin() {
+				seat.End()
+			}
+		}
+		more, newcomer := new(fakeConn), new(fakeConn)
+		table.AdmitAs(more, flooder)
+		table.AdmitAs(newcomer, client("192.0.2.3"))
+		if slow.closed || newcomer.closed || !more.closed || time.Since(began) > 0 {
+			t.Errorf("after %v, closed: the slow one %t, the newcomer %t, the flooder's next %t", time.Since(began), slow.closed, newcomer.closed, more.closed)
+		}
+	})
+}
+
+func TestGreedyClientsLeaveRoomOnlyWhileThereAreOthers(t *testing.T) {
+	const limit = 700
+	shares, total, now := NewShares(limit), 0, time.Now()
+	fill := func(clients ...Client) int {
+		for range limit {
+			for _, c := range clients {
+				if !shares.Over(c, total, now) && total < limit {
+					shares.Begin(c, nil)
+					total++
+				}
+			}
+		}
+		return total
+	}
+	a := client("192.0.2.1")
+	shares.Over(client("192.0.2.9"), 0, now)
+	if got := fill(a); got != 467 {
+		t.Errorf("beside another client, one takes %d; want two thirds", got)
+	}
+	if now = now.Add(rivalry); fill(a) != limit {
+		t.Errorf("alone, it takes only %d", total)
+	}
+	for ; total > 0; total-- {
+		shares.End(a, nil)
+	}
+	if got := fill(a, client("192.0.2.2"), client("192.0.2.3")); got != 600 {
+		t.Errorf("three take %d; want six sevenths", got)
+	}
 }

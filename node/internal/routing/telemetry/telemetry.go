@@ -8,8 +8,8 @@ package telemetry
 
 import (
 	"fmt"
-	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -43,13 +43,15 @@ const (
 type Options struct {
 	Settings         config.TelemetrySettings
 	NodeName, NodeID string
+	TrustedProxies   []netip.Prefix
 	Metrics          prometheus.Registerer
 	Log              *zap.Logger
 }
 
 // Service tracks one node's calls.
 type Service struct {
-	name string
+	name    string
+	proxies []netip.Prefix
 	// Either is nil if it is off.
 	tracer *tracer
 	access *accessLog
@@ -61,7 +63,7 @@ func Open(o Options) (s *Service, err error) {
 	o.Log = o.Log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, time.Minute, 1, 0)
 	}))
-	s = &Service{name: o.NodeName}
+	s = &Service{name: o.NodeName, proxies: o.TrustedProxies}
 	if o.Settings.AccessLog != "" {
 		if s.access, err = openAccessLog(o); err != nil {
 			return nil, fmt.Errorf("access_log: %w", err)
@@ -147,8 +149,8 @@ func (o *track) End(r dispatch.Record) {
 	if r.Background && o.kind == kindCall {
 		l.Kind = kindDelivery
 	}
-	if o.kind != kindForwarded {
-		l.Client, _, _ = net.SplitHostPort(o.request.RemoteAddr)
+	if client, _ := proxy.ClientAddr(o.request, o.service.proxies); o.kind != kindForwarded && client.IsValid() {
+		l.Client = client.String()
 	}
 	if o.spans != nil {
 		l.TraceID = o.spans.root.SpanContext().TraceID().String()

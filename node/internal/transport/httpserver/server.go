@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -37,6 +38,8 @@ type Limits struct {
 	MaxConnections, MaxHeader int
 	// ClientTimeout is for a body or reply, and IdleTimeout for the time between requests.
 	ClientTimeout, HeaderTimeout, IdleTimeout time.Duration
+	// TrustedProxies say who their clients are. There may be none.
+	TrustedProxies []netip.Prefix
 }
 
 // Group is safe for concurrent use.
@@ -44,13 +47,17 @@ type Group struct {
 	limits      Limits
 	errorLog    *log.Logger
 	connections *connlimit.Table
+	shares      *connlimit.Shares
 	active      *atomic.Int64
 }
 
 // New returns a group of servers that counts in active the requests in progress, upgraded
 // connections included.
 func New(limits Limits, active *atomic.Int64, errorLog *log.Logger) *Group {
-	return &Group{limits: limits, active: active, errorLog: errorLog, connections: connlimit.New(limits.MaxConnections + reserve)}
+	return &Group{
+		limits: limits, active: active, errorLog: errorLog,
+		connections: connlimit.New(limits.MaxConnections + reserve), shares: connlimit.NewShares(limits.MaxConnections),
+	}
 }
 
 type seatKey struct{}
@@ -65,7 +72,11 @@ func (g *Group) Server(next http.Handler) *http.Server {
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			socket.LimitUnread(conn, g.limits.ClientTimeout)
 			ctx = proxy.ConnContext(ctx, conn, g.limits.ClientTimeout)
-			return context.WithValue(ctx, seatKey{}, g.connections.Admit(conn))
+			var client connlimit.Client // A proxy's connections are for many.
+			if from := connlimit.RemoteAddr(conn); !proxy.IsTrusted(from, g.limits.TrustedProxies) {
+				client = connlimit.ClientAt(from)
+			}
+			return context.WithValue(ctx, seatKey{}, g.connections.AdmitAs(conn, client))
 		},
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
@@ -81,7 +92,7 @@ func (g *Group) serve(w http.ResponseWriter, r *http.Request, next http.Handler)
 		return
 	}
 	defer seat.End()
-	over := g.active.Add(1) - int64(g.limits.MaxConnections)
+	others := int(g.active.Add(1)) - 1
 	defer g.active.Add(-1)
 
 	rc := http.NewResponseController(w)
@@ -89,11 +100,18 @@ func (g *Group) serve(w http.ResponseWriter, r *http.Request, next http.Handler)
 		_ = rc.SetReadDeadline(time.Now().Add(unwantedBody)) // Whoever reads the body sets another.
 	}
 	call := strings.HasPrefix(r.URL.Path, callPrefix)
+	var refusal string
+	if g.shares.Matter(others) {
+		client, conn := g.clientOf(r, seat)
+		if refusal = g.refusal(client, others, call || strings.HasPrefix(r.URL.Path, asyncPrefix)); refusal == "" {
+			g.shares.Begin(client, conn)
+			defer g.shares.End(client, conn)
+		}
+	}
 	switch {
-	case over > reserve/2, over > 0 && (call || strings.HasPrefix(r.URL.Path, asyncPrefix)):
+	case refusal != "":
 		w.Header().Set("Connection", "close")
-		httperr.Write(w, http.StatusServiceUnavailable, httperr.Rejected,
-			fmt.Sprintf("the node has %d requests in progress, which is its max_connections", g.limits.MaxConnections))
+		httperr.Write(w, http.StatusServiceUnavailable, httperr.Rejected, refusal)
 	case call:
 		next.ServeHTTP(w, r) // The proxy paces it, within the function's timeout.
 	default:
@@ -104,4 +122,32 @@ func (g *Group) serve(w http.ResponseWriter, r *http.Request, next http.Handler)
 	if r.ProtoMajor == 2 && r.Context().Err() == nil {
 		_ = rc.SetWriteDeadline(time.Now().Add(g.limits.ClientTimeout))
 	}
+}
+
+// clientOf also returns the request's connection, unless other clients share that. A proxy
+// that names no client is nobody in particular, and so has no share.
+func (g *Group) clientOf(r *http.Request, seat *connlimit.Seat) (connlimit.Client, net.Conn) {
+	address, proxied := proxy.ClientAddr(r, g.limits.TrustedProxies)
+	switch {
+	case proxied && proxy.IsTrusted(address, g.limits.TrustedProxies):
+		return connlimit.Client{}, nil
+	case proxied && r.ProtoMajor > 1:
+		return connlimit.ClientAt(address), nil
+	}
+	return connlimit.ClientAt(address), seat.Conn()
+}
+
+// refusal says why there is no room for a request beside the others, if there is none.
+func (g *Group) refusal(client connlimit.Client, others int, call bool) string {
+	limit, room := g.limits.MaxConnections, g.limits.MaxConnections+reserve/2
+	if call {
+		room = limit
+	}
+	switch greedy := call && g.shares.Over(client, others, time.Now()); {
+	case others >= room && !g.shares.MakeRoom(client):
+		return fmt.Sprintf("the node has %d requests in progress, which is its max_connections", limit)
+	case others < room && greedy:
+		return fmt.Sprintf("this address has its share of the node's max_connections of %d, and other clients need the rest; a proxy belongs in trusted_proxies", limit)
+	}
+	return ""
 }

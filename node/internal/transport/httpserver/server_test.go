@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -23,7 +24,8 @@ func (quietWriter) SetReadDeadline(time.Time) error { return nil }
 
 func passOneCall(tb testing.TB) func() {
 	server := newGroup(time.Minute).Server(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	r := httptest.NewRequestWithContext(server.ConnContext(tb.Context(), nil), http.MethodPost, "/function/f", strings.NewReader("body"))
+	conn, _ := net.Pipe()
+	r := httptest.NewRequestWithContext(server.ConnContext(tb.Context(), conn), http.MethodPost, "/function/f", strings.NewReader("body"))
 	var w http.ResponseWriter = quietWriter{}
 	return func() { server.Handler.ServeHTTP(w, r) }
 }

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -37,7 +38,36 @@ func (q *Request) fromProxy() bool {
 		return q.opts.FromPeer
 	}
 	from, _ := netip.ParseAddrPort(q.in.RemoteAddr) // No range holds the zero address.
-	return slices.ContainsFunc(q.opts.TrustedProxies, func(p netip.Prefix) bool { return p.Contains(from.Addr().Unmap().WithZone("")) })
+	return IsTrusted(from.Addr(), q.opts.TrustedProxies)
+}
+
+// IsTrusted reports whether the address is one of the proxies'.
+func IsTrusted(address netip.Addr, proxies []netip.Prefix) bool {
+	return slices.ContainsFunc(proxies, func(p netip.Prefix) bool { return p.Contains(address.Unmap().WithZone("")) })
+}
+
+// ClientAddr returns where a request comes from, and whether it came through one of the
+// proxies. Each adds its own client to X-Forwarded-For, so the last address there that is
+// not a proxy's is the client's, and those before it are only the client's word.
+func ClientAddr(r *http.Request, proxies []netip.Prefix) (client netip.Addr, proxied bool) {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr) // No range holds the zero address.
+	client = from.Addr().Unmap()
+	if !IsTrusted(client, proxies) {
+		return client, false
+	}
+	for hops := strings.Join(r.Header[forHeader], ","); hops != "" && IsTrusted(client, proxies); {
+		comma := strings.LastIndexByte(hops, ',')
+		hop := trimSpace(hops[comma+1:])
+		address, err := netip.ParseAddr(hop)
+		if err != nil {
+			if from, err = netip.ParseAddrPort(hop); err != nil {
+				break
+			}
+			address = from.Addr()
+		}
+		client, hops = address.Unmap().WithZone(""), hops[:max(comma, 0)]
+	}
+	return client, true
 }
 
 // copiesForwarding is copies for such a header. A proxy removes a client's under their
