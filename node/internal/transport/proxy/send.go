@@ -87,7 +87,7 @@ func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 	if writeErr != nil || q.streamed && r.upload == nil {
 		r.reusable = false // The upstream is still owed a body.
 	}
-	if !p.cfg.Peer && q.mayBeUnread(r.Status) {
+	if !p.cfg.Peer && r.mayLeaveBodyUnread() {
 		r.reusable = false
 	}
 	if c.calls++; c.calls == 2 {
@@ -99,11 +99,16 @@ func (r *Response) exchange(q *Request, c *conn, now time.Time) error {
 	return nil
 }
 
-// mayBeUnread reports whether a handler is likely to have left the body unread. Some
-// servers, such as Python's http.server, would take it for the start of the next call.
-func (q *Request) mayBeUnread(status int) bool {
-	refused := status >= http.StatusMultipleChoices && status < http.StatusInternalServerError
-	return (q.streamed || len(q.held) > 0) && (refused || !usuallyHasBody(q.in.Method))
+// mayLeaveBodyUnread reports whether the server might take the request's body for the
+// start of the next call. Python's http.server does so with whatever a handler leaves,
+// and names itself. Any other server is doubted where handlers seldom read a body.
+func (r *Response) mayLeaveBodyUnread() bool {
+	q := r.req
+	if !q.streamed && len(q.held) == 0 {
+		return false
+	}
+	refused := r.Status >= http.StatusMultipleChoices && r.Status < http.StatusInternalServerError
+	return refused || !usuallyHasBody(q.in.Method) || strings.Contains(r.Header("Server"), " Python/")
 }
 
 // refusedCertificate recognises a failed handshake that TLS 1.3 reports only

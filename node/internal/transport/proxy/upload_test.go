@@ -135,10 +135,11 @@ func TestAnUnreadBodyNeverStartsTheNextCall(t *testing.T) {
 		// It reads no bodies, and keeps its connections.
 		f := rt.to(t, serveRaw(t, func(c net.Conn, in *bufio.Reader) {
 			for r, err := http.ReadRequest(in); err == nil; r, err = http.ReadRequest(in) {
-				fmt.Fprintf(c, "HTTP/1.1 %s Whatever\r\nContent-Length: %d\r\n\r\n%s", r.URL.RawQuery, len(r.Method), r.Method)
+				fmt.Fprintf(c, "HTTP/1.1 %s Whatever\r\nServer: %s\r\nContent-Length: %d\r\n\r\n%s",
+					r.URL.RawQuery, map[string]string{"PATCH": "BaseHTTP/0.6 Python/3.11.2"}[r.Method], len(r.Method), r.Method)
 			}
 		}), gateway{})
-		for method, status := range map[string]int{"GET": 200, "DELETE": 200, "POST": 403, "PUT": 308} {
+		for method, status := range map[string]int{"GET": 200, "DELETE": 200, "POST": 403, "PUT": 308, "PATCH": 200} {
 			f.do(f.request(method, fmt.Sprint("?", status), strings.NewReader("LEFTOVER"))).want(t, status, method)
 			f.get("?200").want(t, 200, "GET")
 		}
