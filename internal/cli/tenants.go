@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -116,24 +118,27 @@ func newKeyCommand(t *target) *cobra.Command {
 		Use: "key", Short: "Create, list or revoke the API keys that identify tenants", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(&cobra.Command{
+	var functions []string
+	create := &cobra.Command{
 		Use: "create PROJECT[/USER]", Short: "Print a new key; from then on a bare X-Dunlin-Tenant header is refused", Args: needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var key adminapi.Key
-			if err := t.ask(cmd, http.MethodPost, adminapi.KeysPath, adminapi.Key{Tenant: args[0]}, &key); err != nil {
+			if err := t.ask(cmd, http.MethodPost, adminapi.KeysPath, adminapi.Key{Tenant: args[0], Functions: functions}, &key); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "Key %s is shown only now. Calls send it in X-Dunlin-Key.\n", printable(key.ID))
 			return t.say(cmd, key, "%s", key.Secret)
 		},
-	}, &cobra.Command{
+	}
+	create.Flags().StringArrayVar(&functions, "function", nil, "let it call only this function, or those that fit a `pattern` with *; may be repeated")
+	cmd.AddCommand(create, &cobra.Command{
 		Use: "list", Short: "List the keys by ID", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var keys []adminapi.Key
 			return t.show(cmd, adminapi.KeysPath, &keys, func() error {
-				out := newTable(cmd.OutOrStdout(), "ID", "TENANT", "CREATED")
+				out := newTable(cmd.OutOrStdout(), "ID", "TENANT", "CREATED", "FUNCTIONS")
 				for _, key := range keys {
-					out.row(key.ID, key.Tenant, ago(key.Created))
+					out.row(key.ID, key.Tenant, ago(key.Created), cmp.Or(strings.Join(key.Functions, ","), "all"))
 				}
 				return out.Flush()
 			})

@@ -25,6 +25,8 @@ type Key struct {
 	ID      string    `json:"id,omitempty"`
 	Tenant  string    `json:"tenant"`
 	Created time.Time `json:"created,omitzero"`
+	// Functions are patterns for the names that it may call. Without any it may call all.
+	Functions []string `json:"functions,omitempty"`
 	// Secret is given once, when the key is made.
 	Secret string `json:"key,omitempty"`
 }

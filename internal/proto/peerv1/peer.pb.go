@@ -266,6 +266,8 @@ type Function struct {
 	Standby    Standby `protobuf:"varint,5,opt,name=standby,proto3,enum=dunlin.peer.v1.Standby" json:"standby,omitempty"`
 	// A body of unknown length is passed on as it arrives.
 	StreamUploads bool `protobuf:"varint,6,opt,name=stream_uploads,json=streamUploads,proto3" json:"stream_uploads,omitempty"`
+	// Who may call it: 0 for anyone, 1 with a key, and more for other functions only.
+	Access        uint32 `protobuf:"varint,7,opt,name=access,proto3" json:"access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,6 +342,13 @@ func (x *Function) GetStreamUploads() bool {
 		return x.StreamUploads
 	}
 	return false
+}
+
+func (x *Function) GetAccess() uint32 {
+	if x != nil {
+		return x.Access
+	}
+	return 0
 }
 
 type AnnounceRequest struct {
@@ -1133,7 +1142,7 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"\x04news\x18\x01 \x01(\v2\x14.dunlin.peer.v1.NewsR\x04news\"\x16\n" +
 	"\x14ListFunctionsRequest\"O\n" +
 	"\x15ListFunctionsResponse\x126\n" +
-	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"\xce\x01\n" +
+	"\tfunctions\x18\x01 \x03(\v2\x18.dunlin.peer.v1.FunctionR\tfunctions\"\xe6\x01\n" +
 	"\bFunction\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -1143,7 +1152,8 @@ const file_dunlin_peer_v1_peer_proto_rawDesc = "" +
 	"idempotent\x18\x04 \x01(\bR\n" +
 	"idempotent\x121\n" +
 	"\astandby\x18\x05 \x01(\x0e2\x17.dunlin.peer.v1.StandbyR\astandby\x12%\n" +
-	"\x0estream_uploads\x18\x06 \x01(\bR\rstreamUploads\"*\n" +
+	"\x0estream_uploads\x18\x06 \x01(\bR\rstreamUploads\x12\x16\n" +
+	"\x06access\x18\a \x01(\rR\x06access\"*\n" +
 	"\x0fAnnounceRequest\x12\x17\n" +
 	"\anode_id\x18\x01 \x01(\tR\x06nodeId\"\x12\n" +
 	"\x10AnnounceResponse\")\n" +

@@ -52,6 +52,7 @@ type Function struct {
 	MaxConcurrency int
 	// StreamUploads passes a body of unknown length on as it arrives, in chunks.
 	StreamUploads bool
+	Access        Access
 	Cores         Cores
 	GPU           GPU
 }

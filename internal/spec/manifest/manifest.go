@@ -90,7 +90,8 @@ type Function struct {
 	Idempotent bool     `json:"idempotent,omitempty"`
 	Stateful   bool     `json:"stateful,omitempty"`
 	// StreamUploads is as in config.Function.
-	StreamUploads bool `json:"stream_uploads,omitempty"`
+	StreamUploads bool          `json:"stream_uploads,omitempty"`
+	Access        config.Access `json:"access,omitempty"`
 
 	// Arch is empty for any architecture; see Architectures.
 	Arch []string `json:"arch,omitempty"`
@@ -148,7 +149,7 @@ func (f Function) Config(nodeTimeout time.Duration) config.Function {
 		Name: f.Name, URL: f.URL, Command: slices.Clone(f.Command), Mode: f.Mode, Env: maps.Clone(f.Env),
 		ReadyPath: f.ReadyPath, StartTimeout: time.Duration(f.StartTimeout), SLA: time.Duration(f.SLA),
 		Timeout: cmp.Or(time.Duration(f.Timeout), nodeTimeout), Idempotent: f.Idempotent,
-		MaxConcurrency: f.MaxConcurrency, StreamUploads: f.StreamUploads, Cores: f.Cores, GPU: f.GPU,
+		MaxConcurrency: f.MaxConcurrency, StreamUploads: f.StreamUploads, Access: f.Access, Cores: f.Cores, GPU: f.GPU,
 	}
 }
 
@@ -157,6 +158,7 @@ func (f *Function) SetConfig(c config.Function) {
 	f.Name, f.URL, f.Command, f.Mode, f.Env, f.ReadyPath = c.Name, c.URL, c.Command, c.Mode, c.Env, c.ReadyPath
 	f.StartTimeout, f.SLA, f.Timeout = Duration(c.StartTimeout), Duration(c.SLA), Duration(c.Timeout)
 	f.Idempotent, f.MaxConcurrency, f.StreamUploads, f.Cores, f.GPU = c.Idempotent, c.MaxConcurrency, c.StreamUploads, c.Cores, c.GPU
+	f.Access = c.Access
 }
 
 // InstanceHash changes exactly when running instances must be replaced. It

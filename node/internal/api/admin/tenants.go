@@ -24,7 +24,7 @@ func (a *API) AddTenants(s *tenants.Service) {
 	a.Handle(adminapi.KeysPath, Methods{
 		http.MethodGet: func(*http.Request) (any, error) { return s.Keys(), nil },
 		http.MethodPost: withBody(func(r *http.Request, k adminapi.Key) (any, error) {
-			k, err := s.NewKey(r.Context(), k.Tenant)
+			k, err := s.NewKey(r.Context(), k.Tenant, k.Functions...)
 			return a.Record(r, "tenant", "key %s was created for %s", k.ID, k.Tenant)(k, err)
 		}),
 	})

@@ -43,9 +43,12 @@ func Author(ctx context.Context) string { return From(ctx).Name }
 func (s Scope) Limited() bool { return len(s.Apps) > 0 }
 
 // Covers reports whether the app is in the scope, whether or not it exists.
-func (s Scope) Covers(app string) bool {
-	return !s.Limited() || slices.ContainsFunc(s.Apps, func(pattern string) bool {
-		matched, _ := path.Match(pattern, app) // A bad pattern matches nothing.
+func (s Scope) Covers(app string) bool { return !s.Limited() || Match(s.Apps, app) }
+
+// Match reports whether any of the patterns, in which * stands for any text, fits the name.
+func Match(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, name) // A bad pattern matches nothing.
 		return matched
 	})
 }

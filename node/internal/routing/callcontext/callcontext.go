@@ -22,11 +22,12 @@ import (
 const Header = "X-Dunlin-Context"
 
 // A context is base64 of a key's ID (4 bytes), the expiry and the deadline in Unix
-// microseconds (8 each), the depth (1), the length of the trace (1), the trace, the
-// tenant, and half of an HMAC-SHA256 of all that.
+// microseconds (8 each), the depth, with Remote as its top bit (1), the length of the
+// trace (1), the trace, the tenant, and half of an HMAC-SHA256 of all that.
 const (
 	idSize, fixedSize, macSize = 4, 22, 16
 	maxTrace, maxText          = 255, 1024
+	remoteBit                  = 0x80
 )
 
 var encoding = base64.RawURLEncoding.Strict()
@@ -45,6 +46,8 @@ type Context struct {
 	Tenant, Trace string
 	// Depth is that of the call which makes the nested one.
 	Depth uint8
+	// Remote is set if it was given to a url, which has only the clients' ports to call.
+	Remote bool
 	// Deadline is zero for none.
 	Deadline, Expiry time.Time
 }
@@ -135,6 +138,9 @@ func (s *Signer) Append(b []byte, now time.Time, c Context) []byte {
 	if len(c.Trace) > maxTrace {
 		c.Trace = ""
 	}
+	if c.Remote {
+		c.Depth |= remoteBit
+	}
 	k := s.current(now)[0]
 	m := k.macs.Get().(*mac)
 	defer k.macs.Put(m)
@@ -170,7 +176,8 @@ func (s *Signer) Verify(text string, now time.Time) (Context, error) {
 		return Context{}, ErrForged
 	}
 	c := Context{
-		Expiry: time.UnixMicro(int64(binary.BigEndian.Uint64(data[idSize:]))), Depth: data[fixedSize-2],
+		Expiry: time.UnixMicro(int64(binary.BigEndian.Uint64(data[idSize:]))),
+		Depth:  data[fixedSize-2] &^ remoteBit, Remote: data[fixedSize-2]&remoteBit != 0,
 		Trace: string(data[fixedSize:traceEnd]), Tenant: string(data[traceEnd:]),
 	}
 	if deadline := int64(binary.BigEndian.Uint64(data[idSize+8:])); deadline != 0 {

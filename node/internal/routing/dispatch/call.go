@@ -167,8 +167,8 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	f := d.functions[name]
-	if f == nil {
-		return d.unknownFunction(name)
+	if err := d.checkAccess(&c.caller, name, f); err != nil {
+		return err
 	}
 	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
 	if c.w != nil { // Otherwise it is only being vetted.

@@ -46,7 +46,7 @@ type Deployed struct {
 
 // TermsOf returns what routing needs of a function's settings.
 func TermsOf(f config.Function) peerlink.Function {
-	return peerlink.Function{Name: f.Name, Timeout: f.Timeout, SLA: f.SLA, Idempotent: f.Idempotent, StreamUploads: f.StreamUploads}
+	return peerlink.Function{Name: f.Name, Timeout: f.Timeout, SLA: f.SLA, Idempotent: f.Idempotent, StreamUploads: f.StreamUploads, Access: f.Access}
 }
 
 // function returns the named function, adding it if need be. Locked.
@@ -86,6 +86,7 @@ func (d *Dispatcher) settle(name string, f *function) {
 			d.metrics.Forget(series)
 		}
 	}
+	d.settleAccess(f)
 	f.epoch++
 	close(f.changed)
 	f.changed = make(chan struct{})

@@ -6,16 +6,19 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Handling sets one call apart from an ordinary one.
 type Handling struct {
-	// Tenant, unless empty, and Depth are from [Dispatcher.Callers], and stand in for
-	// the headers.
+	// Tenant, unless empty, Depth and Barred are from [Dispatcher.Callers], and stand in
+	// for the headers.
 	Tenant string
 	Depth  int
+	Barred identity.Barred
+	Origin identity.Origin
 	// From names the function on this node that makes the call, if one is known to.
 	From string
 	// Background makes it yield to calls with deadlines. It has none itself.

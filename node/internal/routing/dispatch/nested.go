@@ -108,7 +108,7 @@ func (c *call) AppendHeaders(b []byte) []byte {
 	now, d := time.Now(), c.dispatcher
 	context := callcontext.Context{
 		Tenant: c.offer.Tenant, Trace: c.request.Header(identity.TraceHeader), Depth: uint8(c.offer.Depth),
-		Expiry: now.Add(c.terms.Timeout + clockSkew),
+		Expiry: now.Add(c.terms.Timeout + clockSkew), Remote: c.endpoint != nil && c.endpoint.pool.Shared(),
 	}
 	if c.due != 0 {
 		context.Deadline = now.Add(c.due - now.Sub(d.epoch)) // The wall clock may have been set since the epoch.

@@ -37,8 +37,9 @@ func (s *Shares) Share(ledger *fairshare.Ledger, pricing Pricing, unmeasured fun
 
 // identify settles the tenant of a client's call.
 func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
-	if c.caller = (identity.Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth}); c.caller.Tenant == "" {
+	if c.caller = (identity.Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth, Barred: c.handling.Barred}); c.caller.Tenant == "" {
 		c.caller, err = d.Callers.Identify(h)
+		c.caller.Via(c.handling.Origin)
 		c.handling.Tenant = c.caller.Tenant
 	}
 	c.offer.Tenant, c.offer.Background = c.handling.Tenant, c.handling.Background

@@ -22,8 +22,15 @@ const (
 	keyHeader    = "X-Dunlin-Key"
 )
 
-// Keys maps the SHA-256 of each API key to its tenant or project.
-type Keys map[[sha256.Size]byte]string
+// Keys maps the SHA-256 of each API key to what it stands for.
+type Keys map[[sha256.Size]byte]Key
+
+// Key belongs to a tenant or project. Functions are patterns for the names that it may
+// call; without any it may call all.
+type Key struct {
+	Holder    string
+	Functions []string
+}
 
 // Caller is who makes a call.
 type Caller struct {
@@ -32,6 +39,12 @@ type Caller struct {
 	Depth int
 	// Deadline is that of the call which makes this one, or zero.
 	Deadline time.Time
+	Barred   Barred
+
+	// byContext is what its context lifts of that, unless it comes from outside.
+	byContext Barred
+	// functions are its key's.
+	functions []string
 }
 
 // Verifier checks callers' claims. It is safe for concurrent use.
@@ -57,10 +70,18 @@ func (v *Verifier) HasKeys() bool { return len(*v.keys.Load()) > 0 }
 // Identify returns the caller that a request's headers establish, or an error to
 // answer with. If its context has a trace and h has none, it adds that to h.
 func (v *Verifier) Identify(h http.Header) (caller Caller, err error) {
+	caller.Barred = lacksKey | outsider
 	if text := first(h[callcontext.Header]); text != "" {
 		switch parent, err := v.contexts.Verify(text, time.Now()); {
 		case err == nil:
-			caller = Caller{cmp.Or(parent.Tenant, tenant.Default), int(parent.Depth) + 1, parent.Deadline}
+			caller.Tenant, caller.Depth, caller.Deadline = cmp.Or(parent.Tenant, tenant.Default), int(parent.Depth)+1, parent.Deadline
+			// Where there are keys, only a key gives a call a tenant.
+			if caller.byContext = outsider; parent.Tenant != "" && parent.Tenant != tenant.Default && v.HasKeys() {
+				caller.byContext |= lacksKey
+			}
+			if parent.Remote {
+				caller.Via(Machine)
+			}
 			if parent.Trace != "" && first(h[TraceHeader]) == "" {
 				h[TraceHeader] = []string{parent.Trace}
 			}
@@ -69,7 +90,10 @@ func (v *Verifier) Identify(h http.Header) (caller Caller, err error) {
 		}
 	}
 	if key := first(h[keyHeader]); caller.Tenant == "" || key != "" {
-		caller.Tenant, err = v.claimed(first(h[TenantHeader]), key)
+		caller.Tenant, caller.functions, err = v.claimed(first(h[TenantHeader]), key)
+		if key != "" && err == nil {
+			caller.Barred &^= lacksKey
+		}
 	}
 	return caller, err
 }
@@ -80,30 +104,30 @@ func (v *Verifier) Tenant(h http.Header) (string, error) {
 	return caller.Tenant, err
 }
 
-// claimed returns the tenant that a client's word or key establishes.
-func (v *Verifier) claimed(named, key string) (string, error) {
+// claimed returns the tenant that a client's word or key establishes, and the key's functions.
+func (v *Verifier) claimed(named, key string) (_ string, functions []string, _ error) {
 	if named != "" {
 		if err := tenant.Check(named); err != nil {
-			return "", httperr.New(httperr.BadHeader, "%s: %v", TenantHeader, err)
+			return "", nil, httperr.New(httperr.BadHeader, "%s: %v", TenantHeader, err)
 		}
 		named = tenant.Whole(named)
 	}
 	switch {
 	case key == "" && v.requireKey:
-		return "", httperr.New(httperr.Unauthorized, "calls need a tenant's API key in "+keyHeader)
+		return "", nil, httperr.New(httperr.Unauthorized, "calls need a tenant's API key in "+keyHeader)
 	case key == "" && named != "" && v.HasKeys():
-		return "", httperr.New(httperr.Unauthorized, "tenants have API keys here, so "+TenantHeader+" alone is not believed; send the key in "+keyHeader)
+		return "", nil, httperr.New(httperr.Unauthorized, "tenants have API keys here, so "+TenantHeader+" alone is not believed; send the key in "+keyHeader)
 	case key == "":
-		return cmp.Or(named, tenant.Default), nil
+		return cmp.Or(named, tenant.Default), nil, nil
 	}
-	holder, known := (*v.keys.Load())[sha256.Sum256([]byte(key))]
+	held, known := (*v.keys.Load())[sha256.Sum256([]byte(key))]
 	switch {
 	case !known:
-		return "", httperr.New(httperr.Unauthorized, "the key in "+keyHeader+" is not known, or has been revoked")
-	case tenant.Project(named) == holder:
-		return named, nil // A project's key may act for any of its users.
+		return "", nil, httperr.New(httperr.Unauthorized, "the key in "+keyHeader+" is not known, or has been revoked")
+	case tenant.Project(named) == held.Holder:
+		return named, held.Functions, nil // A project's key may act for any of its users.
 	}
-	return tenant.Whole(holder), nil
+	return tenant.Whole(held.Holder), held.Functions, nil
 }
 
 func first(values []string) string {

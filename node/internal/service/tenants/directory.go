@@ -1,6 +1,7 @@
 package tenants
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -13,6 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/spec/tenant"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/scheduler/fairshare"
 )
@@ -20,18 +22,21 @@ import (
 // A tenant's name follows tenantPrefix in the catalogue, and a key's ID keyPrefix.
 const (
 	tenantPrefix, keyPrefix = "tenant/", "tenant-key/"
-	recordVersion           = 1
+	// A key for some functions has limitedVersion, so that it opens nothing at a node of
+	// an earlier release.
+	recordVersion, limitedVersion = 1, 2
 	// maxRecords bounds each of the two kinds.
 	maxRecords = 16384
 )
 
 // record is a tenant or a key. Of a key only the hash is kept.
 type record struct {
-	Version int       `json:"version"`
-	Share   float64   `json:"share,omitempty"`
-	Tenant  string    `json:"tenant,omitempty"`
-	SHA256  []byte    `json:"sha256,omitempty"`
-	Created time.Time `json:"created,omitzero"`
+	Version   int       `json:"version"`
+	Share     float64   `json:"share,omitempty"`
+	Tenant    string    `json:"tenant,omitempty"`
+	SHA256    []byte    `json:"sha256,omitempty"`
+	Created   time.Time `json:"created,omitzero"`
+	Functions []string  `json:"functions,omitempty"`
 }
 
 // each visits the records of one kind in order. One that this release cannot read
@@ -39,7 +44,7 @@ type record struct {
 func (s *Service) each(prefix string, visit func(name string, r record)) {
 	for _, e := range s.Catalogue.List(prefix) {
 		var r record
-		if json.Unmarshal(e.Value, &r) != nil || r.Version != recordVersion {
+		if json.Unmarshal(e.Value, &r) != nil || r.Version != recordVersion && r.Version != limitedVersion {
 			r = record{}
 		}
 		visit(strings.TrimPrefix(e.Key, prefix), r)
@@ -52,9 +57,9 @@ func (s *Service) readDirectory() {
 	shares, keys := map[string]float64{}, identity.Keys{}
 	s.each(keyPrefix, func(_ string, r record) {
 		if len(r.SHA256) == sha256.Size && tenant.Check(r.Tenant) == nil {
-			keys[[sha256.Size]byte(r.SHA256)], shares[r.Tenant] = r.Tenant, 0
+			keys[[sha256.Size]byte(r.SHA256)], shares[r.Tenant] = identity.Key{Holder: r.Tenant, Functions: r.Functions}, 0
 		} else {
-			keys[[sha256.Size]byte{}] = "" // It opens nothing, but bare headers stay barred.
+			keys[[sha256.Size]byte{}] = identity.Key{} // It opens nothing, but bare headers stay barred.
 		}
 	})
 	s.each(tenantPrefix, func(name string, r record) { shares[name] = min(r.Share, config.MaxShare) })
@@ -73,7 +78,9 @@ func (s *Service) put(ctx context.Context, prefix, name string, r record) (admin
 	if _, known := s.Catalogue.Get(prefix + name); !known && len(s.Catalogue.List(prefix)) >= maxRecords {
 		return adminapi.Accepted{}, httperr.New(httperr.Conflict, "there are %d already, which is the limit; remove some", maxRecords)
 	}
-	r.Version = recordVersion
+	if r.Version = recordVersion; len(r.Functions) > 0 {
+		r.Version = limitedVersion
+	}
 	value, _ := json.Marshal(r) // The share has been checked.
 	e, err := s.Catalogue.Put(prefix+name, value)
 	if err != nil {
@@ -130,20 +137,21 @@ func (s *Service) Remove(ctx context.Context, name string) (adminapi.Accepted, e
 func (s *Service) Keys() []adminapi.Key {
 	list := []adminapi.Key{}
 	s.each(keyPrefix, func(id string, r record) {
-		list = append(list, adminapi.Key{ID: id, Tenant: r.Tenant, Created: r.Created})
+		list = append(list, adminapi.Key{ID: id, Tenant: r.Tenant, Functions: r.Functions, Created: r.Created})
 	})
 	return list
 }
 
-// NewKey makes an API key for a project or a user.
-func (s *Service) NewKey(ctx context.Context, name string) (adminapi.Key, error) {
-	if err := checkName(name); err != nil {
+// NewKey makes an API key for a project or a user. With patterns, it calls only the
+// functions that they fit.
+func (s *Service) NewKey(ctx context.Context, name string, functions ...string) (adminapi.Key, error) {
+	if err := cmp.Or(checkName(name), scope.CheckPatterns(functions)); err != nil {
 		return adminapi.Key{}, err
 	}
 	secret := "dunlin_" + rand.Text()
 	hash := sha256.Sum256([]byte(secret))
-	key := adminapi.Key{ID: hex.EncodeToString(hash[:6]), Tenant: name, Created: time.Now().UTC().Truncate(time.Second), Secret: secret}
-	_, err := s.put(ctx, keyPrefix, key.ID, record{Tenant: name, SHA256: hash[:], Created: key.Created})
+	key := adminapi.Key{ID: hex.EncodeToString(hash[:6]), Tenant: name, Functions: functions, Created: time.Now().UTC().Truncate(time.Second), Secret: secret}
+	_, err := s.put(ctx, keyPrefix, key.ID, record{Tenant: name, Functions: functions, SHA256: hash[:], Created: key.Created})
 	return key, err
 }
 

@@ -17,6 +17,7 @@ type Function struct {
 	Name                      string
 	Timeout, SLA              time.Duration
 	Idempotent, StreamUploads bool
+	Access                    config.Access
 	Standby                   Standby
 }
 
@@ -35,6 +36,9 @@ func Digest(functions []Function) uint32 {
 	hash := fnv.New32a()
 	for _, f := range functions {
 		fmt.Fprintln(hash, f.Name, int64(f.Timeout), int64(f.SLA), f.Idempotent, f.StreamUploads, int32(f.Standby))
+		if f.Access != config.AccessPublic { // A node of an earlier release must reach the same digest.
+			fmt.Fprintln(hash, f.Access)
+		}
 	}
 	return hash.Sum32()
 }
@@ -56,6 +60,7 @@ func functionsToWire(functions []Function) []*peerv1.Function {
 	for i, f := range functions {
 		list[i] = &peerv1.Function{
 			Name: f.Name, TimeoutNs: int64(f.Timeout), SlaNs: int64(f.SLA), Idempotent: f.Idempotent, StreamUploads: f.StreamUploads, Standby: f.Standby,
+			Access: uint32(f.Access),
 		}
 	}
 	return list
@@ -71,6 +76,7 @@ func functionsFromWire(list []*peerv1.Function) ([]Function, error) {
 		f := Function{
 			Name: m.GetName(), Timeout: c.span(m.GetTimeoutNs()), SLA: c.span(m.GetSlaNs()),
 			Idempotent: m.GetIdempotent(), StreamUploads: m.GetStreamUploads(), Standby: m.GetStandby(),
+			Access: config.Access(min(m.GetAccess(), uint32(config.AccessInternal))),
 		}
 		if c.err != nil || f.Timeout == 0 || !config.ValidFunctionName(f.Name) {
 			return nil, fmt.Errorf("it lists the function %.70q with a bad name, timeout or SLA", f.Name)

@@ -59,6 +59,9 @@ type Pool struct {
 	warming, closed bool
 }
 
+// Shared is as in its Config.
+func (p *Pool) Shared() bool { return p.cfg.Shared }
+
 // NewPool returns a pool, without connecting.
 func NewPool(cfg Config) (*Pool, error) {
 	u, err := url.Parse(cfg.URL)
