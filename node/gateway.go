@@ -78,7 +78,7 @@ const filesPerClient = 4
 // clientLimits keeps clients from using up the files that the node may open.
 func clientLimits(cfg config.Node, log *zap.Logger) httpserver.Limits {
 	limits := httpserver.Limits{
-		MaxConnections: cfg.MaxConnections, MaxHeader: cfg.MaxHeader,
+		MaxConnections: cfg.MaxConnections, MaxHeader: cfg.MaxHeader, TrustedProxies: cfg.TrustedProxies,
 		ClientTimeout: cfg.ClientTimeout, HeaderTimeout: min(headerTimeout, cfg.ClientTimeout), IdleTimeout: idleTimeout,
 	}
 	var files syscall.Rlimit
