@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/service/async"
@@ -29,7 +30,7 @@ func (n *node) openAsync() error {
 	}{n.dispatcher, n.dispatcher.Callers}
 	calls, err := async.Open(async.Options{
 		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
-		Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, OwnAddresses: n.ownAddresses,
+		Cipher: atrest.New(n.key), Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, OwnAddresses: n.ownAddresses,
 		Learning: func() bool {
 			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr
 			if len(peers) == 0 {

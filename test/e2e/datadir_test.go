@@ -117,17 +117,53 @@ func TestDataDirectoryOfFormat1(t *testing.T) {
 	}
 }
 
-func TestDataDirectoryOfFormat2(t *testing.T) {
+// inClear lists the files in dir that hold any of the texts.
+func inClear(t *testing.T, dir string, texts ...string) (found []string) {
+	t.Helper()
+	must.Succeed(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() {
+			content, _ := os.ReadFile(path) // It may have gone meanwhile.
+			for _, text := range texts {
+				if bytes.Contains(content, []byte(text)) {
+					found = append(found, path+": "+text)
+				}
+			}
+		}
+		return err
+	}))
+	return found
+}
+
+// The node is away while the cluster's key is replaced, and so is its backup.
+func TestStoredDataIsEncryptedAndOutlivesItsKey(t *testing.T) {
 	t.Parallel()
 	c := storedCluster(t)
+	peer := c.add(host(settings{"memory": "1MiB"}))
 	dir, own := storedCopy(t)
-	jobs, err := os.ReadFile("testdata/format-2/jobs.db")
-	must.Succeed(t, err)
-	must.Succeed(t, os.WriteFile(filepath.Join(dir, "jobs", "jobs.db"), jobs, 0o600))
-	must.Succeed(t, os.Remove(filepath.Join(dir, "peers.json"))) // The node would wait for them.
+	secrets := []string{"later", "FINISHED", "one.txt", "Bearer hunter2", "a new body"}
+	equal(t, "texts in clear in format 1", len(inClear(t, dir, secrets...)), 3)
+	rewrite(t, filepath.Join(dir, "peers.json"), func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("PEER"), []byte(peer.Gossip)) })
 	n := c.add(own)
 	c.await()
+	u := c.as(t, n)
+	fresh := submit(n, "upper", body([]byte("a new body")), header("Authorization", "Bearer hunter2"))
+	u.succeeds("backup", "n.tar.gz")
+	stop(t, n.Process)
+	u.succeeds("restore", "n.tar.gz", "--data-dir", "restored")
+	n.Settings["data_dir"] = filepath.Join(u.home, "restored")
+	equal(t, "texts in clear", fmt.Sprint(inClear(t, dir, secrets...), inClear(t, filepath.Join(u.home, "restored"), secrets...)), "[] []")
+
+	next := clusterkey.Generate()
+	must.Succeed(t, clusterkey.Rewrite(c.KeyFile, []clusterkey.Key{next}))
+	c.Token = next.AdminToken()
+	n.Admin.Token, peer.Admin.Token = c.Token, c.Token
+	must.Eventually(t, "the peer has the new key", func() bool { return strings.Contains(peer.Log(), "the cluster keys have changed") })
+	c.start(n)
+	c.await()
+	must.Eventually(t, "the job can be read", func() bool { return c.as(t, n).run("", "job", "outputs", storedJob, "-o", "out").status == 0 })
+	must.Eventually(t, "the calls can be read", func() bool { return get(n, fresh.header.Get("Location")).status == http.StatusAccepted })
 	holdsEverything(t, c, n)
+	equal(t, "the new call's result", fresh.reaches(t, n, adminapi.AsyncDone).body, "A NEW BODY")
 }
 
 func TestBackupAndRestore(t *testing.T) {
@@ -180,11 +216,14 @@ func setFormat(t *testing.T, path, format string) {
 	must.Succeed(t, db.Close())
 }
 
-// stored returns the content of the files in dir that a node never writes by itself.
-func stored(t *testing.T, dir string, names ...string) map[string]string {
+// stored returns the content of the files in dir that must stay as they are when one is refused.
+func stored(t *testing.T, dir, refused string) map[string]string {
 	t.Helper()
-	content := map[string]string{}
-	for _, name := range append(names, "identity.json", "jobs/"+storedJob+"/0") {
+	content, names := map[string]string{}, []string{refused, "identity.json"}
+	if refused == "jobs/jobs.db" {
+		names = append(names, "jobs/"+storedJob+"/0")
+	}
+	for _, name := range names {
 		text, err := fs.ReadFile(os.DirFS(dir), name)
 		content[name] = fmt.Sprint(string(text), err)
 	}

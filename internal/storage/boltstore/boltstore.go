@@ -33,6 +33,11 @@ type Schema struct {
 	// Migrate, if set, brings a file of an earlier format to this one. A new file
 	// comes from format 0, and already has its buckets.
 	Migrate func(tx *bbolt.Tx, from int) error
+	// Convert, if set, takes Migrate's place for a file that exists. It gives each
+	// value's new form, and is told the innermost bucket. The values go to a new file,
+	// since the free pages of the old one would keep what they were. Open's load may
+	// then be called twice.
+	Convert func(bucket, key, value []byte) []byte
 }
 
 // DB is an open database. It is safe for concurrent use.
@@ -46,6 +51,9 @@ func (s Schema) Open(path string, load func(*bbolt.Tx) error) (*DB, error) {
 	}
 	db := new(DB)
 	err := createIfMissing(path)
+	if err == nil && s.Convert != nil {
+		err = guard(func() error { return s.convert(path, load) })
+	}
 	if err == nil {
 		err = guard(func() (err error) {
 			if db.DB, err = openBolt(path); err != nil {

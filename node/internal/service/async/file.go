@@ -4,12 +4,17 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
+	"time"
 
 	"go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 var (
@@ -19,33 +24,67 @@ var (
 	callBucket, requestBucket, resultBucket = []byte("calls"), []byte("requests"), []byte("results")
 )
 
-var schema = boltstore.Schema{
-	Format: 1, Buckets: [][]byte{callBucket, requestBucket, resultBucket}, Advice: "move it aside to start without its calls",
-	Migrate: func(tx *bbolt.Tx, _ int) error {
-		return tx.Bucket(boltstore.MetaBucket).Put(saltKey, []byte(rand.Text()))
-	},
+// schema has each message behind a checksum, and from format 2 encrypts both. A call's
+// sizes leave the encryption out.
+func (s *store) schema() boltstore.Schema {
+	return boltstore.Schema{
+		Format: 2, Buckets: [][]byte{callBucket, requestBucket, resultBucket}, Advice: "move it aside to start without its calls",
+		Migrate: func(tx *bbolt.Tx, _ int) error {
+			return tx.Bucket(boltstore.MetaBucket).Put(saltKey, []byte(rand.Text()))
+		},
+		Convert: s.encrypt,
+	}
 }
 
 func key(sequence uint64) []byte { return binary.BigEndian.AppendUint64(nil, sequence) }
 
+func label(bucket, key []byte) string { return "async/" + string(bucket) + "/" + string(key) }
+
+func (s *store) encrypt(bucket, key, record []byte) []byte {
+	return s.cipher.Seal(label(bucket, key), record)
+}
+
+func (s *store) decrypt(bucket, key, stored []byte, into proto.Message) error {
+	record, err := s.cipher.Open(label(bucket, key), stored)
+	if err != nil {
+		return err
+	}
+	return boltstore.Unmarshal(record, into)
+}
+
 // openFile checks every call. Requests and results are checked as they are read.
-func openFile(path string) (db *boltstore.DB, salt []byte, calls []*asyncv1.Call, err error) {
-	db, err = schema.Open(path, func(tx *bbolt.Tx) error {
-		salt = bytes.Clone(tx.Bucket(boltstore.MetaBucket).Get(saltKey))
-		requests, results := tx.Bucket(requestBucket), tx.Bucket(resultBucket)
+func (s *store) openFile(path string) (calls []*asyncv1.Call, err error) {
+	s.db, err = s.schema().Open(path, func(tx *bbolt.Tx) error {
+		s.salt, calls = bytes.Clone(tx.Bucket(boltstore.MetaBucket).Get(saltKey)), nil
+		size := func(bucket, k []byte) int64 { return int64(max(0, len(tx.Bucket(bucket).Get(k))-atrest.Overhead)) }
 		return tx.Bucket(callBucket).ForEach(func(k, record []byte) error {
 			c := new(asyncv1.Call)
-			if err := boltstore.Unmarshal(record, c); err != nil {
+			if err := s.decrypt(callBucket, k, record, c); errors.Is(err, atrest.ErrNoKey) && len(k) == len(key(0)) {
+				s.locked, s.whyLocked = append(s.locked, binary.BigEndian.Uint64(k)), err
+				return nil
+			} else if err != nil {
 				return err
 			}
-			if !bytes.Equal(k, key(c.Sequence)) || int64(len(requests.Get(k))) != c.RequestBytes || int64(len(results.Get(k))) != c.ResultBytes {
+			if !bytes.Equal(k, key(c.Sequence)) || size(requestBucket, k) != c.RequestBytes || size(resultBucket, k) != c.ResultBytes {
 				return boltstore.Damaged("a part of call %q is missing", c.Id)
 			}
 			calls = append(calls, c)
 			return nil
 		})
 	})
-	return db, salt, calls, err
+	return calls, err
+}
+
+// unlock takes up the calls whose cluster key was missing at the start, as it comes.
+func (s *Service) unlock() {
+	for locked := s.store.locked; len(locked) > 0; {
+		if c := new(asyncv1.Call); s.store.read(callBucket, locked[0], c) == nil {
+			s.load(c)
+			locked = locked[1:]
+		} else if !backoff.Sleep(s.life, time.Second) {
+			return
+		}
+	}
 }
 
 // Snapshot implements datadir.Store.

@@ -18,6 +18,8 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/testing/fakecluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
@@ -47,12 +49,15 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(w, r.Body)
 }
 
+var cipher = atrest.New(clusterkey.Generate())
+
 func options(t *testing.T, serve http.HandlerFunc) Options {
 	const id = "0123456789abcdef"
 	settings := config.Default().AsyncSettings
 	settings.AsyncBackoff = time.Millisecond
 	return Options{
 		Settings: settings, Path: filepath.Join(t.TempDir(), "async.db"), NodeID: id, Dispatcher: functions(serve),
+		Cipher:   cipher,
 		Peers:    new(fakecluster.Cluster).Node(id),
 		Learning: func() bool { return false }, OwnAddresses: func() []string { return nil }, Log: zap.NewNop(),
 	}

@@ -19,7 +19,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
@@ -46,6 +48,7 @@ type Dispatcher interface {
 type Options struct {
 	Settings   config.AsyncSettings
 	Path       string
+	Cipher     *atrest.Cipher
 	NodeID     string
 	Dispatcher Dispatcher
 	Peers      peers.Nodes
@@ -96,7 +99,7 @@ type Service struct {
 
 // Open loads the store, creating it if there is none.
 func Open(o Options) (*Service, error) {
-	store, calls, err := openStore(o.Path)
+	store, calls, err := openStore(o.Path, o.Cipher)
 	if err != nil {
 		return nil, err
 	}
@@ -116,15 +119,28 @@ func Open(o Options) (*Service, error) {
 	}
 	s.poster = s.guard.transport()
 	s.life, s.end = context.WithCancel(context.Background())
-	now := time.Now()
 	for _, call := range calls {
-		e := new(entry)
-		s.entries[call.Ticket], s.sequence = e, max(s.sequence, call.Sequence)
-		s.account(call, 1)
-		s.put(e, s.adopt(e, call, now))
+		s.load(call)
+	}
+	if n := len(store.locked); n > 0 {
+		s.sequence = max(s.sequence, store.locked[n-1])
+		o.Log.Warn("async calls wait in the store until they can be read", zap.Int("calls", n), zap.Error(store.whyLocked))
 	}
 	s.addMetrics()
 	return s, nil
+}
+
+// load takes up a call that was stored before the start.
+func (s *Service) load(call *asyncv1.Call) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.entries[call.Ticket] != nil {
+		return // It has been sent again since.
+	}
+	e := new(entry)
+	s.entries[call.Ticket], s.sequence = e, max(s.sequence, call.Sequence)
+	s.account(call, 1)
+	s.put(e, s.adopt(e, call, time.Now()))
 }
 
 // Start begins to deliver.
@@ -137,6 +153,7 @@ func (s *Service) Start() {
 	}
 	s.background.Go(s.schedule)
 	s.background.Go(s.tidy)
+	s.background.Go(s.unlock)
 }
 
 // Drain starts no more deliveries, and takes back those that wait for a slot. It

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 )
 
@@ -43,7 +44,11 @@ type store struct {
 	db      *boltstore.DB
 	dir     string
 	salt    []byte
+	cipher  *atrest.Cipher
 	commits atomic.Int64
+	// locked has the calls that could not be read at the start, for lack of a cluster key.
+	locked    []uint64
+	whyLocked error
 
 	writes  chan *write
 	closing chan struct{}
@@ -55,12 +60,12 @@ type write struct {
 	done    chan error
 }
 
-func openStore(path string) (*store, []*asyncv1.Call, error) {
-	db, salt, calls, err := openFile(path)
+func openStore(path string, cipher *atrest.Cipher) (*store, []*asyncv1.Call, error) {
+	s := &store{dir: filepath.Dir(path), cipher: cipher, writes: make(chan *write), closing: make(chan struct{})}
+	calls, err := s.openFile(path)
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &store{db: db, dir: filepath.Dir(path), salt: salt, writes: make(chan *write), closing: make(chan struct{})}
 	s.writer.Go(s.run)
 	return s, calls, nil
 }
@@ -77,7 +82,7 @@ func (s *store) read(bucket []byte, sequence uint64, into proto.Message) error {
 		if record == nil {
 			return errMissing
 		}
-		return boltstore.Unmarshal(record, into)
+		return s.decrypt(bucket, key(sequence), record, into)
 	})
 }
 
@@ -153,7 +158,7 @@ func (s *store) commit(batch []*write) {
 	err := s.db.Update(func(tx *bbolt.Tx) error {
 		for _, w := range batch {
 			for _, c := range w.changes {
-				if err := c.apply(tx); err != nil {
+				if err := s.apply(tx, c); err != nil {
 					return err
 				}
 			}
@@ -173,7 +178,7 @@ func (s *store) commit(batch []*write) {
 	}
 }
 
-func (c change) apply(tx *bbolt.Tx) error {
+func (s *store) apply(tx *bbolt.Tx, c change) error {
 	k := key(c.call.Sequence)
 	set := func(name, record []byte, wanted bool) error {
 		bucket := tx.Bucket(name)
@@ -182,7 +187,7 @@ func (c change) apply(tx *bbolt.Tx) error {
 		case c.remove || !wanted:
 			return bucket.Delete(k)
 		case record != nil:
-			return bucket.Put(k, record)
+			return bucket.Put(k, s.encrypt(name, k, record))
 		}
 		return nil
 	}

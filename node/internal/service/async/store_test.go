@@ -2,6 +2,8 @@ package async
 
 import (
 	"bytes"
+	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -14,20 +16,41 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
+// flip changes a bit of the first call's record in a bucket, and returns the file.
+func flip(t *testing.T, path string, bucket []byte) []byte {
+	db := must.Get(bbolt.Open(path, 0o600, nil))
+	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error {
+		record := bytes.Clone(tx.Bucket(bucket).Get(key(1)))
+		record[len(record)/2] ^= 1
+		return tx.Bucket(bucket).Put(key(1), record)
+	}))
+	must.Succeed(t, db.Close())
+	return must.Get(os.ReadFile(path))
+}
+
+func TestTheAPIKeyIsNotStored(t *testing.T) {
+	f := open(t, options(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header) }))
+	f.Start()
+	got := f.await(f.call("f", "", "X-Dunlin-Key", "the-api-key", "x_dunlin_key", "the-api-key", "Authorization", "its own"), "done").Body.String()
+	contains(t, got, "its own")
+	equal(t, "the API key is delivered", strings.Contains(got, "the-api-key"), false)
+}
+
 func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 	o := options(t, echo)
 	f := open(t, o)
 	for range 30 {
-		f.call("a-function", strings.Repeat("x", 3000), "X-Dunlin-Key", "the-api-key", "x_dunlin_key", "the-api-key")
+		f.call("a-function", strings.Repeat("x", 3000))
 	}
 	f.stop()
 	good, err := os.ReadFile(o.Path)
 	must.Succeed(t, err)
-	equal(t, "the store holds the API key", bytes.Contains(good, []byte("the-api-key")), false)
+	equal(t, "the store holds clear text", bytes.Contains(good, []byte("a-function")) || bytes.Contains(good, []byte("xxxxxxxx")), false)
 
+	flipped := flip(t, o.Path, callBucket)
 	db, err := bbolt.Open(o.Path, 0o600, nil)
 	must.Succeed(t, err)
-	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("2")) }))
+	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("3")) }))
 	must.Succeed(t, db.Close())
 	newer, err := os.ReadFile(o.Path)
 	must.Succeed(t, err)
@@ -36,11 +59,11 @@ func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
 		content []byte
 		says    string
 	}{
-		"newer":     {newer, `format "2"`},
+		"newer":     {newer, `format "3"`},
 		"empty":     {nil, "damaged"},
 		"text":      {[]byte("not a store"), "damaged"},
 		"truncated": {good[:len(good)/4], "damaged"},
-		"flipped":   {bytes.ReplaceAll(good, []byte("a-function"), []byte("b-function")), "checksum"},
+		"flipped":   {flipped, "checksum"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := options(t, echo)
@@ -71,7 +94,7 @@ func TestALostPageIsNoticedOrHarmless(t *testing.T) {
 		content := bytes.Clone(good)
 		clear(content[start : start+size])
 		must.Succeed(t, os.WriteFile(o.Path, content, 0o600))
-		s, found, err := openStore(o.Path)
+		s, found, err := openStore(o.Path, cipher)
 		if err != nil {
 			contains(t, err.Error(), "damaged")
 			noticed++
@@ -90,9 +113,7 @@ func TestADamagedRequestIsADeadLetter(t *testing.T) {
 	f := open(t, o)
 	bad, good := f.call("f", "pay 100"), f.call("f", "fine")
 	f.stop()
-	content, err := os.ReadFile(o.Path)
-	must.Succeed(t, err)
-	must.Succeed(t, os.WriteFile(o.Path, bytes.ReplaceAll(content, []byte("pay 100"), []byte("pay 900")), 0o600))
+	flip(t, o.Path, requestBucket)
 	f = open(t, o)
 	f.Start()
 	contains(t, f.await(bad, "dead").Body.String(), "checksum")
@@ -101,7 +122,7 @@ func TestADamagedRequestIsADeadLetter(t *testing.T) {
 
 func TestWaitingWritesShareACommit(t *testing.T) {
 	const writes = 20
-	s, _, err := openStore(options(t, echo).Path)
+	s, _, err := openStore(options(t, echo).Path, cipher)
 	must.Succeed(t, err)
 	defer s.close()
 	// An open transaction stands in for a slow sync.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
@@ -175,7 +176,7 @@ func (s *Service) after(j *job, index int, r *run, res result) progress {
 // stream sends the input to the worker, and takes the output.
 func (s *Service) stream(ctx context.Context, j *job, index int, r *run) (res result) {
 	in := j.Inputs[index]
-	file, err := os.Open(s.store.inputs(j.ID))
+	file, err := s.store.open(s.store.inputs(j.ID), in.Offset, in.Size)
 	if err != nil {
 		return result{kind: runFailed, cause: "cannot read its input: " + err.Error()}
 	}
@@ -203,8 +204,8 @@ func (s *Service) stream(ctx context.Context, j *job, index int, r *run) (res re
 	sender.Go(func() {
 		// A failure to send shows in what is received.
 		send := chunks(func(data []byte) error { return stream.Send(&jobv1.RunRequest{Input: data}) })
-		n, err := send.from(io.NewSectionReader(file, in.Offset, in.Size))
-		if _, unread := errors.AsType[*os.PathError](err); unread || err == nil && n < in.Size {
+		n, err := send.from(file)
+		if _, unread := errors.AsType[*os.PathError](err); unread || errors.Is(err, datadir.ErrDamaged) || err == nil && n < in.Size {
 			r.cancel(fmt.Errorf("%w: %w", errInput, cmp.Or(err, io.ErrUnexpectedEOF)))
 		} else if err == nil {
 			_ = stream.CloseSend()

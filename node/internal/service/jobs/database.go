@@ -1,13 +1,13 @@
 package jobs
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
 
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 )
@@ -16,40 +16,42 @@ import (
 // each task that has run under its index. The history bucket is keyed as a history is.
 var jobsBucket, historyBucket, recordKey = []byte("jobs"), []byte("history"), []byte("record")
 
-// Values are JSON: bare in format 1, and behind a checksum in format 2.
-var schema = boltstore.Schema{
-	Format: 2, Buckets: [][]byte{jobsBucket, historyBucket}, Advice: "move its folder aside to start without this node's jobs",
-	Migrate: func(tx *bolt.Tx, _ int) error {
-		return errors.Join(addChecksums(tx.Bucket(jobsBucket)), addChecksums(tx.Bucket(historyBucket)))
-	},
-}
-
-func addChecksums(b *bolt.Bucket) (err error) {
-	var keys [][]byte // A bucket must not change under its cursor.
-	_ = b.ForEach(func(key, _ []byte) error {
-		keys = append(keys, bytes.Clone(key))
-		return nil
-	})
-	for _, key := range keys {
-		if inner := b.Bucket(key); inner != nil {
-			err = errors.Join(err, addChecksums(inner))
-		} else {
-			err = errors.Join(err, b.Put(key, boltstore.Wrap(b.Get(key))))
-		}
+// schema has JSON values: bare in format 1, and encrypted in format 2.
+func (s *store) schema() boltstore.Schema {
+	return boltstore.Schema{
+		Format: 2, Buckets: [][]byte{jobsBucket, historyBucket}, Advice: "move its folder aside to start without this node's jobs",
+		Convert: func(bucket, key, text []byte) []byte { return s.cipher.Seal(label(string(bucket), key), text) },
 	}
-	return err
 }
 
-func put(b *bolt.Bucket, key []byte, value any) error {
+// label says what a value is, by its innermost bucket.
+func label(bucket string, key []byte) string { return "jobs/" + bucket + "/" + string(key) }
+
+// table is a job's bucket, or the history's.
+type table struct {
+	*bolt.Bucket
+	name   string
+	cipher *atrest.Cipher
+}
+
+func (s *store) jobTable(tx *bolt.Tx, id string) table {
+	return table{tx.Bucket(jobsBucket).Bucket([]byte(id)), id, s.cipher}
+}
+
+func (s *store) historyTable(tx *bolt.Tx) table {
+	return table{tx.Bucket(historyBucket), string(historyBucket), s.cipher}
+}
+
+func (t table) put(key []byte, value any) error {
 	text, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return b.Put(key, boltstore.Wrap(text))
+	return t.Put(key, t.cipher.Seal(label(t.name, key), text))
 }
 
-func decode(stored []byte, value any) error {
-	text, err := boltstore.Unwrap(stored)
+func (t table) get(key []byte, value any) error {
+	text, err := t.cipher.Open(label(t.name, key), t.Get(key))
 	if err != nil {
 		return err
 	}
@@ -58,15 +60,15 @@ func decode(stored []byte, value any) error {
 
 func taskKey(index int) []byte { return []byte(strconv.Itoa(index)) }
 
-func readJob(b *bolt.Bucket) (*job, error) {
+func (t table) job() (*job, error) {
 	j := new(job)
-	if err := decode(b.Get(recordKey), &j.record); err != nil {
+	if err := t.get(recordKey, &j.record); err != nil {
 		return nil, err
 	}
 	j.tasks = make([]progress, len(j.Inputs))
 	for index := range j.tasks {
-		if stored := b.Get(taskKey(index)); stored != nil {
-			if err := decode(stored, &j.tasks[index]); err != nil {
+		if t.Get(taskKey(index)) != nil {
+			if err := t.get(taskKey(index), &j.tasks[index]); err != nil {
 				return nil, err
 			}
 		}

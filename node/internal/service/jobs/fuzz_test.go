@@ -9,7 +9,6 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
@@ -29,14 +28,15 @@ func FuzzStoredJob(f *testing.F) {
 		defer func() { must.Succeed(t, tx.Rollback()) }()
 		b, err := tx.CreateBucket([]byte("j"))
 		must.Succeed(t, err)
-		must.Succeed(t, errors.Join(b.Put(recordKey, boltstore.Wrap(record)), b.Put(taskKey(0), boltstore.Wrap(task))))
-		j, err := readJob(b)
+		must.Succeed(t, errors.Join(b.Put(recordKey, cipher.Seal(label("j", recordKey), record)), b.Put(taskKey(0), cipher.Seal(label("j", taskKey(0)), task))))
+		stored := table{b, "j", cipher}
+		j, err := stored.job()
 		if err != nil {
 			return
 		}
 		// A job is stored again when it ends.
-		must.Succeed(t, put(b, recordKey, j.record))
-		again, err := readJob(b)
+		must.Succeed(t, stored.put(recordKey, j.record))
+		again, err := stored.job()
 		must.Succeed(t, err)
 		first, _ := json.Marshal([]any{j.record, j.tasks})
 		second, _ := json.Marshal([]any{again.record, again.tasks})

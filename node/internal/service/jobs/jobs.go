@@ -21,6 +21,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
@@ -36,6 +37,7 @@ type Apps interface {
 // Options are what Open needs.
 type Options struct {
 	Config config.Node
+	Cipher *atrest.Cipher
 	NodeID string
 	Peers  peers.Nodes
 	Apps   Apps
@@ -81,7 +83,7 @@ func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
 	s := &Service{Options: o, compareTenants: o.Shares.Compare, due: make(chan struct{}, 1), jobs: map[string]*job{}, watches: map[string]*watch{}}
 	var kept []*job
 	var err error
-	if s.store, kept, s.history, err = openStore(filepath.Join(o.Config.DataDir, "jobs"), o.Config.JobStore, o.Log); err != nil {
+	if s.store, kept, s.history, err = openStore(filepath.Join(o.Config.DataDir, "jobs"), o.Config.JobStore, o.Cipher, o.Log); err != nil {
 		return nil, err
 	}
 	s.alive, s.end = context.WithCancel(context.Background())

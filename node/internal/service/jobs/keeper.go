@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -127,7 +126,7 @@ func (k keeper) Output(r *jobv1.OutputRequest, stream jobv1.JobService_OutputSer
 	if t.Outcome != adminapi.JobDone {
 		return status.Errorf(codes.FailedPrecondition, "task %d of job %s is not done, and has no output", index, j.ID)
 	}
-	file, err := os.Open(k.s.store.output(j.ID, index))
+	file, err := k.s.store.open(k.s.store.output(j.ID, index), 0, t.OutputSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return status.Errorf(codes.NotFound, "the output of task %d of job %s has been removed", index, j.ID)
 	} else if err != nil {

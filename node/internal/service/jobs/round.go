@@ -27,6 +27,7 @@ const (
 func (s *Service) coordinate() {
 	for {
 		interval := idleInterval
+		s.adoptUnlocked()
 		if s.expire(); s.round() {
 			interval = busyInterval
 		}

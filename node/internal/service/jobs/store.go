@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,11 +9,11 @@ import (
 	"strconv"
 	"sync/atomic"
 
-	"github.com/dustin/go-humanize"
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 )
@@ -22,24 +21,29 @@ import (
 const (
 	storeFile  = "jobs.db"
 	inputsFile = "inputs"
+	// encrypted ends the name of each file of a job. In format 1 they were in clear.
+	encrypted = ".enc"
 )
 
 var errStoreFull = errors.New("the store of jobs is full")
 
 // store keeps records in a database, and inputs and outputs in a folder for each
-// job. A file is on disk before the record that speaks of it, and a file without
-// a record is removed at the next start. It is safe for concurrent use.
+// job, all encrypted. A file is on disk before the record that speaks of it, and a file
+// without a record is removed at the next start. It is safe for concurrent use.
 type store struct {
-	dir   string
-	db    *boltstore.DB
-	limit int64
-	used  atomic.Int64
+	dir    string
+	db     *boltstore.DB
+	cipher *atrest.Cipher
+	limit  int64
+	used   atomic.Int64
+	// locked has the IDs of the jobs whose cluster key is missing. It belongs to unlock.
+	locked []string
 }
 
 // openStore returns the jobs oldest first.
-func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job, h history, err error) {
-	s, h = &store{dir: dir, limit: limit}, history{}
-	path := filepath.Join(dir, storeFile)
+func openStore(dir string, limit int64, cipher *atrest.Cipher, log *zap.Logger) (s *store, jobs []*job, h history, err error) {
+	s, h = &store{dir: dir, limit: limit, cipher: cipher}, history{}
+	schema, path := s.schema(), filepath.Join(dir, storeFile)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, nil, nil, schema.Refuse(path, err)
 	}
@@ -49,23 +53,24 @@ func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job,
 		return nil, nil, nil, schema.Refuse(path, boltstore.Damaged("it is missing, though jobs have files here"))
 	}
 	// A job that cannot be read keeps its files, for someone to rescue.
-	unread := map[string]bool{}
+	var unread map[string]error
 	s.db, err = schema.Open(path, func(tx *bolt.Tx) error {
-		_ = tx.Bucket(historyBucket).ForEach(func(key, value []byte) error {
+		jobs, unread = nil, map[string]error{}
+		past := s.historyTable(tx)
+		_ = past.ForEach(func(key, _ []byte) error {
 			var runs []pastRun
-			if decode(value, &runs) == nil && len(runs) > 0 { // What is damaged is learned again.
+			if past.get(key, &runs) == nil && len(runs) > 0 { // What is damaged is learned again.
 				h[string(key)] = runs
 			}
 			return nil
 		})
 		return tx.Bucket(jobsBucket).ForEach(func(id, _ []byte) error {
-			b, r := tx.Bucket(jobsBucket).Bucket(id), record{}
-			if b == nil || decode(b.Get(recordKey), &r) == nil && r.ID != string(id) {
+			t, r := s.jobTable(tx, string(id)), record{}
+			if t.Bucket == nil || t.get(recordKey, &r) == nil && r.ID != string(id) {
 				return boltstore.Damaged("job %.80q has lost its record", id)
 			}
-			if j, err := readJob(b); err != nil {
-				unread[string(id)] = true
-				log.Warn("a job's record is damaged, and it is left as it is", zap.ByteString("job", id), zap.Error(err))
+			if j, err := t.job(); err != nil {
+				unread[string(id)] = err
 			} else {
 				jobs = append(jobs, j)
 			}
@@ -75,15 +80,46 @@ func openStore(dir string, limit int64, log *zap.Logger) (s *store, jobs []*job,
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	if err := errors.Join(s.sweep(jobs, unread), datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir))); err != nil {
+	for id, cause := range unread {
+		log.Warn("a job's record cannot be read, and it is left as it is", zap.String("job", id), zap.Error(cause))
+		if errors.Is(cause, atrest.ErrNoKey) {
+			s.locked = append(s.locked, id)
+		}
+	}
+	if err = s.encryptFiles(); err == nil {
+		err = s.sweep(jobs, unread)
+	}
+	if err := errors.Join(err, datadir.SyncFolder(dir), datadir.SyncFolder(filepath.Dir(dir))); err != nil {
 		return nil, nil, nil, errors.Join(schema.Refuse(path, err), s.close())
 	}
 	slices.SortFunc(jobs, func(a, b *job) int { return a.Submitted.Compare(b.Submitted) })
 	return s, jobs, h, nil
 }
 
+// unlock returns the jobs whose cluster key has come since the start.
+func (s *store) unlock() (jobs []*job) {
+	s.locked = slices.DeleteFunc(s.locked, func(id string) bool {
+		return s.db.View(func(tx *bolt.Tx) error {
+			j, err := s.jobTable(tx, id).job()
+			if err == nil {
+				jobs = append(jobs, j)
+			}
+			return err
+		}) == nil
+	})
+	for _, j := range jobs {
+		files, _ := os.ReadDir(s.folder(j.ID)) // What cannot be listed is not counted.
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				s.used.Add(info.Size())
+			}
+		}
+	}
+	return jobs
+}
+
 // sweep removes what a crash left half written, and counts the rest.
-func (s *store) sweep(jobs []*job, unread map[string]bool) error {
+func (s *store) sweep(jobs []*job, unread map[string]error) error {
 	wanted := map[string]bool{filepath.Join(s.dir, storeFile): true}
 	for _, j := range jobs {
 		wanted[s.folder(j.ID)], wanted[s.inputs(j.ID)] = true, j.Outcome == ""
@@ -101,7 +137,7 @@ func (s *store) sweep(jobs []*job, unread map[string]bool) error {
 			}
 			return nil
 		}
-		if !unread[entry.Name()] {
+		if unread[entry.Name()] == nil {
 			err = os.RemoveAll(path)
 		}
 		if err == nil && entry.IsDir() {
@@ -114,10 +150,10 @@ func (s *store) sweep(jobs []*job, unread map[string]bool) error {
 func (s *store) close() error { return s.db.Close() }
 
 func (s *store) folder(id string) string { return filepath.Join(s.dir, id) }
-func (s *store) inputs(id string) string { return filepath.Join(s.dir, id, inputsFile) }
+func (s *store) inputs(id string) string { return filepath.Join(s.dir, id, inputsFile+encrypted) }
 
 func (s *store) output(id string, index int) string {
-	return filepath.Join(s.dir, id, strconv.Itoa(index))
+	return filepath.Join(s.dir, id, strconv.Itoa(index)+encrypted)
 }
 
 // add stores a job whose inputs have been kept.
@@ -126,11 +162,10 @@ func (s *store) add(r record) error {
 		return err
 	}
 	return s.db.Update(func(tx *bolt.Tx) error {
-		b, err := tx.Bucket(jobsBucket).CreateBucket([]byte(r.ID))
-		if err != nil {
+		if _, err := tx.Bucket(jobsBucket).CreateBucket([]byte(r.ID)); err != nil {
 			return err
 		}
-		return put(b, recordKey, r)
+		return s.jobTable(tx, r.ID).put(recordKey, r)
 	})
 }
 
@@ -138,12 +173,12 @@ func (s *store) add(r record) error {
 // remove an entry.
 func (s *store) advance(id string, index int, p progress, changes history) error {
 	return s.db.Update(func(tx *bolt.Tx) error {
-		err := put(tx.Bucket(jobsBucket).Bucket([]byte(id)), taskKey(index), p)
+		err := s.jobTable(tx, id).put(taskKey(index), p)
 		for key, runs := range changes {
-			if b := tx.Bucket(historyBucket); runs == nil {
+			if b := s.historyTable(tx); runs == nil {
 				err = errors.Join(err, b.Delete([]byte(key)))
 			} else {
-				err = errors.Join(err, put(b, []byte(key), runs))
+				err = errors.Join(err, b.put([]byte(key), runs))
 			}
 		}
 		return err
@@ -152,7 +187,7 @@ func (s *store) advance(id string, index int, p progress, changes history) error
 
 // end stores a job's ending, and gives up its inputs.
 func (s *store) end(r record) error {
-	if err := s.db.Update(func(tx *bolt.Tx) error { return put(tx.Bucket(jobsBucket).Bucket([]byte(r.ID)), recordKey, r) }); err != nil {
+	if err := s.db.Update(func(tx *bolt.Tx) error { return s.jobTable(tx, r.ID).put(recordKey, r) }); err != nil {
 		return err
 	}
 	return s.discard(s.inputs(r.ID))
@@ -185,45 +220,4 @@ func (s *store) discard(path string) error {
 		return nil
 	}
 	return err
-}
-
-// draft is a file being written, within the store's limit. Keep it or drop it.
-type draft struct {
-	store *store
-	file  *os.File
-	size  int64
-	// err is the first failure to write, as opposed to one to get the data.
-	err error
-}
-
-func (s *store) create(path string) (*draft, error) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), s.discard(path)); err != nil {
-		return nil, err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	return &draft{store: s, file: file}, err
-}
-
-func (d *draft) Write(p []byte) (n int, err error) {
-	if s := d.store; s.used.Add(int64(len(p))) > s.limit {
-		err = fmt.Errorf("%w at %s; remove jobs with `dunlin job remove`, or raise job_store", errStoreFull, humanize.IBytes(uint64(s.limit)))
-	} else {
-		n, err = d.file.Write(p)
-	}
-	d.store.used.Add(int64(n - len(p)))
-	if d.size += int64(n); d.err == nil {
-		d.err = err
-	}
-	return n, err
-}
-
-// keep returns once the file would survive a power cut.
-func (d *draft) keep() error {
-	return errors.Join(d.file.Sync(), d.file.Close(), datadir.SyncFolder(filepath.Dir(d.file.Name())))
-}
-
-// drop may follow keep.
-func (d *draft) drop() {
-	d.file.Close()
-	_ = d.store.discard(d.file.Name()) // The next start tries again.
 }

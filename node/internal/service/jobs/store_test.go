@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,10 +15,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
+
+var cipher = atrest.New(clusterkey.Generate())
 
 func write(t *testing.T, s *store, path, text string) {
 	t.Helper()
@@ -29,7 +34,7 @@ func write(t *testing.T, s *store, path, text string) {
 
 func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 	dir := t.TempDir()
-	s, _, _, err := openStore(dir, 100, zap.NewNop())
+	s, _, _, err := openStore(dir, 1000, cipher, zap.NewNop())
 	must.Succeed(t, err)
 	for _, id := range []string{"kept", "unacknowledged", "damaged"} {
 		write(t, s, s.inputs(id), "12345")
@@ -43,11 +48,12 @@ func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 	}))
 	must.Succeed(t, s.close())
 
-	s, jobs, h, err := openStore(dir, 100, zap.NewNop())
+	s, jobs, h, err := openStore(dir, 1000, cipher, zap.NewNop())
 	must.Succeed(t, err)
 	defer s.close()
 	left, _ := filepath.Glob(filepath.Join(dir, "*", "*"))
-	if got := strings.ReplaceAll(strings.Join(left, " "), dir, ""); got != "/damaged/inputs /kept/0 /kept/inputs" || s.used.Load() != 9 {
+	if got := strings.ReplaceAll(strings.Join(left, " "), dir, ""); got != "/damaged/inputs.enc /kept/0.enc /kept/inputs.enc" ||
+		s.used.Load() != must.Get(os.Stat(left[1])).Size()+must.Get(os.Stat(left[2])).Size() {
 		t.Errorf("the files are %s, and %d bytes count", got, s.used.Load())
 	}
 	if len(jobs) != 1 || jobs[0].tasks[0].Outcome != adminapi.JobDone || jobs[0].tasks[1].Outcome != "" || len(h["f/1000"]) != 1 {
@@ -56,7 +62,7 @@ func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 
 	file, err := s.create(s.output("kept", 1))
 	must.Succeed(t, err)
-	if _, err := file.Write(make([]byte, 92)); !errors.Is(err, errStoreFull) {
+	if _, err := file.Write(make([]byte, chunkSize)); !errors.Is(err, errStoreFull) {
 		t.Errorf("a write past the limit gave %v", err)
 	}
 	file.drop()
@@ -68,11 +74,11 @@ func TestStoreKeepsOnlyWhatHasARecord(t *testing.T) {
 
 func TestStoreOfANewerReleaseIsLeftAlone(t *testing.T) {
 	dir := t.TempDir()
-	s, _, _, err := openStore(dir, 100, zap.NewNop())
+	s, _, _, err := openStore(dir, 1000, cipher, zap.NewNop())
 	must.Succeed(t, err)
 	write(t, s, s.inputs("future"), "data")
 	must.Succeed(t, errors.Join(s.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("3")) }), s.close()))
-	if _, _, _, err := openStore(dir, 100, zap.NewNop()); !errors.Is(err, datadir.ErrNewerVersion) {
+	if _, _, _, err := openStore(dir, 1000, cipher, zap.NewNop()); !errors.Is(err, datadir.ErrNewerVersion) {
 		t.Errorf("got %v", err)
 	}
 	_, err = os.Stat(s.inputs("future"))
@@ -81,13 +87,16 @@ func TestStoreOfANewerReleaseIsLeftAlone(t *testing.T) {
 
 func TestAChangedRecordIsNotBelieved(t *testing.T) {
 	dir := t.TempDir()
-	s, _, _, err := openStore(dir, 100, zap.NewNop())
+	s, _, _, err := openStore(dir, 1000, cipher, zap.NewNop())
 	must.Succeed(t, err)
 	write(t, s, s.inputs("j"), "data")
-	must.Succeed(t, errors.Join(s.add(record{ID: "j", Inputs: []input{{Name: "pay-100"}}}), s.close()))
-	path := filepath.Join(dir, storeFile)
-	must.Succeed(t, os.WriteFile(path, bytes.ReplaceAll(must.Get(os.ReadFile(path)), []byte("pay-100"), []byte("pay-900")), 0o600))
-	s, jobs, _, err := openStore(dir, 100, zap.NewNop())
+	must.Succeed(t, s.add(record{ID: "j", Inputs: []input{{Name: "pay-100"}}}))
+	must.Succeed(t, errors.Join(s.db.Update(func(tx *bolt.Tx) error {
+		changed := bytes.Clone(s.jobTable(tx, "j").Get(recordKey))
+		changed[len(changed)/2] ^= 1
+		return s.jobTable(tx, "j").Put(recordKey, changed)
+	}), s.close()))
+	s, jobs, _, err := openStore(dir, 1000, cipher, zap.NewNop())
 	must.Succeed(t, err)
 	defer s.close()
 	if _, err := os.Stat(s.inputs("j")); err != nil || len(jobs) != 0 {
@@ -110,10 +119,22 @@ func TestFormat1IsMigratedWhole(t *testing.T) {
 		return must.Get(tx.CreateBucket([]byte("meta"))).Put([]byte("format"), []byte("1"))
 	}))
 	must.Succeed(t, db.Close())
+	content := strings.Repeat("outcome ", 10_000)
+	must.Succeed(t, errors.Join(os.Mkdir(filepath.Join(dir, "j7"), 0o700), os.WriteFile(filepath.Join(dir, "j7", "1"), []byte(content), 0o600),
+		os.WriteFile(filepath.Join(dir, "j7", "1.enc"), []byte("left by a crash"), 0o600)))
 	for range 2 { // The second time it is in the new format.
-		s, jobs, h, err := openStore(dir, 100, zap.NewNop())
+		s, jobs, h, err := openStore(dir, 1000, cipher, zap.NewNop())
 		must.Succeed(t, err)
-		must.Succeed(t, s.close())
+		output := must.Get(s.open(s.output("j7", 1), 0, int64(len(content))))
+		if string(must.Get(io.ReadAll(output))) != content {
+			t.Error("the output has changed")
+		}
+		must.Succeed(t, errors.Join(output.Close(), s.close()))
+		for _, path := range append(must.Get(filepath.Glob(filepath.Join(dir, "*", "*"))), filepath.Join(dir, storeFile)) {
+			if bytes.Contains(must.Get(os.ReadFile(path)), []byte("outcome")) {
+				t.Errorf("%s holds clear text", path)
+			}
+		}
 		if len(jobs) != count || len(h) != count {
 			t.Fatalf("it has %d jobs and %d histories", len(jobs), len(h))
 		}

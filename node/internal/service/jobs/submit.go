@@ -125,7 +125,7 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 			_, err = io.Copy(file, content)
 		}
 		switch {
-		case errors.Is(err, errStoreFull) && file.size > s.store.limit-chunkSize:
+		case errors.Is(err, errStoreFull) && file.stored > s.store.limit-chunkSize:
 			return nil, httperr.New(httperr.BodyTooLarge, "the inputs are larger than job_store, which is %s", bytesText(s.store.limit))
 		case file.err != nil:
 			return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)

@@ -1,5 +1,5 @@
 // Package keyring keeps a running node in step with its cluster key file, and
-// keeps secrets readable when keys come and go.
+// keeps secrets and stored data readable when keys come and go.
 //
 // Keys reach a node only through that file. The cluster's own channels would not
 // do, since the key that protects them may be the one that has leaked.
@@ -30,6 +30,7 @@ const (
 	settleTime = 100 * time.Millisecond
 
 	historyFile, historyVersion = "keys.json", 1
+	usedFile, usedVersion       = "keys-used.json", 1
 	maxHistory                  = 256
 )
 
@@ -42,6 +43,9 @@ type File struct {
 	// history has the fingerprints that this node has held, oldest first. Those that
 	// came together share an element. It belongs to Follow, as does removed.
 	history [][]string
+	// used has the fingerprints of those that have been in use, and so may have
+	// encrypted stored calls and jobs.
+	used []string
 	// removed has the keys that left the ring, until secrets can do without them.
 	removed []clusterkey.Key
 
@@ -93,6 +97,10 @@ func (f *File) Follow(o Options) (stop func(), err error) {
 	if err = o.Dir.SetAside(historyFile, err); err != nil {
 		return nil, err
 	}
+	_, err = o.Dir.Read(usedFile, usedVersion, &f.used)
+	if err = o.Dir.SetAside(usedFile, err); err != nil {
+		return nil, err
+	}
 	failure := f.provide(f.Ring.Key().Accepted())
 	f.report(failure)
 	// A pipe can be read only once.
@@ -140,14 +148,15 @@ func (f *File) change(held, keys []clusterkey.Key) error {
 	return errors.Join(err, f.SetGossipKeys(GossipKeys(keys)))
 }
 
-// provide sees to it that keys[0] alone will open every secret. It keeps under that
-// key the older ones, and those that were removed while secrets need them. A newer
-// key is otherwise never kept under an older one, which may have leaked.
+// provide sees to it that keys[0] alone will open all that is stored. It keeps under that
+// key the older ones, and those that were removed while something may need them. A
+// newer key is otherwise never kept under an older one, which may have leaked.
 func (f *File) provide(keys []clusterkey.Key) error {
-	err := f.remember(keys)
+	err := errors.Join(f.remember(keys), f.rememberUse(keys[0].Fingerprint()))
 	for _, other := range slices.Concat(keys[1:], f.removed) {
 		older := f.age(other.Fingerprint()) < f.age(keys[0].Fingerprint())
-		if older || slices.Contains(f.removed, other) && f.Catalogue.HasSecretsUnder(other.Fingerprint()) {
+		needed := slices.Contains(f.used, other.Fingerprint()) || f.Catalogue.HasSecretsUnder(other.Fingerprint())
+		if older || slices.Contains(f.removed, other) && needed {
 			err = errors.Join(err, f.Catalogue.KeepOldKey(other, keys[0]))
 		}
 	}
@@ -170,6 +179,14 @@ func (f *File) remember(keys []clusterkey.Key) error {
 	}
 	f.history = append(f.history[max(0, len(f.history)+1-maxHistory):], fresh)
 	return f.Dir.Write(historyFile, historyVersion, f.history)
+}
+
+func (f *File) rememberUse(fingerprint string) error {
+	if slices.Contains(f.used, fingerprint) {
+		return nil
+	}
+	f.used = append(f.used[max(0, len(f.used)+1-maxHistory):], fingerprint)
+	return f.Dir.Write(usedFile, usedVersion, f.used)
 }
 
 // report logs a failure when it is new, and keeps it for ListKeys.
