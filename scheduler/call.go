@@ -60,6 +60,8 @@ type progress struct {
 	awaits *resource
 	holds  [resourceKinds]*resource
 	slots  [resourceKinds]int
+	// instance has the call while it runs.
+	instance *Instance
 	// borrowing is set for a nested call that runs in its caller's place.
 	borrowing bool
 	entrance  entrance

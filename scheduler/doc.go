@@ -40,6 +40,9 @@
 // [Scheduler.Due]; calls that compute then share the cores. Config.Slots bounds all
 // functions together. A policy sees whichever of these is scarcest as a place's slots.
 //
+// A function has one instance unless the driver lists several with [Scheduler.SetInstances].
+// Each then learns its own limit, and [Call.Instance] says which has a running call.
+//
 // # A call from a peer
 //
 // [Scheduler.Admit] answers StepRun, StepWait or StepReject. Such a call is

@@ -14,17 +14,20 @@ type Function struct {
 	failures failures
 	silence  silence
 
-	// instance.slots is the lowest of the limits that follow, and cause says which.
-	instance resource
-	cause    Cause
-	bound    int
-	limiter  limiter
-	cpu      cpuUse
-	memory   memoryUse
-	timeout  time.Duration
-	// These count its calls: in any queue, running in their callers' places, and far overdue.
-	queued, borrowers, stuck int
-	active                   bool
+	// instance holds the slots of all its instances, and cause says what set their number.
+	instance  resource
+	instances []*Instance // never empty
+	cause     Cause
+	// rising is set while that is a limit by memory that is only a step on the way up.
+	rising  bool
+	bound   int
+	cpu     cpuUse
+	timeout time.Duration
+	// Each call adds canaryShare to credit, and one that goes to a canary takes 1.
+	canaryShare, credit, dither float64
+	// These count its calls: in any queue, and running in their callers' places.
+	queued, borrowers int
+	active            bool
 
 	hosts    []*host // in the order they were added
 	familiar []*host // see Familiar
@@ -37,6 +40,7 @@ type Function struct {
 // it for as long as the name exists, and uses it with this scheduler only.
 func (s *Scheduler) NewFunction(name string) *Function {
 	f := &Function{name: name, runs: make([]runStats, len(s.types)), instance: resource{name: name}, others: map[*Peer]*host{}}
+	f.instances = []*Instance{{regular: true}}
 	s.setLimit(f)
 	return f
 }

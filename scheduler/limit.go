@@ -48,7 +48,7 @@ func (s *Scheduler) Limit(f *Function) Limit {
 	return l
 }
 
-// Bound sets the most calls that the function's instance may ever have at once, or
+// Bound sets the most calls that each of the function's instances may ever have at once, or
 // with 0 leaves that to be learned, and the time after which its calls are cut off,
 // or 0 for never. It may wake some.
 func (s *Scheduler) Bound(now time.Duration, f *Function, calls int, timeout time.Duration) {
@@ -59,8 +59,11 @@ func (s *Scheduler) Bound(now time.Duration, f *Function, calls int, timeout tim
 // Forget drops what has been learned of the function's limit, for a new instance. It
 // may wake some calls.
 func (s *Scheduler) Forget(now time.Duration, f *Function) {
-	f.limiter.forget(now)
-	f.memory, f.cpu.read, f.cpu.seen, s.roused = memoryUse{}, false, false, f.active || s.roused
+	for _, in := range f.instances {
+		in.limiter.forget(now)
+		in.memory = memoryUse{}
+	}
+	f.cpu.read, f.cpu.seen, s.roused = false, false, f.active || s.roused
 	s.relimit(now, f)
 }
 
@@ -71,50 +74,63 @@ func (s *Scheduler) relimit(now time.Duration, f *Function) {
 	s.fillAll(now, f)
 }
 
-// setLimit takes the lowest of them.
+// setLimit adds up the instances' limits, within those that they share.
 func (s *Scheduler) setLimit(f *Function) {
-	slots, cause := s.ceiling(), Unlimited
-	lower := func(calls int, why Cause) {
-		if calls > 0 && calls < slots {
-			slots, cause = calls, why
+	var slots, room, held int
+	var widest *Instance
+	for _, in := range f.instances {
+		if in.setLimit(s.ceiling(), f.bound); in.regular {
+			slots, room, held = slots+in.slots, room+max(0, in.slots-in.running), held+in.running
+			if widest == nil || in.slots > widest.slots {
+				widest = in
+			}
 		}
 	}
-	lower(f.bound, ByHand)
-	lower(s.coresLimit(f), ByCores)
-	lower(f.memory.limit, ByMemory)
-	if l := &f.limiter; l.limit > 0 {
-		lower(l.limit+f.stuck, l.model.cause())
+	// Calls that are elsewhere, or beyond one instance's limit, take no slot from another.
+	if slots += len(f.instance.running) - held; room > 0 {
+		slots = len(f.instance.running) + room
 	}
-	f.instance.slots, f.cause = slots, cause
+	slots, f.cause, f.rising = min(slots, s.ceiling()), widest.cause, widest.memory.rising
+	if calls := s.coresLimit(f); calls > 0 && (calls < slots || calls == slots && f.cause > ByCores) {
+		slots, f.cause = calls, ByCores
+	}
+	f.instance.slots = slots
+}
+
+// recount follows a change in the calls of one of the function's instances.
+func (s *Scheduler) recount(f *Function, in *Instance) {
+	if len(f.instances) > 1 || !in.regular {
+		s.setLimit(f)
+	}
 }
 
 // learnLimit shows the limiter a call that has just left its instance.
 func (s *Scheduler) learnLimit(now time.Duration, c *Call, how Ending) {
-	f := c.Function
+	f, in := c.Function, c.instance
 	if how == Succeeded {
-		f.cpu.calls, f.memory.answered = f.cpu.calls+1, true
+		f.cpu.calls, in.memory.answered = f.cpu.calls+1, true
 	}
-	if !f.limiter.depart(now, c, len(f.instance.running)+1, how == Succeeded) {
+	if !in.limiter.depart(now, c, in.running+1, how == Succeeded) {
 		return
 	}
 	// A knee at another bound, or beyond, would change nothing.
 	below := s.ceiling()
-	for _, bound := range []int{s.node.slots, f.bound} {
+	for _, bound := range []int{s.node.slots, cmp.Or(in.Bound, f.bound)} {
 		if bound > 0 {
 			below = min(below, bound)
 		}
 	}
-	if found, changed := f.limiter.review(now, below, &s.fitter); changed {
-		f.stuck = 0
-		f.retime(now, found)
+	if found, changed := in.limiter.review(now, below, &s.fitter); changed {
+		in.stuck = 0
+		f.retime(now, in, found)
 		s.relimit(now, f)
 	}
 }
 
 // retime corrects the run times and forecasts, which until now have counted the wait
 // inside the function as part of a run.
-func (f *Function) retime(now time.Duration, found *fit) {
-	l, r := &f.limiter, &f.instance
+func (f *Function) retime(now time.Duration, in *Instance, found *fit) {
+	l, r := &in.limiter, &f.instance
 	if l.limit == 0 {
 		return
 	}
@@ -126,13 +142,17 @@ func (f *Function) retime(now time.Duration, found *fit) {
 	}
 	r.turnover = found.service * l.model.stretch(l.limit)
 	slices.SortFunc(r.running, func(a, b occupant) int { return cmp.Compare(a.call.started, b.call.started) })
+	place := 0
 	for i := range r.running {
 		o := &r.running[i]
-		o.call.slots[instanceKind] = i
+		if o.call.slots[instanceKind] = i; o.call.instance != in {
+			continue
+		}
+		place++
 		if run := f.runs[o.call.Type].current; run.Mean > 0 {
 			o.run, o.spread = run.Mean, run.Spread
 		}
-		o.started = max(o.call.started, now+time.Duration(r.turnover*float64(i+1-l.limit)/float64(l.limit)))
+		o.started = max(o.call.started, now+time.Duration(r.turnover*float64(place-l.limit)/float64(l.limit)))
 	}
 }
 
@@ -140,12 +160,15 @@ func (f *Function) retime(now time.Duration, found *fit) {
 // hung, or waiting for a call to this very function, or the function may have become
 // slow. None of that is contention, so a learned limit leaves them out.
 func (f *Function) countStuck(now time.Duration) {
-	l := &f.limiter
-	if f.stuck = 0; l.limit == 0 {
-		return
+	for _, in := range f.instances {
+		in.stuck = 0
 	}
 	for i := range f.instance.running {
 		o := &f.instance.running[i]
+		l := &o.call.instance.limiter
+		if l.limit == 0 {
+			continue
+		}
 		// Calls that only wait their turn see those before them end.
 		overtaken := int(l.departed-o.call.entrance.departed) > int(o.call.entrance.calls)+l.limit
 		since := max(o.started, l.lastEnd)
@@ -153,7 +176,7 @@ func (f *Function) countStuck(now time.Duration) {
 			since = o.started
 		}
 		if float64(now-since-50*time.Millisecond) > float64(o.run)*(3+6*o.spread) {
-			f.stuck++
+			o.call.instance.stuck++
 		}
 	}
 }
@@ -169,16 +192,16 @@ const (
 // mayStartEarly reports whether c, which is next for the full resource r, may test its limit.
 func (s *Scheduler) mayStartEarly(now time.Duration, r *resource, c *Call) bool {
 	f := c.Function
-	l := &f.limiter
 	if r.kind != instanceKind || f.cause != ByWorkers && f.cause != BySlowdown || r.free() > 0 {
 		return false
 	}
+	in := f.emptiest(true)
+	l := &in.limiter
 	extra := (l.limit + 1) / 2
 	if now >= l.nextTrial {
 		l.trialCalls, l.nextTrial = max(minTrialCalls, 2*extra), now+max(trialInterval, 4*time.Duration(r.turnover))
 	}
-	running := len(r.running)
-	if l.trialCalls == 0 || running >= r.slots+extra || !s.fitsOtherLimits(f, running+1) {
+	if l.trialCalls == 0 || in.running >= in.slots+extra || !s.fitsOtherLimits(f, in) {
 		return false
 	}
 	// Calls that start together may reach the function in any order, which in a small pool would spoil the test.
@@ -189,12 +212,11 @@ func (s *Scheduler) mayStartEarly(now time.Duration, r *resource, c *Call) bool 
 	return c.Deadline == 0 || next.in+2*next.doubt+(RunTime{Mean: c.run, Spread: c.spread}).Quantile(2) <= c.left(now)
 }
 
-// fitsOtherLimits reports whether only the learned limit keeps f from running that many calls.
-func (s *Scheduler) fitsOtherLimits(f *Function, calls int) bool {
-	for _, limit := range []int{f.bound, f.memory.limit, s.coresLimit(f), s.ceiling()} {
-		if limit > 0 && calls > limit {
-			return false
-		}
+// fitsOtherLimits reports whether only its learned limit keeps another call from the instance.
+func (s *Scheduler) fitsOtherLimits(f *Function, in *Instance) bool {
+	full := func(calls, limit int) bool { return limit > 0 && calls >= limit }
+	if all := len(f.instance.running); full(in.running, cmp.Or(in.Bound, f.bound)) || full(in.running, in.memory.limit) || full(all, s.coresLimit(f)) || full(all, s.ceiling()) {
+		return false
 	}
 	if f.cpu.heavy {
 		if s.fitCores(f); s.cores.spare() <= 0 {
@@ -210,9 +232,10 @@ func (s *Scheduler) startEarly(now time.Duration, r *resource, c *Call) bool {
 		return false
 	}
 	wait := s.forecast(now, r, r.slots, 1)[0].in
-	c.Function.limiter.trialCalls--
+	in := c.Function.emptiest(true)
+	in.limiter.trialCalls--
 	c.borrowing = false
-	s.start(now, c)
+	s.startOn(now, c, in)
 	r.running[c.slots[instanceKind]].started += wait
 	return true
 }
@@ -225,12 +248,24 @@ const cautiousTries = 3
 // to take, so that it prefers a peer with room to finding the limit the hard way. That
 // refuses no call: one that stays starts at once, and one that is rejected is decided again.
 func (s *Scheduler) cautiousSlots(f *Function, r *resource) int {
-	l := &f.limiter
-	if r.kind != instanceKind || l.limit > 0 || len(f.hosts) == 0 || f.cause == ByHand || r.free() <= 0 ||
+	if r.kind != instanceKind || len(f.hosts) == 0 || f.cause == ByHand || r.free() <= 0 ||
 		r.turnover > 0 && r.turnover < float64(noticeable) {
 		return r.slots
 	}
-	return min(r.slots, max(2, int(s.capacity), l.proven, 2*l.proven-8))
+	known, unsure := 0, false
+	for _, in := range f.instances {
+		switch l := &in.limiter; {
+		case !in.regular:
+		case l.limit > 0:
+			known += in.slots
+		default:
+			known, unsure = known+max(2, l.proven, 2*l.proven-8), true
+		}
+	}
+	if !unsure {
+		return r.slots
+	}
+	return min(r.slots, max(known, int(s.capacity)))
 }
 
 // silence notices an instance that has stopped answering. Nothing else would: it has

@@ -137,11 +137,15 @@ func (c *Call) triedHere() {
 }
 
 // start gives the call its slots. It must come after [Scheduler.blocker].
-func (s *Scheduler) start(now time.Duration, c *Call) {
+func (s *Scheduler) start(now time.Duration, c *Call) { s.startOn(now, c, c.Function.choose()) }
+
+func (s *Scheduler) startOn(now time.Duration, c *Call, in *Instance) {
 	f := c.Function
-	c.stage, c.started, c.holds = running, now, [resourceKinds]*resource{}
+	c.stage, c.started, c.instance, c.holds = running, now, in, [resourceKinds]*resource{}
 	f.advance(now)
 	f.instance.enter(now, c)
+	in.count(now, 1)
+	s.recount(f, in)
 	if c.borrowing {
 		f.borrowers++
 	} else {
@@ -158,7 +162,7 @@ func (s *Scheduler) start(now time.Duration, c *Call) {
 	s.state[1+c.Type]++
 	c.charged = 0
 	s.charge(c, min(c.run, maxAdvance))
-	c.entrance = f.limiter.enter(now, len(f.instance.running))
+	c.entrance = in.limiter.enter(now, in.running)
 	f.runs[c.Type].start(now)
 	f.silence.start(now)
 	c.settle(Started)
@@ -181,7 +185,7 @@ func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 	f, took := c.Function, now-c.started
 	f.advance(now)
 	// A call that entered beyond the limit has waited inside the function too.
-	ordinary := how == Succeeded && !f.limiter.beyond(c.entrance)
+	ordinary := how == Succeeded && !c.instance.limiter.beyond(c.entrance)
 	for _, r := range c.holds {
 		if r != nil {
 			if r.leave(now, c); ordinary {
@@ -189,6 +193,8 @@ func (s *Scheduler) Release(now time.Duration, c *Call, how Ending) {
 			}
 		}
 	}
+	c.instance.count(now, -1)
+	s.recount(f, c.instance)
 	if c.borrowing {
 		f.borrowers--
 	}

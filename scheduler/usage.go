@@ -132,14 +132,13 @@ func (s *Scheduler) coresLimit(f *Function) int {
 // be measured. That takes moments, so a policy is not shown it.
 func (f *Function) rampsUp(r *resource) bool {
 	return r.kind == instanceKind &&
-		(f.cause == ByCores && (!f.cpu.known || !f.cpu.seen) || f.cause == ByMemory && f.memory.rising)
+		(f.cause == ByCores && (!f.cpu.known || !f.cpu.seen) || f.cause == ByMemory && f.rising)
 }
 
 // advance must precede any change in the calls that f has running.
 func (f *Function) advance(now time.Duration) {
 	if calls, passed := len(f.instance.running), now-f.cpu.heldAt; calls > 0 {
 		f.cpu.held += passed * time.Duration(calls)
-		f.limiter.share += float64(passed) / float64(calls)
 	}
 	f.cpu.heldAt = now
 }
@@ -182,7 +181,8 @@ func (s *Scheduler) Due(now time.Duration, due []*Function) ([]*Function, time.D
 	return due, next
 }
 
-// Measure takes the usage of a function's instance as it is now. It may wake some calls.
+// Measure takes the usage of a function's instance as it is now; for several, see
+// [Instance.Measure]. It may wake some calls.
 func (s *Scheduler) Measure(now time.Duration, f *Function, u Usage) {
 	cpu := &f.cpu
 	f.advance(now)
@@ -198,7 +198,7 @@ func (s *Scheduler) Measure(now time.Duration, f *Function, u Usage) {
 		cpu.appetite = 0
 	}
 	cpu.read, cpu.total, cpu.readAt, cpu.held, cpu.calls = true, u.CPU, now, 0, 0
-	f.memory.observe(now, len(f.instance.running), u)
+	f.instances[0].Measure(now, u)
 	f.countStuck(now)
 	if idle && f.active {
 		f.active, s.active = false, slices.DeleteFunc(s.active, func(other *Function) bool { return other == f })
@@ -262,7 +262,9 @@ func (s *Scheduler) learnAppetite(now time.Duration, f *Function, u Usage) {
 	}
 	if throttled && u.Quota < u.MaxQuota && cpu.appetite > lightAppetite {
 		// The core controller slows calls that can afford it, and undoes that when they cannot.
-		f.limiter.ignore(cpu.readAt, now+busyInterval)
+		for _, in := range f.instances {
+			in.limiter.ignore(cpu.readAt, now+busyInterval)
+		}
 	}
 	share := cpu.recent / s.capacity
 	cpu.heavy = cpu.known && (share > lightUse && cpu.appetite > lightAppetite || share > negligibleUse && share+light/s.capacity > lightTotal)

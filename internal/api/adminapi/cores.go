@@ -27,7 +27,7 @@ type Cores struct {
 	Instances []InstanceCores `json:"instances"`
 }
 
-// Concurrency is a function's limit at a node, and its calls there.
+// Concurrency is an instance's limit, its calls, and its part of the function's queue.
 type Concurrency struct {
 	Limit
 	Running int `json:"running"`
@@ -37,6 +37,8 @@ type Concurrency struct {
 // InstanceCores is one instance. Rates and means are of the last few seconds.
 type InstanceCores struct {
 	Function string `json:"function"`
+	// Instance is its ID, which for a configured function is the name.
+	Instance string `json:"instance"`
 	State    string `json:"state"`
 	// Quota is what the kernel or Docker confirmed, or 0 for none. Limit is the most
 	// that it could become now.
@@ -57,7 +59,7 @@ type InstanceCores struct {
 	CPUSeconds       float64 `json:"cpu_seconds"`
 	ThrottledSeconds float64 `json:"throttled_seconds"`
 	QuotaSeconds     float64 `json:"quota_seconds"`
-	// Concurrency is set for the instance that takes the function's new calls.
+	// Concurrency is set for an instance that takes new calls.
 	Concurrency *Concurrency `json:"concurrency,omitempty"`
 	// Problem says why the quota could not be set.
 	Problem string `json:"problem,omitempty"`

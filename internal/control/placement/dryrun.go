@@ -14,10 +14,10 @@ func Settled(app App, nodes []Node) bool {
 	for i := range app.Functions {
 		functions[app.Functions[i].Name] = &app.Functions[i]
 	}
-	present := map[string]int{}
+	present := map[*Function]int{}
 	for _, n := range nodes {
 		for _, in := range n.Instances {
-			f := functions[in.Function]
+			f := functions[in.Function].at(in.Revision)
 			switch {
 			case in.App != app.Name || in.State == StateStopping:
 			case app.Status == Paused:
@@ -27,14 +27,18 @@ func Settled(app App, nodes []Node) bool {
 			case app.Status == Exited || f == nil || in.Revision != f.Revision:
 				return false
 			case in.State == StateReady || in.State == StateCold && f.Cold && !f.Stateful:
-				present[f.Name]++
+				present[f]++
 			default:
 				return false
 			}
 		}
 	}
-	return app.Status == Paused || app.Status == Exited ||
-		!slices.ContainsFunc(app.Functions, func(f Function) bool { return present[f.Name] != f.wanted() })
+	for _, f := range functions {
+		if app.Status != Paused && app.Status != Exited && slices.ContainsFunc(f.revisions(), func(f *Function) bool { return present[f] != f.wanted() }) {
+			return false
+		}
+	}
+	return true
 }
 
 // DryRun plays Plan to its end on a copy of the cluster, assuming that every
@@ -43,6 +47,9 @@ func Settled(app App, nodes []Node) bool {
 func DryRun(app App, others []App, nodes []Node) (Result, error) {
 	// The slowest plan replaces one instance at a time, a few rounds for each.
 	limit := 8 * (1 + len(nodes)) * (1 + len(app.Functions))
+	for _, f := range app.Functions {
+		limit += 8 * min(f.Replicas, maxReplicas)
+	}
 	c := newRehearsal(app, nodes)
 	var all []Action
 	for range limit {
@@ -102,7 +109,7 @@ func newRehearsal(app App, nodes []Node) *rehearsal {
 // apply takes the instance off its node, and puts back what becomes of it.
 func (c *rehearsal) apply(a Action) Action {
 	n := c.byID[a.Node]
-	var in Instance
+	goal, in := new(c.goals[a.Function]).at(a.Revision), Instance{}
 	if a.Kind == Run {
 		c.runs++
 		a.Instance = fmt.Sprint("new-", c.runs)
@@ -126,12 +133,12 @@ func (c *rehearsal) apply(a Action) Action {
 	case a.Kind == Resume || a.Kind == Migrate && in.Revision == a.Revision:
 		in.State = StateReady
 	default:
-		in.State, in.Memory = StateReady, c.goals[a.Function].Memory
+		in.State, in.Memory = StateReady, goal.Memory
 	}
 	if a.Kind == Migrate {
 		n = c.byID[a.To]
 	}
-	if need := c.goals[a.Function].GPUMemory; in.State == StateReady && a.Kind != Resume {
+	if need := goal.GPUMemory; in.State == StateReady && a.Kind != Resume {
 		in.GPU, in.GPUMemory = takeGPU(n.GPUs, need), need
 	}
 	in.Revision = a.Revision

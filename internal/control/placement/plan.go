@@ -87,6 +87,9 @@ func (r *round) reconcile(app App) {
 		default:
 			r.planStateless(g)
 		}
+		if g.canary != nil && !g.canary.busy() {
+			r.planStateless(g.canary)
+		}
 	}
 	r.placeRequests()
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // node builds a node from instances written as "app/function revision state
-// memory [age [calls]]". An instance's ID is function.revision@node.
+// memory [age [calls]]". An instance's ID is function.revision@node, and a ' for each twin before it.
 func node(id string, free int64, instances ...string) Node {
 	n := Node{ID: id, Arch: "amd64", Free: free}
 	for _, text := range instances {
@@ -17,12 +17,17 @@ func node(id string, free int64, instances ...string) Node {
 		var age int
 		_, _ = fmt.Sscan(strings.Replace(text, "/", " ", 1), &in.App, &in.Function, &in.Revision, &in.State, &in.Memory, &age, &in.InFlight)
 		in.ID, in.Age = in.Function+"."+in.Revision+"@"+id, time.Duration(age)*time.Second
+		for slices.ContainsFunc(n.Instances, func(other Instance) bool { return other.ID == in.ID }) {
+			in.ID += "'"
+		}
 		n.Instances = append(n.Instances, in)
 	}
 	return n
 }
 
 func cordoned(n Node) Node { n.Cordoned = true; return n }
+
+func cored(cores, idle float64, n Node) Node { n.Cores, n.IdleCores = cores, idle; return n }
 
 func marked(mark int64, n Node) Node { n.LowWater = mark; return n }
 
@@ -47,6 +52,10 @@ func TestPlan(t *testing.T) {
 	type nodes = []Node
 	one, two := Function{Replicas: 1}, Function{Replicas: 2}
 	cold, stateful := Function{Cold: true}, Function{Replicas: 1, Stateful: true}
+	tried := func(replicas int) Function {
+		return Function{Replicas: 2, Canary: &Function{Name: "f", Revision: "v3", Memory: 100, Replicas: replicas}}
+	}
+	const v1, v2, v3 = "a/f v1 ready 100", "a/f v2 ready 100", "a/f v3 ready 100"
 	// The function is a/f at revision v2, and needs 100 bytes.
 	cases := []struct {
 		name    string
@@ -59,7 +68,19 @@ func TestPlan(t *testing.T) {
 	}{
 		{name: "spreads over the roomiest", f: two, nodes: nodes{node("x", 900), node("y", 200), node("z", 300)}, actions: "run f@x, run f@z"},
 		{name: "keeps above the mark", f: one, nodes: nodes{marked(850, node("x", 900)), node("y", 200)}, actions: "run f@y"},
-		{name: "too few nodes", f: two, nodes: nodes{node("x", 900)}, actions: "run f@x", pending: 1, says: "more replicas (2) than eligible nodes (1)"},
+		{name: "spreads and then shares", f: Function{Replicas: 3}, nodes: nodes{node("x", 9000), node("y", 250)}, actions: "run f@x, run f@x, run f@y"},
+		{name: "shares by cores", f: Function{Replicas: 5}, nodes: nodes{cored(2, 2, node("x", 9000)), cored(8, 8, node("y", 900))}, actions: "run f@x, run f@y, run f@y, run f@y, run f@y"},
+		{name: "shares where cores are free", f: Function{Replicas: 3}, nodes: nodes{cored(2, 1, node("x", 900, v2)), cored(8, 0, node("y", 900, v2))}, actions: "run f@x"},
+		{name: "shares while memory lasts", f: Function{Replicas: 3}, nodes: nodes{node("x", 250)}, actions: "run f@x, run f@x", pending: 1, says: "needs 100 B"},
+		{name: "spreads to a new node", f: two, nodes: nodes{node("x", 900, v2, v2), node("y", 200)}, actions: "run f@y", says: "has none"},
+		{name: "spreading waits for readiness", f: two, nodes: nodes{node("x", 900, v2, v2), node("y", 200, "a/f v2 starting 100")}},
+		{name: "spreading ends", f: two, nodes: nodes{node("x", 900, "a/f v2 ready 100 9 9", "a/f v2 ready 100 9 8"), node("y", 200, v2)}, actions: "kill f.v2@x'"},
+		{name: "update of a shared node", f: two, nodes: nodes{node("x", 900, v1, v1, v2)}, actions: "kill f.v1@x', run f@x"},
+		{name: "drain with as many replicas as nodes", f: two, nodes: nodes{cordoned(node("x", 900, v2)), node("y", 200, v2)}, actions: "run f@y", says: "drained"},
+		{name: "canaries join the stable revision", f: tried(3), nodes: nodes{node("x", 900, v2), node("y", 200, v2), node("z", 9000)}, actions: "run f@x, run f@x, run f@y"},
+		{name: "a canary replaces nothing", f: tried(1), nodes: nodes{node("x", 900, v2, v3)}, actions: "run f@x", says: "2 wanted, 1 present"},
+		{name: "a canary follows the stable revision", f: tried(1), nodes: nodes{node("x", 900, v2), node("y", 50, v2), node("z", 50, v3)}, actions: "run f@x", says: "to compare"},
+		{name: "a withdrawn revision goes at once", f: Function{Replicas: 2, Withdrawn: "v3"}, nodes: nodes{node("x", 900, v2, v3)}, actions: "kill f.v3@x, run f@x"},
 		{name: "no nodes", f: one, pending: 1, says: "no live node"},
 		{name: "no memory", f: one, nodes: nodes{node("x", 60), node("y", 70)}, pending: 1, says: "needs 100 B but the roomiest eligible node has 70 B"},
 		{name: "exact fit", f: one, nodes: nodes{node("x", 100)}, pending: 1, says: "to spare"},
@@ -166,7 +187,7 @@ func TestDryRunPlaysAWholeUpdateOnACopy(t *testing.T) {
 	nodes := []Node{node("x", 200, "a/f v1 ready 100"), node("y", 50, "a/f v1 ready 100")}
 	before := fmt.Sprint(nodes)
 	got, err := DryRun(app, nil, nodes)
-	if want := "run f@x, kill f.v1@x, kill f.v1@y, run f@y"; err != nil || brief(got.Actions) != want || len(got.Pending) > 0 {
+	if want := "run f@x, kill f.v1@x, run f@x, kill f.v1@y, run f@y, kill new-2"; err != nil || brief(got.Actions) != want || len(got.Pending) > 0 {
 		t.Errorf("got %q, %v, %v; want %q", brief(got.Actions), got.Pending, err, want)
 	}
 	if fmt.Sprint(nodes) != before {

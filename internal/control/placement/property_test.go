@@ -38,7 +38,7 @@ func newCluster(t *rapid.T, apps, minMemory, maxMemory int) *cluster {
 	c := &cluster{t: t, ledgers: map[string]*Ledger{}, broken: map[string]bool{}}
 	for i := range c.draw(1, 6) {
 		id := fmt.Sprint("n", i)
-		c.nodes = append(c.nodes, Node{ID: id, Docker: c.draw(0, 2) < 2, LowWater: int64(c.draw(0, 2)) * 40})
+		c.nodes = append(c.nodes, Node{ID: id, Cores: float64(c.draw(1, 4)), IdleCores: float64(c.draw(0, 1)), Docker: c.draw(0, 2) < 2, LowWater: int64(c.draw(0, 2)) * 40})
 		c.ledgers[id] = NewLedger(int64(c.draw(minMemory, maxMemory)))
 	}
 	for i := range apps {
@@ -107,7 +107,7 @@ func (c *cluster) apply(app App, a Action) bool {
 	c.t.Logf("%+v", a)
 	n, ledger := c.node(a.Node), c.ledgers[a.Node]
 	f := app.Functions[slices.IndexFunc(app.Functions, func(f Function) bool { return f.Name == a.Function })]
-	if a.Kind == Run {
+	if f = *f.at(a.Revision); a.Kind == Run {
 		c.serial++
 		in := Instance{ID: fmt.Sprint("i", c.serial), App: app.Name, Function: f.Name, Revision: a.Revision, State: StateCold}
 		if n.Cordoned || f.Docker && !n.Docker {
@@ -177,13 +177,14 @@ func (c *cluster) tick(all bool) (active bool) {
 	return active
 }
 
-// serving counts the nodes that would answer a call.
-func (c *cluster) serving(f Function) int {
-	return len(filter(c.nodes, func(n Node) bool {
-		return slices.ContainsFunc(n.Instances, func(in Instance) bool {
+// serving counts the instances that would answer a call.
+func (c *cluster) serving(f Function) (count int) {
+	for _, n := range c.nodes {
+		count += len(filter(n.Instances, func(in Instance) bool {
 			return in.Function == f.Name && (in.State == StateReady || in.State == StateCold && f.Cold)
-		})
-	}))
+		}))
+	}
+	return count
 }
 
 // round lets each owner act on a fresh view, and checks what must always hold.
@@ -200,9 +201,6 @@ func (c *cluster) round() (acted bool) {
 			for _, n := range c.nodes {
 				here := filter(n.Instances, func(in Instance) bool { return in.Function == f.Name })
 				total += len(here)
-				if len(here) > 2 || len(here) == 2 && here[0].Revision == here[1].Revision {
-					c.t.Fatalf("%s holds %+v", n.ID, here)
-				}
 			}
 			if f.Stateful && total > 1 {
 				c.t.Fatalf("%d instances of stateful %s", total, f.Name)
@@ -227,7 +225,17 @@ func (c *cluster) disturb() {
 	app := c.apps[c.draw(0, len(c.apps)-1)]
 	f := &app.Functions[c.draw(0, len(app.Functions)-1)]
 	i := c.draw(0, len(c.nodes)-1)
-	switch n := &c.nodes[i]; c.draw(0, 6) {
+	switch n := &c.nodes[i]; c.draw(0, 8) {
+	case 7:
+		f.Canary = &Function{Name: f.Name, Replicas: c.draw(1, 4)}
+		c.revise(f.Canary)
+	case 8:
+		if canary := f.Canary; canary != nil && c.draw(0, 1) == 1 {
+			f.Revision, f.Memory, f.Docker = canary.Revision, canary.Memory, canary.Docker
+		} else if canary != nil {
+			f.Withdrawn = canary.Revision
+		}
+		f.Canary = nil
 	case 0:
 		c.revise(f)
 		c.broken[f.Revision] = c.draw(0, 2) == 2
@@ -282,7 +290,7 @@ func TestUpdatesKeepFunctionsAvailable(t *testing.T) {
 		roomy := rapid.Bool().Draw(t, "roomy")
 		memory := 500
 		if roomy {
-			memory = 5000
+			memory = 20000
 		}
 		c := newCluster(t, 1, memory/2, memory)
 		c.converge(func() {})
@@ -297,7 +305,7 @@ func TestUpdatesKeepFunctionsAvailable(t *testing.T) {
 		check := func() {
 			for i, f := range functions {
 				if got := c.serving(f); got < floor[i] {
-					t.Fatalf("%s is served by %d nodes, want %d: %+v", f.Name, got, floor[i], c.view())
+					t.Fatalf("%s is served by %d instances, want %d: %+v", f.Name, got, floor[i], c.view())
 				}
 			}
 		}

@@ -26,7 +26,7 @@ func (v *view) relieve(h *host, taken map[*host]int64) {
 			deficit -= m.memory
 		}
 		g := m.group
-		if !m.ready() || m.memory == 0 || g.fn == nil || g.busy() || slices.ContainsFunc(g.members, (*member).old) {
+		if !m.ready() || m.memory == 0 || g.fn == nil || g.stable != nil || g.busy() || slices.ContainsFunc(g.members, (*member).old) {
 			continue
 		}
 		// A twin that is not ready may be this instance's replacement from an
@@ -65,9 +65,10 @@ func (v *view) refuge(m *member, taken map[*host]int64) *host {
 		used[twin.host], used[twin.target] = true, true
 	}
 	open := filter(v.hosts, func(h *host) bool {
-		return h.free-h.mark > m.need() && h.free-h.mark-taken[h] > m.need() && !used[h] && h.accepts(m.group.fn) && h.fitsGPU(m.group.fn, nil)
+		return h.free-h.mark > m.need() && h.free-h.mark-taken[h] > m.need() && (m.group.fn.shares() || !used[h]) && h.accepts(m.group.fn) && h.fitsGPU(m.group.fn, nil)
 	})
-	return roomiest(open, m.need(), func(h *host) int64 { return h.free - taken[h] })
+	room := func(h *host) int64 { return h.free - taken[h] }
+	return cmp.Or(roomiest(filter(open, func(h *host) bool { return !used[h] }), m.need(), room), roomiest(open, m.need(), room))
 }
 
 // need is the room that m takes elsewhere: having outgrown its declared memory

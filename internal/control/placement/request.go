@@ -15,7 +15,7 @@ type request struct {
 	cold   bool
 	moving *member   // migrate this instance rather than run a new one
 	old    []*member // by worth; their nodes are tried first
-	only   *host     // for relief, which is dropped if this node has filled up
+	only   *host     // for relief or spreading, which is dropped if this node has filled up
 	// cause is why an instance is being replaced; reason serves when none is.
 	cause, reason string
 }
@@ -68,38 +68,58 @@ func (r *round) place(q *request, started []*host) {
 		return
 	}
 
-	// A node is taken if it has the current revision. It is blocked for now if
-	// that instance is leaving, or if a new one would be the third.
+	present := g.census()
+	for _, h := range started {
+		present[h]++
+	}
+	count, candidates, open := q.count, eligible, eligible
+	alone := q.cold || !g.fn.shares()
+	if alone {
+		candidates, open = q.vacant(eligible, started)
+		if excess := count - len(candidates); excess > 0 {
+			r.hold(g, excess, q.explain(fmt.Sprintf("more replicas (%d) than eligible nodes (%d): %s", g.fn.wanted(), len(eligible), q.whyAlone())))
+			count -= excess
+		}
+	}
+	for placed := range min(count, cmp.Or(q.batch, count)) {
+		h := q.spread(open, present)
+		if h == nil {
+			// An update that has started anything frees memory as it goes.
+			if placed == 0 || q.batch == 0 {
+				r.noRoom(q, count-placed, candidates, placed == 0)
+			}
+			return
+		}
+		r.start(q, h)
+		if present[h]++; alone {
+			isChosen := func(other *host) bool { return other == h }
+			open, candidates = slices.DeleteFunc(open, isChosen), slices.DeleteFunc(candidates, isChosen)
+		}
+	}
+}
+
+// vacant returns the nodes that lack the current revision, for an instance that cannot
+// share one. They are not open for now if that is leaving, or if a new one would be the third.
+func (q *request) vacant(eligible, started []*host) (vacant, open []*host) {
 	taken, blocked, held := map[*host]bool{}, map[*host]bool{}, map[*host]int{}
 	for _, h := range started {
 		taken[h] = true
 	}
-	for _, m := range g.members {
+	for _, m := range q.group.members {
 		stranded := m.State == StateCold && m.departure() != ""
 		held[m.host]++
 		taken[m.host] = taken[m.host] || !m.old() && !m.going && !stranded
 		blocked[m.host] = blocked[m.host] || !m.old() || held[m.host] > 1
 	}
-	untaken := filter(eligible, func(h *host) bool { return !taken[h] })
-	if excess := q.count - len(untaken); excess > 0 {
-		r.hold(g, excess, q.explain(fmt.Sprintf("more replicas (%d) than eligible nodes (%d): a node runs one instance of a function", g.fn.wanted(), len(eligible))))
-	}
+	vacant = filter(eligible, func(h *host) bool { return !taken[h] })
+	return vacant, filter(vacant, func(h *host) bool { return !blocked[h] })
+}
 
-	count := min(q.count, len(untaken))
-	open := filter(untaken, func(h *host) bool { return !blocked[h] })
-	for placed := range min(count, cmp.Or(q.batch, count)) {
-		h := q.chooseByGPU(open)
-		if h == nil {
-			// An update that has started anything frees memory as it goes.
-			if placed == 0 || q.batch == 0 {
-				r.noRoom(q, count-placed, untaken, placed == 0)
-			}
-			return
-		}
-		r.start(q, h)
-		isChosen := func(other *host) bool { return other == h }
-		open, untaken = slices.DeleteFunc(open, isChosen), slices.DeleteFunc(untaken, isChosen)
+func (q *request) whyAlone() string {
+	if q.group.fn.GPUMemory > 0 {
+		return "a node runs one instance of a function that uses a GPU"
 	}
+	return "no other node could take it"
 }
 
 // choose prefers the node of an old instance, then one that stays above its

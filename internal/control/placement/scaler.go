@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -13,6 +14,9 @@ type Scaling struct {
 	// Target is the calls in flight that one replica should carry. It defaults
 	// to 1.
 	Target float64
+	// Nodes, unless 0, is the most replicas that Target asks for. More would share a node,
+	// which helps only a function that its instances' limits hold back.
+	Nodes int
 	// Min and Max bound the replicas, and apply at once. Min wins if they cross.
 	Min, Max int
 	// Idle is how long demand must stay lower before replicas are given up.
@@ -28,6 +32,11 @@ type Sample struct {
 	// Calls counts arrivals, so that calls too short to show in InFlight still
 	// keep a function from going cold.
 	Calls int
+	// Answered counts the calls that succeeded.
+	Answered int
+	// Loads has the ready instances, and IdleCores those of each node that may run one.
+	Loads     []Load
+	IdleCores []float64
 }
 
 // Scaler turns one function's demand into wanted replicas: the most that any
@@ -35,7 +44,8 @@ type Sample struct {
 type Scaler struct {
 	// peaks holds the samples that no later one has matched, so the counts fall
 	// as the times rise.
-	peaks []peak
+	peaks  []peak
+	growth growth
 }
 
 type peak struct {
@@ -47,7 +57,7 @@ type peak struct {
 // just asked for them. A new owner thus waits a whole idle time before it
 // scales down.
 func NewScaler(now time.Time, present int) *Scaler {
-	return &Scaler{peaks: []peak{{now, present}}}
+	return &Scaler{peaks: []peak{{now, present}}, growth: growth{granted: present}}
 }
 
 // Observe takes a sample and returns the wanted replicas; zero means cold. A
@@ -63,6 +73,12 @@ func (s *Scaler) Observe(now time.Time, sample Sample, scaling Scaling) int {
 	asked, ok := sample.replicas(scaling.Target)
 	if !ok {
 		asked = held
+	} else {
+		grown, takeBack := s.growth.observe(now, sample, scaling.bound(held), scaling.Max)
+		if takeBack {
+			s.peaks = []peak{{now, grown}}
+		}
+		asked = max(grown, min(asked, cmp.Or(scaling.Nodes, asked)))
 	}
 	for len(s.peaks) > 0 && (s.peaks[len(s.peaks)-1].replicas <= asked) {
 		s.peaks = s.peaks[:len(s.peaks)-1]
@@ -71,7 +87,15 @@ func (s *Scaler) Observe(now time.Time, sample Sample, scaling Scaling) int {
 		s.peaks = s.peaks[1:]
 	}
 	s.peaks = append(s.peaks, peak{now, asked})
-	return max(min(s.peaks[0].replicas, scaling.Max), scaling.Min, 0)
+	return scaling.bound(s.peaks[0].replicas)
+}
+
+func (s Scaling) bound(replicas int) int { return max(min(replicas, s.Max), s.Min, 0) }
+
+// Reason returns, once, why instances were last added on trial or taken back.
+func (s *Scaler) Reason() (reason string) {
+	reason, s.growth.reason = s.growth.reason, ""
+	return reason
 }
 
 func (s Sample) replicas(target float64) (int, bool) {

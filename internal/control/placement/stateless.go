@@ -16,20 +16,40 @@ const rollShare = 4
 func (r *round) planStateless(g *group) {
 	f := g.fn
 	staying, outgoing := r.triage(g)
-	if len(staying) > f.wanted() {
-		r.killAll(staying[f.wanted():], fmt.Sprintf("surplus: %d wanted", f.wanted()))
-		staying = staying[:f.wanted()]
-	}
+	staying, spare := r.trim(g, staying)
 	if f.Cold && r.planCold(g, staying, outgoing) {
 		return
 	}
-	outgoing = r.retire(g, staying, outgoing)
+	outgoing = r.retire(g, slices.Concat(staying, spare), outgoing)
 	for _, m := range staying {
 		if m.State == StateCold {
 			r.wake(m)
 		}
 	}
 	r.grow(g, staying, outgoing)
+	if len(g.members) == f.wanted() && len(filter(staying, (*member).ready)) == f.wanted() {
+		r.respread(g)
+	}
+}
+
+// trim kills the surplus, from crowded nodes first. It spares ready instances for as long
+// as those that stay are not ready in their place.
+func (r *round) trim(g *group, all []*member) (staying, spare []*member) {
+	wanted := g.fn.wanted()
+	if len(all) <= wanted {
+		return all, nil
+	}
+	sortBySpread(all, nil)
+	staying = all[:wanted]
+	unready := wanted - len(filter(staying, (*member).ready))
+	for _, m := range all[wanted:] {
+		if m.ready() && len(spare) < unready {
+			spare = append(spare, m)
+		} else {
+			r.kill(m, fmt.Sprintf("surplus: %d wanted", wanted))
+		}
+	}
+	return staying, spare
 }
 
 // departure says why an instance cannot stay, or is empty if it can.
@@ -64,7 +84,7 @@ func byWorth(a, b *member) int {
 }
 
 // triage kills what is of no use whatever else happens, and returns the rest,
-// each list by worth and with at most one instance on a node.
+// each list by worth.
 func (r *round) triage(g *group) (staying, outgoing []*member) {
 	live := g.live()
 	if len(live) == 0 {
@@ -81,12 +101,15 @@ func (r *round) triage(g *group) (staying, outgoing []*member) {
 		old  bool
 	}
 	filled := map[slot]bool{}
+	proven := slices.ContainsFunc(live, func(m *member) bool { return !m.old() && m.serving() })
 	for _, m := range live {
 		why := m.departure()
 		switch {
 		case m.old() && !m.serving() && m.Revision != senior.Revision:
 			r.kill(m, fmt.Sprintf("revision %q was abandoned and is not serving", m.Revision))
-		case filled[slot{m.host, m.old()}]:
+		case m.old() && m.Revision == g.fn.Withdrawn && proven:
+			r.kill(m, fmt.Sprintf("revision %q was taken back", m.Revision))
+		case filled[slot{m.host, m.old()}] && !m.old() && (!g.fn.shares() || m.State == StateCold):
 			r.kill(m, fmt.Sprintf("%v has another instance of the function", m.host))
 		case why == "":
 			staying = append(staying, m)
@@ -131,24 +154,20 @@ func (r *round) planCold(g *group, staying, outgoing []*member) bool {
 }
 
 // retire kills the outgoing instances that the function can do without, and
-// returns the others. An old instance beside a ready new one adds nothing,
-// because calls are routed to a node and share its slots.
+// returns the others. Those beside ready new ones go first.
 func (r *round) retire(g *group, staying, outgoing []*member) (kept []*member) {
-	covered := map[*host]bool{}
-	for _, m := range filter(staying, (*member).ready) {
-		covered[m.host] = true
-	}
-	proven := len(covered) > 0
+	ready := filter(staying, (*member).ready)
+	sortBySpread(outgoing, ready)
 	slices.SortStableFunc(outgoing, func(a, b *member) int {
 		return cmp.Or(trueFirst(a.ready(), b.ready()), trueFirst(a.serving(), b.serving()))
 	})
 	for _, m := range outgoing {
-		if covered[m.host] || len(covered) >= g.fn.wanted() || proven && !m.ready() {
+		doubled := !g.fn.shares() && slices.ContainsFunc(slices.Concat(ready, kept), func(other *member) bool { return other.host == m.host })
+		if doubled || len(ready)+len(kept) >= g.fn.wanted() || len(ready) > 0 && !m.ready() {
 			r.kill(m, m.departure())
-			continue
+		} else {
+			kept = append(kept, m)
 		}
-		covered[m.host] = true
-		kept = append(kept, m)
 	}
 	return kept
 }

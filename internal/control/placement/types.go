@@ -16,6 +16,8 @@ type Node struct {
 	Free int64
 	// LowWater is the free memory below which instances are moved away.
 	LowWater int64
+	// Cores is what its instances may use together, and IdleCores what of that is unused.
+	Cores, IdleCores float64
 	// GPUs are those that work.
 	GPUs []GPU
 	// Instances are those of every app.
@@ -83,6 +85,11 @@ type Function struct {
 	// GPUOptional it can do without, and only prefers a node that has such room.
 	GPUMemory   int64
 	GPUOptional bool
+	// Canary, if set, is another revision of a stateless function that runs beside this
+	// one, on its nodes if they have room. Neither replaces the other.
+	Canary *Function
+	// Withdrawn is a revision whose instances go as soon as this one has any that is ready.
+	Withdrawn string
 }
 
 func (f *Function) wanted() int {
@@ -91,6 +98,27 @@ func (f *Function) wanted() int {
 	}
 	return f.Replicas
 }
+
+// revisions lists the function, and its canary if it has one.
+func (f *Function) revisions() []*Function {
+	if f.Canary == nil || f.Stateful || f.Canary.Revision == f.Revision {
+		return []*Function{f}
+	}
+	return []*Function{f, f.Canary}
+}
+
+// at returns the canary for its revision, and otherwise the function, which may be nil.
+func (f *Function) at(revision string) *Function {
+	if f != nil && f.Canary != nil && f.Canary.Revision == revision {
+		all := f.revisions()
+		return all[len(all)-1]
+	}
+	return f
+}
+
+// shares reports whether a node may run several instances of one revision. A node queues
+// a function's calls for one GPU only.
+func (f *Function) shares() bool { return !f.Stateful && f.GPUMemory == 0 }
 
 // Kind is what an action does.
 type Kind string

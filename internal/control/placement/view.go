@@ -60,6 +60,8 @@ type group struct {
 	groupKey
 	fn      *Function // nil unless a running app wants it
 	members []*member
+	// A canary's instances are a group of their own. These lead from each to the other.
+	canary, stable *group
 }
 
 func (g *group) live() []*member {
@@ -106,17 +108,20 @@ func check(app App) error {
 	}
 	seen := make(map[string]bool, len(app.Functions))
 	for _, f := range app.Functions {
-		switch {
-		case seen[f.Name]:
+		if seen[f.Name] {
 			return fmt.Errorf("two functions are named %q: rename one", f.Name)
-		case f.Memory < 0 || f.Memory > maxMemory:
-			return fmt.Errorf("function %q declares %d bytes of memory: give an amount from 0 to %s", f.Name, f.Memory, size(maxMemory))
-		case f.GPUMemory < 0 || f.GPUMemory > maxMemory:
-			return fmt.Errorf("function %q declares %d bytes of GPU memory: give an amount from 0 to %s", f.Name, f.GPUMemory, size(maxMemory))
-		case f.Replicas < 0:
-			return fmt.Errorf("function %q wants %d replicas: give 0 or more", f.Name, f.Replicas)
 		}
 		seen[f.Name] = true
+		for _, f := range f.revisions() {
+			switch {
+			case f.Memory < 0 || f.Memory > maxMemory:
+				return fmt.Errorf("function %q declares %d bytes of memory: give an amount from 0 to %s", f.Name, f.Memory, size(maxMemory))
+			case f.GPUMemory < 0 || f.GPUMemory > maxMemory:
+				return fmt.Errorf("function %q declares %d bytes of GPU memory: give an amount from 0 to %s", f.Name, f.GPUMemory, size(maxMemory))
+			case f.Replicas < 0:
+				return fmt.Errorf("function %q wants %d replicas: give 0 or more", f.Name, f.Replicas)
+			}
+		}
 	}
 	return nil
 }
@@ -132,7 +137,10 @@ func (v *view) group(app, function string) *group {
 func (v *view) want(app App) {
 	if cmp.Or(app.Status, Running) == Running {
 		for i := range app.Functions {
-			v.group(app.Name, app.Functions[i].Name).fn = &app.Functions[i]
+			g := v.group(app.Name, app.Functions[i].Name)
+			if g.fn = &app.Functions[i]; len(g.fn.revisions()) > 1 {
+				g.canary = &group{groupKey: g.groupKey, fn: g.fn.Canary, stable: g}
+			}
 		}
 	}
 }
@@ -140,10 +148,11 @@ func (v *view) want(app App) {
 func (v *view) observe(h *host) {
 	for i := range h.Instances {
 		in := &h.Instances[i]
-		h.members = append(h.members, &member{
-			Instance: in, host: h, group: v.group(in.App, in.Function),
-			memory: clamp(in.Memory), going: in.State == StateStopping,
-		})
+		g := v.group(in.App, in.Function)
+		if g.canary != nil && in.Revision == g.canary.fn.Revision {
+			g = g.canary
+		}
+		h.members = append(h.members, &member{Instance: in, host: h, group: g, memory: clamp(in.Memory), going: in.State == StateStopping})
 	}
 	slices.SortFunc(h.members, func(a, b *member) int { return cmp.Compare(a.ID, b.ID) })
 	for _, m := range h.members {

@@ -213,8 +213,15 @@ type StatusResponse struct {
 	Configured []string `protobuf:"bytes,10,rep,name=configured,proto3" json:"configured,omitempty"`
 	// The version of each app in its catalogue. An owner with an older one must
 	// not act.
-	Versions      map[string]int64 `protobuf:"bytes,11,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	Gpus          []*Gpu           `protobuf:"bytes,12,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	Versions map[string]int64 `protobuf:"bytes,11,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Gpus     []*Gpu           `protobuf:"bytes,12,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	// What keeps its instances apart, in words; or "off", or "none".
+	Isolation string `protobuf:"bytes,13,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	// It has no way to isolate deployed commands, and so refuses them.
+	NoCommands bool `protobuf:"varint,14,opt,name=no_commands,json=noCommands,proto3" json:"no_commands,omitempty"`
+	// The cores that its instances may use together, and what of that is idle.
+	Cores         float64 `protobuf:"fixed64,15,opt,name=cores,proto3" json:"cores,omitempty"`
+	IdleCores     float64 `protobuf:"fixed64,16,opt,name=idle_cores,json=idleCores,proto3" json:"idle_cores,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +338,34 @@ func (x *StatusResponse) GetGpus() []*Gpu {
 		return x.Gpus
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetIsolation() string {
+	if x != nil {
+		return x.Isolation
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetNoCommands() bool {
+	if x != nil {
+		return x.NoCommands
+	}
+	return false
+}
+
+func (x *StatusResponse) GetCores() float64 {
+	if x != nil {
+		return x.Cores
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetIdleCores() float64 {
+	if x != nil {
+		return x.IdleCores
+	}
+	return 0
 }
 
 type Gpu struct {
@@ -476,7 +511,24 @@ type Instance struct {
 	// Why its GPU variant takes no calls, if it has one that does not.
 	GpuProblem string `protobuf:"bytes,18,opt,name=gpu_problem,json=gpuProblem,proto3" json:"gpu_problem,omitempty"`
 	// The calls that it can take at once, or 0 if it is not ready.
-	Limit         uint32 `protobuf:"varint,19,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit uint32 `protobuf:"varint,19,opt,name=limit,proto3" json:"limit,omitempty"`
+	// The limit is its own, and not one that it shares with the node's others.
+	OwnLimit bool `protobuf:"varint,20,opt,name=own_limit,json=ownLimit,proto3" json:"own_limit,omitempty"`
+	// The cores that it has lately used.
+	UsedCores float64 `protobuf:"fixed64,21,opt,name=used_cores,json=usedCores,proto3" json:"used_cores,omitempty"`
+	// The calls that have ended there since it was made. Of those, the failed got a
+	// 5xx or no whole reply, and the late succeeded after their deadline.
+	Calls       uint64 `protobuf:"varint,22,opt,name=calls,proto3" json:"calls,omitempty"`
+	FailedCalls uint64 `protobuf:"varint,23,opt,name=failed_calls,json=failedCalls,proto3" json:"failed_calls,omitempty"`
+	LateCalls   uint64 `protobuf:"varint,24,opt,name=late_calls,json=lateCalls,proto3" json:"late_calls,omitempty"`
+	// Those whose clients left, which are not among the calls.
+	AbandonedCalls uint64 `protobuf:"varint,25,opt,name=abandoned_calls,json=abandonedCalls,proto3" json:"abandoned_calls,omitempty"`
+	// The time there of those that succeeded, added up.
+	RunNs int64 `protobuf:"varint,26,opt,name=run_ns,json=runNs,proto3" json:"run_ns,omitempty"`
+	// The ages of the 32 oldest calls that it has now, oldest first.
+	RunningNs []int64 `protobuf:"varint,27,rep,packed,name=running_ns,json=runningNs,proto3" json:"running_ns,omitempty"`
+	// Why it gets no calls for now, though it has been ready. Its state is then starting.
+	Hung          string `protobuf:"bytes,28,opt,name=hung,proto3" json:"hung,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -642,6 +694,69 @@ func (x *Instance) GetLimit() uint32 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *Instance) GetOwnLimit() bool {
+	if x != nil {
+		return x.OwnLimit
+	}
+	return false
+}
+
+func (x *Instance) GetUsedCores() float64 {
+	if x != nil {
+		return x.UsedCores
+	}
+	return 0
+}
+
+func (x *Instance) GetCalls() uint64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+func (x *Instance) GetFailedCalls() uint64 {
+	if x != nil {
+		return x.FailedCalls
+	}
+	return 0
+}
+
+func (x *Instance) GetLateCalls() uint64 {
+	if x != nil {
+		return x.LateCalls
+	}
+	return 0
+}
+
+func (x *Instance) GetAbandonedCalls() uint64 {
+	if x != nil {
+		return x.AbandonedCalls
+	}
+	return 0
+}
+
+func (x *Instance) GetRunNs() int64 {
+	if x != nil {
+		return x.RunNs
+	}
+	return 0
+}
+
+func (x *Instance) GetRunningNs() []int64 {
+	if x != nil {
+		return x.RunningNs
+	}
+	return nil
+}
+
+func (x *Instance) GetHung() string {
+	if x != nil {
+		return x.Hung
+	}
+	return ""
 }
 
 type RunRequest struct {
@@ -1910,7 +2025,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\tpublished\x18\x01 \x01(\tR\tpublished\x12\x14\n" +
 	"\x05local\x18\x02 \x03(\tR\x05local\x12\x18\n" +
 	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x0f\n" +
-	"\rStatusRequest\"\xdb\x04\n" +
+	"\rStatusRequest\"\xcf\x05\n" +
 	"\x0eStatusResponse\x12\x12\n" +
 	"\x04arch\x18\x01 \x01(\tR\x04arch\x12B\n" +
 	"\x06labels\x18\x02 \x03(\v2*.dunlin.host.v1.StatusResponse.LabelsEntryR\x06labels\x12\x16\n" +
@@ -1927,7 +2042,13 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	" \x03(\tR\n" +
 	"configured\x12H\n" +
 	"\bversions\x18\v \x03(\v2,.dunlin.host.v1.StatusResponse.VersionsEntryR\bversions\x12'\n" +
-	"\x04gpus\x18\f \x03(\v2\x13.dunlin.host.v1.GpuR\x04gpus\x1a9\n" +
+	"\x04gpus\x18\f \x03(\v2\x13.dunlin.host.v1.GpuR\x04gpus\x12\x1c\n" +
+	"\tisolation\x18\r \x01(\tR\tisolation\x12\x1f\n" +
+	"\vno_commands\x18\x0e \x01(\bR\n" +
+	"noCommands\x12\x14\n" +
+	"\x05cores\x18\x0f \x01(\x01R\x05cores\x12\x1d\n" +
+	"\n" +
+	"idle_cores\x18\x10 \x01(\x01R\tidleCores\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -1944,7 +2065,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x05fault\x18\x06 \x01(\tR\x05fault\x12\x1c\n" +
 	"\tfunctions\x18\a \x03(\tR\tfunctions\x12\x18\n" +
 	"\arunning\x18\b \x01(\x05R\arunning\x12\x16\n" +
-	"\x06queued\x18\t \x01(\x05R\x06queued\"\xe8\x03\n" +
+	"\x06queued\x18\t \x01(\x05R\x06queued\"\xef\x05\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
@@ -1967,7 +2088,19 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\tgpu_bytes\x18\x11 \x01(\x03R\bgpuBytes\x12\x1f\n" +
 	"\vgpu_problem\x18\x12 \x01(\tR\n" +
 	"gpuProblem\x12\x14\n" +
-	"\x05limit\x18\x13 \x01(\rR\x05limit\"\xf7\x02\n" +
+	"\x05limit\x18\x13 \x01(\rR\x05limit\x12\x1b\n" +
+	"\town_limit\x18\x14 \x01(\bR\bownLimit\x12\x1d\n" +
+	"\n" +
+	"used_cores\x18\x15 \x01(\x01R\tusedCores\x12\x14\n" +
+	"\x05calls\x18\x16 \x01(\x04R\x05calls\x12!\n" +
+	"\ffailed_calls\x18\x17 \x01(\x04R\vfailedCalls\x12\x1d\n" +
+	"\n" +
+	"late_calls\x18\x18 \x01(\x04R\tlateCalls\x12'\n" +
+	"\x0fabandoned_calls\x18\x19 \x01(\x04R\x0eabandonedCalls\x12\x15\n" +
+	"\x06run_ns\x18\x1a \x01(\x03R\x05runNs\x12\x1d\n" +
+	"\n" +
+	"running_ns\x18\x1b \x03(\x03R\trunningNs\x12\x12\n" +
+	"\x04hung\x18\x1c \x01(\tR\x04hung\"\xf7\x02\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +

@@ -31,6 +31,7 @@ const provider = "dunlin"
 
 // Dispatcher is told of the upstream's functions, and lists all that this node serves.
 type Dispatcher interface {
+	NewInstance(function, revision string, maxConcurrency int) *dispatch.Instance
 	Host(name string, h dispatch.Hosting) bool
 	Functions() []peerlink.Function
 }

@@ -99,7 +99,7 @@ func (s *Service) scaleByRate(ctx context.Context) {
 		}
 	}
 	s.traffic.observe(time.Now(), counts, scalings, func(function string, replicas int) {
-		// A node runs one instance at most, so more could only be pending.
+		// Instances share a node only where their limits hold the function back.
 		s.apps.Want(function, min(replicas, len(counts)))
 	})
 }

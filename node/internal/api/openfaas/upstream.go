@@ -184,7 +184,7 @@ func (u *upstream) adopt(functions []openfaas.Status) (unusable error) {
 			if err != nil {
 				return err
 			}
-			u.guests[f.Name] = &guest{pool: pool, endpoints: []*dispatch.Endpoint{dispatch.NewEndpoint(pool, nil)}}
+			u.guests[f.Name] = &guest{pool: pool, endpoints: []*dispatch.Endpoint{u.dispatcher.NewInstance(f.Name, "", 0).NewEndpoint(pool, nil)}}
 		}
 		// Clients count on maps that are not null, and on the label with its name.
 		blank := openfaas.Describe(&manifest.Function{Name: f.Name, Labels: f.Labels, Annotations: f.Annotations})

@@ -115,14 +115,14 @@ func (c *Controller) survey() {
 		}
 		c.subjects = append(c.subjects, s)
 		if s.Serving && !r.Serving {
-			c.meters.SetThrottle(s.Function, dispatch.Throttle{})
+			s.Calls.SetThrottle(dispatch.Throttle{})
 		}
 		s.Serving = r.Serving
 		c.startMeasuring(s)
 	}
 	// The next round tells routing of any successor's quota.
 	for _, s := range gone {
-		c.meters.SetThrottle(s.Function, dispatch.Throttle{})
+		s.Calls.SetThrottle(dispatch.Throttle{})
 	}
 }
 
@@ -153,7 +153,7 @@ func (c *Controller) round(thorough bool) time.Duration {
 			continue
 		}
 		watched = append(watched, s)
-		b := c.meters.Backlog(s.Function)
+		b := s.Calls.Backlog()
 		if s.follow(b); s.run == 0 {
 			next = min(next, maxWatch)
 		}
@@ -223,5 +223,5 @@ func (c *Controller) tellRouting(s *subject) {
 	if s.controlled && s.loop.Resting() {
 		t.Alert = c.alert
 	}
-	c.meters.SetThrottle(s.Function, t)
+	s.Calls.SetThrottle(t)
 }

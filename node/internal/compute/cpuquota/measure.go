@@ -63,7 +63,7 @@ func (c *Controller) startMeasuring(s *subject) {
 		usage, err := s.Instance.Usage(ctx)
 		var traffic dispatch.Traffic
 		if err == nil && serving {
-			traffic = c.meters.TakeTraffic(s.Function)
+			traffic = s.Calls.TakeTraffic()
 		}
 		tail, shape := tailOf(traffic.Recent, s.percentile())
 		c.mu.Lock()

@@ -21,8 +21,8 @@ func (c *Controller) Report() adminapi.Cores {
 		if s.controlled && !s.loop.Resting() {
 			allocated += s.loop.Quota()
 		}
-		i := s.describe(c.meters.Backlog(s.Function).SLA)
-		if l := c.meters.Limit(s.Function); s.Serving && l.Calls > 0 {
+		i := s.describe(s.Calls.Backlog().SLA)
+		if l := s.Calls.Limit(); s.Serving && l.Calls > 0 {
 			i.Concurrency = &adminapi.Concurrency{Limit: adminapi.Limit{Calls: l.Calls, SetBy: l.Cause.String()}, Running: l.Running, Queued: l.Queued}
 		}
 		r.Instances = append(r.Instances, i)
@@ -34,7 +34,7 @@ func (c *Controller) Report() adminapi.Cores {
 func (s *subject) describe(sla time.Duration) adminapi.InstanceCores {
 	now := time.Now()
 	i := adminapi.InstanceCores{
-		Function: s.Function, Quota: s.inForce.Cores, Limit: s.limit(), Percentile: s.percentile(), SLAMS: sla.Seconds() * 1000,
+		Function: s.Function, Instance: s.ID, Quota: s.inForce.Cores, Limit: s.limit(), Percentile: s.percentile(), SLAMS: sla.Seconds() * 1000,
 		CPUSeconds: s.cpu.Seconds(), ThrottledSeconds: s.throttled.Seconds(), QuotaSeconds: s.grantedBy(now),
 	}
 	if r := s.recent; r.length > 0 {
@@ -75,27 +75,28 @@ var (
 	allocatedCores = describe("cores_allocated", "The part of the budget that instances hold.")
 )
 
-// instanceMetrics are added up over a function's instances, of which there are
-// several during an update, or with a GPU variant.
+// instanceMetrics are added up over a function's instances and their GPU variants.
 var instanceMetrics = []struct {
 	desc *prometheus.Desc
 	kind prometheus.ValueType
 	read func(adminapi.InstanceCores) float64
+	// A flag is 1 if it is for any instance.
+	flag bool
 }{
 	{describe("function_quota_cores", "The CPU quota in force, or 0 for none.", "function"),
-		prometheus.GaugeValue, func(i adminapi.InstanceCores) float64 { return i.Quota }},
+		prometheus.GaugeValue, func(i adminapi.InstanceCores) float64 { return i.Quota }, false},
 	{describe("function_limit_cores", "The most that the quota could become now.", "function"),
-		prometheus.GaugeValue, func(i adminapi.InstanceCores) float64 { return i.Limit }},
+		prometheus.GaugeValue, func(i adminapi.InstanceCores) float64 { return i.Limit }, false},
 	{describe("function_core_limited", "1 while the function misses its SLA and can have no more cores.", "function"),
-		prometheus.GaugeValue, inState(adminapi.CoresLimited)},
+		prometheus.GaugeValue, inState(adminapi.CoresLimited), true},
 	{describe("function_quota_unenforced", "1 while the function should have a quota that cannot be set.", "function"),
-		prometheus.GaugeValue, inState(adminapi.CoresUnenforced)},
+		prometheus.GaugeValue, inState(adminapi.CoresUnenforced), true},
 	{describe("function_cpu_seconds_total", "CPU time used.", "function"),
-		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.CPUSeconds }},
+		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.CPUSeconds }, false},
 	{describe("function_throttled_seconds_total", "Time held back by the quota, added up over the CPUs.", "function"),
-		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.ThrottledSeconds }},
+		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.ThrottledSeconds }, false},
 	{describe("function_quota_seconds_total", "The quota added up over time, in core-seconds.", "function"),
-		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.QuotaSeconds }},
+		prometheus.CounterValue, func(i adminapi.InstanceCores) float64 { return i.QuotaSeconds }, false},
 }
 
 var (
@@ -133,11 +134,6 @@ func (c *Controller) Collect(metrics chan<- prometheus.Metric) {
 	functions := map[string][]adminapi.InstanceCores{}
 	for _, i := range r.Instances {
 		functions[i.Function] = append(functions[i.Function], i)
-		if l := i.Concurrency; l != nil {
-			metrics <- prometheus.MustNewConstMetric(limitCalls, prometheus.GaugeValue, float64(l.Calls), i.Function, l.SetBy)
-			metrics <- prometheus.MustNewConstMetric(runningCalls, prometheus.GaugeValue, float64(l.Running), i.Function)
-			metrics <- prometheus.MustNewConstMetric(queuedCalls, prometheus.GaugeValue, float64(l.Queued), i.Function)
-		}
 	}
 	for name, instances := range functions {
 		for _, m := range instanceMetrics {
@@ -145,10 +141,34 @@ func (c *Controller) Collect(metrics chan<- prometheus.Metric) {
 			for _, i := range instances {
 				total += m.read(i)
 			}
+			if m.flag {
+				total = min(total, 1)
+			}
 			metrics <- prometheus.MustNewConstMetric(m.desc, m.kind, total, name)
 		}
-		newest := instances[len(instances)-1]
-		metrics <- prometheus.MustNewConstMetric(slaSeconds, prometheus.GaugeValue, newest.SLAMS/1000, name)
-		metrics <- prometheus.MustNewConstMetric(responseSeconds, prometheus.GaugeValue, newest.MeanMS/1000, name)
+		if l := concurrencyOf(instances); l.Calls > 0 {
+			metrics <- prometheus.MustNewConstMetric(limitCalls, prometheus.GaugeValue, float64(l.Calls), name, l.SetBy)
+			metrics <- prometheus.MustNewConstMetric(runningCalls, prometheus.GaugeValue, float64(l.Running), name)
+			metrics <- prometheus.MustNewConstMetric(queuedCalls, prometheus.GaugeValue, float64(l.Queued), name)
+		}
+		var calls, latency float64
+		for _, i := range instances {
+			calls, latency = calls+i.CallsPerSecond, latency+i.CallsPerSecond*i.MeanMS/1000
+		}
+		metrics <- prometheus.MustNewConstMetric(slaSeconds, prometheus.GaugeValue, instances[0].SLAMS/1000, name)
+		metrics <- prometheus.MustNewConstMetric(responseSeconds, prometheus.GaugeValue, latency/max(calls, 1e-9), name)
 	}
+}
+
+// concurrencyOf adds up the instances' limits and calls. The highest limit names the cause.
+func concurrencyOf(instances []adminapi.InstanceCores) (all adminapi.Concurrency) {
+	highest := 0
+	for _, i := range instances {
+		if l := i.Concurrency; l != nil {
+			if all.Calls, all.Running, all.Queued = all.Calls+l.Calls, all.Running+l.Running, all.Queued+l.Queued; l.Calls > highest {
+				highest, all.SetBy = l.Calls, l.SetBy
+			}
+		}
+	}
+	return all
 }

@@ -16,8 +16,8 @@ import (
 // retryAfter is the wait after a quota could not be set.
 const retryAfter = 2 * time.Second
 
-// subject is one instance. Guarded by Controller.mu, except that Function and
-// Instance never change.
+// subject is one instance. Guarded by Controller.mu, except that of
+// Running only Serving ever changes.
 type subject struct {
 	host.Running
 	loop       cores.Loop

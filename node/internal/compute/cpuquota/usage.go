@@ -7,7 +7,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
@@ -26,7 +28,7 @@ const (
 // well within a deadline, and so far sooner than the controller's own measurements.
 type gauge struct {
 	*Controller
-	serving  map[string]*instance.Instance
+	serving  map[string][]host.Running
 	hostings int
 	listed   time.Time
 	// roomyUntil holds the instances whose memory need not be read before then.
@@ -52,7 +54,11 @@ func (g *gauge) run() {
 			g.list(hostings)
 		}
 		for _, name := range names {
-			g.meters.Measure(name, g.read(g.serving[name]))
+			used := map[*dispatch.Instance]scheduler.Usage{}
+			for _, r := range g.serving[name] {
+				used[r.Calls] = g.read(r.Instance)
+			}
+			g.meters.Measure(name, used)
 		}
 	}
 }
@@ -60,7 +66,7 @@ func (g *gauge) run() {
 func (g *gauge) readIdle() {
 	before, since := g.idle, time.Since(g.idleAt)
 	g.idleAt = time.Now()
-	// Only the first line is wanted, and parsing the rest would cost ten times as much.
+	// Only the first line is wanted.
 	stat, err := os.Open("/proc/stat")
 	if err != nil {
 		return
@@ -76,17 +82,17 @@ func (g *gauge) readIdle() {
 }
 
 func (g *gauge) list(hostings int) {
-	g.serving, g.hostings, g.listed = map[string]*instance.Instance{}, hostings, time.Now()
+	g.serving, g.hostings, g.listed = map[string][]host.Running{}, hostings, time.Now()
 	g.roomyUntil = map[*instance.Instance]time.Time{}
 	for _, r := range g.host.Running() {
 		if r.Serving {
-			g.serving[r.Function] = r.Instance
+			g.serving[r.Function] = append(g.serving[r.Function], r)
 		}
 	}
 }
 
 func (g *gauge) read(i *instance.Instance) (u scheduler.Usage) {
-	if i == nil || i.Traits().Remote {
+	if i.Traits().Remote {
 		return scheduler.Usage{Remote: true}
 	}
 	if time.Since(g.idleAt) > idleLasts {

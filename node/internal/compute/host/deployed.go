@@ -42,9 +42,10 @@ func (h *Host) create(r *hostv1.RunRequest, from survivor) (*replica, error) {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	// Two nodes may both take themselves for the owner for a moment.
+	// Two nodes may both take themselves for the owner for a moment. A later round removes
+	// the surplus of a function whose instances can share a node.
 	twin := slices.ContainsFunc(h.functions[name], func(other *replica) bool {
-		return other.App == i.App && other.revision == i.revision && !other.stopping
+		return other.App == i.App && other.revision == i.revision && !other.stopping && (i.Stateful || i.GPU.Memory > 0 || r.GetCold())
 	})
 	switch {
 	case h.Configured(name) != nil:
@@ -117,7 +118,7 @@ func (h *Host) remove(i *replica) {
 // stopping starts another. Locked.
 func (h *Host) sleep(i *replica) {
 	was := *i // Its runs may stop only once the dispatcher has let go of them.
-	i.main, i.variant, i.inFlight, i.paused = nil, nil, 0, false
+	i.main, i.variant, i.inFlight, i.cores, i.paused = nil, nil, 0, 0, false
 	h.changed(i)
 	h.stop(&was, func() { h.Cluster.Changed(i.App) })
 }

@@ -201,7 +201,7 @@ func (c *claim) deviceID() string {
 func (c *claim) lost() bool { return c != nil && c.device.Fault != "" }
 
 // follow takes a change in the claim's instance, and returns its endpoint.
-func (c *claim) follow(s instance.State) *dispatch.Endpoint {
+func (c *claim) follow(s instance.State, of *dispatch.Instance) *dispatch.Endpoint {
 	var device *dispatch.Device
 	if c != nil {
 		c.ready, device = s.Pool != nil, c.device.shared
@@ -209,7 +209,7 @@ func (c *claim) follow(s instance.State) *dispatch.Endpoint {
 	if s.Pool == nil {
 		return nil
 	}
-	return dispatch.NewEndpoint(s.Pool, device)
+	return of.NewEndpoint(s.Pool, device)
 }
 
 func (g *devices) describe() (list []*hostv1.Gpu) {

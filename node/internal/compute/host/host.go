@@ -1,11 +1,11 @@
 // Package host owns the instances on this node: those in its configuration, those
 // that the owners of apps ask for, and jobs' tasks. It has the last word on its memory,
-// tells the dispatcher which instance takes a function's calls, and never stops
+// tells the dispatcher which instances take a function's calls, and never stops
 // one before its calls have ended.
 //
 // Each of them is a replica (replica.go) of a Runnable (function.go), and its programs
 // share one lifecycle (run.go). deployed.go, migrate.go and adopt.go add what only a
-// deployed one does, and tasks.go what a task does.
+// deployed one does, and tasks.go what a task does. health.go restarts a server that hangs.
 //
 // It decides nothing about where instances belong, and stores nothing: after a
 // restart the owners place them again.
@@ -24,13 +24,16 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/dunlin-faas/dunlin/internal/control/liveness"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Cluster is what a host needs from the rest of its node.
@@ -82,6 +85,8 @@ type Host struct {
 	taskMillicores int
 	// available is the machine's spare memory as last sampled, or negative.
 	available int64
+	// busyCores is what of its cores was in use then.
+	busyCores float64
 }
 
 // New starts the configured functions. Call it before the node starts any other
@@ -110,6 +115,7 @@ func New(o Options) (*Host, error) {
 		h.Close()
 		return nil, err
 	}
+	h.background.Go(func() { periodic.Run(h.alive, liveness.Interval, h.checkHealth) })
 	return h, nil
 }
 
@@ -168,7 +174,7 @@ func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusRes
 	can := h.runtime.Capabilities()
 	s := &hostv1.StatusResponse{
 		Arch: runtime.GOARCH, Labels: h.Config.Labels, Docker: can.Docker,
-		MemoryBytes: h.memory, LowWaterBytes: h.Config.MemoryReserve, Versions: h.Cluster.Versions(),
+		MemoryBytes: h.memory, LowWaterBytes: h.Config.MemoryReserve, Versions: h.Cluster.Versions(), Cores: h.Cores(),
 	}
 	for _, gap := range can.Gaps {
 		s.Gaps = append(s.Gaps, fmt.Sprintf("%s: %s; %s", gap.What, gap.Why, gap.Fix))
@@ -178,6 +184,7 @@ func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusRes
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	s.IdleCores = max(0, s.Cores-h.busyCores)
 	s.Leaving, s.FreeBytes, s.Gpus = h.leaving, h.reservations.Free(), h.gpus.describe()
 	for _, f := range h.Config.Functions {
 		for _, r := range h.functions[f.Name][0].runs() {
@@ -201,7 +208,17 @@ func (h *Host) describe(i *replica) *hostv1.Instance {
 		Id: i.id, App: i.App, Function: i.Name, Revision: i.revision, State: string(i.state()),
 		AgeNs: int64(time.Since(i.born)), Failures: i.failures,
 	}
+	if i.calls != nil {
+		n, ages := i.calls.Counts()
+		told.Calls, told.FailedCalls, told.LateCalls, told.AbandonedCalls, told.RunNs = n.Calls, n.Failed, n.Late, n.Abandoned, int64(n.Run)
+		for _, age := range ages {
+			told.RunningNs = append(told.RunningNs, int64(age))
+		}
+	}
 	if r := i.main; r != nil {
+		if r.health.out != nil {
+			told.Hung = validText(r.health.out.Error())
+		}
 		told.ChargedBytes, told.UsedBytes, told.CpuNs = h.reservations.Charged(r.id), r.usage.Memory, int64(r.usage.CPU)
 		c := r.claim
 		if v := i.variant; v != nil {
@@ -212,10 +229,13 @@ func (h *Host) describe(i *replica) *hostv1.Instance {
 		if c != nil {
 			told.Gpu, told.GpuBytes = validText(c.id), c.bytes
 		}
-		_, idle := h.Dispatcher.Meters.Demand(i.Name)
-		// A start is a sign of demand, and a slow one must not count as idleness.
-		if told.InFlight = i.inFlight; r.endpoint != nil {
-			told.IdleNs, told.Limit = int64(min(idle, time.Since(r.readyAt))), uint32(h.Dispatcher.Meters.Limit(i.Name).Calls)
+		if told.InFlight, told.UsedCores = i.inFlight, i.cores; r.endpoint != nil {
+			_, idle := i.calls.Demand()
+			// A start is a sign of demand, and a slow one must not count as idleness.
+			told.IdleNs = int64(min(idle, time.Since(r.readyAt)))
+			limit := i.calls.Limit()
+			shared := limit.Cause == scheduler.Unlimited || limit.Cause == scheduler.BySlots || limit.Cause == scheduler.ByCores && i.Cores.Max == 0
+			told.Limit, told.OwnLimit = uint32(limit.Calls), !shared
 		}
 	}
 	if f := i.failure; f != nil {

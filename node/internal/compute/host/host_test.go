@@ -61,7 +61,7 @@ func TestAnInstanceGetsItsVariablesAndOnlyItsOwnSecrets(t *testing.T) {
 	}
 }
 
-func TestANewRevisionTakesOverOnceReadyAndTheOldFinishesItsCalls(t *testing.T) {
+func TestANewRevisionSharesTheCallsOnceReadyAndTheOldFinishesItsCalls(t *testing.T) {
 	r, reply := newRig(t, nil), make(chan string)
 	old := r.serve("old")
 	go func() { reply <- r.call("/hold") }()
@@ -70,7 +70,7 @@ func TestANewRevisionTakesOverOnceReadyAndTheOldFinishesItsCalls(t *testing.T) {
 	next := r.fake("slow")
 	r.expectReply("old")
 	next.ready()
-	r.expectReply("slow")
+	r.expectReply("slow") // It has fewer.
 
 	r.act("old", placement.Kill)
 	r.expectState("old", placement.StateStopping)

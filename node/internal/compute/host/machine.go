@@ -11,7 +11,8 @@ import (
 // machine is the whole computer's use of memory and CPU. Off Linux it is zero.
 type machine struct {
 	total, available int64
-	cpu              time.Duration
+	// idle is of the CPUs that the node may run on.
+	cpu, idle time.Duration
 }
 
 func measureMachine() (m machine) {
@@ -25,8 +26,21 @@ func measureMachine() (m machine) {
 	if stat, err := proc.Stat(); err == nil {
 		c := stat.CPUTotal
 		m.cpu = time.Duration((c.User + c.Nice + c.System + c.IRQ + c.SoftIRQ) * float64(time.Second))
+		for _, id := range ownCPUs(proc) {
+			c := stat.CPU[int64(id)]
+			m.idle += time.Duration((c.Idle + c.Iowait) * float64(time.Second))
+		}
 	}
 	return m
+}
+
+func ownCPUs(proc procfs.FS) []uint64 {
+	self, err := proc.Self()
+	if err != nil {
+		return nil
+	}
+	status, _ := self.NewStatus() // Without it, no CPU is known.
+	return status.CpusAllowedList
 }
 
 // budget is the memory for deployed instances: what is configured, else four

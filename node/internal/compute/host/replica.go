@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,6 +36,8 @@ type replica struct {
 	born         time.Time
 	states       chan instance.State // for a task
 
+	// calls is its place in routing, from its first start on.
+	calls *dispatch.Instance
 	// main runs the function's own program, and is nil while the replica is cold.
 	// variant runs the one that it has for a GPU, if any.
 	main, variant *run
@@ -46,7 +49,8 @@ type replica struct {
 
 	failure  *instance.Failure
 	failures int32
-	inFlight float64
+	// These are means over the last sample: its calls, and the cores that it used.
+	inFlight, cores float64
 }
 
 func (i *replica) state() placement.State {
@@ -91,19 +95,25 @@ func (i *replica) serving() bool {
 	return i.main.ready() && !i.stopping && !i.awaitsState && !i.withheld && !i.paused
 }
 
-// chosen returns the replica that a function's calls go to or wait for: the newest
-// that serves, else the oldest that is starting or cold, else the newest that has
-// failed. Locked.
-func (h *Host) chosen(function string) (best *replica) {
+// standby returns the replica that a function's calls wait for while none serves: the
+// oldest that is starting or cold, else the newest that has failed. Locked.
+func (h *Host) standby(function string) (best *replica) {
 	for _, i := range h.functions[function] {
-		if i.stopping || i.paused {
-			continue
-		}
-		if best == nil || i.serving() || best.main != nil && best.main.failed() {
+		if !i.stopping && !i.paused && (best == nil || best.main != nil && best.main.failed()) {
 			best = i
 		}
 	}
 	return best
+}
+
+// serving lists the replicas that share a function's calls, oldest first. Of a stateful
+// function's, only the newest has them. Locked.
+func (h *Host) serving(function string) []*replica {
+	list := slices.DeleteFunc(slices.Clone(h.functions[function]), func(i *replica) bool { return !i.serving() })
+	if slices.ContainsFunc(list, func(i *replica) bool { return i.Stateful }) {
+		return list[len(list)-1:]
+	}
+	return list
 }
 
 // changed follows any change to i: it tells the dispatcher, and the app's owner. Locked.
@@ -112,17 +122,23 @@ func (h *Host) changed(i *replica) {
 		h.Cluster.Changed(i.App)
 	}
 	var hosting dispatch.Hosting
-	if c := h.chosen(i.Name); c != nil {
-		hosting = dispatch.Hosting{
-			Terms: dispatch.TermsOf(c.Config(h.Config.Timeout)), Stateful: c.Stateful, MaxConcurrency: c.MaxConcurrency, Standby: peerlink.Coming,
+	c := h.standby(i.Name)
+	for _, c = range h.serving(i.Name) {
+		for _, r := range c.runs() {
+			if r.endpoint != nil && r.health.out == nil {
+				hosting.Endpoints = append(hosting.Endpoints, r.endpoint)
+			}
 		}
+	}
+	if c != nil {
+		hosting.Terms, hosting.Stateful, hosting.Standby = dispatch.TermsOf(c.Config(h.Config.Timeout)), c.Stateful, peerlink.Coming
 		switch {
 		case c.main == nil:
 			hosting.Wake = func() { h.wakeOnDemand(c) }
 		case c.main.failed():
 			hosting.Standby = peerlink.Failed
-		case c.serving():
-			hosting.Endpoints = c.endpoints()
+		default:
+			hosting.Busy = c.main.health.out != nil
 		}
 	}
 	h.Dispatcher.Host(i.Name, hosting)
@@ -132,6 +148,9 @@ func (h *Host) changed(i *replica) {
 func (h *Host) start(i *replica, from survivor) error {
 	if h.alive.Err() != nil {
 		return errLeaving
+	}
+	if i.calls == nil {
+		i.calls = h.Dispatcher.NewInstance(i.Name, i.revision, i.MaxConcurrency)
 	}
 	main := &run{of: i, id: i.id, frozen: from.paused}
 	// A configured function is outside the node's budget, and a job has reserved for its task.
@@ -222,6 +241,8 @@ func (h *Host) noteFailure(i *replica, f *instance.Failure) {
 	kind, loss := "failed", ""
 	if f.OOM {
 		kind = "oom"
+	} else if errors.Is(f.Cause, errHung) {
+		kind = "hung"
 	}
 	if i.Stateful && !i.awaitsState && i.main.endpoint == nil {
 		loss = "; any state that it held is lost"

@@ -40,6 +40,7 @@ type run struct {
 	trouble   error // why there is no endpoint, unless it is only starting
 	frozen    bool  // changing it takes both locks
 	usage     instance.Usage
+	health    health
 	// oomKillsReported counts those of usage.OOMKills that have had their event.
 	oomKillsReported int64
 }
@@ -47,8 +48,13 @@ type run struct {
 // relaunches spaces out the attempts to fetch a program's files and start it.
 var relaunches = backoff.Policy{Min: 250 * time.Millisecond, Max: 10 * time.Second}
 
+// steadyRun is how long a program must have lasted for those waits to start over.
+const steadyRun = time.Minute
+
 // ready reports whether r, which may be nil, can take calls.
-func (r *run) ready() bool { return r != nil && r.endpoint != nil && !r.claim.lost() }
+func (r *run) ready() bool {
+	return r != nil && r.endpoint != nil && !r.claim.lost() && r.health.out == nil
+}
 
 func (r *run) failed() bool { return r.trouble != nil || r.claim.lost() }
 
@@ -109,8 +115,12 @@ func (h *Host) keep(ctx context.Context, r *run) {
 				return
 			}
 		}
+		began := time.Now()
 		if h.serve(ctx, r); r.floats {
 			h.release(r)
+		}
+		if time.Since(began) > steadyRun {
+			wait = 0
 		}
 		wait = relaunches.Next(wait)
 		h.unlocked(func() { backoff.Sleep(ctx, wait) })
@@ -140,7 +150,7 @@ func (h *Host) awaitDevice(ctx context.Context, r *run) bool {
 }
 
 // serve launches r. It returns once that has failed, or r has been stopped because it
-// is cancelled or must leave its device. It lets go of the lock meanwhile. Locked.
+// is cancelled, has hung or must leave its device. It lets go of the lock meanwhile. Locked.
 func (h *Host) serve(ctx context.Context, r *run) {
 	device := r.claim.deviceID()
 	var err error
@@ -152,13 +162,16 @@ func (h *Host) serve(ctx context.Context, r *run) {
 		return
 	}
 	r.announce()
-	h.await(ctx, r, func() bool { return r.floats && r.claim.lost() })
-	if ctx.Err() == nil {
+	h.await(ctx, r, func() bool { return r.health.hung || r.floats && r.claim.lost() })
+	if ctx.Err() == nil && r.health.hung {
+		h.follow(r, instance.State{Failure: &instance.Failure{Cause: fmt.Errorf("%w: %w", errHung, r.health.out)}})
+	} else if ctx.Err() == nil {
 		h.follow(r, instance.State{Failure: &instance.Failure{Cause: errors.New(r.claim.device.Fault)}})
 	}
 	running := r.running
 	r.running = nil
 	h.unlocked(running.Stop)
+	r.health.reset(r.of)
 	if r.endpoint = nil; ctx.Err() == nil {
 		h.runChanged(r)
 	}
@@ -185,8 +198,8 @@ func (h *Host) launch(ctx context.Context, r *run, device string) error {
 
 // follow takes a readiness or a failure. Locked.
 func (h *Host) follow(r *run, s instance.State) {
-	r.endpoint, r.server, r.readyAt, r.trouble = r.claim.follow(s), s, time.Now(), nil
-	if s.Failure != nil {
+	r.endpoint, r.server, r.readyAt, r.trouble = r.claim.follow(s, r.of.calls), s, time.Now(), nil
+	if r.health.reset(r.of); s.Failure != nil {
 		r.trouble = s.Failure.Cause
 	}
 	switch i := r.of; {
@@ -200,6 +213,8 @@ func (h *Host) follow(r *run, s instance.State) {
 	case r.floats:
 		r.trouble = fmt.Errorf("its variant on GPU %s failed: %w", r.claim.id, r.trouble)
 		h.Journal.Record(i.App, i.Name, "gpu", "%v", r.trouble)
+	case i.origin == configured && errors.Is(r.trouble, errHung):
+		h.noteFailure(i, s.Failure)
 	case i.origin == configured || i.main != r || i.stopping:
 	case s.Failure == nil:
 		h.Journal.Record(i.App, i.Name, "ready", "instance %s is ready", i.id)
@@ -267,6 +282,7 @@ func (h *Host) setFrozen(r *run, frozen bool) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r.frozen = frozen
+	r.health.reset(r.of)
 	r.announce()
 	return nil
 }
@@ -274,6 +290,8 @@ func (h *Host) setFrozen(r *run, frozen bool) error {
 // problem says why r, which floats, takes no calls, if it does not. Locked.
 func (r *run) problem() string {
 	switch {
+	case r.health.out != nil:
+		return validText(r.health.out.Error())
 	case r.endpoint != nil:
 		return ""
 	case r.trouble == nil:

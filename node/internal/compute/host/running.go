@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
 // Running is an instance that has been started, configured or deployed.
@@ -12,7 +13,10 @@ type Running struct {
 	Function string
 	// Instance is a new value after each wake, so it can key what is known of one.
 	Instance *instance.Instance
-	// Serving says that the function's new calls go to this instance. Otherwise it
+	// ID and Calls are those of its replica, which a GPU variant shares.
+	ID    string
+	Calls *dispatch.Instance
+	// Serving says that this instance shares the function's new calls. Otherwise it
 	// is starting, paused, migrating or finishing its last calls. A configured
 	// instance always counts as serving, and a GPU variant never.
 	Serving bool
@@ -24,11 +28,11 @@ func (h *Host) Running() (list []Running) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for name, replicas := range h.functions {
-		chosen := h.chosen(name)
+		serving := h.serving(name)
 		for _, i := range replicas {
 			for _, r := range i.runs() {
 				if r.running != nil {
-					list = append(list, Running{name, r.running, !r.floats && i == chosen && (i.origin == configured || i.serving())})
+					list = append(list, Running{name, r.running, i.id, i.calls, !r.floats && (i.origin == configured || slices.Contains(serving, i))})
 				}
 			}
 		}

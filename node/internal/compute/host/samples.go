@@ -24,10 +24,10 @@ type sampler struct {
 	*Host
 	file *os.File // nil unless samples are logged
 	// at is the time of the last sample. These two hold totals as of then.
-	at     time.Time
-	cpu    map[string]time.Duration // by replica ID
-	demand map[string]time.Duration // by function
-	warned bool
+	at          time.Time
+	cpu, demand map[string]time.Duration // by replica ID
+	idle        time.Duration
+	warned      bool
 }
 
 func (h *Host) startSampling() error {
@@ -70,7 +70,7 @@ func (s *sampler) sample() {
 	now, subjects := time.Now(), s.subjects()
 	if len(subjects) == 0 && s.file == nil {
 		s.mu.Lock()
-		s.at, s.available = now, -1
+		s.at, s.available, s.idle, s.busyCores = now, -1, 0, 0
 		s.mu.Unlock()
 		return
 	}
@@ -90,22 +90,25 @@ func (s *sampler) sample() {
 	rows := [][]string{row("node", subject{}, m.cpu, m.total-m.available)}
 	ctx, cancel := context.WithTimeout(s.alive, 10*time.Second)
 	defer cancel()
+	var used float64
 	for _, of := range subjects {
 		usage, err := of.running.Usage(ctx)
 		if err == nil {
 			rows = append(rows, row("instance", of, usage.CPU, usage.Memory))
 		}
-		if of.run.of.origin == deployed {
-			demand[of.function], _ = s.Dispatcher.Meters.Demand(of.function)
-			inFlight := 0.0
-			if before, known := s.demand[of.function]; known {
-				inFlight = max(0, (demand[of.function]-before).Seconds()/span)
-			}
-			s.record(of, usage, err, inFlight)
+		cores := growth(s.cpu, cpu, of.id) / span
+		if used += cores; of.run.of.origin == deployed {
+			demand[of.id], _ = of.run.of.calls.Demand()
+			s.record(of, usage, err, growth(s.demand, demand, of.id)/span, cores)
 		}
+	}
+	// Other programs count too, as far as they leave fewer idle than the node may use.
+	if s.idle > 0 {
+		used = max(used, s.Cores()-(m.idle-s.idle).Seconds()/span)
 	}
 	spare := m.spare(s.Config.Memory)
 	s.mu.Lock()
+	s.busyCores, s.idle = used, m.idle
 	if m.total > 0 {
 		s.available = spare
 	}
@@ -114,14 +117,22 @@ func (s *sampler) sample() {
 	s.write(rows)
 }
 
-func (s *sampler) record(of subject, usage instance.Usage, usageErr error, inFlight float64) {
+// growth is the seconds by which a total has grown, or 0 if that is not known.
+func growth(before, now map[string]time.Duration, id string) float64 {
+	if was, known := before[id]; known {
+		return max(0, (now[id] - was).Seconds())
+	}
+	return 0
+}
+
+func (s *sampler) record(of subject, usage instance.Usage, usageErr error, inFlight, cores float64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	i, r := of.run.of, of.run
 	if i.main != r {
 		return
 	}
-	if i.inFlight = inFlight; usageErr != nil {
+	if i.inFlight, i.cores = inFlight, cores; usageErr != nil {
 		return
 	}
 	// The death of a server is reported when it happens. This is for a worker or a

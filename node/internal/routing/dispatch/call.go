@@ -63,6 +63,8 @@ type trip struct {
 	// endpoint is the local instance that has the call, and upgraded the one that
 	// has its tunnel.
 	endpoint, upgraded *Endpoint
+	// unanswered is set until the head of the endpoint's reply.
+	unanswered bool
 
 	notes notes
 

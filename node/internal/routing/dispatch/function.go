@@ -21,12 +21,14 @@ type function struct {
 	offered  map[*peer]peerlink.Function
 
 	hosting Hosting
-	nesting nesting // needs no lock
-	demand  demand
-	meter   meter
-	tariff  scheduler.Tariff
-	lane    *lane            // nil until it has had a GPU variant here
-	series  []*metrics.Calls // by task type, made on first use
+	// endpoints are those of hosting that get calls now.
+	endpoints []*Endpoint
+	nesting   nesting // needs no lock
+	quotas    quotas
+	refused   time.Duration // when a call last found no room
+	tariff    scheduler.Tariff
+	lane      *lane            // nil until it has had a GPU variant here
+	series    []*metrics.Calls // by task type, made on first use
 
 	// epoch counts the changes in where the function runs, and changed is closed
 	// at the next. held counts the calls that wait for that.
@@ -42,6 +44,10 @@ type Deployed struct {
 	Terms            peerlink.Function
 	App              string
 	Paused, Stateful bool
+	// Instances of the Canary revision get CanaryShare of a node's calls, from 0 to 1, and
+	// those of Withdrawn none. Either gets all on a node that has no other.
+	Canary, Withdrawn string
+	CanaryShare       float64
 }
 
 // TermsOf returns what routing needs of a function's settings.
@@ -107,12 +113,14 @@ func (d *Dispatcher) SetDeployed(deployed map[string]Deployed) {
 	for name, f := range d.functions {
 		if _, still := deployed[name]; !still && f.deployed != nil {
 			f.deployed = nil
+			d.relist(f)
 			d.settle(name, f)
 		}
 	}
 	for name, now := range deployed {
 		if f := d.function(name); f.deployed == nil || *f.deployed != now {
 			f.deployed = &now
+			d.relist(f)
 			d.settle(name, f)
 		}
 	}

@@ -54,11 +54,11 @@ type waiter struct {
 	done chan struct{}
 }
 
-// changeLane follows a change of f.hosting. Locked.
+// changeLane follows a change of f.endpoints. Locked.
 func (f *function) changeLane(name string) {
 	var device *Device
-	if at := slices.IndexFunc(f.hosting.Endpoints, func(e *Endpoint) bool { return e.device != nil }); at >= 0 {
-		if device = f.hosting.Endpoints[at].device; f.lane == nil {
+	if at := slices.IndexFunc(f.endpoints, func(e *Endpoint) bool { return e.device != nil }); at >= 0 {
+		if device = f.endpoints[at].device; f.lane == nil {
 			f.lane = &lane{queue: gpuqueue.NewQueue(name, len(f.series))}
 		}
 	}
@@ -87,7 +87,7 @@ func (l *lane) end(now time.Duration, c *call, completed bool) {
 		device.state.End(now, l.queue, ended)
 		for next := device.state.Next(now); next != nil; next = device.state.Next(now) {
 			w := next.Owner.(*waiter)
-			w.call.handTo(now, w.call.function.hosting.pick(device))
+			w.call.handTo(now, w.call.function.pick(w.call, device))
 			close(w.done)
 		}
 	}
@@ -105,7 +105,7 @@ func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
 		return nil, err
 	}
 	response, err := c.endpoint.pool.Send(c.request)
-	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !d.fallBack(c) {
+	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !d.fallBack(c, err) {
 		return response, err
 	}
 	return c.endpoint.pool.Send(c.request)
@@ -113,14 +113,14 @@ func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
 
 // fallBack moves a call that the GPU variant could not take to the CPU one, if
 // there is one.
-func (d *Dispatcher) fallBack(c *call) bool {
+func (d *Dispatcher) fallBack(c *call, err error) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	onCPU, now := c.function.hosting.pick(nil), d.now()
+	onCPU, now := c.function.pick(c, nil), d.now()
 	if onCPU == nil {
 		return false
 	}
-	c.takeBack(now, false)
+	c.takeBack(now, scheduler.Unstarted, err)
 	c.handTo(now, onCPU)
 	return true
 }
@@ -130,15 +130,15 @@ func (d *Dispatcher) fallBack(c *call) bool {
 func (d *Dispatcher) chooseVariant(c *call) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	f, hosting := c.function, &c.function.hosting
+	f := c.function
 	for waited := false; c.endpoint == nil; waited = true {
 		if err := d.interrupted(c); err != nil {
 			return err
 		}
-		if len(hosting.Endpoints) == 0 {
+		if len(f.endpoints) == 0 {
 			return errWithdrawn
 		}
-		now, onCPU := d.now(), hosting.pick(nil)
+		now, onCPU := d.now(), f.pick(c, nil)
 		if !f.usesGPU() || waited && onCPU != nil {
 			c.handTo(now, onCPU)
 			break
@@ -148,7 +148,7 @@ func (d *Dispatcher) chooseVariant(c *call) error {
 		switch verdict, patience := device.Choose(now, queue, c.state.Type, c.untilDeadline(now), onCPU != nil); verdict {
 		case gpuqueue.Run:
 			device.Start(now, queue, c.state.Type)
-			c.handTo(now, hosting.pick(f.lane.device))
+			c.handTo(now, f.pick(c, f.lane.device))
 		case gpuqueue.UseCPU:
 			c.handTo(now, onCPU)
 		case gpuqueue.Wait:
@@ -189,7 +189,7 @@ func (c *call) untilDeadline(now time.Duration) time.Duration {
 func (f *function) forecastGPU(now time.Duration, news *scheduler.News) {
 	for taskType := range news.Runs {
 		run := &news.Runs[taskType]
-		if expected := f.lane.device.state.Forecast(now, f.lane.queue, taskType, f.hosting.pick(nil) != nil); run.Mean > 0 && expected > run.Mean {
+		if expected := f.lane.device.state.Forecast(now, f.lane.queue, taskType, f.pick(nil, nil) != nil); run.Mean > 0 && expected > run.Mean {
 			run.Mean = expected
 		}
 	}

@@ -61,6 +61,10 @@ func (r *gpuRig) instance(word string, gate <-chan struct{}) (*proxy.Pool, *http
 	return pool, server
 }
 
+func (r *gpuRig) endpoint(pool *proxy.Pool, device *Device) *Endpoint {
+	return r.NewInstance("f", "", 0).NewEndpoint(pool, device)
+}
+
 func (r *gpuRig) host(endpoints ...*Endpoint) {
 	r.Host("f", Hosting{Terms: peerlink.Function{Name: "f", Timeout: time.Minute}, Endpoints: endpoints})
 }
@@ -102,22 +106,22 @@ func TestACallThatTheGPUVariantCannotStartGoesToTheCPU(t *testing.T) {
 	cpu, _ := r.instance("cpu", nil)
 	dead, server := r.instance("gpu", nil)
 	server.Close()
-	r.host(NewEndpoint(cpu, nil), NewEndpoint(dead, r.device))
+	r.host(r.endpoint(cpu, nil), r.endpoint(dead, r.device))
 	r.expect(r.call(), "cpu")
 	r.await(0, 0)
 }
 
 func TestCallsThatWaitForAGPUFollowTheFunction(t *testing.T) {
 	for name, moved := range map[string]func(*gpuRig, *proxy.Pool){
-		"to a new revision": func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, r.device)) },
-		"to another device": func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, r.NewDevice())) },
-		"to the CPU":        func(r *gpuRig, p *proxy.Pool) { r.host(NewEndpoint(p, nil)) },
+		"to a new revision": func(r *gpuRig, p *proxy.Pool) { r.host(r.endpoint(p, r.device)) },
+		"to another device": func(r *gpuRig, p *proxy.Pool) { r.host(r.endpoint(p, r.NewDevice())) },
+		"to the CPU":        func(r *gpuRig, p *proxy.Pool) { r.host(r.endpoint(p, nil)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, gate := newGPURig(t), make(chan struct{})
 			pool, _ := r.instance("old", gate)
 			next, _ := r.instance("new", nil)
-			r.host(NewEndpoint(pool, r.device))
+			r.host(r.endpoint(pool, r.device))
 			first := r.call()
 			r.await(1, 0)
 			second := r.call()
@@ -134,7 +138,7 @@ func TestCallsThatWaitForAGPUFollowTheFunction(t *testing.T) {
 func TestPeersHearOfABusyGPU(t *testing.T) {
 	r, gate := newGPURig(t), make(chan struct{})
 	pool, _ := r.instance("gpu", gate)
-	r.host(NewEndpoint(pool, r.device))
+	r.host(r.endpoint(pool, r.device))
 	answer := r.call()
 	r.await(1, 0)
 	time.Sleep(20 * time.Millisecond) // It is the run time, beside which the rest is small.

@@ -5,18 +5,19 @@ import (
 	"slices"
 
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
+	"github.com/dunlin-faas/dunlin/scheduler"
 )
 
 // Hosting is how this node serves a function. Without Terms, it does not.
 type Hosting struct {
 	Terms    peerlink.Function
 	Stateful bool
-	// MaxConcurrency bounds the calls at once on an instance. Zero leaves that to be learned.
-	MaxConcurrency int
 	// Endpoints share the calls. Of those on GPUs, only the first one's device is
 	// used. While there are none, Standby says why.
 	Endpoints []*Endpoint
 	Standby   peerlink.Standby
+	// Busy says that what is coming is an instance that has been ready before.
+	Busy bool
 	// Wake, if set, starts a cold instance. It is called under no lock, perhaps
 	// many times.
 	Wake func()
@@ -25,27 +26,29 @@ type Hosting struct {
 	Fallback bool
 }
 
-// pick returns the endpoint with the fewest calls on a device, or for nil on the
-// CPU. It is nil if there is none.
-func (h *Hosting) pick(device *Device) (best *Endpoint) {
-	for _, e := range h.Endpoints {
-		if e.device == device && (best == nil || e.calls.Load() < best.calls.Load()) {
+// assigned returns the endpoint whose slot the call has, or nil. Locked.
+func (c *call) assigned() *Endpoint {
+	e, _ := c.state.Instance().Owner.(*Endpoint)
+	return e
+}
+
+// pick returns an endpoint on a device, or for nil on the CPU: of the instance whose slot
+// the call has, or else the one with the fewest calls. It is nil if there is none. c may be nil.
+func (f *function) pick(c *call, device *Device) (best *Endpoint) {
+	for _, e := range f.endpoints {
+		switch {
+		case e.device != device:
+		case c != nil && c.assigned() != nil && c.assigned().instance == e.instance:
+			return e
+		case best == nil || e.calls.Load() < best.calls.Load():
 			best = e
 		}
 	}
 	return best
 }
 
-// upgraded counts the endpoints' upgraded connections.
-func (h *Hosting) upgraded() (all, onCPU int) {
-	for _, e := range h.Endpoints {
-		n := int(e.tunnels.Load())
-		if all += n; e.device == nil {
-			onCPU += n
-		}
-	}
-	return all, onCPU
-}
+// holdsSlots is false for a GPU variant, whose calls take those of the CPU. Locked.
+func (f *function) holdsSlots(e *Endpoint) bool { return e.device == nil || f.pick(nil, nil) == nil }
 
 // Host says how this node serves a function from now on, and reports whether it
 // does. Calls that earlier endpoints have are not disturbed.
@@ -68,22 +71,39 @@ func (d *Dispatcher) Host(name string, h Hosting) bool {
 	if f.hosting.Standby != h.Standby || f.hosting.Terms != h.Terms {
 		d.listChanged.Raise()
 	}
-	d.rehost(f, h)
-	f.changeLane(name)
+	f.local, f.hosting = h.Terms.Name != "", h
+	d.sched.Bound(d.now(), f.state, 0, h.Terms.Timeout)
+	d.relist(f)
 	d.settle(name, f)
 	return f.local
 }
 
-// rehost tells the scheduler how f is served from now on. What it has learned of
-// the instances holds for as long as one of them remains. Locked.
-func (d *Dispatcher) rehost(f *function, h Hosting) {
-	now, served := d.now(), len(h.Endpoints) > 0
-	if served && !slices.ContainsFunc(h.Endpoints, func(e *Endpoint) bool { return slices.Contains(f.hosting.Endpoints, e) }) {
-		d.sched.Forget(now, f.state)
+// relist tells the scheduler which endpoints get f's calls from now on. Locked.
+func (d *Dispatcher) relist(f *function) {
+	var release Deployed
+	if f.deployed != nil {
+		release = *f.deployed
 	}
-	f.local, f.hosting = h.Terms.Name != "", h
-	f.state.SetServed(served)
-	d.sched.Bound(now, f.state, h.MaxConcurrency, h.Terms.Timeout)
+	f.endpoints = f.hosting.Endpoints
+	for _, unwanted := range []func(*Endpoint) bool{
+		func(e *Endpoint) bool { return release.Withdrawn != "" && e.instance.revision == release.Withdrawn },
+		func(e *Endpoint) bool { return e.shunned },
+	} {
+		if rest := slices.DeleteFunc(slices.Clone(f.endpoints), unwanted); len(rest) > 0 {
+			f.endpoints = rest
+		}
+	}
+	var states []*scheduler.Instance
+	for _, e := range f.endpoints {
+		if f.holdsSlots(e) {
+			states = append(states, &e.state)
+		}
+	}
+	now := d.now()
+	f.state.SetServed(len(states) > 0)
+	d.sched.SetInstances(now, f.state, states, release.Canary, release.CanaryShare)
+	f.changeLane(f.state.Name())
+	d.addUpQuotas(now, f)
 	d.hostings++
 	d.wake()
 }
@@ -94,7 +114,7 @@ func (d *Dispatcher) Starting() (names []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, spec := range d.config.Functions {
-		if d.functions[spec.Name].hosting.Standby == peerlink.Coming {
+		if h := d.functions[spec.Name].hosting; h.Standby == peerlink.Coming && !h.Busy {
 			names = append(names, spec.Name)
 		}
 	}

@@ -12,8 +12,8 @@ func TestACallGoesToTheEndpointWithTheFewest(t *testing.T) {
 	r, gate := newGPURig(t), make(chan struct{})
 	slow, _ := r.instance("slow", gate)
 	quick, _ := r.instance("quick", nil)
-	first := NewEndpoint(slow, nil)
-	r.host(first, NewEndpoint(quick, nil))
+	first := r.endpoint(slow, nil)
+	r.host(first, r.endpoint(quick, nil))
 	held := r.call()
 	must.Eventually(t, "the first endpoint has the call", func() bool { return first.calls.Load() == 1 })
 	r.expect(r.call(), "quick")
@@ -25,7 +25,7 @@ func TestAFallbackGivesWay(t *testing.T) {
 	r, terms := newGPURig(t), peerlink.Function{Name: "f", Timeout: time.Minute}
 	spare, _ := r.instance("fallback", nil)
 	own, _ := r.instance("own", nil)
-	fallback := Hosting{Terms: terms, Endpoints: []*Endpoint{NewEndpoint(spare, nil)}, Fallback: true}
+	fallback := Hosting{Terms: terms, Endpoints: []*Endpoint{r.endpoint(spare, nil)}, Fallback: true}
 	offer := func(when string, want bool) {
 		t.Helper()
 		if got := r.Host("f", fallback); got != want {
@@ -36,7 +36,7 @@ func TestAFallbackGivesWay(t *testing.T) {
 	offer("offered again", true)
 	r.expect(r.call(), "fallback")
 
-	r.host(NewEndpoint(own, nil))
+	r.host(r.endpoint(own, nil))
 	offer("beside the node's own", false)
 	r.Host("f", Hosting{Fallback: true})
 	r.expect(r.call(), "own")

@@ -29,7 +29,7 @@ func liveHeap() int64 {
 func sharingRig(t *testing.T) *gpuRig {
 	r := newGPURig(t)
 	pool, _ := r.instance("done", nil)
-	r.host(NewEndpoint(pool, nil))
+	r.host(r.endpoint(pool, nil))
 	ledger, err := fairshare.New(fairshare.Config{Period: time.Second, Periods: 3, AgeUnit: time.Minute, DefaultShare: 1, MaxAccounts: 100})
 	if err != nil {
 		t.Fatal(err)

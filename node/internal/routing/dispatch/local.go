@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -14,9 +15,26 @@ import (
 // its slot.
 var errWithdrawn = errors.New("its instance is gone")
 
+// errShunned means that the instance could not take the call, and another here may.
+var errShunned = fmt.Errorf("%w by that instance", errAgain)
+
 // runHere waits for a slot if it has to, and proxies the call to the instance.
 // It returns nil once the reply has been written.
 func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
+	err := d.awaitAndRun(c, step)
+	if !errors.Is(err, errShunned) {
+		return err
+	}
+	d.mu.Lock()
+	again := d.sched.Requeue(d.now(), &c.state)
+	d.wake()
+	if d.mu.Unlock(); again.Kind == scheduler.StepReject {
+		return errAgain
+	}
+	return d.awaitAndRun(c, &again)
+}
+
+func (d *Dispatcher) awaitAndRun(c *call, step *scheduler.Step) error {
 	if step.Kind == scheduler.StepWait {
 		c.enter(PhaseQueue)
 		err := d.awaitSlot(c, step.Until)
@@ -35,15 +53,13 @@ func (d *Dispatcher) runInSlot(c *call) error {
 	switch {
 	case errors.Is(err, errWithdrawn):
 		c.metClosed = true
-		d.release(c, scheduler.Abandoned)
+		d.release(c, scheduler.Abandoned, nil)
 		return errAgain
 	case err != nil && c.mayRetry(err):
-		c.breakage = err
-		d.release(c, scheduler.Unstarted)
-		return errAgain
+		return d.giveBack(c, err)
 	case err != nil:
 		c.ranOn = d.config.Name
-		d.release(c, endingOf(err))
+		d.release(c, endingOf(err), err)
 		return err
 	}
 
@@ -51,14 +67,32 @@ func (d *Dispatcher) runInSlot(c *call) error {
 	// that the news in them shows it free.
 	c.take(response)
 	if c.ranOn = d.config.Name; response.Complete() || c.tunnel != nil {
-		d.release(c, c.ending)
+		d.release(c, c.ending, nil)
+	} else {
+		d.mu.Lock()
+		c.noteReply(d.now(), nil)
+		d.mu.Unlock()
 	}
 	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, d.now()-c.sent)}
 	d.relay(c, response)
 	if c.state.Running() {
-		d.release(c, c.ending)
+		d.release(c, c.ending, nil)
 	}
 	return nil
+}
+
+// giveBack releases a call that its instance could not take. One other instance here may
+// try it, and no more, since the call itself may be what crashes them.
+func (d *Dispatcher) giveBack(c *call, err error) error {
+	d.mu.Lock()
+	spare := d.shun(c.function, c.endpoint) && c.breakage == nil
+	d.mu.Unlock()
+	if c.breakage = err; spare {
+		d.release(c, scheduler.Failed, err)
+		return errShunned
+	}
+	d.release(c, scheduler.Unstarted, err)
+	return errAgain
 }
 
 func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
@@ -67,7 +101,11 @@ func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
 		d.mu.Unlock()
 		return d.sendToVariant(c)
 	}
-	c.handTo(d.now(), c.function.hosting.pick(nil))
+	e := c.assigned()
+	if e != nil && e.device != nil {
+		e = c.function.pick(c, nil) // Its device has just gone.
+	}
+	c.handTo(d.now(), e)
 	d.mu.Unlock()
 	if c.endpoint == nil {
 		return nil, errWithdrawn
@@ -81,20 +119,43 @@ func (c *call) handTo(now time.Duration, e *Endpoint) {
 		return
 	}
 	e.calls.Add(1)
-	c.sent = now
-	c.function.demand.begin(now, c.arrived)
+	c.sent, c.unanswered = now, true
+	e.replies.Sent(now)
+	e.instance.demand.begin(now, c.arrived)
 	if e.device == nil {
-		c.function.meter.begin(c.arrived)
+		e.instance.meter.begin(c.arrived)
+		c.function.quotas.running++
 		c.dispatcher.updateSpeed(now, c.function)
 	}
 }
 
-// takeBack undoes handTo. Locked.
-func (c *call) takeBack(now time.Duration, completed bool) {
-	f := c.function
-	c.endpoint.calls.Add(-1)
-	f.demand.end(now)
-	f.meter.end(now, c.arrived, completed, c.endpoint.device != nil)
+// noteReply takes the head of the endpoint's reply, or why there is none. Locked.
+func (c *call) noteReply(now time.Duration, err error) {
+	if !c.unanswered {
+		return
+	}
+	c.unanswered = false
+	if r := &c.endpoint.replies; err == nil {
+		r.Answered(now, now-c.sent)
+	} else if kind := kindOf(err); kind == proxy.Timeout || kind == proxy.ClientGone {
+		r.Lost(now-c.sent, kind == proxy.Timeout)
+	} else {
+		r.Dropped(kind == proxy.NotStarted || kind == proxy.Broken)
+	}
+}
+
+// takeBack undoes handTo. err is why there was no reply, if there was none. Locked.
+func (c *call) takeBack(now time.Duration, how scheduler.Ending, err error) {
+	f, e, completed := c.function, c.endpoint, how == scheduler.Succeeded
+	e.calls.Add(-1)
+	c.noteReply(now, err)
+	e.instance.counts.add(now, c, how)
+	e.instance.demand.end(now)
+	if e.instance.meter.end(now, c.arrived, completed, e.device != nil); e.device == nil {
+		f.quotas.running--
+	} else {
+		f.quotas.mixedUntil = now + mixedFor
+	}
 	c.dispatcher.updateSpeed(now, f)
 	if f.lane != nil {
 		f.lane.end(now, c, completed)
@@ -144,7 +205,7 @@ func (d *Dispatcher) carry(c *call, w http.ResponseWriter) {
 	}
 }
 
-func (d *Dispatcher) release(c *call, how scheduler.Ending) {
+func (d *Dispatcher) release(c *call, how scheduler.Ending, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.now()
@@ -154,7 +215,7 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending) {
 			c.upgraded = c.endpoint
 			c.upgraded.tunnels.Add(1)
 		}
-		c.takeBack(now, how == scheduler.Succeeded)
+		c.takeBack(now, how, err)
 	}
 	d.unsaved = true
 	d.wake()
@@ -188,7 +249,7 @@ func (d *Dispatcher) awaitSlot(c *call, until time.Duration) error {
 	d.mu.Unlock()
 
 	if err := d.interrupted(c); err != nil {
-		d.release(c, scheduler.Abandoned)
+		d.release(c, scheduler.Abandoned, nil)
 		return err
 	}
 	if !c.state.Running() {

@@ -13,8 +13,7 @@ const (
 	mixedFor    = time.Minute
 )
 
-// meter measures a function's calls at this node for the core controller, and
-// tells routing what its quota does to them. Guarded by Dispatcher.mu.
+// meter measures an instance's calls for the core controller. Guarded by Dispatcher.mu.
 type meter struct {
 	running  int
 	arrivals time.Duration // of the running calls, added up; overflow cancels out
@@ -23,13 +22,20 @@ type meter struct {
 	next     int // the oldest of recent, once it is full
 
 	throttle Throttle
-	capped   bool // once there has been a quota
+}
+
+// quotas tells routing what the quotas of a function's instances, taken together, do to
+// its calls. Guarded by Dispatcher.mu.
+type quotas struct {
+	running      int // on the CPU
+	quota, limit float64
+	capped       bool // once there has been a quota
 	// Until mixedUntil the function's run times include calls on a GPU, which no
 	// quota slows. Routing then goes by them as they are.
 	mixedUntil time.Duration
 }
 
-// Traffic is a function's calls at this node over some time.
+// Traffic is an instance's calls over some time.
 type Traffic struct {
 	// Active counts those that were in an instance at any moment, and Completed those
 	// that succeeded.
@@ -50,7 +56,7 @@ type Throttle struct {
 	Alert chan<- struct{}
 }
 
-// Backlog is a function's calls at this node at one moment.
+// Backlog is an instance's calls at one moment, with its part of the function's queue.
 type Backlog struct {
 	// SLA is zero for a function that has none.
 	SLA                       time.Duration
@@ -84,7 +90,6 @@ func (m *meter) alert() {
 func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	t, latency := &m.traffic, now-arrived
 	if onGPU {
-		m.mixedUntil = now + mixedFor
 		if completed {
 			t.GPUCompleted, t.GPULatency = t.GPUCompleted+1, t.GPULatency+latency
 		}
@@ -101,79 +106,94 @@ func (m *meter) end(now, arrived time.Duration, completed, onGPU bool) {
 	}
 }
 
+// addUpQuotas follows a change of the function's endpoints, or of a quota. Locked.
+func (d *Dispatcher) addUpQuotas(now time.Duration, f *function) {
+	q := &f.quotas
+	q.quota, q.limit = 0, 0
+	for _, e := range f.endpoints {
+		if t := e.instance.meter.throttle; e.device == nil {
+			if q.quota, q.limit = q.quota+t.Quota, q.limit+t.Limit; t.Quota == 0 {
+				q.quota, q.limit = 0, 0 // One has none.
+				break
+			}
+		}
+	}
+	q.capped = q.capped || q.quota > 0
+	d.updateSpeed(now, f)
+}
+
 // updateSpeed tells the scheduler how much the quota slows the running calls, which
 // are taken to share it evenly. Locked.
 func (d *Dispatcher) updateSpeed(now time.Duration, f *function) {
-	m := &f.meter
+	m := &f.quotas
 	if !m.capped {
 		return
 	}
 	speed, stretch := 1.0, 1.0
-	if t := m.throttle; t.Quota > 0 && now >= m.mixedUntil {
+	if m.quota > 0 && now >= m.mixedUntil {
 		appetite := f.state.Appetite()
-		speed = 1 / max(1, float64(m.running)*appetite/t.Quota)
-		stretch = max(1, float64(min(m.running+1, d.sched.Limit(f.state).Calls))*appetite/max(t.Limit, t.Quota))
+		speed = 1 / max(1, float64(m.running)*appetite/m.quota)
+		stretch = max(1, float64(min(m.running+1, d.sched.Limit(f.state).Calls))*appetite/max(m.limit, m.quota))
 	}
 	f.state.SetPace(now, speed, stretch)
 }
 
-// TakeTraffic returns the function's traffic since it was last taken.
-func (ms *Meters) TakeTraffic(name string) (t Traffic) {
-	ms.d.mu.Lock()
-	defer ms.d.mu.Unlock()
-	if f := ms.d.functions[name]; f != nil {
-		m := &f.meter
-		if t, m.traffic = m.traffic, (Traffic{Active: m.running}); t.Completed > 0 {
-			t.Recent = slices.Clone(m.recent)
-		}
+// TakeTraffic returns the instance's traffic since it was last taken.
+func (i *Instance) TakeTraffic() (t Traffic) {
+	i.d.mu.Lock()
+	defer i.d.mu.Unlock()
+	m := &i.meter
+	if t, m.traffic = m.traffic, (Traffic{Active: m.running}); t.Completed > 0 {
+		t.Recent = slices.Clone(m.recent)
 	}
 	return t
 }
 
-// Backlog describes the function's calls now.
-func (ms *Meters) Backlog(name string) Backlog {
-	ms.d.mu.Lock()
-	defer ms.d.mu.Unlock()
-	f := ms.d.functions[name]
+// Backlog describes the instance's calls now.
+func (i *Instance) Backlog() Backlog {
+	d := i.d
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f, e := i.listed()
 	if f == nil {
 		return Backlog{}
 	}
-	m, now := &f.meter, ms.d.now()
+	m, now := &i.meter, d.now()
 	b := Backlog{SLA: f.terms.SLA, Running: m.running}
-	if _, b.Upgraded = f.hosting.upgraded(); m.running == 0 {
+	if _, b.Upgraded = i.upgraded(); m.running == 0 {
 		return b
 	}
-	b.Age = (time.Duration(m.running)*now - m.arrivals) / time.Duration(m.running)
-	var others int
-	limit := ms.d.sched.Limit(f.state)
+	if b.Age = (time.Duration(m.running)*now - m.arrivals) / time.Duration(m.running); e == nil {
+		return b
+	}
+	b.Queued = d.sched.LimitOf(f.state, &e.state).Queued
+	limit := d.sched.Limit(f.state)
 	computes := limit.Cause == scheduler.ByCores ||
 		(limit.Cause == scheduler.BySlowdown || limit.Cause == scheduler.ByWorkers) && f.state.Appetite() > 0.25
-	b.ShortOfCores = computes && (limit.Queued > 0 || now-f.demand.refused < f.terms.SLA)
+	b.ShortOfCores = computes && (limit.Queued > 0 || now-f.refused < f.terms.SLA)
 	// A slow call must not keep its slot from another function, nor let the queue fill.
-	switch b.Queued, others = ms.d.sched.Waiting(f.state); {
+	switch queued, others := d.sched.Waiting(f.state); {
 	case others > 0 || b.ShortOfCores:
 		b.Pressure = 1
-	case ms.d.queue == scheduler.AutoQueue:
-		b.Pressure = min(1, 2*float64(b.Queued)/scheduler.MinQueue)
-	case ms.d.queue > 0:
-		b.Pressure = min(1, 2*float64(b.Queued)/float64(ms.d.queue))
-	case limit.Running >= limit.Calls || ms.d.slots > 0 && ms.d.sched.Load(now).Running >= ms.d.slots:
+	case d.queue == scheduler.AutoQueue:
+		b.Pressure = min(1, 2*float64(queued)/scheduler.MinQueue)
+	case d.queue > 0:
+		b.Pressure = min(1, 2*float64(queued)/float64(d.queue))
+	case limit.Running >= limit.Calls || d.slots > 0 && d.sched.Load(now).Running >= d.slots:
 		b.Pressure = 1
 	}
 	return b
 }
 
-// SetThrottle tells routing of the function's quota.
-func (ms *Meters) SetThrottle(name string, t Throttle) {
-	ms.d.mu.Lock()
-	defer ms.d.mu.Unlock()
-	f := ms.d.functions[name]
-	if f == nil {
-		return
+// SetThrottle tells routing of the instance's quota.
+func (i *Instance) SetThrottle(t Throttle) {
+	i.d.mu.Lock()
+	defer i.d.mu.Unlock()
+	m := &i.meter
+	m.throttle = t
+	if f := i.d.functions[i.function]; f != nil {
+		i.d.addUpQuotas(i.d.now(), f)
 	}
-	m := &f.meter
-	m.throttle, m.capped = t, m.capped || t.Quota > 0
-	ms.d.updateSpeed(ms.d.now(), f)
 	// A call may have begun since the caller last looked.
 	if m.running > 0 {
 		m.alert()

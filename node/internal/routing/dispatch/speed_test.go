@@ -36,7 +36,7 @@ func BenchmarkLocalCall(b *testing.B) {
 	}()
 	d, pool := newLoneDispatcher(b, zap.NewNop()), must.Get(proxy.NewPool(proxy.Config{URL: "http://" + listener.Addr().String()}))
 	defer pool.Close()
-	d.Host("f", Hosting{Terms: peerlink.Function{Name: "f", Timeout: time.Minute}, Endpoints: []*Endpoint{NewEndpoint(pool, nil)}})
+	d.Host("f", Hosting{Terms: peerlink.Function{Name: "f", Timeout: time.Minute}, Endpoints: []*Endpoint{d.NewInstance("f", "", 0).NewEndpoint(pool, nil)}})
 	request, w := httptest.NewRequest(http.MethodGet, Prefix+"f", nil), discard{}
 	b.ReportAllocs()
 	for b.Loop() {

@@ -11,7 +11,7 @@ import (
 func TestTypesAreDeclaredWhileACallRuns(t *testing.T) {
 	r, gate := newGPURig(t), make(chan struct{})
 	pool, _ := r.instance("done", gate)
-	r.host(NewEndpoint(pool, r.device))
+	r.host(r.endpoint(pool, r.device))
 	running := r.call()
 	r.await(1, 0)
 	if err := r.Policy.DeclareTypes(3); err != nil {

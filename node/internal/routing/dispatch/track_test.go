@@ -23,7 +23,7 @@ func TestATrackerHearsOfEveryEnd(t *testing.T) {
 	r, d := newGPURig(t), new(diary)
 	r.SetTracker(func(*http.Request, bool) Track { return d })
 	pool, _ := r.instance("done", nil)
-	r.host(NewEndpoint(pool, r.device))
+	r.host(r.endpoint(pool, r.device))
 	expect := func(serve http.HandlerFunc, path, want string) {
 		t.Helper()
 		d.Reset()

@@ -46,25 +46,38 @@ func (ms *Meters) Due() (names []string, next time.Duration, hostings int) {
 	return names, at - now, ms.d.hostings
 }
 
-// Measure takes what the function's instance has used.
-func (ms *Meters) Measure(name string, u scheduler.Usage) {
+// Measure takes what the function's instances have used.
+func (ms *Meters) Measure(name string, used map[*Instance]scheduler.Usage) {
 	ms.d.mu.Lock()
 	defer ms.d.mu.Unlock()
-	if f := ms.d.functions[name]; f != nil {
-		now := ms.d.now()
-		u.Quota, u.MaxQuota = f.meter.throttle.Quota, f.meter.throttle.Limit
-		ms.d.sched.Measure(now, f.state, u)
-		ms.d.updateSpeed(now, f)
-		ms.d.wake()
+	f, now := ms.d.functions[name], ms.d.now()
+	if f == nil {
+		return
 	}
+	all := scheduler.Usage{Remote: true, Quota: f.quotas.quota, MaxQuota: f.quotas.limit}
+	for _, e := range f.endpoints {
+		if u, known := used[e.instance]; known && !u.Remote && f.holdsSlots(e) {
+			e.state.Measure(now, u)
+			all.Remote, all.CPU = false, all.CPU+u.CPU
+		}
+	}
+	ms.d.sched.Measure(now, f.state, all)
+	ms.d.updateSpeed(now, f)
+	ms.d.wake()
 }
 
-// Limit returns how many of the function's calls may run here at once, and why.
-func (ms *Meters) Limit(name string) scheduler.Limit {
+// Demand is [Instance.Demand] for all of the function's instances.
+func (ms *Meters) Demand(name string) (total, idle time.Duration) {
+	var endpoints []*Endpoint
 	ms.d.mu.Lock()
-	defer ms.d.mu.Unlock()
 	if f := ms.d.functions[name]; f != nil {
-		return ms.d.sched.Limit(f.state)
+		endpoints = f.hosting.Endpoints
 	}
-	return scheduler.Limit{}
+	ms.d.mu.Unlock()
+	idle = ms.d.now()
+	for _, e := range endpoints {
+		spent, since := e.instance.Demand()
+		total, idle = total+spent, min(idle, since)
+	}
+	return total, idle
 }

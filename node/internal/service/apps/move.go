@@ -75,7 +75,7 @@ func (o *owner) Move(ctx context.Context, r *hostv1.MoveRequest) (*hostv1.MoveRe
 	if f.spec.Stateful {
 		moved.Migration, err = o.take(ctx, g, f.app, action)
 	} else {
-		err = o.replace(ctx, g, f, action)
+		err = o.replace(ctx, g, f, action, v.of(f.app.name, f.spec.Name))
 	}
 	if err != nil {
 		return nil, status.Error(codes.Aborted, o.failure(action, err))
@@ -102,7 +102,10 @@ func chooseMove(g *goals, f function, v *view, from, to string) (placement.Actio
 	name := f.spec.Name
 	all := slices.DeleteFunc(slices.Clone(v.of(f.app.name, name)), func(p placed) bool { return p.is(placement.StateStopping) })
 	sources := slices.DeleteFunc(slices.Clone(all), func(p placed) bool { return from != "" && p.node.ID != from })
-	hosts := func(id string) bool { return slices.ContainsFunc(all, func(p placed) bool { return p.node.ID == id }) }
+	// Placement would undo a move that left one node with none and another with several.
+	taken := func(id string) bool {
+		return id == sources[0].node.ID || len(sources) == 1 && slices.ContainsFunc(all, func(p placed) bool { return p.node.ID == id })
+	}
 	var err error
 	switch {
 	case f.app.Status != placement.Running:
@@ -111,11 +114,11 @@ func chooseMove(g *goals, f function, v *view, from, to string) (placement.Actio
 		err = fmt.Errorf("%s has no instance", name)
 	case len(sources) == 0:
 		err = fmt.Errorf("%s has no instance on %s", name, v.nameOf(from))
-	case len(sources) > 1:
+	case slices.ContainsFunc(sources, func(p placed) bool { return p.node != sources[0].node }):
 		err = fmt.Errorf("%s has %d instances; say which node's is to move, with --from", name, len(sources))
-	case hosts(to):
+	case taken(to):
 		err = fmt.Errorf("%s has an instance on %s already", name, v.nameOf(to))
-	case !slices.ContainsFunc(v.nodes, func(n nodeView) bool { return n.err == nil && !hosts(n.ID) && (to == "" || n.ID == to) }):
+	case !slices.ContainsFunc(v.nodes, func(n nodeView) bool { return n.err == nil && !taken(n.ID) && (to == "" || n.ID == to) }):
 		err = errors.New("no such node answers that could take it")
 	}
 	if err != nil {
@@ -125,7 +128,13 @@ func chooseMove(g *goals, f function, v *view, from, to string) (placement.Actio
 	// The planner picks among the nodes that are left, or says why none will do.
 	goal, _ := g.goalOf(f.app, func(*manifest.Function) int { return 1 })
 	goal.Functions = slices.DeleteFunc(goal.Functions, func(other placement.Function) bool { return other.Name != name })
-	targets := slices.DeleteFunc(v.forPlacement(g), func(n placement.Node) bool { return hosts(n.ID) || to != "" && n.ID != to })
+	targets := slices.DeleteFunc(v.forPlacement(g), func(n placement.Node) bool { return taken(n.ID) || to != "" && n.ID != to })
+	vacant := slices.DeleteFunc(slices.Clone(targets), func(n placement.Node) bool {
+		return slices.ContainsFunc(all, func(p placed) bool { return p.node.ID == n.ID })
+	})
+	if len(vacant) > 0 {
+		targets = vacant
+	}
 	for i := range targets {
 		targets[i].Instances = nil
 	}
@@ -146,7 +155,7 @@ func chooseMove(g *goals, f function, v *view, from, to string) (placement.Actio
 
 // replace moves a stateless instance: it starts another, and kills the first once
 // that is ready. Whatever an error leaves behind, the next round removes.
-func (o *owner) replace(ctx context.Context, g *goals, f function, move placement.Action) error {
+func (o *owner) replace(ctx context.Context, g *goals, f function, move placement.Action, before []placed) error {
 	run := placement.Action{Kind: placement.Run, Function: move.Function, Node: move.To, Cold: move.Cold, Reason: move.Reason}
 	if _, err := o.take(ctx, g, f.app, run); err != nil {
 		return err
@@ -154,7 +163,10 @@ func (o *owner) replace(ctx context.Context, g *goals, f function, move placemen
 	for pause, up := pollInterval, false; !up; pause = min(pause+pause/4, lookAgain) {
 		time.Sleep(pause)
 		instances := o.assess(ctx).of(f.app.name, move.Function)
-		at := slices.IndexFunc(instances, func(p placed) bool { return p.node.ID == move.To && !p.is(placement.StateStopping) })
+		at := slices.IndexFunc(instances, func(p placed) bool {
+			known := slices.ContainsFunc(before, func(old placed) bool { return old.GetId() == p.GetId() })
+			return p.node.ID == move.To && !known && !p.is(placement.StateStopping)
+		})
 		switch {
 		case at < 0:
 			return errors.New("the target no longer answers; the instance goes on where it was")

@@ -59,13 +59,6 @@ type tended struct {
 	pending map[string]string
 }
 
-type scaler struct {
-	*placement.Scaler
-	revision string
-	wanted   int
-	fed      time.Time
-}
-
 type lastHeard struct {
 	// silentSince is zero while the node answers. apps is nil if it never has.
 	silentSince time.Time
@@ -276,6 +269,7 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 		unfinished = unfinished || f.Replicas.Min < f.Replicas.Max && a.Status == placement.Running
 		return t.scale(g, a, f, v)
 	})
+	o.recordScaling(a.name, t)
 	result, err := placement.Plan(goal, others, cluster)
 	if err != nil {
 		o.Log.Error("cannot plan an app", zap.String("app", a.name), zap.Error(err))
@@ -288,38 +282,6 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 	}
 	// Room that another app gives up is announced only to that app's owner.
 	return unfinished || len(result.Actions) > 0 || len(result.Pending) > 0
-}
-
-// scale feeds the function's scaler, and returns the wanted replicas. Locked.
-func (t *tended) scale(g *goals, a *app, f *manifest.Function, v *view) int {
-	s, revision := t.scalers[f.Name], g.revisionOf(a, f)
-	if s == nil || s.revision != revision {
-		s = &scaler{Scaler: placement.NewScaler(v.began, g.firstGuess(a, f, v)), revision: revision, fed: v.began}
-		t.scalers[f.Name] = s
-	}
-	var sample placement.Sample
-	busiest := map[string]float64{} // Two revisions on one node report the same calls.
-	for _, p := range v.of(a.name, f.Name) {
-		if p.is(placement.StateCold, placement.StateStopping) {
-			continue
-		}
-		inFlight := p.GetInFlight()
-		if limit := int(p.GetLimit()); limit > 0 && limit < f.Concurrency {
-			inFlight *= float64(f.Concurrency) / float64(limit) // It is full before it reaches the target.
-		}
-		busiest[p.node.ID] = max(busiest[p.node.ID], inFlight)
-		if time.Duration(p.GetIdleNs()) <= time.Since(s.fed) {
-			sample.Calls++
-		}
-	}
-	for _, inFlight := range busiest {
-		sample.InFlight += inFlight
-	}
-	s.fed = v.began
-	s.wanted = s.Observe(v.began, sample, placement.Scaling{
-		Target: float64(f.Concurrency), Min: f.Replicas.Min, Max: f.Replicas.Max, Idle: time.Duration(f.Idle),
-	})
-	return s.wanted
 }
 
 // recordPending makes an event of each function that has newly got stuck. Locked.

@@ -73,6 +73,13 @@ func (u *upstream) leave() {
 	}
 }
 
+// CloseIdle closes the connections that carry no call.
+func (u *upstream) CloseIdle() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.dropOldest(len(u.idle))
+}
+
 // Secured returns the open TLS connections, idle or not. The caller may
 // read their state, and break one off by closing its NetConn.
 func (u *upstream) Secured() (all []*tls.Conn) {
