@@ -133,10 +133,9 @@ func (t *target) show(cmd *cobra.Command, path string, value any, plain func() e
 	return plain()
 }
 
-// withHint says what to do about the commonest failures of a request. A 401 that names
-// a header is about a job's tenant.
+// withHint says what to do about the commonest failures of a request.
 func withHint(err error) error {
-	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized && !strings.Contains(fault.Message, "X-Dunlin-") {
+	if fault, ok := errors.AsType[*httperr.Error](err); ok && fault.Slug == httperr.Unauthorized {
 		return fmt.Errorf("%w, which changes with the cluster key, or a scoped token that has expired or been removed; %s", errToken, tokenHint)
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {

@@ -15,8 +15,8 @@ func newDashboardCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dashboard",
 		Short: "Print a link that opens the cluster's dashboard",
-		Long: "Print a link to the node's dashboard, which shows the whole cluster. The link holds the admin token, so treat it\n" +
-			"like a password. With --no-token the page asks for the token instead.",
+		Long: "Print a link to the node's dashboard, which shows the whole cluster. The link holds your token, so treat it\n" +
+			"like a password; a read-only token is enough. With --no-token the page asks for the token instead.",
 		Example: `  dunlin dashboard
   dunlin dashboard --node https://edge-1:8080 --no-token`,
 		Args: cobra.NoArgs,
@@ -44,6 +44,6 @@ func newDashboardCommand() *cobra.Command {
 		},
 	}
 	t.addAdminFlags(cmd)
-	cmd.Flags().BoolVar(&bare, "no-token", false, "leave the admin token out of the link")
+	cmd.Flags().BoolVar(&bare, "no-token", false, "leave the token out of the link")
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -115,6 +116,9 @@ func (d *Dispatcher) Starting() (names []string) {
 	defer d.mu.Unlock()
 	for _, spec := range d.config.Functions {
 		if h := d.functions[spec.Name].hosting; h.Standby == peerlink.Coming && !h.Busy {
+			if spec.Access == config.AccessInternal {
+				spec.Name = "an internal function" // Anyone may read /readyz.
+			}
 			names = append(names, spec.Name)
 		}
 	}

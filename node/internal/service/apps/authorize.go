@@ -162,7 +162,7 @@ func (s *Service) CheckFunction(ctx context.Context, name string) error {
 	_, deployed := g.functions[name]
 	holder := g.holderOf(name)
 	if !config.ValidFunctionName(name) || !who.Covers(cmp.Or(holder, name)) || holder == "" && s.Served(name) || !deployed && s.everConfigured()[name] {
-		return who.Refuse("they have no function named %.80q", name)
+		return who.Refuse("function %.80q is not theirs", name)
 	}
 	return nil
 }
