@@ -51,17 +51,18 @@ type Monitor struct {
 	probed          Replies // when the last probe was sent
 
 	// A probe was last sent at probeAt, and has gone unheard for so long with no call
-	// answered either. The latest failures in a row ended in failure.
+	// answered either. The latest failures in a row began at failedAt, and ended in failure.
 	probing          bool
 	probeAt, unheard time.Duration
 	failures         int
 	failure          error
+	failedAt         time.Duration
 
 	// The window began when the CPU total was cpuFrom, and has lasted that long.
 	window, cpuFrom time.Duration
-	// These are in the instance's own time: how long a probe has been unheard, how long
-	// probes have failed, and how long calls have waited while it did nothing.
-	ignored, failing, stalled time.Duration
+	// These are in the instance's own time: how long a probe has been unheard, and how long
+	// calls have waited while it did nothing.
+	ignored, stalled time.Duration
 }
 
 // Verdict is what to do with an instance.
@@ -89,9 +90,11 @@ func (m *Monitor) suspicious(s Signs) bool {
 // Probed takes the result of the latest probe.
 func (m *Monitor) Probed(err error) {
 	if m.probing, m.unheard, m.ignored, m.failure = false, 0, 0, err; err != nil {
-		m.failures++
+		if m.failures++; m.failures == 1 {
+			m.failedAt = m.checked
+		}
 	} else {
-		m.failures, m.failing = 0, 0
+		m.failures = 0
 	}
 }
 
@@ -102,11 +105,13 @@ func (m *Monitor) Check(now time.Duration, s Signs) (v Verdict) {
 		m.looked = now
 	}
 	if answered {
-		m.unheard, m.ignored, m.stalled = 0, 0, 0
+		m.unheard, m.ignored, m.stalled, m.window = 0, 0, 0, 0
 	} else if m.probing {
 		m.unheard += passed
 	}
-	m.spend(passed, s, !answered && m.suspicious(s))
+	if !answered && m.suspicious(s) {
+		m.spend(passed, s)
+	}
 	m.checked, m.seen = now, s.replies
 
 	v.Out, v.Restart = m.judge(s)
@@ -117,13 +122,9 @@ func (m *Monitor) Check(now time.Duration, s Signs) (v Verdict) {
 	return v
 }
 
-// spend adds up the instance's own time, a window at a time, while there is cause to.
-func (m *Monitor) spend(passed time.Duration, s Signs, counts bool) {
-	switch {
-	case !counts:
-		m.window = 0
-		return
-	case m.window == 0:
+// spend adds up the instance's own time, a window at a time.
+func (m *Monitor) spend(passed time.Duration, s Signs) {
+	if m.window == 0 {
 		m.window, m.cpuFrom = 1, s.CPU
 		return
 	}
@@ -138,9 +139,6 @@ func (m *Monitor) spend(passed time.Duration, s Signs, counts bool) {
 	}
 	if m.probing {
 		m.ignored += min(own, m.unheard)
-	}
-	if m.failures > 0 {
-		m.failing += m.window
 	}
 	m.window, m.cpuFrom = 1, s.CPU
 }
@@ -167,7 +165,7 @@ func (m *Monitor) judge(s Signs) (out error, restart bool) {
 	case s.Suspended && m.unheard > 0:
 		return errStopped, m.unheard >= stoppedGrace
 	case m.failures >= unluckyProbes:
-		return m.failure, m.failing >= grace && s.Open == 0
+		return m.failure, m.checked-m.failedAt >= grace && m.failures > 2*unluckyProbes && s.Open == 0
 	case m.unheard >= quickProbe && s.silent, m.unheard >= slowProbe && s.Open == 0:
 		allowed, what := grace, "a new connection"
 		if backlog > 0 {
