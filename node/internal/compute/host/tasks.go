@@ -81,7 +81,7 @@ func (h *Host) Lend(usedForJobs func(manifest.Function) bool) {
 		}
 		reserved := i.Memory
 		if !i.Stateful && usedForJobs(i.Function) {
-			if total, idle := h.Dispatcher.Meters.Demand(i.Name); total == 0 || idle > time.Duration(i.Idle) {
+			if total, idle := i.calls.Demand(); total == 0 || idle > time.Duration(i.Idle) {
 				reserved = 0
 			}
 		}

@@ -65,19 +65,3 @@ func (ms *Meters) Measure(name string, used map[*Instance]scheduler.Usage) {
 	ms.d.updateSpeed(now, f)
 	ms.d.wake()
 }
-
-// Demand is [Instance.Demand] for all of the function's instances.
-func (ms *Meters) Demand(name string) (total, idle time.Duration) {
-	var endpoints []*Endpoint
-	ms.d.mu.Lock()
-	if f := ms.d.functions[name]; f != nil {
-		endpoints = f.hosting.Endpoints
-	}
-	ms.d.mu.Unlock()
-	idle = ms.d.now()
-	for _, e := range endpoints {
-		spent, since := e.instance.Demand()
-		total, idle = total+spent, min(idle, since)
-	}
-	return total, idle
-}
