@@ -192,7 +192,7 @@ func (c *Cluster) claimDue(now time.Time) (due map[string]*target, pause time.Du
 }
 
 // attempt joins every node that address stands for and that is not yet a
-// member. One member among them is a success.
+// member. One other member among them is a success.
 func (c *Cluster) attempt(ctx context.Context, address string) error {
 	nodes, err := resolve(ctx, address)
 	if err != nil {
@@ -202,7 +202,7 @@ func (c *Cluster) attempt(ctx context.Context, address string) error {
 	reached := false
 	for _, node := range nodes {
 		err := c.joinNode(node)
-		reached = reached || err == nil
+		reached = reached || err == nil && node.String() != c.Self().GossipAddr
 		if err != nil && !errors.Is(failure, errWrongKey) {
 			failure = fmt.Errorf("cannot join %s: %w", address, err)
 		}

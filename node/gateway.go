@@ -158,6 +158,8 @@ func (g *gateway) ready(w http.ResponseWriter) {
 	switch starting := g.dispatcher.Starting(); {
 	case g.draining.Load():
 		http.Error(w, "draining", http.StatusServiceUnavailable)
+	case g.dispatcher.Callers.Unsure():
+		http.Error(w, "joining: this node is new, and has not met its peers", http.StatusServiceUnavailable)
 	case len(starting) > 0:
 		http.Error(w, "starting: "+strings.Join(starting, ", "), http.StatusServiceUnavailable)
 	default:

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -27,6 +29,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
 	"github.com/dunlin-faas/dunlin/node/internal/service/keyring"
+	"github.com/dunlin-faas/dunlin/node/internal/service/tenants"
 	"github.com/dunlin-faas/dunlin/node/internal/service/tokens"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/peerlink"
 )
@@ -49,6 +52,7 @@ type node struct {
 	journal    *host.Journal
 	host       *host.Host
 	apps       *apps.Service
+	tenants    *tenants.Service
 	tokens     *tokens.Service
 	admin      *admin.API
 	gateway    *gateway
@@ -150,6 +154,8 @@ func (n *node) start() (err error) {
 	if n.rpc, err = peerlink.NewServer(back, n.key, self.ID, n.config.MaxHeader, served, n.log); err != nil {
 		return err
 	}
+	_, err = os.Stat(filepath.Join(n.config.DataDir, "catalogue.db"))
+	hadCatalogue := err == nil
 	for _, open := range []func() error{
 		n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys, n.openTokens,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
@@ -164,7 +170,7 @@ func (n *node) start() (err error) {
 		cancel()
 		n.rpc.Close(ctx)
 	})
-	if err = n.join(front.Addr(), back.Addr()); err != nil {
+	if err = n.join(front.Addr(), back.Addr(), hadCatalogue); err != nil {
 		return err
 	}
 	for _, start := range n.joined {
@@ -210,7 +216,7 @@ func (n *node) digest() uint64 {
 	return peerlink.Gossip(peerlink.Digest(n.dispatcher.Functions()), n.catalogue.Digest())
 }
 
-func (n *node) join(gateway, rpc net.Addr) error {
+func (n *node) join(gateway, rpc net.Addr, hadCatalogue bool) error {
 	var remembered []string
 	_, err := n.dir.Read(peersFile, peersVersion, &remembered)
 	if err = n.dir.SetAside(peersFile, err); err != nil {
@@ -249,6 +255,10 @@ func (n *node) join(gateway, rpc net.Addr) error {
 		n.cluster.SetDigest(n.digest())
 	}
 	n.peers.Start(n.cluster, gossip)
-	n.apps.Start(len(remembered)+len(n.config.Join) > 0, gossip)
+	expectsPeers := len(remembered)+len(n.config.Join) > 0
+	n.apps.Start(expectsPeers, gossip)
+	if expectsPeers && (len(remembered) == 0 || !hadCatalogue) {
+		n.tenants.DoubtUntil(n.catalogue.CatchUp(n.peers.Complete))
+	}
 	return nil
 }

@@ -24,6 +24,7 @@ func (n *node) openShares() error {
 	if err != nil {
 		return err
 	}
+	n.tenants = service
 	n.run(service)
 	n.admin.AddTenants(service)
 	return n.metrics.Registerer().Register(service)

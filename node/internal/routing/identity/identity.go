@@ -52,6 +52,7 @@ type Verifier struct {
 	contexts   *callcontext.Signer
 	requireKey bool
 	keys       atomic.Pointer[Keys]
+	unsure     atomic.Bool
 }
 
 // NewVerifier returns one that knows no API key yet.
@@ -63,6 +64,15 @@ func NewVerifier(contexts *callcontext.Signer, requireKey bool) *Verifier {
 
 // SetKeys replaces the API keys.
 func (v *Verifier) SetKeys(keys Keys) { v.keys.Store(&keys) }
+
+// SetUnsure says whether there may be keys that the node has never heard of. Meanwhile
+// it believes no tenant's bare name.
+func (v *Verifier) SetUnsure(unsure bool) { v.unsure.Store(unsure) }
+
+// Unsure reports what SetUnsure last said.
+func (v *Verifier) Unsure() bool { return v.unsure.Load() }
+
+var errUnsure = httperr.New(httperr.Rejected, "this node is new and has not met its peers, so it cannot tell who is calling; try another")
 
 // HasKeys reports whether any tenant has an API key.
 func (v *Verifier) HasKeys() bool { return len(*v.keys.Load()) > 0 }
@@ -112,16 +122,21 @@ func (v *Verifier) claimed(named, key string) (_ string, functions []string, _ e
 		}
 		named = tenant.Whole(named)
 	}
+	unsure := v.Unsure() // The keys are set before this is cleared.
 	switch {
 	case key == "" && v.requireKey:
 		return "", nil, httperr.New(httperr.Unauthorized, "calls need a tenant's API key in "+keyHeader)
 	case key == "" && named != "" && v.HasKeys():
 		return "", nil, httperr.New(httperr.Unauthorized, "tenants have API keys here, so "+TenantHeader+" alone is not believed; send the key in "+keyHeader)
+	case key == "" && named != "" && unsure:
+		return "", nil, errUnsure
 	case key == "":
 		return cmp.Or(named, tenant.Default), nil, nil
 	}
 	held, known := (*v.keys.Load())[sha256.Sum256([]byte(key))]
 	switch {
+	case !known && unsure:
+		return "", nil, errUnsure
 	case !known:
 		return "", nil, httperr.New(httperr.Unauthorized, "the key in "+keyHeader+" is not known, or has been revoked")
 	case tenant.Project(named) == held.Holder:

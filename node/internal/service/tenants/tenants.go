@@ -103,6 +103,19 @@ func (s *Service) Start() {
 	})
 }
 
+// DoubtUntil keeps callers' word from being believed until the catalogue has caught up.
+func (s *Service) DoubtUntil(caughtUp <-chan struct{}) {
+	s.Callers.SetUnsure(true)
+	s.background.Go(func() {
+		select {
+		case <-caughtUp:
+			s.readDirectory()
+			s.Callers.SetUnsure(false)
+		case <-s.background.Done():
+		}
+	})
+}
+
 // Close saves the node's usage.
 func (s *Service) Close() {
 	s.background.Close()
