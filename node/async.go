@@ -2,10 +2,8 @@ package node
 
 import (
 	"context"
-	"net"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
@@ -30,7 +28,7 @@ func (n *node) openAsync() error {
 	}{n.dispatcher, n.dispatcher.Callers}
 	calls, err := async.Open(async.Options{
 		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
-		Cipher: atrest.New(n.key), Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, OwnAddresses: n.ownAddresses,
+		Cipher: atrest.New(n.key), Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, Site: n.site,
 		Learning: func() bool {
 			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr
 			if len(peers) == 0 {
@@ -56,17 +54,4 @@ func (n *node) openAsync() error {
 		calls.Drain(ctx, func() { n.gateway.active.Add(-1) })
 	})
 	return nil
-}
-
-// ownAddresses lists, as host:port, what the node listens on or is steered by.
-func (n *node) ownAddresses() []string {
-	self := n.cluster.Self()
-	own := []string{self.GatewayAddr, self.GossipAddr, self.RPCAddr, n.config.UI, n.config.Learner, n.config.Shadow, strings.TrimPrefix(n.config.Docker, "tcp://")}
-	if n.config.P2PFaaS {
-		for _, l := range n.config.P2PListeners() {
-			_, port, _ := net.SplitHostPort(l.Address)
-			own = append(own, ":"+port)
-		}
-	}
-	return own
 }

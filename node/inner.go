@@ -50,10 +50,14 @@ type innerGateway struct {
 	servers   []*http.Server
 }
 
+func innerPort(nodeID string) uint16 {
+	return uint16(firstFreePort + crc32.ChecksumIEEE([]byte(nodeID))%freePorts)
+}
+
 func (n *node) openInnerGateway() (err error) {
 	g := &innerGateway{
 		gateway: n.gateway, open: make(chan struct{}), listeners: map[netip.Prefix]net.Listener{},
-		port: uint16(firstFreePort + crc32.ChecksumIEEE([]byte(n.dir.NodeID()))%freePorts),
+		port: innerPort(n.dir.NodeID()),
 	}
 	n.inner = g
 	n.onStop(g.close)
@@ -102,6 +106,17 @@ func (g *innerGateway) listen(subnet netip.Prefix) (string, error) {
 		}()
 	}
 	return "http://" + g.listeners[subnet].Addr().String(), nil
+}
+
+// addresses returns where it listens, by subnet.
+func (g *innerGateway) addresses() map[netip.Prefix]string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	addresses := map[netip.Prefix]string{}
+	for subnet, listener := range g.listeners {
+		addresses[subnet] = listener.Addr().String()
+	}
+	return addresses
 }
 
 // takeFrom moves /from/NAME out of a request's path and into its context. A client

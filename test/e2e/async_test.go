@@ -54,6 +54,9 @@ func asyncCalls(t *testing.T, n *node, query string) []adminapi.AsyncCall {
 	return list.Calls
 }
 
+// callsBack lets anyone's callbacks go to the tests' own servers.
+var callsBack = settings{"async_callbacks": "127.0.0.1"}
+
 // receiveCallbacks returns the option that asks for a callback, and what arrives.
 func receiveCallbacks(t *testing.T) (option, <-chan reply) {
 	arrived := make(chan reply, 64)
@@ -69,7 +72,7 @@ func TestAsyncCalls(t *testing.T) {
 	t.Parallel()
 	quick := noFunctions()
 	quick["async_backoff"], quick["async_attempts"] = "5ms", 3
-	c, nodes := form(t, quick, settings{"slots": 1, "queue": 4, "async_backoff": "5ms"})
+	c, nodes := form(t, merged(quick, callsBack), settings{"slots": 1, "queue": 4, "async_backoff": "5ms"})
 	entry, worker := nodes[0], nodes[1]
 
 	t.Run("same as sync", func(t *testing.T) {
@@ -185,7 +188,7 @@ func TestAsyncCalls(t *testing.T) {
 
 func TestAsyncDrainAndRedelivery(t *testing.T) {
 	t.Parallel()
-	c, nodes := form(t, settings{"slots": 1}, noFunctions())
+	c, nodes := form(t, merged(settings{"slots": 1}, callsBack), noFunctions())
 	n, other := nodes[0], nodes[1]
 	ids, finish := make(chan string, 16), make(chan struct{})
 	defer close(finish)

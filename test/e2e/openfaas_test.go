@@ -135,7 +135,7 @@ func TestFaasCLIWithImages(t *testing.T) {
 func TestFaasCLI(t *testing.T) {
 	t.Parallel()
 	own := settings{"functions": []settings{script("env", "echo called >&2; env")}}
-	c, nodes := form(t, host(), host(own), host(own))
+	c, nodes := form(t, host(callsBack), host(own, callsBack), host(own, callsBack))
 	u := c.as(t, nodes[0])
 	u.deploy("pair", script("left", "echo one >&2; echo two >&2; cat", settings{"replicas": settings{"max": 3}}), script("right", "cat"))
 	for name, test := range map[string]func(*faasCLI, user){

@@ -87,8 +87,8 @@ func TestRenewalNeedsNoRestartAndSIGHUPStopsNothing(t *testing.T) {
 // It takes the 30 s after which a drain gives up all but calls.
 func TestDrainGivesEachCallItsTimeout(t *testing.T) {
 	t.Parallel()
-	_, a := form(t, noFunctions(), settings{})
-	_, b := form(t, noFunctions(), settings{})
+	_, a := form(t, noFunctions(), callsBack)
+	_, b := form(t, merged(noFunctions(), callsBack), nil)
 	g := newGate(t)
 	local, _ := g.hold(t, a[1], "work")
 	fromPeer, _ := g.hold(t, a[0], "work")

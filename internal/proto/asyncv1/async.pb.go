@@ -163,8 +163,10 @@ type Call struct {
 	Callback         Callback `protobuf:"varint,15,opt,name=callback,proto3,enum=dunlin.async.v1.Callback" json:"callback,omitempty"`
 	CallbackAttempts int32    `protobuf:"varint,16,opt,name=callback_attempts,json=callbackAttempts,proto3" json:"callback_attempts,omitempty"`
 	// The sizes of what is stored. A call that is done has no request.
-	RequestBytes  int64 `protobuf:"varint,17,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
-	ResultBytes   int64 `protobuf:"varint,18,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
+	RequestBytes int64 `protobuf:"varint,17,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
+	ResultBytes  int64 `protobuf:"varint,18,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
+	// The caller proved who it is, so the callback may go to a private address.
+	KnownCaller   bool `protobuf:"varint,19,opt,name=known_caller,json=knownCaller,proto3" json:"known_caller,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -323,6 +325,13 @@ func (x *Call) GetResultBytes() int64 {
 		return x.ResultBytes
 	}
 	return 0
+}
+
+func (x *Call) GetKnownCaller() bool {
+	if x != nil {
+		return x.KnownCaller
+	}
+	return false
 }
 
 // Header is one line. A value need not be UTF-8.
@@ -716,7 +725,7 @@ func (x *Count) GetDead() int32 {
 
 type SubmitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its ID, tenant, function and callback host are read.
+	// Only its ID, tenant, function, callback host and known_caller are read.
 	Call          *Call    `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
 	Request       *Request `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1209,7 +1218,7 @@ var File_dunlin_async_v1_async_proto protoreflect.FileDescriptor
 
 const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdunlin/async/v1/async.proto\x12\x0fdunlin.async.v1\"\xbd\x04\n" +
+	"\x1bdunlin/async/v1/async.proto\x12\x0fdunlin.async.v1\"\xe0\x04\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\tR\x06ticket\x12\x0e\n" +
@@ -1231,7 +1240,8 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\bcallback\x18\x0f \x01(\x0e2\x19.dunlin.async.v1.CallbackR\bcallback\x12+\n" +
 	"\x11callback_attempts\x18\x10 \x01(\x05R\x10callbackAttempts\x12#\n" +
 	"\rrequest_bytes\x18\x11 \x01(\x03R\frequestBytes\x12!\n" +
-	"\fresult_bytes\x18\x12 \x01(\x03R\vresultBytes\"2\n" +
+	"\fresult_bytes\x18\x12 \x01(\x03R\vresultBytes\x12!\n" +
+	"\fknown_caller\x18\x13 \x01(\bR\vknownCaller\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"\xcb\x01\n" +

@@ -26,30 +26,28 @@ type rule struct {
 	prefix netip.Prefix
 	name   string // "*", "*.example.com" or "example.com"
 	port   uint16
+	// public leaves private addresses to known callers.
+	public bool
 }
 
 // special holds the addresses that only a rule inside their own range opens.
-var special = []netip.Prefix{
-	netip.MustParsePrefix("169.254.0.0/16"),
-	netip.MustParsePrefix("fe80::/10"),
+var special = prefixes(
+	"169.254.0.0/16", "fe80::/10",
 	// Clouds' metadata services outside those two.
-	netip.MustParsePrefix("fd00:ec2::/32"),
-	netip.MustParsePrefix("fd20:ce::254/128"),
-	netip.MustParsePrefix("100.100.100.200/32"),
-	netip.MustParsePrefix("168.63.129.16/32"),
-}
+	"fd00:ec2::/32", "fd20:ce::254/128", "100.100.100.200/32", "168.63.129.16/32",
+)
 
 // nat64 addresses lead to the IPv4 address in their last four bytes.
 var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
 var nameForm = regexp.MustCompile(`^(\*\.)?([a-z0-9_-]+\.)*[a-z0-9_-]*[a-z][a-z0-9_-]*$`)
 
-// Parse reads entries separated by commas or spaces: any, none, a network, or an
-// address, name or *.name with an optional port.
+// Parse reads entries separated by commas or spaces: public, any, none, a network, or
+// an address, name or *.name with an optional port.
 func Parse(text string) (List, error) {
 	entries := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	if len(entries) == 0 || len(entries) > 1 && slices.Contains(entries, "none") {
-		return List{}, errors.New("give none alone, or any, or a list such as 10.0.0.0/8,hooks.example.com:443")
+		return List{}, errors.New("give none alone, or public, any, or a list such as 10.0.0.0/8,hooks.example.com:443")
 	}
 	var list List
 	for _, entry := range entries {
@@ -66,8 +64,8 @@ func Parse(text string) (List, error) {
 }
 
 func parseRule(entry string) (r rule, ok bool) {
-	if entry == "any" {
-		return rule{name: "*"}, true
+	if entry == "any" || entry == "public" {
+		return rule{name: "*", public: entry == "public"}, true
 	}
 	if prefix, err := netip.ParsePrefix(entry); err == nil {
 		return rule{prefix: prefix.Masked()}, true
@@ -80,7 +78,7 @@ func parseRule(entry string) (r rule, ok bool) {
 		entry, r.port = host, uint16(number)
 	}
 	if address, err := netip.ParseAddr(entry); err == nil {
-		address = Plain(address)
+		address = plain(address)
 		r.prefix = netip.PrefixFrom(address, address.BitLen())
 		return r, true
 	}
@@ -88,8 +86,8 @@ func parseRule(entry string) (r rule, ok bool) {
 	return r, nameForm.MatchString(r.name)
 }
 
-// Plain returns the one spelling of an address that has several.
-func Plain(address netip.Addr) netip.Addr {
+// plain returns the one spelling of an address that has several.
+func plain(address netip.Addr) netip.Addr {
 	address = address.Unmap().WithZone("")
 	if nat64.Contains(address) {
 		return netip.AddrFrom4([4]byte(address.AsSlice()[12:]))
@@ -110,30 +108,36 @@ func (l List) MayAllow(host string, port uint16) bool {
 	return slices.ContainsFunc(l.rules, func(r rule) bool { return r.hasPort(port) && (r.prefix.IsValid() || r.hasName(host)) })
 }
 
-// Check returns nil if the target, to which host resolved, may be dialled. own
-// says that it is one of the node's own ports, which only a rule with both the
-// address and the port opens.
-func (l List) Check(host string, target netip.AddrPort, own bool) error {
-	address := Plain(target.Addr())
+// Check returns nil if the target, to which host resolved, may be dialled. known says
+// that the caller who asks for it has proved who it is.
+func (l List) Check(host string, target netip.AddrPort, site Site, known bool) error {
+	deny := func(reason string) error { return fmt.Errorf("%s is %w: %s", target, ErrDenied, reason) }
+	address := plain(target.Addr())
 	if address.IsUnspecified() || address.IsMulticast() {
-		return fmt.Errorf("%s is %w: it is not the address of one machine", target, ErrDenied)
+		return deny("it is not the address of one machine")
+	}
+	is := site.standingOf(address, target.Port())
+	if is == closed {
+		return deny("it is an instance, or one of a node's own ports")
 	}
 	guarded := slices.IndexFunc(special, func(p netip.Prefix) bool { return p.Contains(address) })
+	reason := "it is not on the list in async_callbacks"
 	for _, r := range l.rules {
 		byAddress := r.prefix.Contains(address)
+		exact := byAddress && r.port != 0
 		switch {
 		case !r.hasPort(target.Port()), !byAddress && !r.hasName(host):
-		case own && (!byAddress || r.port == 0):
+		case is == gateway && !exact:
+			reason = "it is one of the node's own ports; an operator can list the address and port in async_callbacks"
+		case is == instancePort && !exact:
+			reason = "nodes give such ports to instances; an operator can list the address and port in async_callbacks"
 		case guarded >= 0 && (!byAddress || r.prefix.Bits() < special[guarded].Bits()):
+			reason = "it is a link-local or metadata address; an operator can list it in async_callbacks"
+		case is == private && r.public && !known:
+			reason = "it is a private address; call with a tenant's API key, or have an operator list it in async_callbacks"
 		default:
 			return nil
 		}
 	}
-	reason := "it is not on the list"
-	if own {
-		reason = "it is one of the node's own ports"
-	} else if guarded >= 0 {
-		reason = "it is a link-local or metadata address"
-	}
-	return fmt.Errorf("%s is %w: %s", target, ErrDenied, reason)
+	return deny(reason)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -113,6 +114,18 @@ func (r *Runtime) register(i *Instance) error {
 	}
 }
 
+// Addresses lists, as host:port, where the instances on this machine listen.
+func (r *Runtime) Addresses() (addresses []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, i := range r.instances {
+		if url := i.states.url.Load(); url != nil && !i.traits.Remote {
+			addresses = append(addresses, strings.TrimPrefix(*url, "http://"))
+		}
+	}
+	return addresses
+}
+
 // forget undoes register. It needs i.life.
 func (i *Instance) forget() {
 	i.stopped = true
@@ -127,6 +140,7 @@ type reporter struct {
 	pool     *proxy.Pool
 	readied  int64
 	run      atomic.Int64
+	url      atomic.Pointer[string] // as of the last readiness
 }
 
 func (r *reporter) Ready(upstream proxy.Config) {
@@ -136,6 +150,7 @@ func (r *reporter) Ready(upstream proxy.Config) {
 		return
 	}
 	r.readied++
+	r.url.Store(&upstream.URL)
 	r.change(r.readied, State{Pool: pool, URL: upstream.URL, dial: upstream.Dial})
 }
 

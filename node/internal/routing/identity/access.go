@@ -54,6 +54,9 @@ func (c *Caller) Via(o Origin) {
 	}
 }
 
+// Keyed reports whether the caller has an API key, or has inherited what one proved.
+func (c *Caller) Keyed() bool { return c.Barred&lacksKey == 0 }
+
 // Sees reports whether the caller may know of a function with that access.
 func (c *Caller) Sees(access config.Access) bool {
 	return access < config.AccessInternal || c.Barred&outsider == 0

@@ -78,7 +78,8 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 		return err
 	}
 	if callback := r.Header.Get(callbackHeader); callback != "" {
-		if call.CallbackHost, err = s.guard.vet(callback); err != nil {
+		call.KnownCaller = caller.Keyed()
+		if call.CallbackHost, err = s.guard.vet(callback, call.KnownCaller); err != nil {
 			return err
 		}
 	}
@@ -164,7 +165,7 @@ func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket s
 	began, stored := time.Now(), boltstore.Marshal(request)
 	now := began.UnixNano()
 	call := &asyncv1.Call{
-		Ticket: s.ticket(from, request), Id: from.Id, Tenant: from.Tenant, Function: from.Function, CallbackHost: from.CallbackHost,
+		Ticket: s.ticket(from, request), Id: from.Id, Tenant: from.Tenant, Function: from.Function, CallbackHost: from.CallbackHost, KnownCaller: from.KnownCaller,
 		State: queued, AcceptedNs: now, QueuedNs: now, DueNs: now, RequestBytes: int64(len(stored)),
 	}
 	e, err := s.reserve(call)

@@ -92,7 +92,7 @@ func (s *Service) send(c *asyncv1.Call) (again bool, err error) {
 	}
 	// A transport follows no redirect, and its errors leave out the URL and any
 	// secret in it.
-	reply, err := s.poster.RoundTrip(r)
+	reply, err := s.guard.posters[c.KnownCaller].RoundTrip(r)
 	if err != nil {
 		return !errors.Is(err, allowlist.ErrDenied), err
 	}

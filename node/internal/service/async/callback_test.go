@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
 
 func listen(t *testing.T, handler http.HandlerFunc) *httptest.Server {
@@ -77,7 +79,9 @@ func TestCallbackReachesNoOwnPortByNameOrRedirect(t *testing.T) {
 	own := listen(t, func(http.ResponseWriter, *http.Request) { t.Error("the node's own port was reached") })
 	redirect := listen(t, http.RedirectHandler(own.URL, http.StatusTemporaryRedirect).ServeHTTP)
 	o := options(t, echo)
-	o.OwnAddresses = func() []string { return []string{"", "auto", own.Listener.Addr().String()} }
+	o.Site = func() (allowlist.Site, error) {
+		return allowlist.Site{Closed: []netip.AddrPort{netip.MustParseAddrPort(own.Listener.Addr().String())}}, nil
+	}
 	f := open(t, o)
 	f.Start()
 	equal(t, "by address", f.try("f", "", callbackHeader, own.URL).Code, http.StatusBadRequest)
@@ -86,21 +90,51 @@ func TestCallbackReachesNoOwnPortByNameOrRedirect(t *testing.T) {
 	contains(t, f.awaitCallback(f.call("f", "", callbackHeader, redirect.URL), "failed").Error, "status 307")
 }
 
+func noSite() (allowlist.Site, error) { return allowlist.Site{}, nil }
+
+// strangers takes a caller for anonymous unless it has any key.
+type strangers struct{ functions }
+
+func (s strangers) Identify(h http.Header) (identity.Caller, error) {
+	if h.Get("X-Dunlin-Key") != "" {
+		return s.functions.Identify(h)
+	}
+	return identity.NewVerifier(nil, false).Identify(h)
+}
+
+func TestOnlyAKnownCallerReachesAPrivateServer(t *testing.T) {
+	var posts atomic.Int64
+	private := listen(t, func(http.ResponseWriter, *http.Request) { posts.Add(1) })
+	byName := strings.Replace(private.URL, "127.0.0.1", "localhost", 1)
+	o := options(t, echo)
+	o.Dispatcher, o.Settings.AsyncCallbacks = strangers{functions(echo)}, must.Get(allowlist.Parse("public"))
+	f := open(t, o)
+	contains(t, f.try("f", "", callbackHeader, private.URL).Body.String(), "private address")
+	known := f.call("f", "", callbackHeader, byName, "X-Dunlin-Key", "valid")
+	f.stop()
+
+	f = open(t, o)
+	f.Start()
+	f.awaitCallback(known, "sent") // This leaves a connection open.
+	contains(t, f.awaitCallback(f.call("f", "", callbackHeader, byName), "failed").Error, "private address")
+	equal(t, "posts", posts.Load(), 1)
+}
+
 // This calls the guard's hooks alone, and opens no socket.
 func TestGuardJudgesTheResolvedAddress(t *testing.T) {
 	list, err := allowlist.Parse("*.example.com")
 	must.Succeed(t, err)
-	g := guard{list, func() []string { return nil }}
-	control := g.dialer("hooks.example.com").Control
+	g := newGuard(list, noSite)
+	control := g.dialer("hooks.example.com", false).Control
 	must.Succeed(t, control("tcp4", "192.0.2.1:80", nil))
 	if err := control("tcp4", "169.254.1.1:80", nil); !errors.Is(err, allowlist.ErrDenied) {
 		t.Errorf("a listed name that leads to a link-local address: got %v", err)
 	}
-	host, err := g.vet("https://Hooks.example.com/x")
+	host, err := g.vet("https://Hooks.example.com/x", false)
 	must.Succeed(t, err)
 	equal(t, "host", host, "hooks.example.com:443")
-	for _, url := range []string{"http://example.org", "http://192.0.2.1", "ftp://a.example.com:21", "a.example.com", "http://a.example.com:70000", "http:///x"} {
-		if _, err := g.vet(url); err == nil {
+	for _, url := range []string{"http://example.org", "http://192.0.2.1", "ftp://a.example.com:21", "a.example.com", "http://a.example.com:70000", "http:///x", "http://a.example.com/x/..//%5FDunlin/snapshot"} {
+		if _, err := g.vet(url, true); err == nil {
 			t.Errorf("%s was accepted", url)
 		}
 	}

@@ -59,7 +59,7 @@ func options(t *testing.T, serve http.HandlerFunc) Options {
 		Settings: settings, Path: filepath.Join(t.TempDir(), "async.db"), NodeID: id, Dispatcher: functions(serve),
 		Cipher:   cipher,
 		Peers:    new(fakecluster.Cluster).Node(id),
-		Learning: func() bool { return false }, OwnAddresses: func() []string { return nil }, Log: zap.NewNop(),
+		Learning: func() bool { return false }, Site: noSite, Log: zap.NewNop(),
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
@@ -54,10 +55,10 @@ type Options struct {
 	Peers      peers.Nodes
 	// Learning reports whether there may be functions that the node has yet to hear of.
 	Learning func() bool
-	// OwnAddresses lists the node's own ports, as host:port. Other text is ignored.
-	OwnAddresses func() []string
-	Metrics      prometheus.Registerer
-	Log          *zap.Logger
+	// Site describes the addresses around the node, for judging callbacks.
+	Site    func() (allowlist.Site, error)
+	Metrics prometheus.Registerer
+	Log     *zap.Logger
 }
 
 // Service is one node's async calls. It is safe for concurrent use.
@@ -65,7 +66,6 @@ type Service struct {
 	Options
 	store   *store
 	guard   *guard
-	poster  *http.Transport
 	metrics meters
 	// seldom logs what can happen to every call.
 	rateLog  func() *zap.Logger
@@ -107,7 +107,7 @@ func Open(o Options) (*Service, error) {
 	inMemory := max(minInMemory, 2*limits.AsyncMaxBody)
 	s := &Service{
 		Options: o, store: store, inMemory: inMemory, wake: make(chan struct{}, 1),
-		guard:   &guard{list: limits.AsyncCallbacks, own: o.OwnAddresses},
+		guard:   newGuard(limits.AsyncCallbacks, o.Site),
 		rateLog: ratelog.Logger(o.Log, 5, 10*time.Second),
 		entries: map[string]*entry{}, unsent: map[*entry]context.CancelFunc{},
 		held:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxStore}, storeGreed),
@@ -117,7 +117,6 @@ func Open(o Options) (*Service, error) {
 		callbacks:  newPool(usage{maxPosting, inMemory}),
 		results:    backlog{}, dead: backlog{},
 	}
-	s.poster = s.guard.transport()
 	s.life, s.end = context.WithCancel(context.Background())
 	for _, call := range calls {
 		s.load(call)
@@ -178,6 +177,6 @@ func (s *Service) Close() {
 	s.end()
 	s.background.Wait()
 	s.working.Wait()
-	s.poster.CloseIdleConnections()
+	s.guard.close()
 	s.store.close()
 }
