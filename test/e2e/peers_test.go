@@ -121,7 +121,7 @@ func TestWrongKeyCanNeitherJoinNorForward(t *testing.T) {
 	must.Succeed(t, os.WriteFile(keyFile, []byte(key.Encode()), 0o600))
 	stranger := c.add(settings{"cluster_key_file": keyFile, "functions": []settings{}})
 	stranger.Admin.Token = key.AdminToken()
-	c.await(stranger)
+	must.Eventually(t, "it is up, and not ready", func() bool { return get(stranger, "/readyz").status == http.StatusServiceUnavailable })
 
 	awaitLog(t, stranger.Process, "the same cluster_key_file")
 	awaitLog(t, member.Process, "cluster key differs")
