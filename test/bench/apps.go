@@ -6,21 +6,18 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/cli/deploy"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 )
 
 // The targets, in milliseconds.
@@ -69,20 +66,14 @@ func (a *appsRun) run(ctx context.Context, binary string) (err error) {
 	if a.rounds < 1 {
 		return errors.New("-rounds must be at least 1")
 	}
-	if a.cluster, err = localcluster.New(binary); err != nil {
+	var each []localcluster.Settings
+	for i := range appNodes {
+		each = append(each, localcluster.Settings{"labels": localcluster.Settings{"place": i}, "docker": "off"})
+	}
+	if a.cluster, err = startCluster(ctx, binary, each...); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, a.cluster.Close()) }()
-	for i := range appNodes {
-		if _, err := a.cluster.Add(localcluster.Settings{"labels": localcluster.Settings{"place": i}, "docker": "off"}); err != nil {
-			return err
-		}
-	}
-	forming, cancel := context.WithTimeout(ctx, roundLimit)
-	defer cancel()
-	if err := a.cluster.Await(forming); err != nil {
-		return err
-	}
 	a.client.Admin = a.cluster.Nodes[0].Admin
 	for _, step := range []struct {
 		name    string
@@ -145,7 +136,7 @@ func (a *appsRun) deploy(ctx context.Context, round int) error {
 // coldStart times one program started bare, and then woken by a call, in turn.
 func (a *appsRun) coldStart(ctx context.Context, round int) error {
 	if round == 0 {
-		if _, err := a.install(ctx, "cold", "sleep", "replicas: {min: 0, max: 1}, idle: 100ms, constraints: {place: 1}"); err != nil {
+		if _, err := install(ctx, a.cluster, "cold", "sleep", "replicas: {min: 0, max: 1}, idle: 100ms, constraints: {place: 1}"); err != nil {
 			return err
 		}
 	}
@@ -209,7 +200,7 @@ func (a *appsRun) migration(ctx context.Context, round int) error {
 		return done, err
 	}
 	if round == 0 {
-		app, err := a.install(ctx, "counter", "counter", "stateful: true")
+		app, err := install(ctx, a.cluster, "counter", "counter", "stateful: true")
 		if err == nil && app.Functions[0].Instances[0].Node != a.cluster.Nodes[1].Name {
 			_, err = move(1)
 		}
@@ -268,40 +259,8 @@ func count(ctx context.Context, url string, stop <-chan struct{}) (longest time.
 	}
 }
 
-// install deploys an app of one sample function, and waits for it.
-func (a *appsRun) install(ctx context.Context, name, sample, keys string) (adminapi.App, error) {
-	text := fmt.Sprintf(`{app: %s, functions: [{name: %[1]s, command: [%q, sample, %s], %s}]}`, name, a.cluster.Binary, sample, keys)
-	app, err := manifest.Parse(name, []byte(text), a.cluster.Dir)
-	if err != nil {
-		return adminapi.App{}, err
-	}
-	accepted, err := a.client.Deploy(ctx, app)
-	if err != nil {
-		return adminapi.App{}, err
-	}
-	return a.client.Wait(ctx, accepted)
-}
-
 func (a *appsRun) functionURL(node int, function string) string {
 	return a.cluster.Nodes[node].URL + "/function/" + function
-}
-
-// fetch returns the body of a successful reply.
-func fetch(ctx context.Context, method, url string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, nil)
-	if err != nil {
-		return "", err
-	}
-	reply, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer reply.Body.Close()
-	body, err := io.ReadAll(reply.Body)
-	if reply.StatusCode/100 != 2 {
-		err = fmt.Errorf("%s answered %d: %.300s", url, reply.StatusCode, body)
-	}
-	return strings.TrimSpace(string(body)), err
 }
 
 func firstAnswer(ctx context.Context, url string, pause time.Duration) error {

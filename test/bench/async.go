@@ -113,21 +113,15 @@ func (a *asyncRun) round(ctx context.Context, binary string) (r asyncRound, err 
 		fmt.Fprint(w, "done")
 	}))
 	defer function.Close()
-	cluster, err := localcluster.New(binary)
+	cluster, err := startCluster(ctx, binary, localcluster.Settings{
+		"data_dir": filepath.Join(dir, "node"), "slots": 64, "cgroups": "off", "docker": "off", "async_max_calls": 2 * a.calls,
+		"functions": []localcluster.Settings{{"name": "work", "url": function.URL}},
+	})
 	if err != nil {
 		return r, err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()
-	node, err := cluster.Add(localcluster.Settings{
-		"data_dir": filepath.Join(dir, "node"), "slots": 64, "cgroups": "off", "docker": "off", "async_max_calls": 2 * a.calls,
-		"functions": []localcluster.Settings{{"name": "work", "url": function.URL}},
-	})
-	if err == nil {
-		err = cluster.Await(ctx)
-	}
-	if err != nil {
-		return r, err
-	}
+	node := cluster.Nodes[0]
 
 	start := time.Now()
 	ids, waits, err := a.submit(ctx, node.URL+"/async-function/work", body)
@@ -162,24 +156,14 @@ func (a *asyncRun) round(ctx context.Context, binary string) (r asyncRound, err 
 // submit returns each call's ID, and how long its 202 took.
 func (a *asyncRun) submit(ctx context.Context, url string, body []byte) (ids []string, waits []time.Duration, err error) {
 	ids, waits = make([]string, a.calls), make([]time.Duration, a.calls)
-	transport := &http.Transport{MaxIdleConnsPerHost: a.clients}
-	defer transport.CloseIdleConnections()
 	group, ctx := errgroup.WithContext(ctx)
 	for first := range a.clients {
 		group.Go(func() error {
 			for i := first; i < a.calls; i += a.clients {
-				request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-				if err != nil {
-					return err
-				}
 				sent := time.Now()
-				reply, err := transport.RoundTrip(request)
-				if err != nil {
-					return err
-				}
-				text, _ := io.ReadAll(reply.Body) // It only explains a refusal.
-				if reply.Body.Close(); reply.StatusCode != http.StatusAccepted {
-					return fmt.Errorf("a call got status %d: %s", reply.StatusCode, text)
+				reply, _, err := exchange(ctx, http.MethodPost, url, nil, bytes.NewReader(body))
+				if reply.StatusCode != http.StatusAccepted {
+					return errors.Join(fmt.Errorf("a call got status %d", reply.StatusCode), err)
 				}
 				ids[i], waits[i] = reply.Header.Get("X-Call-Id"), time.Since(sent)
 			}

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -102,14 +100,7 @@ func (r coresRun) run(ctx context.Context, sizes []time.Duration) error {
 		}
 		charts = append(charts, r.charts(work, arrivals, controlled, fixed)...)
 	}
-	if r.svg != "" {
-		var picture strings.Builder
-		err := chart.Write(&picture, "The core controller beside a fixed quota of the same average size", 3, charts...)
-		if err = errors.Join(err, os.WriteFile(r.svg, []byte(picture.String()), 0o644)); err != nil {
-			return err
-		}
-	}
-	return v.err()
+	return errors.Join(plot(r.svg, "The core controller beside a fixed quota of the same average size", charts), v.err())
 }
 
 func (r coresRun) length() time.Duration { return time.Duration(len(coresLoads)) * r.step }
@@ -127,32 +118,32 @@ func (r coresRun) arrivals(work time.Duration) (times []time.Duration) {
 
 // arm runs the calls on a new node, whose function has those bounds on its cores.
 func (r coresRun) arm(ctx context.Context, work time.Duration, arrivals []time.Duration, bounds localcluster.Settings) (a coresArm, err error) {
-	cluster, err := localcluster.New(r.binary)
-	if err != nil {
-		return a, err
-	}
-	defer func() { err = errors.Join(err, cluster.Close()) }()
 	sla := slaInCalls * work
-	n, err := cluster.Add(localcluster.Settings{
+	cluster, err := startCluster(ctx, r.binary, localcluster.Settings{
 		"slots": 2, "cores": coresBudget, "cores_law": r.law, "policy": r.policy, "docker": "off",
 		"functions": []localcluster.Settings{{"name": "burn", "command": []string{r.binary, "sample", "burn"}, "sla": sla.String(), "cores": bounds}},
 	})
 	if err != nil {
 		return a, err
 	}
-	first, err := awaitQuota(ctx, cluster, n)
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+	n := cluster.Nodes[0]
+	first, err := awaitQuota(ctx, n)
 	if err != nil {
 		return a, err
 	}
 
 	began, url := time.Now(), fmt.Sprintf("%s/function/burn?ms=%v", n.URL, work.Seconds()*1000)
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 100}}
-	defer client.CloseIdleConnections()
 	a.latencies = make([]time.Duration, len(arrivals))
 	var calls sync.WaitGroup
 	calls.Go(func() {
 		for i := 0; i < len(arrivals) && sleepUntil(ctx, began.Add(arrivals[i])); i++ {
-			calls.Go(func() { a.latencies[i] = timeCall(ctx, client, url, began.Add(arrivals[i])) })
+			calls.Go(func() {
+				a.latencies[i] = -1
+				if _, err := fetch(ctx, http.MethodGet, url); err == nil {
+					a.latencies[i] = time.Since(began) - arrivals[i] // from when it was due
+				}
+			})
 		}
 	})
 	last := first
@@ -174,10 +165,10 @@ func (r coresRun) arm(ctx context.Context, work time.Duration, arrivals []time.D
 	return a, err
 }
 
-func awaitQuota(ctx context.Context, cluster *localcluster.Cluster, n *localcluster.Node) (i adminapi.InstanceCores, err error) {
+func awaitQuota(ctx context.Context, n *localcluster.Node) (i adminapi.InstanceCores, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	for err = cluster.Await(ctx); err == nil && i.Quota == 0; time.Sleep(20 * time.Millisecond) {
+	for ; err == nil && i.Quota == 0; time.Sleep(20 * time.Millisecond) {
 		i, err = quotaOf(ctx, n)
 	}
 	return i, err
@@ -194,32 +185,6 @@ func quotaOf(ctx context.Context, n *localcluster.Node) (i adminapi.InstanceCore
 		return i, errors.New("the node cannot set quotas: " + cores.Instances[0].Problem)
 	}
 	return cores.Instances[0], nil
-}
-
-func sleepUntil(ctx context.Context, t time.Time) bool {
-	select {
-	case <-time.After(time.Until(t)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// timeCall counts from when the call was due, and returns -1 if it fails.
-func timeCall(ctx context.Context, client *http.Client, url string, due time.Time) time.Duration {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return -1
-	}
-	reply, err := client.Do(request)
-	if err != nil {
-		return -1
-	}
-	defer reply.Body.Close()
-	if _, err := io.Copy(io.Discard, reply.Body); err != nil || reply.StatusCode != http.StatusOK {
-		return -1
-	}
-	return time.Since(due)
 }
 
 func (r coresRun) charts(work time.Duration, arrivals []time.Duration, controlled, fixed coresArm) []chart.Chart {

@@ -21,9 +21,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/cli/deploy"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
-	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 )
 
 // The targets: peek's mean job time as a multiple of regular's.
@@ -92,7 +90,8 @@ func (j *jobsRun) run(ctx context.Context, binary string) (err error) {
 	if j.nodes < 1 || j.jobs < 1 || j.rounds < 1 || j.lines < 1_000_000 || !(j.load > 0) {
 		return errors.New("-nodes, -jobs, -rounds and -load must be above zero, and -lines at least a million")
 	}
-	if j.cluster, err = localcluster.New(binary); err != nil {
+	settings := localcluster.Settings{"memory": j.memory(false) + sortFloor, "job_cores": 2, "docker": "off"}
+	if j.cluster, err = startCluster(ctx, binary, times(j.nodes, settings)...); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, j.cluster.Close()) }()
@@ -214,27 +213,9 @@ func (j *jobsRun) makeInputs(random *rand.Rand) {
 func (j *jobsRun) setUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sortTrialLimit)
 	defer cancel()
-	for range j.nodes {
-		if _, err := j.cluster.Add(localcluster.Settings{"memory": j.memory(false) + sortFloor, "job_cores": 2, "docker": "off"}); err != nil {
-			return err
-		}
-	}
-	if err := j.cluster.Await(ctx); err != nil {
-		return err
-	}
-	client := deploy.Client{Admin: j.cluster.Nodes[0].Admin}
-	for name, flags := range map[string]string{"sort": "", "packed": ", --compress"} {
-		app, err := manifest.Parse("app.yaml", fmt.Appendf(nil,
-			`{app: %s, functions: [{name: %[1]s, command: [%q, sample, sort%s], mode: exec, memory: %d, elastic: {floor: %d}}]}`,
-			name, j.cluster.Binary, flags, j.memory(false), sortFloor), "")
-		if err != nil {
-			return err
-		}
-		accepted, err := client.Deploy(ctx, app)
-		if err == nil {
-			_, err = client.Wait(ctx, accepted)
-		}
-		if err != nil {
+	keys := fmt.Sprintf("mode: exec, memory: %d, elastic: {floor: %d}", j.memory(false), sortFloor)
+	for name, sample := range map[string]string{"sort": "sort", "packed": "sort, --compress"} {
+		if _, err := install(ctx, j.cluster, name, sample, keys); err != nil {
 			return err
 		}
 		if _, err := j.trial(ctx, "smartg", name, []sortJob{{tasks: 6 * j.nodes}}); err != nil {
@@ -292,10 +273,8 @@ func (j *jobsRun) trial(ctx context.Context, scheduler, function string, jobs []
 	group, running := errgroup.WithContext(ctx)
 	for i, job := range jobs {
 		group.Go(func() (err error) {
-			select {
-			case <-time.After(time.Until(began.Add(time.Duration(job.at * float64(j.taskTime))))):
+			if sleepUntil(running, began.Add(time.Duration(job.at*float64(j.taskTime)))) {
 				ids[i], err = j.submit(running, function, job)
-			case <-running.Done():
 			}
 			return errors.Join(err, ctx.Err())
 		})

@@ -6,8 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"math"
-	"os"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -50,14 +48,16 @@ func loopsBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 			return fmt.Errorf("this benchmark needs root and cgroups: %w", err)
 		}
 		defer func() { err = errors.Join(err, favoured.close()) }()
-		cluster, err := localcluster.New(favoured.launcher)
+		cluster, err := startCluster(ctx, favoured.launcher, times(shareNodes, localcluster.Settings{
+			"slots": 2, "cores": loopCores, "docker": "off",
+			// Each tenant has a type of its own only so that the metrics tell them apart.
+			"task_types": []localcluster.Settings{{"name": "a"}, {"name": "b"}},
+			"functions":  []localcluster.Settings{{"name": "burn", "command": []string{favoured.launcher, "sample", "burn"}, "sla": loopSLA.String()}},
+		})...)
 		if err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, cluster.Close()) }()
-		if err := startLoopNodes(ctx, cluster); err != nil {
-			return err
-		}
 		var v verdicts
 		var all [len(loopSignals)][]float64
 		for _, s := range loopSteps {
@@ -72,35 +72,14 @@ func loopsBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
 				all[i] = append(all[i], values...)
 			}
 		}
-		if *svg == "" {
-			return v.err()
-		}
 		var charts []chart.Chart
 		x := chart.Linear(float64(len(loopSteps))*step.Seconds(), 6, " s")
 		for i, values := range all {
 			line := chart.Line{Series: chart.Series{Name: "all nodes"}, Points: chart.Buckets(values, x.Max)}
 			charts = append(charts, chart.Lines{Title: loopSignals[i], X: x, Y: chart.Linear(100, 4, ""), Lines: []chart.Line{line}})
 		}
-		var picture strings.Builder
-		err = chart.Write(&picture, "Routing, the core controller and fair share together", len(charts), charts...)
-		return errors.Join(err, os.WriteFile(*svg, []byte(picture.String()), 0o644), v.err())
+		return errors.Join(plot(*svg, "Routing, the core controller and fair share together", charts), v.err())
 	}
-}
-
-func startLoopNodes(ctx context.Context, c *localcluster.Cluster) error {
-	for range shareNodes {
-		if _, err := c.Add(localcluster.Settings{
-			"slots": 2, "cores": loopCores, "docker": "off",
-			// Each tenant has a type of its own only so that the metrics tell them apart.
-			"task_types": []localcluster.Settings{{"name": "a"}, {"name": "b"}},
-			"functions":  []localcluster.Settings{{"name": "burn", "command": []string{c.Binary, "sample", "burn"}, "sla": loopSLA.String()}},
-		}); err != nil {
-			return err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	return c.Await(ctx)
 }
 
 func playLoopStep(ctx context.Context, c *localcluster.Cluster, a, b contender, length time.Duration) (signals [len(loopSignals)][]float64, onTime [2]float64, err error) {

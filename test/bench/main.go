@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/dunlin-faas/dunlin/internal/sim/chart"
 )
 
 // A benchmark defines its flags and returns the function that runs it.
@@ -67,6 +69,15 @@ func (v *verdicts) err() error {
 		return fmt.Errorf("%d targets missed", v.missed)
 	}
 	return nil
+}
+
+// plot writes the charts in rows of three, if there is a path.
+func plot(path, title string, charts []chart.Chart) error {
+	if path == "" {
+		return nil
+	}
+	var picture strings.Builder
+	return errors.Join(chart.Write(&picture, title, 3, charts...), os.WriteFile(path, []byte(picture.String()), 0o644))
 }
 
 func median[T any](items []T, value func(T) float64) float64 {

@@ -144,16 +144,15 @@ func nodeSettings(addresses map[string]string) localcluster.Settings {
 
 // startNodes returns a balancer of all the nodes, which takes calls at the first.
 func startNodes(ctx context.Context, c *localcluster.Cluster, name string, each ...localcluster.Settings) (balancer, error) {
-	b := balancer{name: name}
-	for _, settings := range each {
-		n, err := c.Add(settings)
-		if err != nil {
-			return b, err
-		}
+	urls, err := form(ctx, c, each...)
+	if err != nil {
+		return balancer{}, err
+	}
+	b := balancer{name: name, url: urls[0], node: c.Nodes[0]}
+	for _, n := range c.Nodes {
 		b.pids = append(b.pids, n.PID())
 	}
-	b.node, b.url = c.Nodes[0], c.Nodes[0].URL
-	return b, awaitFormed(ctx, c)
+	return b, nil
 }
 
 func localNode(extra localcluster.Settings) starter {

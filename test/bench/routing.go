@@ -186,21 +186,18 @@ func (r *routingRun) play(ctx context.Context, w *workload.Workload, label strin
 // dunlinFront starts a default node for each function, and afterwards sets rtt
 // to the median round trip that they measured.
 func dunlinFront(rtt *time.Duration) front {
-	return func(ctx context.Context, c *localcluster.Cluster, w *workload.Workload, functions []*sleeper) (targets []string, _ func() error, _ error) {
+	return func(ctx context.Context, c *localcluster.Cluster, w *workload.Workload, functions []*sleeper) ([]string, func() error, error) {
 		var types []localcluster.Settings
 		for _, t := range w.Types {
 			types = append(types, localcluster.Settings{"name": t.Name, "deadline": t.Deadline.String()})
 		}
+		var each []localcluster.Settings
 		for i, f := range functions {
 			settings := localcluster.Settings{"task_types": types, "functions": []localcluster.Settings{{"name": "work", "url": f.URL}}}
 			if slots := w.Nodes[i].Slots; slots > 0 {
 				settings["slots"] = slots
 			}
-			node, err := c.Add(settings)
-			if err != nil {
-				return nil, nil, err
-			}
-			targets = append(targets, node.URL)
+			each = append(each, settings)
 		}
 		after := func() error {
 			var trips []float64
@@ -216,9 +213,8 @@ func dunlinFront(rtt *time.Duration) front {
 			*rtt = time.Duration(median(trips, func(ms float64) float64 { return ms * float64(time.Millisecond) })).Round(10 * time.Microsecond)
 			return nil
 		}
-		forming, cancel := context.WithTimeout(ctx, time.Minute)
-		defer cancel()
-		return targets, after, c.Await(forming)
+		targets, err := form(ctx, c, each...)
+		return targets, after, err
 	}
 }
 

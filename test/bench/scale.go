@@ -54,17 +54,10 @@ func (r *scaleRun) run(ctx context.Context, binary string) error {
 	return r.err()
 }
 
-// addWorker starts a node that serves work from the URL. Killed, it would leave
-// cgroups behind.
-func addWorker(c *localcluster.Cluster, url string, settings localcluster.Settings) error {
+// worker completes the settings of a node that serves work from the URL. Killed, it
+// would leave cgroups behind.
+func worker(url string, settings localcluster.Settings) localcluster.Settings {
 	settings["cgroups"], settings["docker"] = "off", "off"
 	settings["functions"] = []localcluster.Settings{{"name": "work", "url": url}}
-	_, err := c.Add(settings)
-	return err
-}
-
-func awaitFormed(ctx context.Context, c *localcluster.Cluster) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
-	defer cancel()
-	return c.Await(ctx)
+	return settings
 }

@@ -37,13 +37,8 @@ func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
 	for _, size := range slices.Compact([]int{min(10, r.nodes), r.nodes}) {
 		started := time.Now()
 		for len(c.Nodes) < size {
-			if err := addWorker(c, function.URL, localcluster.Settings{}); err != nil {
-				return err
-			}
-			if len(c.Nodes)%idleBatch == 0 || len(c.Nodes) == size {
-				if err := awaitFormed(ctx, c); err != nil {
-					return fmt.Errorf("at %d nodes: %w", len(c.Nodes), err)
-				}
+			if _, err := form(ctx, c, times(min(idleBatch, size-len(c.Nodes)), worker(function.URL, localcluster.Settings{}))...); err != nil {
+				return fmt.Errorf("at %d nodes: %w", len(c.Nodes), err)
 			}
 		}
 		converged := time.Since(started)

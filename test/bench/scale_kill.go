@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -41,11 +39,8 @@ func (r *scaleRun) kill(ctx context.Context, c *localcluster.Cluster) error {
 		if rates[i] = killCold * killSlots / killWork.Seconds(); i%3 == 0 {
 			rates[i] *= killHot / killCold
 		}
-		if err := addWorker(c, function.URL, localcluster.Settings{"slots": killSlots, "explain_calls": 1 << 16}); err != nil {
-			return err
-		}
 	}
-	if err := awaitFormed(ctx, c); err != nil {
+	if _, err := form(ctx, c, times(killNodes, worker(function.URL, localcluster.Settings{"slots": killSlots, "explain_calls": 1 << 16}))...); err != nil {
 		return err
 	}
 	scenario, err := workload.Steady("kill", workload.Type{Deadline: killDeadline}, rates, r.length)
@@ -109,8 +104,6 @@ func (r *scaleRun) kill(ctx context.Context, c *localcluster.Cluster) error {
 
 // sendEach plays the arrivals, open loop, and waits for the last answer.
 func sendEach(ctx context.Context, nodes []*localcluster.Node, arrivals workload.Stream) (calls []*sentCall) {
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 256}, Timeout: 30 * time.Second}
-	defer client.CloseIdleConnections()
 	var open sync.WaitGroup
 	start := time.Now()
 	for a, more := arrivals.Next(); more && ctx.Err() == nil; a, more = arrivals.Next() {
@@ -118,16 +111,9 @@ func sendEach(ctx context.Context, nodes []*localcluster.Node, arrivals workload
 		call := &sentCall{id: fmt.Sprint("call-", len(calls)), entry: nodes[a.Node]}
 		calls = append(calls, call)
 		open.Go(func() {
-			request, err := http.NewRequestWithContext(ctx, http.MethodPost, call.entry.URL+"/function/work", nil)
-			if err != nil {
-				return
-			}
-			request.Header = http.Header{"X-Call-Id": {call.id}, "X-Dunlin-Deadline": {a.Deadline.String()}}
-			if reply, err := client.Do(request); err == nil {
-				if _, err := io.Copy(io.Discard, reply.Body); errors.Join(err, reply.Body.Close()) == nil {
-					call.status = reply.StatusCode
-				}
-			}
+			header := http.Header{"X-Call-Id": {call.id}, "X-Dunlin-Deadline": {a.Deadline.String()}}
+			reply, _, _ := exchange(ctx, http.MethodPost, call.entry.URL+"/function/work", header, nil) // The status says enough.
+			call.status = reply.StatusCode
 		})
 	}
 	open.Wait()

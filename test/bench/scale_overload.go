@@ -31,16 +31,11 @@ var overloadSteps = []float64{0.8, 1, 1.5, 2, 5, 10}
 func (r *scaleRun) overload(ctx context.Context, c *localcluster.Cluster) error {
 	function := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(overloadWork) }))
 	defer function.Close()
-	config := loadgen.Config{Function: "work", Header: http.Header{"X-Dunlin-Deadline": {overloadDeadline.String()}}}
-	for i := range overloadNodes {
-		if err := addWorker(c, function.URL, localcluster.Settings{"slots": overloadSlots}); err != nil {
-			return err
-		}
-		config.Targets = append(config.Targets, c.Nodes[i].URL)
-	}
-	if err := awaitFormed(ctx, c); err != nil {
+	targets, err := form(ctx, c, times(overloadNodes, worker(function.URL, localcluster.Settings{"slots": overloadSlots}))...)
+	if err != nil {
 		return err
 	}
+	config := loadgen.Config{Targets: targets, Function: "work", Header: http.Header{"X-Dunlin-Deadline": {overloadDeadline.String()}}}
 	capacity := overloadSlots / overloadWork.Seconds()
 	fmt.Printf("capacity is %.0f calls/s\n%5s %10s %10s %7s %7s %22s\n", capacity*overloadNodes, "load", "offered/s", "on time/s", "late", "failed", "MB a node, each half")
 	var peak, onTime float64
@@ -79,15 +74,11 @@ func (r *scaleRun) overload(ctx context.Context, c *localcluster.Cluster) error 
 // highestMemory watches for that long, and returns the highest mean resident size.
 func highestMemory(ctx context.Context, nodes []*localcluster.Node, length time.Duration) (highest float64, err error) {
 	for end := time.Now().Add(length); time.Now().Before(end) && ctx.Err() == nil; sleepUntil(ctx, time.Now().Add(200*time.Millisecond)) {
-		mean := 0.0
-		for _, n := range nodes {
-			resident, _, err := residentMemory(n.PID())
-			if err != nil {
-				return 0, err
-			}
-			mean += resident / float64(len(nodes))
+		use, err := totals(nodes)
+		if err != nil {
+			return 0, err
 		}
-		highest = max(highest, mean)
+		highest = max(highest, use.resident/float64(len(nodes)))
 	}
 	return highest, nil
 }

@@ -182,26 +182,16 @@ func contend(ctx context.Context, c *localcluster.Cluster, a, b contender, capac
 }
 
 func (r *shareRun) play(ctx context.Context, c shareCase, v *verdicts) (err error) {
-	cluster, err := localcluster.New(r.binary)
+	clock := &slotClock{seconds: map[int]map[string]time.Duration{}}
+	function := httptest.NewServer(clock)
+	defer function.Close()
+	cluster, err := startCluster(ctx, r.binary, times(shareNodes, localcluster.Settings{
+		"slots": shareSlots, "policy": r.policy, "functions": []localcluster.Settings{{"name": "work", "url": function.URL}},
+	})...)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, cluster.Close()) }()
-	clock := &slotClock{seconds: map[int]map[string]time.Duration{}}
-	function := httptest.NewServer(clock)
-	defer function.Close()
-	for range shareNodes {
-		if _, err := cluster.Add(localcluster.Settings{
-			"slots": shareSlots, "policy": r.policy, "functions": []localcluster.Settings{{"name": "work", "url": function.URL}},
-		}); err != nil {
-			return err
-		}
-	}
-	forming, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	if err := cluster.Await(forming); err != nil {
-		return err
-	}
 	for i := range c.idle {
 		if err := declare(ctx, cluster.Nodes[0], fmt.Sprintf("idle%d/user", i), 100); err != nil {
 			return err

@@ -167,6 +167,7 @@ func serviceCommand(c *localcluster.Cluster, s *workload.Services, f workload.Se
 
 // startNodes tells each node its functions' commands and SLAs, and nothing else.
 func (r *workRun) startNodes(ctx context.Context, c *localcluster.Cluster, s *workload.Services) (targets []string, err error) {
+	var each []localcluster.Settings
 	for i := range s.Nodes {
 		var functions []localcluster.Settings
 		for _, f := range s.Functions {
@@ -176,16 +177,10 @@ func (r *workRun) startNodes(ctx context.Context, c *localcluster.Cluster, s *wo
 			}
 			functions = append(functions, localcluster.Settings{"name": f.Name, "command": command, "sla": f.SLA().String()})
 		}
-		node, err := c.Add(localcluster.Settings{"functions": functions, "cgroups": r.cgroups})
-		if err != nil {
-			return nil, err
-		}
-		targets = append(targets, node.URL)
+		each = append(each, localcluster.Settings{"functions": functions, "cgroups": r.cgroups})
 	}
-	forming, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
 	defer settle()
-	return targets, c.Await(forming)
+	return form(ctx, c, each...)
 }
 
 // settle lets servers that listen before their workers are up finish starting.

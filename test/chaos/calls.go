@@ -9,11 +9,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
@@ -32,35 +32,12 @@ var mix = []history.Call{
 	{Function: "boxed", Idempotent: true, Unrecorded: true},
 }
 
-// stream starts work at a steady pace, whether or not earlier work has ended.
-type stream struct {
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-// startStream calls next at each tick, in order, and runs what that returns.
-func startStream(ctx context.Context, interval time.Duration, next func() func()) *stream {
-	s := new(stream)
-	ctx, s.cancel = context.WithCancel(ctx)
-	s.running.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				s.running.Go(next())
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
+// startStream starts work at a steady pace, whether or not earlier work has ended. It
+// calls next at each tick, in order, and runs what that returns.
+func startStream(interval time.Duration, next func() func()) *periodic.Group {
+	s := periodic.NewGroup()
+	s.Every(interval, func() { s.Go(next()) })
 	return s
-}
-
-// stop waits for the work that is under way.
-func (s *stream) stop() {
-	s.cancel()
-	s.running.Wait()
 }
 
 // entry picks a host whose node has not been stopped, as a balancer in front would.
@@ -73,8 +50,8 @@ func (r *run) entry(random *rand.Rand) *host {
 	return nil
 }
 
-func (r *run) startCalls(ctx context.Context, random *rand.Rand) *stream {
-	return startStream(ctx, time.Second/time.Duration(r.rate), func() func() {
+func (r *run) startCalls(ctx context.Context, random *rand.Rand) *periodic.Group {
+	return startStream(time.Second/time.Duration(r.rate), func() func() {
 		c, h := mix[random.IntN(len(mix))], r.entry(random)
 		if h == nil || c.Unrecorded && !r.docker {
 			return func() {}

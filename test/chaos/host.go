@@ -19,6 +19,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 )
 
 const (
@@ -92,25 +93,16 @@ func (h *host) start(ctx context.Context) error {
 	}
 	h.Process = process
 	err = await(ctx, patience, func() error {
-		if h.ended() {
+		if h.Ended() {
 			return nil
 		}
 		return h.Admin.Do(ctx, http.MethodGet, "/readyz", nil, nil)
 	})
-	if err != nil || h.ended() {
+	if err != nil || h.Ended() {
 		return errors.Join(fmt.Errorf("%s did not start: %s", h.Name, lastLine(h.Log())), err)
 	}
 	h.up.Store(true)
 	return nil
-}
-
-func (h *host) ended() bool {
-	select {
-	case <-h.Done():
-		return true
-	default:
-		return false
-	}
 }
 
 func (h *host) kill() {
@@ -167,17 +159,10 @@ func (h *host) fillDisk() (empty func() error, err error) {
 	if err := fill(); !errors.Is(err, syscall.ENOSPC) {
 		return nil, errors.Join(err, file.Close())
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for sleep(ctx, 50*time.Millisecond) == nil {
-			_ = fill() // It always ends in an error.
-		}
-	}()
+	filling := periodic.NewGroup()
+	filling.Every(50*time.Millisecond, func() { _ = fill() }) // It always ends in an error.
 	return func() error {
-		cancel()
-		<-done
+		filling.Close()
 		return errors.Join(file.Close(), os.Remove(file.Name()))
 	}, nil
 }

@@ -169,7 +169,7 @@ func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) erro
 	}
 	span.End = r.now()
 	for _, h := range r.hosts {
-		if h.up.Load() && h.ended() {
+		if h.up.Load() && h.Ended() {
 			r.record(func(all *history.History) {
 				all.Crashes = append(all.Crashes, fmt.Sprintf("%s ended with status %d: %s", h.Name, h.ExitCode(), lastLine(h.Log())))
 			})
@@ -186,8 +186,8 @@ func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) erro
 			err = sleep(ctx, 3*time.Second)
 		}
 	}
-	writes.stop()
-	calls.stop()
+	writes.Close()
+	calls.Close()
 	r.pending.Wait()
 	if err == nil {
 		err = r.audit(ctx, span)

@@ -17,6 +17,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/internal/storage/archive"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
@@ -59,8 +60,8 @@ func (r *run) loadApp() manifest.App {
 	return app
 }
 
-func (r *run) startWrites(ctx context.Context, random *rand.Rand) *stream {
-	return startStream(ctx, writeInterval, func() func() {
+func (r *run) startWrites(ctx context.Context, random *rand.Rand) *periodic.Group {
+	return startStream(writeInterval, func() func() {
 		h, app := r.entry(random), fmt.Sprint("spare", random.IntN(spareApps))
 		secret, draw := fmt.Sprint("spare", random.IntN(spareSecrets)), random.IntN(10)
 		// A write that fails is in the history, and the checker judges it.

@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	mathrand "math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,18 +14,26 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
-	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
-func newSubnet(t *testing.T) localcluster.Subnet {
+// subnet stands for machines that each have an address of their own, and all use
+// the same ports. It is a random /24 of loopback, which Linux serves whole.
+type subnet string
+
+// Host returns an address, for a number from 1 to 254.
+func (s subnet) Host(number int) string { return string(s) + strconv.Itoa(number) }
+
+func newSubnet(t *testing.T) subnet {
 	t.Helper()
-	subnet, err := localcluster.NewSubnet()
+	s := subnet(fmt.Sprintf("127.%d.%d.", 1+mathrand.IntN(250), mathrand.IntN(256)))
+	listener, err := net.Listen("tcp", s.Host(1)+":0")
 	if err != nil {
 		dockertest.Unavailable(t, "each node needs a loopback address of its own: "+err.Error())
 	}
-	return subnet
+	listener.Close()
+	return s
 }
 
 func TestNodesAreKnownByTheirDataDirectory(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
@@ -30,7 +29,7 @@ type p2pHost struct {
 
 type p2pCluster struct {
 	*cluster
-	subnet localcluster.Subnet
+	subnet subnet
 }
 
 func newP2PCluster(t *testing.T) *p2pCluster {

@@ -126,10 +126,8 @@ func (c *Cluster) Await(ctx context.Context, nodes ...*Node) error {
 	for {
 		err := formed(ctx, nodes)
 		for _, n := range nodes {
-			select {
-			case <-n.Done():
+			if n.Ended() {
 				return fmt.Errorf("node %s stopped:\n%s", n.Name, n.Log())
-			default:
 			}
 		}
 		if err == nil {

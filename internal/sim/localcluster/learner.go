@@ -14,12 +14,9 @@ import (
 // SpawnLearner starts `dunlin learner` on the address. Its state stays in the
 // cluster's folder, so one started again goes on where the last left off.
 func (c *Cluster) SpawnLearner(address string, args ...string) (*Process, error) {
-	args = append([]string{"learner", "--listen", address, "--data-dir", c.learnerDir()}, args...)
+	args = append([]string{"learner", "--listen", address, "--data-dir", filepath.Join(c.Dir, "learner")}, args...)
 	return c.Spawn("learner", nil, c.Binary, args...)
 }
-
-// learnerDir is the data directory of SpawnLearner.
-func (c *Cluster) learnerDir() string { return filepath.Join(c.Dir, "learner") }
 
 // Routing returns what makes the node's decisions.
 func (n *Node) Routing(ctx context.Context) (status adminapi.RoutingStatus, err error) {

@@ -54,6 +54,16 @@ func (p *Process) PID() int { return p.cmd.Process.Pid }
 // Done is closed once the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
+// Ended reports whether it has.
+func (p *Process) Ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
 // ExitCode waits for the end. It is -1 if a signal ended the process.
 func (p *Process) ExitCode() int {
 	<-p.done
