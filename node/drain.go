@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // notice is how long a draining node stays open at least, if it has peers. In
@@ -72,7 +74,5 @@ func (n *node) drainLimit(due time.Time) (context.Context, context.CancelFunc) {
 
 // await polls until the condition holds or ctx ends.
 func await(ctx context.Context, done func() bool) {
-	for !done() && ctx.Err() == nil {
-		time.Sleep(5 * time.Millisecond)
-	}
+	_ = backoff.Policy{Min: 5 * time.Millisecond, Max: 5 * time.Millisecond}.Poll(ctx, done) // Either way the drain goes on.
 }

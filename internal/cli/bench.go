@@ -17,7 +17,7 @@ type benchOptions struct {
 	config            loadgen.Config
 	headers, payloads []string
 	label             string
-	output            *report.Output
+	output            *report.Output[*report.Report]
 }
 
 func newBenchCommand() *cobra.Command {
@@ -96,7 +96,7 @@ func (o *benchOptions) run(cmd *cobra.Command, urls []string) error {
 	if o.load.Scenario == "" && o.load.Deadline == 0 {
 		r.Note("no --deadline was given, so every success counts as on time, whatever the task type's own deadline")
 	}
-	if err := o.output.Write(cmd.OutOrStdout(), &r); err != nil {
+	if err := r.Write(cmd.OutOrStdout(), o.output); err != nil {
 		return err
 	}
 	switch {

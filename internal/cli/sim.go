@@ -32,7 +32,7 @@ type simFlags struct {
 	cpu                    bool
 	importFile, exportFile string
 	plugin                 pluginclient.Config
-	output                 *report.Output
+	output                 *report.Output[*report.Report]
 }
 
 func newSimRequestsCommand() *cobra.Command {
@@ -80,7 +80,7 @@ func (f *simFlags) run(cmd *cobra.Command, paths []string) error {
 	if err != nil {
 		return err
 	}
-	if err := f.output.Write(cmd.OutOrStdout(), results); err != nil || f.exportFile == "" {
+	if err := results.Write(cmd.OutOrStdout(), f.output); err != nil || f.exportFile == "" {
 		return err
 	}
 	return renameio.WriteFile(f.exportFile, state, 0o644)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,26 +14,14 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/sys/progress"
 )
 
-var simJobsFiles = []struct {
-	flag, holds string
-	write       func(*jobsim.Comparison, io.Writer) error
-}{
-	{"csv", "each scheduler's figures to this CSV", (*jobsim.Comparison).WriteSummary},
-	{"jobs-csv", "each job to this CSV", (*jobsim.Comparison).WriteJobs},
-	{"tasks-csv", "each task to this CSV", (*jobsim.Comparison).WriteTasks},
-	{"decisions-csv", "each peek and race to this CSV", (*jobsim.Comparison).WriteDecisions},
-	{"occupancy-csv", "the cluster's load over time to this CSV", (*jobsim.Comparison).WriteOccupancy},
-	{"svg", "plots that compare the schedulers to this", (*jobsim.Comparison).WriteSVG},
-}
-
 type simJobsFlags struct {
-	settings     *jobsim.Settings
-	json, perJob bool
-	files        []report.File // as in simJobsFiles
+	settings *jobsim.Settings
+	perJob   bool
+	output   report.Output[*jobsim.Comparison]
 }
 
 func newSimJobsCommand() *cobra.Command {
-	f := simJobsFlags{files: make([]report.File, len(simJobsFiles))}
+	var f simJobsFlags
 	cmd := &cobra.Command{
 		Use:   "jobs TRACE TOPOLOGY",
 		Short: "Compare schedulers that trade a task's memory for waiting time",
@@ -56,17 +43,19 @@ PEEK:STRATEGY sets the pushback for that entry alone. all leaves out SYMBEX.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	f.settings = jobsim.AddFlags(flags)
-	flags.BoolVar(&f.json, "json", false, "print JSON in place of the table")
+	flags.BoolVar(&f.output.JSON, "json", false, "print JSON in place of the table")
 	flags.BoolVar(&f.perJob, "per-job", false, "also print a table of each job's time")
-	for i, file := range simJobsFiles {
-		f.files[i].Flag = "--" + file.flag
-		flags.StringVar(&f.files[i].Path, file.flag, "", "also write "+file.holds+" `FILE`")
-	}
+	f.output.AddFile(flags, "csv", "each scheduler's figures to this CSV", (*jobsim.Comparison).WriteSummary)
+	f.output.AddFile(flags, "jobs-csv", "each job to this CSV", (*jobsim.Comparison).WriteJobs)
+	f.output.AddFile(flags, "tasks-csv", "each task to this CSV", (*jobsim.Comparison).WriteTasks)
+	f.output.AddFile(flags, "decisions-csv", "each peek and race to this CSV", (*jobsim.Comparison).WriteDecisions)
+	f.output.AddFile(flags, "occupancy-csv", "the cluster's load over time to this CSV", (*jobsim.Comparison).WriteOccupancy)
+	f.output.AddFile(flags, "svg", "plots that compare the schedulers to this", (*jobsim.Comparison).WriteSVG)
 	return cmd
 }
 
 func (f *simJobsFlags) run(cmd *cobra.Command, args []string) error {
-	if err := report.CheckFiles(f.files, args...); err != nil {
+	if err := f.output.Check(args...); err != nil {
 		return err
 	}
 	line := progress.New(cmd.ErrOrStderr(), "simulating")
@@ -75,25 +64,11 @@ func (f *simJobsFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	// One failure does not stop the other outputs, since the runs may have taken long.
-	var errs []error
-	for i, file := range f.files {
-		if file.Path == "" {
-			continue
-		}
-		out, err := os.Create(file.Path)
-		if err == nil {
-			err = errors.Join(simJobsFiles[i].write(comparison, out), out.Close())
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("%s: %w", file.Flag, err))
-		}
-	}
-	return errors.Join(append(errs, f.print(cmd.OutOrStdout(), comparison))...)
+	return errors.Join(f.output.WriteFiles(comparison), f.print(cmd.OutOrStdout(), comparison))
 }
 
 func (f *simJobsFlags) print(w io.Writer, c *jobsim.Comparison) error {
-	if f.json {
+	if f.output.JSON {
 		out := struct {
 			*jobsim.Result
 			Results []*jobsim.Result `json:"results,omitempty"`

@@ -5,9 +5,10 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	safe "github.com/dunlin-faas/dunlin/internal/sys/printable"
 )
 
 // table prints aligned columns. Cells may hold text from elsewhere.
@@ -57,14 +58,7 @@ func size(bytes int64) string {
 }
 
 // printable keeps text from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text)
-}
+var printable = safe.Text
 
 // millis shows milliseconds, and nothing for 0, which stands for unknown.
 func millis(ms float64) string {

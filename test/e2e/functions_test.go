@@ -13,7 +13,6 @@ import (
 	"testing"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
-	"github.com/dunlin-faas/dunlin/internal/sim/samples"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
@@ -50,7 +49,8 @@ func TestCommandFunctions(t *testing.T) {
 	}})
 	worker := nodes[1]
 	bothWays(t, nodes[0], worker, func(t *testing.T, n *node) {
-		small, err := jpeg.DecodeConfig(strings.NewReader(call(n, "thumb", body(samples.JPEG())).ok(t).body))
+		picture := call(n, "thumb").ok(t).body // With no body it shrinks a picture of its own.
+		small, err := jpeg.DecodeConfig(strings.NewReader(call(n, "thumb", body([]byte(picture))).ok(t).body))
 		must.Succeed(t, err)
 		equal(t, "width", small.Width, 128)
 		equal(t, "target", call(n, "server/a?b").echo(t).Target, "/a?b")

@@ -44,19 +44,15 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, requestTimeout))
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, bytes.NewReader(body))
+	reply, err := c.open(ctx, method, path, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}
-	reply, err := c.send(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
+	defer reply.Close()
 	if out == nil {
 		return nil
 	}
-	if body, err = io.ReadAll(io.LimitReader(reply.Body, MaxBody)); err == nil {
+	if body, err = io.ReadAll(io.LimitReader(reply, MaxBody)); err == nil {
 		if whole, raw := out.(*[]byte); raw {
 			*whole = body
 		} else {
@@ -69,8 +65,17 @@ func (c Client) Do(ctx context.Context, method, path string, in, out any) error 
 	return nil
 }
 
-// send returns only a reply with status 200.
-func (c Client) send(request *http.Request) (*http.Response, error) {
+// open returns the body of a reply with status 200, for the caller to close.
+func (c Client) open(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, body)
+	if err != nil {
+		return nil, err
+	}
+	return c.send(request)
+}
+
+// send is open for a request that needs more.
+func (c Client) send(request *http.Request) (io.ReadCloser, error) {
 	request.Header.Set("Authorization", "Bearer "+c.Token)
 	reply, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
 	if err != nil {
@@ -85,7 +90,7 @@ func (c Client) send(request *http.Request) (*http.Response, error) {
 		reply.Body.Close()
 		return nil, err
 	}
-	return reply, nil
+	return reply.Body, nil
 }
 
 // Named returns the path of one item under a route. Any name stays one segment,

@@ -38,23 +38,18 @@ func (c Client) PutFiles(ctx context.Context, hash string, archive io.Reader, si
 	if err != nil {
 		return err
 	}
-	return reply.Body.Close()
+	return reply.Close()
 }
 
 // Logs passes the last tail lines of an app or a function to each. With follow,
 // it goes on until ctx or the node ends the stream.
 func (c Client) Logs(ctx context.Context, name string, tail int, follow bool, each func(LogLine) error) error {
-	address := fmt.Sprintf("%s%s?tail=%d&follow=%t", c.URL, Named(LogsPath, name), tail, follow)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	reply, err := c.open(ctx, http.MethodGet, fmt.Sprintf("%s?tail=%d&follow=%t", Named(LogsPath, name), tail, follow), nil)
 	if err != nil {
 		return err
 	}
-	reply, err := c.send(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	lines := bufio.NewScanner(reply.Body)
+	defer reply.Close()
+	lines := bufio.NewScanner(reply)
 	lines.Buffer(nil, maxLogLine)
 	for lines.Scan() {
 		if len(lines.Bytes()) == 0 {

@@ -160,8 +160,8 @@ func (c Client) SubmitJob(ctx context.Context, query url.Values, header http.Hea
 		}
 		return job, err
 	}
-	defer reply.Body.Close()
-	return job, json.NewDecoder(io.LimitReader(reply.Body, MaxBody)).Decode(&job)
+	defer reply.Close()
+	return job, json.NewDecoder(io.LimitReader(reply, MaxBody)).Decode(&job)
 }
 
 func writeInputs(form *multipart.Writer, inputs []Input) error {
@@ -185,16 +185,12 @@ func writeInputs(form *multipart.Writer, inputs []Input) error {
 
 // JobOutput copies the output of one task to w.
 func (c Client) JobOutput(ctx context.Context, id string, index int, w io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s%s/outputs/%d", c.URL, Named(JobsPath, id), index), nil)
+	reply, err := c.open(ctx, http.MethodGet, fmt.Sprintf("%s/outputs/%d", Named(JobsPath, id), index), nil)
 	if err != nil {
 		return err
 	}
-	reply, err := c.send(request)
-	if err != nil {
-		return err
-	}
-	defer reply.Body.Close()
-	_, err = io.Copy(w, reply.Body)
+	defer reply.Close()
+	_, err = io.Copy(w, reply)
 	return err
 }
 

@@ -27,13 +27,5 @@ type NodeKeys struct {
 
 // Backup returns the node's backup as it arrives, for the caller to close.
 func (c Client) Backup(ctx context.Context) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.URL+BackupPath, nil)
-	if err != nil {
-		return nil, err
-	}
-	reply, err := c.send(request)
-	if err != nil {
-		return nil, err
-	}
-	return reply.Body, nil
+	return c.open(ctx, http.MethodGet, BackupPath, nil)
 }

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginwire"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -97,7 +98,7 @@ type Client struct {
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	wake    chan struct{} // for the sender
+	wake    periodic.Signal // for the sender
 	flush   *time.Timer
 	gather  *time.Timer
 	expiry  *time.Timer
@@ -227,18 +228,11 @@ func (c *Client) makeRoom(request bool) bool {
 	if c.lossless && full() {
 		defer s.limit(c.timeout, "the plug-in did not catch up").Stop()
 		for c.stream == s && full() {
-			c.wakeSender()
+			c.wake.Raise()
 			c.changed.Wait()
 		}
 	}
 	return c.stream == s && !c.closed && !full()
-}
-
-func (c *Client) wakeSender() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
 }
 
 // Export returns what the plug-in has learned for this node. If it keeps no
@@ -295,7 +289,7 @@ func (c *Client) Close() error {
 			grace = c.timeout
 		}
 		defer s.limit(grace, "the plug-in did not end the session").Stop()
-		c.wakeSender()
+		c.wake.Raise()
 		for c.stream == s {
 			c.changed.Wait()
 		}

@@ -54,7 +54,7 @@ func (c *Client) Prepare(decisionID uint64, o *scheduler.Observation) *Query {
 	case c.asking:
 		c.gather.Reset(min(maxGather, c.timeout/10))
 	default:
-		c.wakeSender()
+		c.wake.Raise()
 	}
 	if !c.expiring {
 		c.expiring = true

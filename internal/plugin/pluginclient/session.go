@@ -121,7 +121,7 @@ func (c *Client) receive(s *stream) error {
 		c.mu.Lock()
 		c.health.heard()
 		if c.asking = false; c.requests > 0 {
-			c.wakeSender()
+			c.wake.Raise()
 		}
 		for _, m := range reply.GetChoices() {
 			q := c.pending.byID[m.GetDecisionId()]

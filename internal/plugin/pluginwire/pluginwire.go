@@ -15,9 +15,9 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 	pb "github.com/dunlin-faas/dunlin/proto/dunlin/learner/v1"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -68,10 +68,5 @@ func Hello(nodeID, nodeName string, types []scheduler.TaskType, runID uint64) *p
 
 // Printable makes the other side's text safe for a terminal.
 func Printable(text string, limit int) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("%.*s", limit, text))
+	return printable.Text(fmt.Sprintf("%.*s", limit, text))
 }

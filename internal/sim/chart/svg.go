@@ -6,6 +6,8 @@ import (
 	"math"
 	"strings"
 	"unicode"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 )
 
 // Style colours charts for light and dark. Series s0 to s9 set color, which
@@ -32,12 +34,7 @@ const (
 type canvas struct{ strings.Builder }
 
 func escape(s string) string {
-	return html.EscapeString(strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, s))
+	return html.EscapeString(printable.Label(s))
 }
 
 func shorten(s string, limit int) string {

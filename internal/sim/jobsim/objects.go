@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
@@ -53,12 +54,7 @@ func excerpt(v gjson.Result) string {
 	if runes := []rune(text); len(runes) > 40 {
 		text = string(runes[:40]) + "…"
 	}
-	return strings.Map(func(r rune) rune {
-		if !strconv.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, text)
+	return printable.Text(text)
 }
 
 // text is the value of key, which may be a string or a bare number.

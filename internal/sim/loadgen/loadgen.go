@@ -5,6 +5,7 @@
 package loadgen
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 // Defaults for the zero values of a Config.
@@ -62,12 +64,7 @@ func Run(ctx context.Context, w *workload.Workload, c Config) (*Result, error) {
 	if c.Timeout < 0 || c.MaxInFlight < 0 {
 		return nil, errors.New("the timeout and the bound on calls in flight cannot be negative")
 	}
-	if c.Timeout == 0 {
-		c.Timeout = DefaultTimeout
-	}
-	if c.MaxInFlight == 0 {
-		c.MaxInFlight = DefaultMaxInFlight
-	}
+	c.Timeout, c.MaxInFlight = cmp.Or(c.Timeout, DefaultTimeout), cmp.Or(c.MaxInFlight, DefaultMaxInFlight)
 	client, err := newClient(w, c)
 	if err != nil {
 		return nil, err
@@ -129,13 +126,11 @@ func (r *run) playCalls(ctx context.Context) {
 	idle := make(chan call)
 	defer close(idle)
 	draw := rand.New(rand.NewPCG(r.Seed, 0))
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 
 	started := 0
 	for arrivals := r.workload.Arrivals(r.Seed); ; {
 		a, ok := arrivals.Next()
-		if !ok || !r.sleepUntil(ctx, timer, a.At, r.Progress) {
+		if !ok || !r.sleepUntil(ctx, a.At, r.Progress) {
 			return
 		}
 		c := call{Arrival: a}
@@ -175,10 +170,8 @@ func (r *run) send(ctx context.Context, c call) {
 }
 
 func (r *run) playEvents(ctx context.Context) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for _, e := range r.workload.Events {
-		if !r.sleepUntil(ctx, timer, e.At, nil) {
+		if !r.sleepUntil(ctx, e.At, nil) {
 			return
 		}
 		r.OnEvent(e)
@@ -186,7 +179,7 @@ func (r *run) playEvents(ctx context.Context) {
 }
 
 // sleepUntil returns false if ctx ended first.
-func (r *run) sleepUntil(ctx context.Context, timer *time.Timer, at time.Duration, progress func(float64)) bool {
+func (r *run) sleepUntil(ctx context.Context, at time.Duration, progress func(float64)) bool {
 	for ctx.Err() == nil {
 		now := time.Since(r.start)
 		if progress != nil {
@@ -195,11 +188,7 @@ func (r *run) sleepUntil(ctx context.Context, timer *time.Timer, at time.Duratio
 		if now >= at {
 			return true
 		}
-		timer.Reset(min(at-now, progressEvery))
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, min(at-now, progressEvery))
 	}
 	return false
 }

@@ -3,7 +3,6 @@ package loadgen
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
 	"os"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/sim/workload"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
 
 // maxPayloadBytes bounds all payloads together. They are held in memory, so
@@ -31,7 +31,7 @@ type Payload struct {
 // in it, hidden ones aside.
 func LoadPayloads(specs []string) ([]Payload, error) {
 	var payloads []Payload
-	room := int64(maxPayloadBytes)
+	room := maxPayloadBytes
 	for _, spec := range specs {
 		taskType, path, typed := strings.Cut(spec, "=")
 		if _, err := os.Stat(spec); err == nil || !typed {
@@ -42,11 +42,14 @@ func LoadPayloads(specs []string) ([]Payload, error) {
 			return nil, fmt.Errorf("read payload: %w", err)
 		}
 		for _, file := range files {
-			body, err := readAtMost(file, room)
+			body, err := textfile.Head(file, room+1)
+			if len(body) > room {
+				err = fmt.Errorf("with %s the payloads pass %d MiB; use fewer or smaller files", file, maxPayloadBytes>>20)
+			}
 			if err != nil {
 				return nil, fmt.Errorf("read payload: %w", err)
 			}
-			room -= int64(len(body))
+			room -= len(body)
 			payloads = append(payloads, Payload{taskType, cmp.Or(mime.TypeByExtension(filepath.Ext(file)), http.DetectContentType(body)), body})
 		}
 	}
@@ -72,19 +75,6 @@ func payloadFiles(path string) ([]string, error) {
 		return nil, fmt.Errorf("the directory %s has no files", path)
 	}
 	return files, nil
-}
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	body, err := io.ReadAll(io.LimitReader(f, limit+1))
-	if int64(len(body)) > limit {
-		return nil, fmt.Errorf("with %s the payloads pass %d MiB; use fewer or smaller files", path, maxPayloadBytes>>20)
-	}
-	return body, err
 }
 
 func payloadsByType(payloads []Payload, types []workload.Type) ([][]*Payload, error) {

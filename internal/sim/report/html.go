@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/chart"
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 )
 
 //go:embed page.css
@@ -71,7 +72,7 @@ func (r *Report) WriteHTML(w io.Writer) error {
 	return err
 }
 
-func escape(s string) string { return html.EscapeString(printable(s)) }
+func escape(s string) string { return html.EscapeString(printable.Label(s)) }
 
 // elements escapes each text, and puts it between the tags.
 func elements(start string, texts []string, end string) string {

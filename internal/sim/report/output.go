@@ -1,7 +1,6 @@
 package report
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -14,32 +13,37 @@ import (
 )
 
 // Output is where the user wants a report. Call Check before the runs and
-// Write after them.
-type Output struct {
-	json  bool
-	files []outputFile
+// WriteFiles after them.
+type Output[R any] struct {
+	// JSON asks for that in place of the table.
+	JSON  bool
+	files []outputFile[R]
 }
 
-type outputFile struct {
+type outputFile[R any] struct {
 	flag  string
 	path  *string
-	write func(*Report, io.Writer) error
+	write func(R, io.Writer) error
+}
+
+// AddFile adds a flag that names a file, and says what the file is to hold.
+func (o *Output[R]) AddFile(flags *pflag.FlagSet, name, holds string, write func(R, io.Writer) error) {
+	o.files = append(o.files, outputFile[R]{"--" + name, flags.String(name, "", "also write "+holds+" `FILE`"), write})
 }
 
 // AddFlags adds --json, --csv, --html and --svg to flags.
-func AddFlags(flags *pflag.FlagSet) *Output {
-	o := &Output{files: []outputFile{
-		{"--csv", flags.String("csv", "", "also write the figures to this CSV `FILE`"), (*Report).WriteCSV},
-		{"--html", flags.String("html", "", "also write a self-contained page with plots to this `FILE`"), (*Report).WriteHTML},
-		{"--svg", flags.String("svg", "", "also write a plot of the on-time shares to this `FILE`"), (*Report).WriteSVG},
-	}}
-	flags.BoolVar(&o.json, "json", false, "print JSON in place of the table")
+func AddFlags(flags *pflag.FlagSet) *Output[*Report] {
+	o := new(Output[*Report])
+	o.AddFile(flags, "csv", "the figures to this CSV", (*Report).WriteCSV)
+	o.AddFile(flags, "html", "a self-contained page with plots to this", (*Report).WriteHTML)
+	o.AddFile(flags, "svg", "a plot of the on-time shares to this", (*Report).WriteSVG)
+	flags.BoolVar(&o.JSON, "json", false, "print JSON in place of the table")
 	return o
 }
 
 // Check reports whether the files can be written and would overwrite neither
 // each other nor one of the run's inputs. It leaves every file as it was.
-func (o *Output) Check(inputs ...string) error {
+func (o *Output[R]) Check(inputs ...string) error {
 	for i, f := range o.files {
 		path := *f.path
 		if path == "" {
@@ -63,18 +67,6 @@ func (o *Output) Check(inputs ...string) error {
 		}
 	}
 	return nil
-}
-
-// File is an output of another kind of report, and the flag that names it.
-type File struct{ Flag, Path string }
-
-// CheckFiles is Output.Check for such files. Those with no path are skipped.
-func CheckFiles(files []File, inputs ...string) error {
-	var o Output
-	for _, f := range files {
-		o.files = append(o.files, outputFile{flag: f.Flag, path: &f.Path})
-	}
-	return o.Check(inputs...)
 }
 
 func sameFile(a, b string) bool {
@@ -105,25 +97,28 @@ func checkWritable(path string) error {
 	return f.Close()
 }
 
-// Write writes the files, and prints the table or the JSON on stdout. One
-// failure does not stop the others, since the runs may have taken long.
-func (o *Output) Write(stdout io.Writer, r *Report) error {
+// WriteFiles goes on after a failure, since the runs may have taken long.
+func (o *Output[R]) WriteFiles(r R) error {
 	var errs []error
 	for _, f := range o.files {
 		if *f.path == "" {
 			continue
 		}
-		var b bytes.Buffer
-		err := f.write(r, &b)
+		file, err := os.Create(*f.path)
 		if err == nil {
-			err = os.WriteFile(*f.path, b.Bytes(), 0o666)
+			err = errors.Join(f.write(r, file), file.Close())
 		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", f.flag, err))
 		}
 	}
-	if o.json {
-		return errors.Join(append(errs, r.WriteJSON(stdout))...)
+	return errors.Join(errs...)
+}
+
+// Write writes the files, and prints the table or the JSON on stdout.
+func (r *Report) Write(stdout io.Writer, o *Output[*Report]) error {
+	if o.JSON {
+		return errors.Join(o.WriteFiles(r), r.WriteJSON(stdout))
 	}
-	return errors.Join(append(errs, r.WriteTable(stdout))...)
+	return errors.Join(o.WriteFiles(r), r.WriteTable(stdout))
 }

@@ -142,7 +142,7 @@ func TestOutputIsCheckedFirstAndWrittenLast(t *testing.T) {
 	if err := os.WriteFile("in", []byte("kept"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	output := func(args string) *Output {
+	output := func(args string) *Output[*Report] {
 		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 		o := AddFlags(flags)
 		if err := flags.Parse(strings.Fields(args)); err != nil {
@@ -166,7 +166,7 @@ func TestOutputIsCheckedFirstAndWrittenLast(t *testing.T) {
 	if kept, _ := os.ReadFile("in"); len(files) != 1 || string(kept) != "kept" {
 		t.Errorf("checking left %v and %q", files, kept)
 	}
-	if out := render(t, func(w io.Writer) error { return o.Write(w, &Report{}) }); !json.Valid([]byte(out)) {
+	if out := render(t, func(w io.Writer) error { return new(Report).Write(w, o) }); !json.Valid([]byte(out)) {
 		t.Errorf("printed %q", out)
 	}
 	for path, start := range map[string]string{"in": "scenario,", "h": "<!doctype", "s": "<svg"} {

@@ -8,10 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 )
 
 const jsonVersion = 1
@@ -58,20 +59,10 @@ func (r *Report) WriteCSV(w io.Writer) error {
 
 // CSVText makes a user's text safe for a cell, which a spreadsheet might run as a formula.
 func CSVText(s string) string {
-	if s = printable(s); strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0 {
+	if s = printable.Label(s); strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0 {
 		return "'" + s
 	}
 	return s
-}
-
-// printable replaces what could steer a terminal or break an XML file.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return utf8.RuneError
-		}
-		return r
-	}, s)
 }
 
 // table is one scenario's figures as text, for the terminal and the page.
@@ -88,7 +79,7 @@ type row struct {
 
 func newTable(results []Result) table {
 	t := table{
-		Scenario: printable(results[0].Scenario),
+		Scenario: printable.Label(results[0].Scenario),
 		Caption:  fmt.Sprintf("%g s, 1 seed", results[0].Seconds),
 		Header:   []string{"policy", "offered", "on time %", "±95%", "late %", "rejected %", "failed %", "p50 ms", "p99 ms", "tries", "msgs/call", "CPU µs/call"},
 	}
@@ -120,7 +111,7 @@ func newTable(results []Result) table {
 
 func cells(name string, s Summary) []string {
 	return []string{
-		printable(name), humanize.Comma(s.Offered),
+		printable.Label(name), humanize.Comma(s.Offered),
 		fixed(100*s.OnTime, 2), fixed(100*s.CI95.OnTime, 2), fixed(100*s.Late, 2), fixed(100*s.Rejected, 2), fixed(100*s.Failed, 2),
 		fixed(s.P50, 1), fixed(s.P99, 1), fixed(s.Tries, 2), fixed(s.Messages, 2), fixed(s.CPU, 1),
 	}
@@ -142,7 +133,7 @@ func (r *Report) WriteTable(w io.Writer) error {
 	if len(r.notes) > 0 {
 		var b strings.Builder
 		for _, n := range r.notes {
-			fmt.Fprintf(&b, "note: %s\n", printable(n))
+			fmt.Fprintf(&b, "note: %s\n", printable.Label(n))
 		}
 		blocks = append(blocks, b.String())
 	}

@@ -92,7 +92,7 @@ func blankPNG(t *testing.T, width, height int) []byte {
 
 func TestThumbnailKeepsProportionsAndPadsItsTime(t *testing.T) {
 	for want, body := range map[image.Point][]byte{
-		{128, 96}: JPEG(), {1, 128}: blankPNG(t, 1, 900), {5, 7}: blankPNG(t, 5, 7),
+		{128, 96}: sampleJPEG(), {1, 128}: blankPNG(t, 1, 900), {5, 7}: blankPNG(t, 5, 7),
 	} {
 		began := time.Now()
 		got, err := jpeg.DecodeConfig(call(sample(t, "thumbnail"), "POST", "/?ms=20", body).Body)
@@ -110,7 +110,7 @@ func TestThumbnailRefusesBadPictures(t *testing.T) {
 	for _, c := range []struct {
 		body []byte
 		want int
-	}{{[]byte("text"), 400}, {JPEG()[:900], 400}, {vast, 413}} {
+	}{{[]byte("text"), 400}, {sampleJPEG()[:900], 400}, {vast, 413}} {
 		if rec := call(sample(t, "thumbnail"), "POST", "/", c.body); rec.Code != c.want {
 			t.Errorf("got %d %q, want %d", rec.Code, rec.Body, c.want)
 		}

@@ -1,7 +1,6 @@
 package samples
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"math"
@@ -48,7 +47,7 @@ func (s *sleeper) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d = time.Duration(float64(d) / math.Float64frombits(s.speed.Load()))
 	// The server notices a client leaving only once the body has been read.
 	_, _ = io.Copy(io.Discard, r.Body)
-	if waitUntil(r.Context(), began.Add(d)) {
+	if left := d - time.Since(began); left <= 0 || backoff.Sleep(r.Context(), left) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		_, _ = fmt.Fprintf(w, "slept %v\n", d)
 	}
@@ -69,13 +68,4 @@ func number(name, text string, low, high float64) (float64, error) {
 		return v, nil
 	}
 	return 0, fmt.Errorf("%s must be a number from %g to %.0f, not %.40q", name, low, high, text)
-}
-
-// waitUntil reports whether the time came before ctx ended.
-func waitUntil(ctx context.Context, t time.Time) bool {
-	left := time.Until(t)
-	if left <= 0 {
-		return true
-	}
-	return backoff.Sleep(ctx, left)
 }

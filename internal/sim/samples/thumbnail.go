@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/image/draw"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
 const (
@@ -49,7 +51,7 @@ func thumbnail(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, fmt.Sprintf("post a PNG or JPEG of up to %d MiB: %v", maxUpload>>20, err), status)
 		return
 	}
-	if waitUntil(r.Context(), began.Add(atLeast)) {
+	if left := atLeast - time.Since(began); left <= 0 || backoff.Sleep(r.Context(), left) {
 		w.Header().Set("Content-Type", "image/jpeg")
 		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
 		_, _ = w.Write(data) // Nobody is left to tell if the client has gone.
@@ -80,9 +82,6 @@ func shrink(data []byte) ([]byte, error) {
 	err = jpeg.Encode(&out, dst, nil)
 	return out.Bytes(), err
 }
-
-// JPEG returns a generated picture of 320 by 240 pixels, the same every time.
-func JPEG() []byte { return bytes.Clone(sampleJPEG()) }
 
 // sampleJPEG paints a low sun over rippled water.
 var sampleJPEG = sync.OnceValue(func() []byte {

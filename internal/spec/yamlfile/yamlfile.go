@@ -14,7 +14,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -35,12 +34,7 @@ const (
 
 // Read parses the file at path.
 func Read(path string) (Value, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return Value{}, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := textfile.Head(path, maxFileSize+1)
 	if err != nil {
 		return Value{}, err
 	}

@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,6 +19,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/google/renameio/v2"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/textfile"
 )
 
 var (
@@ -233,12 +234,7 @@ func (d *Dir) file(name string) (string, error) {
 
 func readEnvelope(path string, version int) (envelope, error) {
 	var content envelope
-	f, err := os.Open(path)
-	if err != nil {
-		return content, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	data, err := textfile.Head(path, maxFileSize+1)
 	if err != nil {
 		return content, err
 	}

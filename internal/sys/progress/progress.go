@@ -10,10 +10,11 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
+
+	"github.com/dunlin-faas/dunlin/internal/sys/printable"
 )
 
 const (
@@ -52,12 +53,7 @@ func New(w io.Writer, label string) *Line {
 }
 
 func newLine(w io.Writer, label string, width int) *Line {
-	label = strings.Map(func(r rune) rune {
-		if !unicode.IsGraphic(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, label)
+	label = printable.Label(label)
 	l := &Line{w: w, label: label, width: width, start: time.Now(), bar: progressbar.NewOptions(steps,
 		progressbar.OptionSetWriter(io.Discard), progressbar.OptionSetWidth(20), progressbar.OptionSetTheme(progressbar.ThemeASCII))}
 	l.bar.StartWithoutRender()

@@ -18,12 +18,7 @@ import (
 // Read returns the decoded text of the file at path, which may hold at most
 // limit bytes.
 func Read(path string, limit int) (string, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
+	data, err := Head(path, limit+1)
 	if err != nil {
 		return "", err
 	}
@@ -31,6 +26,16 @@ func Read(path string, limit int) (string, error) {
 		return "", fmt.Errorf("%s: the file is over the limit of %d bytes; check that it is the right one", path, limit)
 	}
 	return Decode(path, data)
+}
+
+// Head returns up to that many of a file's first bytes, as they are.
+func Head(path string, size int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, int64(size)))
 }
 
 // Decode is NewReader for a whole file. What is not plain text is an error that

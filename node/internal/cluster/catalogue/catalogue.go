@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 )
 
 // Config is what Open needs.
@@ -48,7 +49,7 @@ type Catalogue struct {
 	// serial counts the local writes since Open, and written has each key's last.
 	serial   uint64
 	written  map[string]uint64
-	watchers map[chan struct{}]struct{}
+	watchers map[periodic.Signal]struct{}
 }
 
 // Open loads the catalogue, or creates an empty one.
@@ -65,7 +66,7 @@ func Open(config Config) (*Catalogue, error) {
 	}
 	c := &Catalogue{
 		config: config, db: db, replica: newReplica(config.NodeID),
-		written: make(map[string]uint64), watchers: make(map[chan struct{}]struct{}),
+		written: make(map[string]uint64), watchers: make(map[periodic.Signal]struct{}),
 	}
 	c.replica.apply(entries, config.Now())
 	return c, nil
@@ -193,10 +194,7 @@ func (c *Catalogue) merge(incoming []Entry) error {
 func (c *Catalogue) install(entries []Entry) {
 	c.replica.apply(entries, c.config.Now())
 	for watcher := range c.watchers {
-		select {
-		case watcher <- struct{}{}:
-		default:
-		}
+		watcher.Raise()
 	}
 }
 
