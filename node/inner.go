@@ -2,6 +2,8 @@ package node
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -14,9 +16,11 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
@@ -24,6 +28,9 @@ import (
 const firstFreePort, freePorts = 32768, 28232
 
 const fromPrefix = "/from/"
+
+// The secret in functions' URLs is kept, since containers outlive the node with theirs.
+const passFile, passVersion = "gateway.json", 1
 
 // fromKey is for the name that follows it, in a request's context.
 type fromKey struct{}
@@ -34,14 +41,15 @@ type fromKey struct{}
 // Docker's bridge.
 //
 // Each function's URL names it, so that its calls are known to be nested even if it
-// passes no context on. That needs no secret: it grants nothing that a function on
-// this machine does not have under its own name.
+// passes no context on, and has a secret that sets it apart from the machine's other
+// processes. One secret does for all, since no function may call more than another.
 type innerGateway struct {
 	gateway *gateway
 	// port is the first choice. It follows from the node's ID, since containers
 	// outlive the node with the URL in their environment.
 	port     uint16
 	loopback string
+	pass     string
 	// open is closed once calls can be served. Earlier ones wait to be accepted.
 	open chan struct{}
 
@@ -59,6 +67,9 @@ func (n *node) openInnerGateway() (err error) {
 		gateway: n.gateway, open: make(chan struct{}), listeners: map[netip.Prefix]net.Listener{},
 		port: innerPort(n.dir.NodeID()),
 	}
+	if g.pass, err = loadPass(n.dir); err != nil {
+		return err
+	}
 	n.inner = g
 	n.onStop(g.close)
 	if g.loopback, err = g.listen(netip.MustParsePrefix("127.0.0.1/8")); errors.Is(err, syscall.EADDRNOTAVAIL) {
@@ -70,13 +81,24 @@ func (n *node) openInnerGateway() (err error) {
 	return nil
 }
 
+func loadPass(dir *datadir.Dir) (pass string, err error) {
+	_, err = dir.Read(passFile, passVersion, &pass)
+	if err = dir.SetAside(passFile, err); err != nil || pass != "" {
+		return pass, err
+	}
+	pass = rand.Text()
+	return pass, dir.Write(passFile, passVersion, pass)
+}
+
+func (g *innerGateway) pathOf(function string) string { return fromPrefix + function + "." + g.pass }
+
 // URL implements instance.Gateway.
-func (g *innerGateway) URL(function string) string { return g.loopback + fromPrefix + function }
+func (g *innerGateway) URL(function string) string { return g.loopback + g.pathOf(function) }
 
 // URLOn implements instance.Gateway.
 func (g *innerGateway) URLOn(function string, subnet netip.Prefix) (string, error) {
 	origin, err := g.listen(subnet)
-	return origin + fromPrefix + function, err
+	return origin + g.pathOf(function), err
 }
 
 // listen opens the gateway to a subnet, unless it is open already, and returns its origin there.
@@ -95,7 +117,7 @@ func (g *innerGateway) listen(subnet netip.Prefix) (string, error) {
 			return "", err
 		}
 		server := g.gateway.servers.Server(g)
-		server.Protocols, server.Handler = g.gateway.server.Protocols, takeFrom(server.Handler)
+		server.Protocols, server.Handler = g.gateway.server.Protocols, g.takeFrom(server.Handler)
 		g.listeners[subnet], g.servers = listener, append(g.servers, server)
 		go func() {
 			select {
@@ -119,17 +141,22 @@ func (g *innerGateway) addresses() map[netip.Prefix]string {
 	return addresses
 }
 
-// takeFrom moves /from/NAME out of a request's path and into its context. A client
+// takeFrom moves /from/NAME.SECRET out of a request's path and into its context. A client
 // that follows a redirect comes without.
-func takeFrom(next http.Handler) http.Handler {
+func (g *innerGateway) takeFrom(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		target, named := strings.CutPrefix(proxy.RawTarget(r), fromPrefix)
-		if name, _, _ := strings.Cut(target, "/"); named && config.ValidFunctionName(name) {
-			r = r.WithContext(context.WithValue(r.Context(), fromKey{}, name))
-			r.RequestURI = target[len(name):]
-			r.URL.Path, r.URL.RawPath = strings.TrimPrefix(r.URL.Path, fromPrefix+name), strings.TrimPrefix(r.URL.RawPath, fromPrefix+name)
+		segment, _, _ := strings.Cut(target, "/")
+		ctx, origin := r.Context(), identity.Machine
+		if name, pass, _ := strings.Cut(segment, "."); named && config.ValidFunctionName(name) {
+			if subtle.ConstantTimeCompare([]byte(pass), []byte(g.pass)) == 1 {
+				origin = identity.Function
+			}
+			ctx = context.WithValue(ctx, fromKey{}, name)
+			r.RequestURI = target[len(segment):]
+			r.URL.Path, r.URL.RawPath = strings.TrimPrefix(r.URL.Path, fromPrefix+segment), strings.TrimPrefix(r.URL.RawPath, fromPrefix+segment)
 		}
-		next.ServeHTTP(w, r)
+		next.ServeHTTP(w, r.WithContext(identity.WithOrigin(ctx, origin)))
 	})
 }
 
@@ -138,7 +165,7 @@ func (g *innerGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case strings.HasPrefix(r.URL.Path, dispatch.Prefix):
 		from, _ := r.Context().Value(fromKey{}).(string)
 		g.gateway.openfaas.Adapt(w, r, dispatch.Prefix)
-		g.gateway.dispatcher.Serve(w, r, dispatch.Handling{From: from})
+		g.gateway.dispatcher.Serve(w, r, dispatch.Handling{From: from, Origin: identity.OriginOf(r.Context())})
 	case strings.HasPrefix(r.URL.Path, openfaas.AsyncPrefix):
 		g.gateway.ServeHTTP(w, r)
 	default:

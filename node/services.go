@@ -47,7 +47,7 @@ func (n *node) openJobs() error {
 		return err
 	}
 	n.run(service)
-	n.admin.AddJobs(service, n.dispatcher.Callers)
+	n.admin.AddJobs(service, n.dispatcher)
 	n.draining = append(n.draining, func(ctx context.Context) {
 		// Tasks can run again, so most of the time is left for instances and calls.
 		ctx, cancel := context.WithTimeout(ctx, n.config.DrainTimeout/10)

@@ -398,7 +398,10 @@ type Request struct {
 	RemoteAddress string    `protobuf:"bytes,5,opt,name=remote_address,json=remoteAddress,proto3" json:"remote_address,omitempty"`
 	Tls           bool      `protobuf:"varint,6,opt,name=tls,proto3" json:"tls,omitempty"`
 	// How many calls led to this one, each passing its context on.
-	Depth         uint32 `protobuf:"varint,7,opt,name=depth,proto3" json:"depth,omitempty"`
+	Depth uint32 `protobuf:"varint,7,opt,name=depth,proto3" json:"depth,omitempty"`
+	// If the function was unknown when the call was accepted: the kinds of access that the
+	// caller lacks, 2 for key and 4 for internal, to be checked at delivery.
+	Barred        uint32 `protobuf:"varint,8,opt,name=barred,proto3" json:"barred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +481,13 @@ func (x *Request) GetTls() bool {
 func (x *Request) GetDepth() uint32 {
 	if x != nil {
 		return x.Depth
+	}
+	return 0
+}
+
+func (x *Request) GetBarred() uint32 {
+	if x != nil {
+		return x.Barred
 	}
 	return 0
 }
@@ -1244,7 +1254,7 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\fknown_caller\x18\x13 \x01(\bR\vknownCaller\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\xcb\x01\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\xe3\x01\n" +
 	"\aRequest\x12\x16\n" +
 	"\x06target\x18\x01 \x01(\fR\x06target\x121\n" +
 	"\aheaders\x18\x02 \x03(\v2\x17.dunlin.async.v1.HeaderR\aheaders\x12\x12\n" +
@@ -1252,7 +1262,8 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\x04host\x18\x04 \x01(\fR\x04host\x12%\n" +
 	"\x0eremote_address\x18\x05 \x01(\tR\rremoteAddress\x12\x10\n" +
 	"\x03tls\x18\x06 \x01(\bR\x03tls\x12\x14\n" +
-	"\x05depth\x18\a \x01(\rR\x05depth\"\xca\x01\n" +
+	"\x05depth\x18\a \x01(\rR\x05depth\x12\x16\n" +
+	"\x06barred\x18\b \x01(\rR\x06barred\"\xca\x01\n" +
 	"\x06Result\x12\x16\n" +
 	"\x06status\x18\x01 \x01(\x05R\x06status\x121\n" +
 	"\aheaders\x18\x02 \x03(\v2\x17.dunlin.async.v1.HeaderR\aheaders\x12\x12\n" +

@@ -82,6 +82,7 @@ func (f *Function) SharedDecoders() map[string]yamlfile.Decoder {
 		"gpu":             f.GPU.decode,
 		"idempotent":      yamlfile.Scalar(&f.Idempotent, yamlfile.ParseBool),
 		"max_concurrency": yamlfile.Scalar(&f.MaxConcurrency, yamlfile.IntBetween(0, maxConcurrency)),
+		"access":          yamlfile.Scalar(&f.Access, ParseAccess),
 		"stream_uploads":  yamlfile.Scalar(&f.StreamUploads, yamlfile.ParseBool),
 	}
 }

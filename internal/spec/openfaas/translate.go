@@ -22,6 +22,8 @@ const (
 	keptFormat = 1
 	// streamKey is the annotation that stands for stream_uploads.
 	streamKey = "dunlin.stream-uploads"
+	// accessKey is the annotation that stands for access.
+	accessKey = "dunlin.access"
 
 	// rolloutVariable differs between two deploys, so that they differ as revisions.
 	rolloutVariable = "DUNLIN_ROLLOUT"
@@ -186,6 +188,10 @@ func (t *translation) annotate() (err error) {
 			if t.f.StreamUploads, err = yamlfile.ParseBool(t.Annotations[key]); err != nil {
 				return refuse("annotations."+key, err)
 			}
+		case key == accessKey:
+			if t.f.Access, err = t.Access(); err != nil {
+				return refuse("annotations."+key, err)
+			}
 		case key == "topic" || key == "schedule":
 			t.cannotHonour("annotations."+key, "it acts only through a connector, which you must run yourself")
 		case strings.HasPrefix(key, "com.openfaas.") && key != ready && key != health:
@@ -196,6 +202,14 @@ func (t *translation) annotate() (err error) {
 	t.f.Annotations = map[string]string{keptKey: string(text)}
 	maps.Copy(t.f.Annotations, t.Annotations)
 	return nil
+}
+
+// Access is what the annotations say. With an error it is the strictest.
+func (s Spec) Access() (config.Access, error) {
+	if text, given := s.Annotations[accessKey]; given {
+		return config.ParseAccess(text)
+	}
+	return config.AccessPublic, nil
 }
 
 // Restart makes f a new revision even if nothing else has changed. An OpenFaaS
@@ -234,6 +248,10 @@ func Describe(f *manifest.Function) Status {
 		for _, name := range slices.Sorted(maps.Keys(f.Constraints)) {
 			s.Constraints = append(s.Constraints, name+"="+f.Constraints[name])
 		}
+	}
+	// A client that deploys what it has been told must not open the function by that.
+	if f.Access != config.AccessPublic {
+		s.Annotations[accessKey] = f.Access.String()
 	}
 	s.Labels[functionLabel] = s.Name
 	return s

@@ -15,7 +15,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/yamlfile"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/service/jobs"
 )
 
@@ -23,7 +23,7 @@ import (
 const maxJobWait = time.Minute
 
 // AddJobs adds the routes of batch jobs.
-func (a *API) AddJobs(service *jobs.Service, callers *identity.Verifier) {
+func (a *API) AddJobs(service *jobs.Service, d *dispatch.Dispatcher) {
 	job := adminapi.JobsPath + "/{id}"
 	cancel := func(r *http.Request) (any, error) {
 		if err := a.checkJob(r, service); err != nil {
@@ -45,7 +45,7 @@ func (a *API) AddJobs(service *jobs.Service, callers *identity.Verifier) {
 			if err := a.apps.CheckFunction(r.Context(), r.URL.Query().Get("function")); err != nil {
 				return nil, err
 			}
-			request, err := jobRequest(r, callers)
+			request, err := jobRequest(r, d)
 			if err != nil {
 				return nil, err
 			}
@@ -110,7 +110,7 @@ func parseMillicores(text string) (int32, error) {
 	return int32(math.Round(cores*10)) * 100, nil
 }
 
-func jobRequest(r *http.Request, callers *identity.Verifier) (request jobs.Request, err error) {
+func jobRequest(r *http.Request, d *dispatch.Dispatcher) (request jobs.Request, err error) {
 	request.Function = r.URL.Query().Get("function")
 	if err := errors.Join(
 		parameter(r, "memory", &request.Memory, yamlfile.SizeBetween[int64](1<<20, 1<<44)),
@@ -119,7 +119,11 @@ func jobRequest(r *http.Request, callers *identity.Verifier) (request jobs.Reque
 	); err != nil {
 		return request, badRequest(err)
 	}
-	if request.Tenant, err = callers.Tenant(r.Header); err != nil {
+	caller, err := d.Callers.Identify(r.Header)
+	if err == nil {
+		_, err = d.Permit(caller, request.Function)
+	}
+	if request.Tenant = caller.Tenant; err != nil {
 		return request, err
 	}
 	form, err := r.MultipartReader()

@@ -156,7 +156,8 @@ func (u *upstream) refresh(ctx context.Context) {
 		err = u.adopt(functions)
 	}
 	for name, g := range u.guests {
-		terms := dispatch.TermsOf(config.Function{Name: name, Timeout: max(u.timeout, g.status.Timeout())})
+		access, _ := g.status.Access() // A misspelt one hides the function.
+		terms := dispatch.TermsOf(config.Function{Name: name, Access: access, Timeout: max(u.timeout, g.status.Timeout())})
 		hosted := u.dispatcher.Host(name, dispatch.Hosting{Terms: terms, Endpoints: g.endpoints, Fallback: true})
 		if hosted != g.hosted {
 			u.log.Info("a function of the OpenFaaS gateway has changed hands", zap.String("function", name), zap.Bool("served_through_gateway", hosted))

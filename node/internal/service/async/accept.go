@@ -20,6 +20,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
@@ -70,6 +71,14 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	if call.Tenant = caller.Tenant; err != nil {
 		return err
 	}
+	caller.Via(identity.OriginOf(r.Context()))
+	known, err := s.Dispatcher.Permit(caller, call.Function)
+	if err != nil {
+		return err
+	}
+	if known {
+		caller.Barred = 0 // What has been acknowledged runs, whatever the access becomes.
+	}
 	err = s.Dispatcher.Vet(call.Function, dispatch.Prefix+strings.TrimPrefix(r.URL.Path, prefix), r.Header)
 	if err != nil && (!hasSlug(err, httperr.UnknownFunction) || !config.ValidFunctionName(call.Function) || !s.Learning()) {
 		return err
@@ -87,7 +96,7 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	defer body.release()
 	request := &asyncv1.Request{
 		Target: []byte(target), Headers: headersToWire(r.Header, storable), Host: []byte(r.Host), RemoteAddress: r.RemoteAddr, Tls: r.TLS != nil,
-		Depth: uint32(caller.Depth),
+		Depth: uint32(caller.Depth), Barred: uint32(caller.Barred),
 	}
 	if request.Body, err = body.readAll(w, r.ContentLength); err != nil {
 		return err

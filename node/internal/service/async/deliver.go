@@ -19,6 +19,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
@@ -87,7 +88,7 @@ func (s *Service) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outc
 	r.Header.Set(callIDHeader, c.Id)
 	r.Header.Set(attemptHeader, strconv.Itoa(int(c.Attempts)+1))
 	w, began := newRecorder(s.Settings.AsyncMaxBody), time.Now()
-	s.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Depth: int(stored.Depth), Background: true})
+	s.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Depth: int(stored.Depth), Barred: identity.Barred(stored.Barred), Background: true})
 	out := w.outcome()
 	out.result.DurationNs = int64(time.Since(began))
 	return stored, out

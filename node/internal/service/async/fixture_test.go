@@ -35,6 +35,10 @@ func (functions) Identify(h http.Header) (identity.Caller, error) {
 	return identity.Caller{Tenant: cmp.Or(h.Get("X-Dunlin-Tenant"), "a/a")}, nil
 }
 
+func (functions) Permit(_ identity.Caller, function string) (bool, error) {
+	return function != "unknown", nil
+}
+
 func (functions) Vet(function, _ string, _ http.Header) error {
 	if function == "unknown" {
 		return httperr.New(httperr.UnknownFunction, "unknown")

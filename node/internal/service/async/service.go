@@ -41,6 +41,7 @@ const (
 // Dispatcher is what the service needs of routing.
 type Dispatcher interface {
 	Identify(http.Header) (identity.Caller, error)
+	Permit(caller identity.Caller, function string) (known bool, err error)
 	Vet(function, path string, h http.Header) error
 	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
 }
