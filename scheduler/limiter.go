@@ -100,7 +100,8 @@ func (l *limiter) ignore(from, until time.Duration) {
 // depart takes a call that has left, of that many, and reports whether a review is due.
 func (l *limiter) depart(now time.Duration, c *Call, calls int, succeeded bool) bool {
 	run, e := now-c.started, &c.entrance
-	matters := run >= noticeable || len(l.samples) > 0 && l.samples[len(l.samples)-1].run >= float32(noticeable)
+	// Quick calls set no limit, but they must be able to lift one.
+	matters := l.limit > 0 || run >= noticeable || len(l.samples) > 0 && l.samples[len(l.samples)-1].run >= float32(noticeable)
 	usual := c.Function.runs[c.Type].current
 	if l.lastEnd = now; succeeded && run < usual.Mean+usual.Mean/8 && !c.overdue(now) {
 		l.proven = max(l.proven, min(int(e.calls), calls))
@@ -184,7 +185,7 @@ func (l *limiter) review(now time.Duration, below int, f *fitter) (found *fit, c
 		}
 	}
 	if best == l.model {
-		return nil, false
+		return l.followService(f)
 	}
 	l.samples = append(l.samples[:0], l.samples[len(l.samples)-min(len(l.samples), minWindow<<window):]...)
 	// An instance that suddenly had no limit would draw all the cluster's calls. So
@@ -196,6 +197,21 @@ func (l *limiter) review(now time.Duration, below int, f *fitter) (found *fit, c
 	}
 	found = f.describe(l, best)
 	l.model, l.limit, l.nextTrial = best, best.limit(found.service), now+time.Duration(found.service)
+	return found, true
+}
+
+// followService changes the limit of a model that still holds, if calls have become so
+// much quicker or slower that the work in hand is another number of them.
+func (l *limiter) followService(f *fitter) (found *fit, changed bool) {
+	if l.limit == 0 {
+		return nil, false
+	}
+	found = f.describe(l, l.model)
+	limit := l.model.limit(found.service)
+	if limit <= 2*l.limit && 2*limit >= l.limit {
+		return nil, false
+	}
+	l.limit = limit
 	return found, true
 }
 
