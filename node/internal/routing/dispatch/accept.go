@@ -17,19 +17,19 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	defer d.open.Add(-1)
 	c := calls.Get().(*call)
 	defer recycle(c)
-	c.dispatcher, c.w, c.arrived, c.fromPeer = d, w, d.now(), true
+	c.d, c.w, c.arrived, c.fromPeer = d, w, d.now(), true
 	c.reply.Refused, c.reply.InstanceFailed = false, false
 	if tracker := d.tracker; tracker != nil {
 		c.track = tracker(r, true)
 	}
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
-	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || c.offer.Depth > maxDepth || d.find(c, name, r.URL.Path) != nil {
-		d.refuse(c)
-		d.endForwarded(c, r, peerID)
+	if c.offer.Decode(r.Header.Get(peerlink.OfferHeader)) != nil || c.offer.Depth > maxDepth || c.find(name, r.URL.Path) != nil {
+		c.refuse()
+		c.endForwarded(r, peerID)
 		return
 	}
-	options := d.requestOptions(c, target, rest, c.arrived+min(c.terms.Timeout, c.offer.TimeoutLeft))
+	options := c.requestOptions(target, rest, c.arrived+min(c.terms.Timeout, c.offer.TimeoutLeft))
 	c.terms.Timeout = min(c.terms.Timeout, c.offer.Timeout)
 	if c.setDepth(); c.offer.Deadline > 0 {
 		c.due = c.arrived + c.offer.Left
@@ -39,44 +39,44 @@ func (d *Dispatcher) ServeForwarded(w http.ResponseWriter, r *http.Request, peer
 	c.request, err = proxy.NewRequest(w, r, options)
 	defer c.request.Close()
 	if err == nil {
-		err = d.admit(c, peerID)
+		err = c.admit(peerID)
 	}
 	c.unnest()
 	if errors.Is(err, errAgain) {
-		d.refuse(c)
-		d.endForwarded(c, r, peerID)
+		c.refuse()
+		c.endForwarded(r, peerID)
 		return
 	}
 	d.metrics.Accepted.Inc()
 	if err != nil {
-		d.fail(c, err)
+		c.fail(err)
 	}
-	d.endForwarded(c, r, peerID)
-	d.carry(c, w)
+	c.endForwarded(r, peerID)
+	c.carry(w)
 }
 
-func (d *Dispatcher) admit(c *call, peerID string) error {
-	d.mu.Lock()
-	now := d.now()
-	if p := d.Peers.byID[peerID]; p != nil {
-		d.Peers.hear(now, p, c.function, &c.offer.News, 0)
+func (c *call) admit(peerID string) error {
+	c.d.mu.Lock()
+	now := c.d.now()
+	if p := c.d.Peers.byID[peerID]; p != nil {
+		c.d.Peers.hear(now, p, c.function, &c.offer.News, 0)
 	}
 	c.offer.Left -= now - c.arrived
-	step := d.sched.Admit(now, &c.state, c.offer.Offer)
-	if d.wake(); step.Kind == scheduler.StepReject {
+	step := c.d.sched.Admit(now, &c.state, c.offer.Offer)
+	if c.d.wake(); step.Kind == scheduler.StepReject {
 		c.function.turnedAway(c)
 	}
-	d.mu.Unlock()
+	c.d.mu.Unlock()
 	if step.Kind == scheduler.StepReject {
 		return errAgain
 	}
-	return d.runHere(c, &step)
+	return c.runHere(&step)
 }
 
-func (d *Dispatcher) refuse(c *call) {
-	d.metrics.Refused.Inc()
+func (c *call) refuse() {
+	c.d.metrics.Refused.Inc()
 	c.reply.Refused, c.reply.InstanceFailed = true, c.breakage != nil
-	d.sign(c)
+	c.sign()
 	c.w.Header().Set(httperr.Header, httperr.Rejected)
 	c.w.WriteHeader(http.StatusServiceUnavailable)
 }

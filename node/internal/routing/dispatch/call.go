@@ -31,15 +31,15 @@ type call struct {
 
 // trip is the part of a call that starts afresh with each use.
 type trip struct {
-	dispatcher *Dispatcher
-	w          http.ResponseWriter
-	request    *proxy.Request
-	function   *function
-	terms      peerlink.Function
-	id         string
-	fromPeer   bool
-	handling   Handling
-	caller     identity.Caller
+	d        *Dispatcher
+	w        http.ResponseWriter
+	request  *proxy.Request
+	function *function
+	terms    peerlink.Function
+	id       string
+	fromPeer bool
+	handling Handling
+	caller   identity.Caller
 	// running and calling are the counts that it is in; see nesting.
 	running, calling *atomic.Int32
 	// track is nil unless calls are traced or logged.
@@ -100,8 +100,8 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	defer d.open.Add(-1)
 	c := calls.Get().(*call)
 	defer recycle(c)
-	c.dispatcher, c.w, c.arrived, c.id, c.handling = d, w, d.now(), CallID(r.Header), handling
-	err := d.identify(c, r.Header) // It may tell the tracker of a trace.
+	c.d, c.w, c.arrived, c.id, c.handling = d, w, d.now(), CallID(r.Header), handling
+	err := c.identify(r.Header) // It may tell the tracker of a trace.
 	if tracker := d.tracker; tracker != nil {
 		c.track = tracker(r, false)
 	}
@@ -109,23 +109,23 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 	target := proxy.RawTarget(r)
 	name, rest := splitTarget(target)
 	if err == nil {
-		err = d.find(c, name, r.URL.Path)
+		err = c.find(name, r.URL.Path)
 	}
 	if err == nil {
-		err = d.classify(c, r.Header)
+		err = c.classify(r.Header)
 	}
 	if err == nil {
-		err = d.nest(c)
+		err = c.nest()
 	}
 	if handling.Background {
 		c.state.Deadline = 0
 	}
 	if err != nil {
-		d.turnAway(c, err)
+		c.turnAway(err)
 		return
 	}
 
-	options := d.requestOptions(c, target, rest, c.arrived+c.terms.Timeout)
+	options := c.requestOptions(target, rest, c.arrived+c.terms.Timeout)
 	if !c.terms.StreamUploads {
 		options.Spool = d.spool
 	}
@@ -135,46 +135,46 @@ func (d *Dispatcher) Serve(w http.ResponseWriter, r *http.Request, handling Hand
 		// It arrives only now: the upload's pace is not the function's fault, and that
 		// may have been replaced meanwhile.
 		c.arrived, c.cutoff = d.now(), c.request.Cutoff().Sub(d.epoch)
-		err = d.find(c, name, r.URL.Path)
+		err = c.find(name, r.URL.Path)
 	}
 	if c.state.Deadline > 0 {
 		c.due = c.arrived + c.state.Deadline
 	}
 	c.request.SetHeader(callIDHeader, c.id)
-	d.vouch(c)
+	c.vouch()
 	d.sched.Begin(c.arrived, &c.state) // It touches only the call.
 	if err == nil {
-		err = d.route(c)
+		err = c.route()
 		c.endTurn()
 	}
 	if err != nil {
-		d.fail(c, err)
+		c.fail(err)
 	}
 	c.unnest()
-	d.finish(c)
-	d.carry(c, w)
+	c.finish()
+	c.carry(w)
 }
 
 // requestOptions sets the call's cut-off. rest is the end of target that the function sees.
-func (d *Dispatcher) requestOptions(c *call, target, rest string, cutoff time.Duration) proxy.Options {
+func (c *call) requestOptions(target, rest string, cutoff time.Duration) proxy.Options {
 	c.cutoff = cutoff
 	return proxy.Options{
-		Target: rest, PeerTarget: target, Prefix: target[:len(target)-len(rest)], Cutoff: d.epoch.Add(cutoff), MaxBody: d.config.MaxBody,
-		TrustedProxies: d.config.TrustedProxies, FromPeer: c.fromPeer, Stamper: c,
+		Target: rest, PeerTarget: target, Prefix: target[:len(target)-len(rest)], Cutoff: c.d.epoch.Add(cutoff), MaxBody: c.d.config.MaxBody,
+		TrustedProxies: c.d.config.TrustedProxies, FromPeer: c.fromPeer, Stamper: c,
 	}
 }
 
 // find looks up the call's function. The path is the whole one, decoded.
-func (d *Dispatcher) find(c *call, name, path string) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	f := d.functions[name]
-	if err := d.checkAccess(&c.caller, name, f); err != nil {
+func (c *call) find(name, path string) error {
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
+	f := c.d.functions[name]
+	if err := c.d.checkAccess(&c.caller, name, f); err != nil {
 		return err
 	}
 	c.function, c.terms, c.state.Function, c.epoch = f, f.terms, f.state, f.epoch
 	if c.w != nil { // Otherwise it is only being vetted.
-		d.Shares.enrol(c)
+		c.d.Shares.enrol(c)
 	}
 	if f.hosting.Stateful || f.deployed != nil && f.deployed.Stateful {
 		if err := checkPath(path); err != nil {
@@ -187,38 +187,38 @@ func (d *Dispatcher) find(c *call, name, path string) error {
 // Vet returns the error that a call to be made later would get for its function,
 // decoded path or headers. A pause is none, since it may be over by then.
 func (d *Dispatcher) Vet(function, path string, h http.Header) error {
-	var c call
-	err := d.find(&c, function, path)
+	c := call{trip: trip{d: d}}
+	err := c.find(function, path)
 	if fault, ok := errors.AsType[*httperr.Error](err); err != nil && (!ok || fault.Slug != httperr.Paused) {
 		return err
 	}
-	return d.classify(&c, h)
+	return c.classify(h)
 }
 
 // route takes steps until the client has its answer, or there is an error to
 // give it.
-func (d *Dispatcher) route(c *call) error {
+func (c *call) route() error {
 	for {
-		step := d.decide(c)
+		step := c.decide()
 		err := errAgain
 		switch step.Kind {
 		case scheduler.StepRun, scheduler.StepWait:
-			err = d.runHere(c, &step)
+			err = c.runHere(&step)
 		case scheduler.StepForward:
 			if c.track != nil {
-				err = d.trackForward(c, &step)
+				err = c.trackForward(&step)
 			} else {
-				err = d.forward(c, &step)
+				err = c.forward(&step)
 			}
 		case scheduler.StepProbe:
 			c.enter(PhaseProbe)
-			err = d.awaitProbes(c, &step)
+			err = c.awaitProbes(&step)
 			if c.leave(err); err == nil {
 				continue
 			}
 		case scheduler.StepReject:
 			c.enter(PhaseHold)
-			err = d.hold(c, step.Reason)
+			err = c.hold(step.Reason)
 			c.leave(err)
 		}
 		if !errors.Is(err, errAgain) {
@@ -228,43 +228,43 @@ func (d *Dispatcher) route(c *call) error {
 }
 
 // decide gets the next step from the plug-in or, failing that, the policy.
-func (d *Dispatcher) decide(c *call) (step scheduler.Step) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	observation := d.sched.Observe(now, &c.state)
+func (c *call) decide() (step scheduler.Step) {
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
+	now := c.d.now()
+	observation := c.d.sched.Observe(now, &c.state)
 	decisions := c.state.Decisions()
 	decision := &decisions[len(decisions)-1]
 	if len(decisions) == 1 {
-		c.trial = d.Policy.AskShadow(decision.ID, observation)
+		c.trial = c.d.Policy.AskShadow(decision.ID, observation)
 	}
 
 	if own := c.handling.Policy; own != nil {
-		step = d.sched.Apply(now, &c.state, own.Decide(observation, d.rng))
-	} else if learner := d.Policy.Plugin(); learner == nil {
-		step = d.sched.Ask(now, &c.state)
+		step = c.d.sched.Apply(now, &c.state, own.Decide(observation, c.d.rng))
+	} else if learner := c.d.Policy.Plugin(); learner == nil {
+		step = c.d.sched.Ask(now, &c.state)
 	} else {
 		query := learner.Prepare(decision.ID, observation)
-		d.mu.Unlock()
+		c.d.mu.Unlock()
 		choice, err := query.Wait()
-		d.mu.Lock()
-		if now = d.now(); err == nil {
-			step = d.sched.Apply(now, &c.state, choice)
+		c.d.mu.Lock()
+		if now = c.d.now(); err == nil {
+			step = c.d.sched.Apply(now, &c.state, choice)
 		} else {
-			d.metrics.Fallbacks.WithLabelValues(fallbackReason(err)).Inc()
-			step = d.sched.Decide(now, &c.state)
+			c.d.metrics.Fallbacks.WithLabelValues(fallbackReason(err)).Inc()
+			step = c.d.sched.Decide(now, &c.state)
 		}
 	}
 
 	if step.Kind == scheduler.StepReject {
 		c.function.turnedAway(c)
 	}
-	d.metrics.Decided(decision.Action, decision.External && c.handling.Policy == nil)
-	d.wake()
-	c.answers = d.Peers.sendProbes(c, &step)
+	c.d.metrics.Decided(decision.Action, decision.External && c.handling.Policy == nil)
+	c.d.wake()
+	c.answers = c.d.Peers.sendProbes(c, &step)
 	if step.Kind == scheduler.StepForward {
 		step.Peer.Owner.(*peer).calls++
-		d.news(now, c.function, &c.offer.News)
+		c.d.news(now, c.function, &c.offer.News)
 	}
 	return step
 }
@@ -280,9 +280,9 @@ func fallbackReason(err error) string {
 }
 
 // finish reports the call's reward to whoever learns, and files it.
-func (d *Dispatcher) finish(c *call) {
-	d.mu.Lock()
-	outcome := d.sched.End(d.now(), &c.state, c.ending)
+func (c *call) finish() {
+	c.d.mu.Lock()
+	outcome := c.d.sched.End(c.d.now(), &c.state, c.ending)
 	switch {
 	case outcome.OnTime:
 		c.outcome = metrics.OnTime
@@ -293,35 +293,35 @@ func (d *Dispatcher) finish(c *call) {
 	case c.outcome != metrics.Rejected:
 		c.outcome = metrics.Failed
 	}
-	d.unsaved = true
+	c.d.unsaved = true
 	if c.ending != scheduler.Abandoned && len(outcome.Decisions) > 0 {
-		if learner := d.Policy.Plugin(); learner != nil {
+		if learner := c.d.Policy.Plugin(); learner != nil {
 			learner.Report(outcome)
 		}
 		if c.trial != nil {
 			c.trial.Ended(outcome)
 		}
 	}
-	if series := d.series(c); series != nil {
+	if series := c.series(); series != nil {
 		series.Ended(c.outcome, outcome.Latency.Seconds())
 	}
 	if c.track != nil {
-		defer c.track.End(d.record(c, c.outcome.String()))
+		defer c.track.End(c.record(c.outcome.String()))
 	}
 	ended := history.Call{
-		ID: c.id, Function: c.terms.Name, Type: c.state.Type, TypeName: d.types[c.state.Type].Name, RanOn: c.ranOn, Status: c.status,
+		ID: c.id, Function: c.terms.Name, Type: c.state.Type, TypeName: c.d.types[c.state.Type].Name, RanOn: c.ranOn, Status: c.status,
 		Arrived: c.arrived, Deadline: c.state.Deadline, Latency: outcome.Latency, Reward: outcome.Reward, Outcome: c.outcome,
 		Action: c.state.Action(), Decided: len(outcome.Decisions) > 0, OwnPolicy: c.handling.Policy != nil,
 	}
-	d.mu.Unlock()
-	d.History.Add(&ended, c.state.Decisions(), c.state.Views())
+	c.d.mu.Unlock()
+	c.d.History.Add(&ended, c.state.Decisions(), c.state.Views())
 }
 
 // series returns the call's metrics, or nil if its function is gone. Locked.
-func (d *Dispatcher) series(c *call) *metrics.Calls {
+func (c *call) series() *metrics.Calls {
 	series := &c.function.series[c.state.Type]
-	if *series == nil && d.functions[c.terms.Name] == c.function {
-		*series = d.metrics.Calls(c.terms.Name, d.types[c.state.Type].Name)
+	if *series == nil && c.d.functions[c.terms.Name] == c.function {
+		*series = c.d.metrics.Calls(c.terms.Name, c.d.types[c.state.Type].Name)
 	}
 	return *series
 }

@@ -3,10 +3,10 @@
 // it.
 //
 // A call stays on its request's goroutine, and takes the lock for a moment at
-// each step. Read call.go first: local.go, forward.go and probe.go are its
-// steps, and accept.go is the other end of a forward. hold.go keeps a call
-// while its function has no instance that is ready. nested.go is for the calls that
-// functions make.
+// each step. The steps are methods of call. Read call.go first: local.go, forward.go
+// and probe.go go on from there, and accept.go is the other end of a forward. hold.go
+// keeps a call while its function has no instance that is ready. nested.go is for the
+// calls that functions make.
 //
 // The other files hold what a call finds on its way: functions (function.go,
 // hosting.go, endpoint.go, gpu.go), [Peers] and [Shares]; or what it leaves behind

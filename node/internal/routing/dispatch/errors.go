@@ -20,9 +20,9 @@ var (
 const statusClientGone = 499
 
 // interrupted says why a waiting call must end, if it must.
-func (d *Dispatcher) interrupted(c *call) error {
+func (c *call) interrupted() error {
 	switch {
-	case d.now() >= c.cutoff:
+	case c.d.now() >= c.cutoff:
 		return errTimeout
 	case c.request.Context().Err() != nil:
 		return errClientGone
@@ -55,15 +55,15 @@ func (d *Dispatcher) unknownFunction(name string) error {
 }
 
 // rejected returns the error for a call that has nowhere to go.
-func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
-	if err := d.interrupted(c); err != nil {
+func (c *call) rejected(reason scheduler.Reason) error {
+	if err := c.interrupted(); err != nil {
 		return err
 	}
 	if c.breakage != nil {
 		return c.breakage // A broken function is the cause, not the load.
 	}
 	c.outcome, c.notes.reason = metrics.Rejected, reason
-	d.metrics.Rejections.WithLabelValues(reason.String()).Inc()
+	c.d.metrics.Rejections.WithLabelValues(reason.String()).Inc()
 	return &httperr.Error{Status: http.StatusServiceUnavailable, Slug: httperr.Rejected, Message: [...]string{
 		scheduler.ByPolicy:   "the routing policy rejected the call",
 		scheduler.NoRoom:     "no slot or place in a queue was found for the call",
@@ -73,29 +73,29 @@ func (d *Dispatcher) rejected(c *call, reason scheduler.Reason) error {
 }
 
 // turnAway answers a call that cannot be routed for its function or its headers.
-func (d *Dispatcher) turnAway(c *call, err error) {
-	d.fail(c, err)
-	d.metrics.Invalid(first(c.w.Header(), httperr.Header))
+func (c *call) turnAway(err error) {
+	c.fail(err)
+	c.d.metrics.Invalid(first(c.w.Header(), httperr.Header))
 	if c.track != nil {
-		d.mu.Lock()
-		r := d.record(c, "invalid")
-		d.mu.Unlock()
+		c.d.mu.Lock()
+		r := c.record("invalid")
+		c.d.mu.Unlock()
 		c.track.End(r)
 	}
 }
 
 // fail answers the call with a gateway error.
-func (d *Dispatcher) fail(c *call, err error) {
+func (c *call) fail(err error) {
 	fault, ready := errors.AsType[*httperr.Error](err)
 	if !ready {
-		fault = d.explainFailure(c, err)
+		fault = c.explainFailure(err)
 	}
 	c.status, c.ending = fault.Status, endingOf(err)
-	d.sign(c)
+	c.sign()
 	httperr.Write(c.w, fault.Status, fault.Slug, fault.Message)
 }
 
-func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
+func (c *call) explainFailure(err error) *httperr.Error {
 	switch kindOf(err) {
 	case proxy.Timeout:
 		return httperr.New(httperr.Timeout, "function %s did not answer within its timeout of %s", c.terms.Name, c.terms.Timeout)
@@ -103,12 +103,12 @@ func (d *Dispatcher) explainFailure(c *call, err error) *httperr.Error {
 		return httperr.New(httperr.StoreFull, "%v; send it with a Content-Length, or try again later", err)
 	case proxy.TooLarge:
 		if errors.Is(err, proxy.ErrOverSpool) {
-			return httperr.New(httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", d.config.MaxSpool)
+			return httperr.New(httperr.BodyTooLarge, "the body is over the max_spool of %d bytes; send it with a Content-Length", c.d.config.MaxSpool)
 		}
-		return httperr.New(httperr.BodyTooLarge, "the body is over the max_body of %d bytes", d.config.MaxBody)
+		return httperr.New(httperr.BodyTooLarge, "the body is over the max_body of %d bytes", c.d.config.MaxBody)
 	case proxy.BadBody:
 		if errors.Is(err, proxy.ErrSlowClient) {
-			return httperr.New(httperr.SlowClient, "the body did not arrive within the client_timeout of %s", d.config.ClientTimeout)
+			return httperr.New(httperr.SlowClient, "the body did not arrive within the client_timeout of %s", c.d.config.ClientTimeout)
 		}
 		return httperr.New(httperr.BadRequest, "cannot read the body: %v", err)
 	case proxy.ClientGone:

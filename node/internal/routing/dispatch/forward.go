@@ -16,12 +16,12 @@ var errPeerInstance = errors.New("a peer's instance did not answer; that node's 
 
 // forward sends the call to a peer. It returns nil once the peer's reply has
 // been written.
-func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
-	p, sent := step.Peer.Owner.(*peer), d.now()
+func (c *call) forward(step *scheduler.Step) error {
+	p, sent := step.Peer.Owner.(*peer), c.d.now()
 	defer func() {
-		d.mu.Lock()
+		c.d.mu.Lock()
 		p.calls--
-		d.mu.Unlock()
+		c.d.mu.Unlock()
 	}()
 	// The peer is given a little less time, so that it notices a hung function
 	// itself, and does not take our hanging up for a client that left.
@@ -30,7 +30,7 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	c.request.SetHeader(peerlink.OfferHeader, c.offer.Encode())
 	response, err := p.link.Calls.Send(c.request)
 	if err != nil {
-		return d.forwardFailed(c, p, err)
+		return c.forwardFailed(p, err)
 	}
 
 	newsErr := c.reply.Decode(response.Header(peerlink.ReplyHeader))
@@ -38,12 +38,12 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	if c.reply.Refused {
 		result = scheduler.Refused
 	}
-	d.mu.Lock()
-	now := d.now()
+	c.d.mu.Lock()
+	now := c.d.now()
 	if newsErr == nil {
-		d.Peers.hear(now, p, c.function, &c.reply.News, c.roundTrip(now-sent-response.DialTime))
+		c.d.Peers.hear(now, p, c.function, &c.reply.News, c.roundTrip(now-sent-response.DialTime))
 	}
-	d.sched.Forwarded(now, &c.state, p.state, result)
+	c.d.sched.Forwarded(now, &c.state, p.state, result)
 	if !c.reply.Refused {
 		p.taken++
 	}
@@ -51,10 +51,10 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	if c.handling.Answer != nil && !c.reply.Refused {
 		c.noteForward(p, response.Header(timingHeader))
 	}
-	d.mu.Unlock()
-	d.metrics.Forwarded(result)
+	c.d.mu.Unlock()
+	c.d.metrics.Forwarded(result)
 	if newsErr != nil {
-		d.log.Debug("a peer's reply came with bad news", zap.String("peer", name), zap.Error(newsErr))
+		c.d.log.Debug("a peer's reply came with bad news", zap.String("peer", name), zap.Error(newsErr))
 	}
 
 	if c.reply.Refused {
@@ -71,7 +71,7 @@ func (d *Dispatcher) forward(c *call, step *scheduler.Step) error {
 	c.take(response)
 	c.ranOn = name
 	c.w.Header()[timingHeader] = []string{forwardTiming(now - c.arrived - c.reply.Held)}
-	d.relay(c, response)
+	c.relay(response)
 	return nil
 }
 
@@ -84,7 +84,7 @@ func (c *call) roundTrip(exchange time.Duration) time.Duration {
 	return max(0, exchange-c.reply.Held)
 }
 
-func (d *Dispatcher) forwardFailed(c *call, p *peer, err error) error {
+func (c *call) forwardFailed(p *peer, err error) error {
 	result := scheduler.Broken
 	switch proxy.KindOf(err) {
 	case proxy.NotStarted:
@@ -93,12 +93,12 @@ func (d *Dispatcher) forwardFailed(c *call, p *peer, err error) error {
 	default:
 		return err // The client or the clock ended it, not the peer.
 	}
-	d.metrics.Forwarded(result)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	d.sched.Forwarded(now, &c.state, p.state, result)
-	d.Peers.lost(now, p, err)
+	c.d.metrics.Forwarded(result)
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
+	now := c.d.now()
+	c.d.sched.Forwarded(now, &c.state, p.state, result)
+	c.d.Peers.lost(now, p, err)
 	if result == scheduler.Unreachable && c.function.deployed != nil {
 		// Tries that are spent this way do not show that the hosts are full.
 		c.metClosed, c.metSilent = true, true

@@ -100,12 +100,12 @@ func (l *lane) end(now time.Duration, c *call, completed bool) {
 func (f *function) usesGPU() bool { return f.lane != nil && f.lane.device != nil }
 
 // sendToVariant is send for a function that has a GPU variant.
-func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
-	if err := d.chooseVariant(c); err != nil {
+func (c *call) sendToVariant() (*proxy.Response, error) {
+	if err := c.chooseVariant(); err != nil {
 		return nil, err
 	}
 	response, err := c.endpoint.pool.Send(c.request)
-	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !d.fallBack(c, err) {
+	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !c.fallBack(err) {
 		return response, err
 	}
 	return c.endpoint.pool.Send(c.request)
@@ -113,10 +113,10 @@ func (d *Dispatcher) sendToVariant(c *call) (*proxy.Response, error) {
 
 // fallBack moves a call that the GPU variant could not take to the CPU one, if
 // there is one.
-func (d *Dispatcher) fallBack(c *call, err error) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	onCPU, now := c.function.pick(c, nil), d.now()
+func (c *call) fallBack(err error) bool {
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
+	onCPU, now := c.function.pick(c, nil), c.d.now()
 	if onCPU == nil {
 		return false
 	}
@@ -127,18 +127,18 @@ func (d *Dispatcher) fallBack(c *call, err error) bool {
 
 // chooseVariant hands the call to one of its function's endpoints, perhaps after
 // a wait for the device.
-func (d *Dispatcher) chooseVariant(c *call) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (c *call) chooseVariant() error {
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
 	f := c.function
 	for waited := false; c.endpoint == nil; waited = true {
-		if err := d.interrupted(c); err != nil {
+		if err := c.interrupted(); err != nil {
 			return err
 		}
 		if len(f.endpoints) == 0 {
 			return errWithdrawn
 		}
-		now, onCPU := d.now(), f.pick(c, nil)
+		now, onCPU := c.d.now(), f.pick(c, nil)
 		if !f.usesGPU() || waited && onCPU != nil {
 			c.handTo(now, onCPU)
 			break
@@ -152,18 +152,18 @@ func (d *Dispatcher) chooseVariant(c *call) error {
 		case gpuqueue.UseCPU:
 			c.handTo(now, onCPU)
 		case gpuqueue.Wait:
-			d.awaitDevice(c, queue, min(patience, c.cutoff-now))
+			c.awaitDevice(queue, min(patience, c.cutoff-now))
 		}
 	}
 	return nil
 }
 
 // awaitDevice lets go of the lock meanwhile. Locked.
-func (d *Dispatcher) awaitDevice(c *call, queue *gpuqueue.Queue, patience time.Duration) {
+func (c *call) awaitDevice(queue *gpuqueue.Queue, patience time.Duration) {
 	w := &waiter{call: c, done: make(chan struct{})}
 	w.Call = gpuqueue.Call{Type: c.state.Type, Arrived: c.arrived, Owner: w}
 	queue.Enqueue(&w.Call)
-	d.mu.Unlock()
+	c.d.mu.Unlock()
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	select {
@@ -171,7 +171,7 @@ func (d *Dispatcher) awaitDevice(c *call, queue *gpuqueue.Queue, patience time.D
 	case <-timer.C:
 	case <-c.request.Context().Done():
 	}
-	d.mu.Lock()
+	c.d.mu.Lock()
 	queue.Withdraw(&w.Call)
 }
 

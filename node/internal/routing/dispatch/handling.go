@@ -65,8 +65,8 @@ func (c *call) noteForward(p *peer, timing string) {
 	c.notes.peer, c.notes.peerRun = new(p.member), max(0, run)
 }
 
-func (d *Dispatcher) trace(c *call) *Trace {
-	now, n := d.now(), &c.notes
+func (c *call) trace() *Trace {
+	now, n := c.d.now(), &c.notes
 	t := &Trace{
 		CallID: c.id, Total: now - c.arrived, Probing: n.probing, Peer: n.peer,
 		Rejected: c.outcome == metrics.Rejected, Reason: n.reason,

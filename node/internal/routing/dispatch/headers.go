@@ -84,18 +84,18 @@ func CallID(h http.Header) string {
 
 // classify sets the call's type, and its deadline: the sooner of the header's and
 // the context's, else the type's, else the function's SLA.
-func (d *Dispatcher) classify(c *call, h http.Header) (err error) {
+func (c *call) classify(h http.Header) (err error) {
 	c.state.Type, c.state.Deadline = 0, c.terms.SLA
 	for _, header := range [...]string{typeHeader, oldTypeHeader} {
 		if text := first(h, header); text != "" {
-			if c.state.Type, err = d.taskType(c, text); err != nil && (header == typeHeader || !c.handling.AnyType) {
+			if c.state.Type, err = c.taskType(text); err != nil && (header == typeHeader || !c.handling.AnyType) {
 				return badHeader(header, err)
 			}
 			break
 		}
 	}
-	if c.state.Type < len(d.config.TaskTypes) {
-		c.state.Deadline = cmp.Or(d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
+	if c.state.Type < len(c.d.config.TaskTypes) {
+		c.state.Deadline = cmp.Or(c.d.config.TaskTypes[c.state.Type].Deadline, c.terms.SLA)
 	}
 	inherited := maxDeadline
 	if !c.caller.Deadline.IsZero() {
@@ -124,13 +124,13 @@ var actionValues = func() (values [scheduler.Forward + 1][]string) {
 }()
 
 // sign sets the node's own headers, just before the head of a reply is written.
-func (d *Dispatcher) sign(c *call) {
+func (c *call) sign() {
 	h := c.w.Header()
 	if c.tunnel != nil {
-		d.tunnels.Add(1)
+		c.d.tunnels.Add(1)
 	}
-	if c.ranOn == d.config.Name {
-		h[nodeHeader] = d.nodeName
+	if c.ranOn == c.d.config.Name {
+		h[nodeHeader] = c.d.nodeName
 	} else if c.ranOn != "" {
 		h[nodeHeader] = []string{c.ranOn}
 	}
@@ -139,14 +139,14 @@ func (d *Dispatcher) sign(c *call) {
 			h[actionHeader] = actionValues[c.state.Action()]
 		}
 		if c.handling.Answer != nil {
-			c.w = c.handling.Answer(c.w, d.trace(c))
+			c.w = c.handling.Answer(c.w, c.trace())
 		}
 		return
 	}
-	d.mu.Lock()
-	now := d.now()
-	d.news(now, c.function, &c.reply.News)
-	d.mu.Unlock()
+	c.d.mu.Lock()
+	now := c.d.now()
+	c.d.news(now, c.function, &c.reply.News)
+	c.d.mu.Unlock()
 	c.reply.Held = now - c.arrived
 	h[peerlink.ReplyHeader] = []string{c.reply.Encode()}
 }

@@ -33,54 +33,54 @@ var errInstanceFailed = errors.New("its instance is not running; `dunlin logs` s
 // hold takes a call that was rejected. If that was for want of an instance, and
 // one may soon be ready, the call waits here at its entry node, and then gets
 // errAgain. This is what covers cold starts, restarts and migrations.
-func (d *Dispatcher) hold(c *call, reason scheduler.Reason) error {
+func (c *call) hold(reason scheduler.Reason) error {
 	if reason != scheduler.NoInstance && !c.metClosed || c.renewals >= maxRenewals {
-		return d.rejected(c, reason)
+		return c.rejected(reason)
 	}
 	c.endTurn()
 	f := c.function
-	heard := d.now()
+	heard := c.d.now()
 	promised := heard
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
 	f.held++
 	defer func() { f.held-- }()
 	for {
-		if err := errors.Join(d.interrupted(c), f.checkPaused()); err != nil {
+		if err := errors.Join(c.interrupted(), f.checkPaused()); err != nil {
 			return err
 		}
-		ready, coming, failed, silent := d.prospects(f)
+		ready, coming, failed, silent := c.d.prospects(f)
 		if ready {
-			heard = d.now()
-		} else if silent && d.now()-heard < silentHold {
+			heard = c.d.now()
+		} else if silent && c.d.now()-heard < silentHold {
 			coming, c.metSilent = true, true
 		}
 		if coming {
-			promised = d.now()
+			promised = c.d.now()
 		}
 		if ready && f.epoch != c.epoch {
 			if c.metSilent && c.turn == nil {
-				d.awaitTurn(c)
+				c.awaitTurn()
 				continue
 			}
 			c.epoch, c.renewals, c.metClosed, c.breakage = f.epoch, c.renewals+1, false, nil
-			d.sched.Renew(&c.state)
+			c.d.sched.Renew(&c.state)
 			return errAgain
 		}
 		c.endTurn()
 		// A place that is listed as ready but was closed is about to say what became
 		// of its instance.
 		hopeful := ready && c.metClosed || !ready && (failed || f.deployed != nil)
-		if f.held > max(maxHeld, d.config.Queue) || !coming && (!hopeful || d.now()-promised >= briefHold) {
+		if f.held > max(maxHeld, c.d.config.Queue) || !coming && (!hopeful || c.d.now()-promised >= briefHold) {
 			if failed && !ready {
 				c.breakage = errInstanceFailed
 			}
-			return d.rejected(c, reason)
+			return c.rejected(reason)
 		}
 		if !ready {
-			d.rouse(f)
+			c.d.rouse(f)
 		}
-		d.awaitChange(c, f.changed)
+		c.awaitChange(f.changed)
 	}
 }
 
@@ -106,10 +106,10 @@ func (d *Dispatcher) prospects(f *function) (ready, coming, failed, silent bool)
 }
 
 // awaitChange lets go of the lock for a while. Locked.
-func (d *Dispatcher) awaitChange(c *call, changed <-chan struct{}) {
-	d.mu.Unlock()
-	defer d.mu.Lock()
-	timer := time.NewTimer(min(rouseInterval, c.cutoff-d.now()))
+func (c *call) awaitChange(changed <-chan struct{}) {
+	c.d.mu.Unlock()
+	defer c.d.mu.Lock()
+	timer := time.NewTimer(min(rouseInterval, c.cutoff-c.d.now()))
 	defer timer.Stop()
 	select {
 	case <-changed:
@@ -119,15 +119,15 @@ func (d *Dispatcher) awaitChange(c *call, changed <-chan struct{}) {
 }
 
 // awaitTurn lets go of the lock for a while, and may give the call a turn. Locked.
-func (d *Dispatcher) awaitTurn(c *call) {
+func (c *call) awaitTurn() {
 	turns := c.function.turns
-	d.mu.Unlock()
-	defer d.mu.Lock()
+	c.d.mu.Unlock()
+	defer c.d.mu.Lock()
 	select {
 	case turns <- struct{}{}:
 		c.turn = sync.OnceFunc(func() { <-turns })
 		time.AfterFunc(turnLimit, c.turn)
-	case <-time.After(c.cutoff - d.now()):
+	case <-time.After(c.cutoff - c.d.now()):
 	case <-c.request.Context().Done():
 	}
 }

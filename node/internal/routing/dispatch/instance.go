@@ -129,7 +129,7 @@ func (f *function) turnedAway(c *call) {
 	if f == nil || len(f.endpoints) == 0 {
 		return
 	}
-	f.refused = c.dispatcher.now()
+	f.refused = c.d.now()
 	for _, e := range f.endpoints {
 		m := &e.instance.demand
 		m.total, m.last = m.total+f.state.RunTime(c.state.Type).Mean/time.Duration(len(f.endpoints)), c.arrived

@@ -20,93 +20,93 @@ var errShunned = fmt.Errorf("%w by that instance", errAgain)
 
 // runHere waits for a slot if it has to, and proxies the call to the instance.
 // It returns nil once the reply has been written.
-func (d *Dispatcher) runHere(c *call, step *scheduler.Step) error {
-	err := d.awaitAndRun(c, step)
+func (c *call) runHere(step *scheduler.Step) error {
+	err := c.awaitAndRun(step)
 	if !errors.Is(err, errShunned) {
 		return err
 	}
-	d.mu.Lock()
-	again := d.sched.Requeue(d.now(), &c.state)
-	d.wake()
-	if d.mu.Unlock(); again.Kind == scheduler.StepReject {
+	c.d.mu.Lock()
+	again := c.d.sched.Requeue(c.d.now(), &c.state)
+	c.d.wake()
+	if c.d.mu.Unlock(); again.Kind == scheduler.StepReject {
 		return errAgain
 	}
-	return d.awaitAndRun(c, &again)
+	return c.awaitAndRun(&again)
 }
 
-func (d *Dispatcher) awaitAndRun(c *call, step *scheduler.Step) error {
+func (c *call) awaitAndRun(step *scheduler.Step) error {
 	if step.Kind == scheduler.StepWait {
 		c.enter(PhaseQueue)
-		err := d.awaitSlot(c, step.Until)
+		err := c.awaitSlot(step.Until)
 		if c.leave(err); err != nil {
 			return err
 		}
 	}
 	c.enter(PhaseRun)
-	err := d.runInSlot(c)
+	err := c.runInSlot()
 	c.leave(err)
 	return err
 }
 
-func (d *Dispatcher) runInSlot(c *call) error {
-	response, err := d.send(c)
+func (c *call) runInSlot() error {
+	response, err := c.send()
 	switch {
 	case errors.Is(err, errWithdrawn):
 		c.metClosed = true
-		d.release(c, scheduler.Abandoned, nil)
+		c.release(scheduler.Abandoned, nil)
 		return errAgain
 	case err != nil && c.mayRetry(err):
-		return d.giveBack(c, err)
+		return c.giveBack(err)
 	case err != nil:
-		c.ranOn = d.config.Name
-		d.release(c, endingOf(err), err)
+		c.ranOn = c.d.config.Name
+		c.release(endingOf(err), err)
 		return err
 	}
 
 	// The slot is given back before the headers are written, where possible, so
 	// that the news in them shows it free.
 	c.take(response)
-	if c.ranOn = d.config.Name; response.Complete() || c.tunnel != nil {
-		d.release(c, c.ending, nil)
+	if c.ranOn = c.d.config.Name; response.Complete() || c.tunnel != nil {
+		c.release(c.ending, nil)
 	} else {
-		d.mu.Lock()
-		c.noteReply(d.now(), nil)
-		d.mu.Unlock()
+		c.d.mu.Lock()
+		c.noteReply(c.d.now(), nil)
+		c.d.mu.Unlock()
 	}
-	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, d.now()-c.sent)}
-	d.relay(c, response)
+	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, c.d.now()-c.sent)}
+	c.relay(response)
 	if c.state.Running() {
-		d.release(c, c.ending, nil)
+		c.release(c.ending, nil)
 	}
 	return nil
 }
 
 // giveBack releases a call that its instance could not take. One other instance here may
 // try it, and no more, since the call itself may be what crashes them.
-func (d *Dispatcher) giveBack(c *call, err error) error {
-	d.mu.Lock()
-	spare := d.shun(c.function, c.endpoint) && c.breakage == nil
-	d.mu.Unlock()
+func (c *call) giveBack(err error) error {
+	c.d.mu.Lock()
+	spare := c.d.shun(c.function, c.endpoint) && c.breakage == nil
+	c.d.mu.Unlock()
 	if c.breakage = err; spare {
-		d.release(c, scheduler.Failed, err)
+		c.release(scheduler.Failed, err)
 		return errShunned
 	}
-	d.release(c, scheduler.Unstarted, err)
+	c.release(scheduler.Unstarted, err)
 	return errAgain
 }
 
-func (d *Dispatcher) send(c *call) (*proxy.Response, error) {
-	d.mu.Lock()
+func (c *call) send() (*proxy.Response, error) {
+	c.d.mu.Lock()
 	if c.function.usesGPU() {
-		d.mu.Unlock()
-		return d.sendToVariant(c)
+		c.d.mu.Unlock()
+		return c.sendToVariant()
 	}
 	e := c.assigned()
 	if e != nil && e.device != nil {
 		e = c.function.pick(c, nil) // Its device has just gone.
 	}
-	c.handTo(d.now(), e)
-	d.mu.Unlock()
+	c.handTo(c.d.now(), e)
+	c.d.mu.Unlock()
 	if c.endpoint == nil {
 		return nil, errWithdrawn
 	}
@@ -125,7 +125,7 @@ func (c *call) handTo(now time.Duration, e *Endpoint) {
 	if e.device == nil {
 		e.instance.meter.begin(c.arrived)
 		c.function.quotas.running++
-		c.dispatcher.updateSpeed(now, c.function)
+		c.d.updateSpeed(now, c.function)
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *call) takeBack(now time.Duration, how scheduler.Ending, err error) {
 	} else {
 		f.quotas.mixedUntil = now + mixedFor
 	}
-	c.dispatcher.updateSpeed(now, f)
+	c.d.updateSpeed(now, f)
 	if f.lane != nil {
 		f.lane.end(now, c, completed)
 	}
@@ -184,8 +184,8 @@ func (c *call) take(response *proxy.Response) {
 }
 
 // relay writes the reply, unless it is an upgrade: that waits for carry.
-func (d *Dispatcher) relay(c *call, response *proxy.Response) {
-	d.sign(c)
+func (c *call) relay(response *proxy.Response) {
+	c.sign()
 	if c.tunnel != nil {
 		return
 	}
@@ -195,21 +195,21 @@ func (d *Dispatcher) relay(c *call, response *proxy.Response) {
 }
 
 // carry runs an upgraded connection, if there is one, once its call is over.
-func (d *Dispatcher) carry(c *call, w http.ResponseWriter) {
+func (c *call) carry(w http.ResponseWriter) {
 	if c.tunnel == nil {
 		return
 	}
-	_ = c.tunnel.Tunnel(d.life, w) // A failure has closed the client's connection.
-	if d.tunnels.Add(-1); c.upgraded != nil {
+	_ = c.tunnel.Tunnel(c.d.life, w) // A failure has closed the client's connection.
+	if c.d.tunnels.Add(-1); c.upgraded != nil {
 		c.upgraded.tunnels.Add(-1)
 	}
 }
 
-func (d *Dispatcher) release(c *call, how scheduler.Ending, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	now := d.now()
-	d.sched.Release(now, &c.state, how)
+func (c *call) release(how scheduler.Ending, err error) {
+	c.d.mu.Lock()
+	defer c.d.mu.Unlock()
+	now := c.d.now()
+	c.d.sched.Release(now, &c.state, how)
 	if c.endpoint != nil {
 		if c.tunnel != nil {
 			c.upgraded = c.endpoint
@@ -217,8 +217,8 @@ func (d *Dispatcher) release(c *call, how scheduler.Ending, err error) {
 		}
 		c.takeBack(now, how, err)
 	}
-	d.unsaved = true
-	d.wake()
+	c.d.unsaved = true
+	c.d.wake()
 }
 
 // wake tells the calls whose wait has ended. Locked.
@@ -232,24 +232,24 @@ func (d *Dispatcher) wake() {
 }
 
 // awaitSlot returns nil once the queued call holds a slot.
-func (d *Dispatcher) awaitSlot(c *call, until time.Duration) error {
-	timer := time.NewTimer(min(until, c.cutoff) - d.now())
+func (c *call) awaitSlot(until time.Duration) error {
+	timer := time.NewTimer(min(until, c.cutoff) - c.d.now())
 	defer timer.Stop()
 	select {
 	case <-c.woken:
 	case <-timer.C:
 	case <-c.request.Context().Done():
 	}
-	d.mu.Lock()
-	d.sched.Withdraw(&c.state)
+	c.d.mu.Lock()
+	c.d.sched.Withdraw(&c.state)
 	select {
 	case <-c.woken: // It was woken as well; leave the channel empty.
 	default:
 	}
-	d.mu.Unlock()
+	c.d.mu.Unlock()
 
-	if err := d.interrupted(c); err != nil {
-		d.release(c, scheduler.Abandoned, nil)
+	if err := c.interrupted(); err != nil {
+		c.release(scheduler.Abandoned, nil)
 		return err
 	}
 	if !c.state.Running() {

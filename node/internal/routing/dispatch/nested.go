@@ -54,11 +54,11 @@ func (n *nesting) guessParent() int {
 }
 
 // nest settles the depth of a call at its entry node.
-func (d *Dispatcher) nest(c *call) error {
+func (c *call) nest() error {
 	if from := c.handling.From; from != "" {
-		d.mu.Lock()
+		c.d.mu.Lock()
 		var parent *nesting
-		if f := d.functions[from]; f != nil {
+		if f := c.d.functions[from]; f != nil {
 			parent = &f.nesting
 		}
 		switch {
@@ -72,7 +72,7 @@ func (d *Dispatcher) nest(c *call) error {
 			c.calling = &parent.calling[c.caller.Depth-1]
 			c.calling.Add(1)
 		}
-		d.mu.Unlock()
+		c.d.mu.Unlock()
 	}
 	c.offer.Depth = c.caller.Depth
 	c.setDepth()
@@ -105,7 +105,7 @@ func (c *call) AppendHeaders(b []byte) []byte {
 		c.running = &c.function.nesting.running[c.offer.Depth]
 		c.running.Add(1)
 	}
-	now, d := time.Now(), c.dispatcher
+	now, d := time.Now(), c.d
 	context := callcontext.Context{
 		Tenant: c.offer.Tenant, Trace: c.request.Header(identity.TraceHeader), Depth: uint8(c.offer.Depth),
 		Expiry: now.Add(c.terms.Timeout + clockSkew), Remote: c.endpoint != nil && c.endpoint.pool.Shared(),

@@ -66,24 +66,24 @@ func (ps *Peers) sendProbes(c *call, step *scheduler.Step) chan *peer {
 }
 
 // awaitProbes ends when all have answered or the step's time is up.
-func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
-	timer := time.NewTimer(min(step.Until, c.cutoff) - d.now())
+func (c *call) awaitProbes(step *scheduler.Step) error {
+	timer := time.NewTimer(min(step.Until, c.cutoff) - c.d.now())
 	defer timer.Stop()
-	began := d.now()
-	probed := func() { c.notes.probing += d.now() - began }
+	began := c.d.now()
+	probed := func() { c.notes.probing += c.d.now() - began }
 	for open := cap(c.answers); ; {
 		select {
 		case p := <-c.answers:
 			if p != nil {
-				d.mu.Lock()
-				d.sched.Probed(&c.state, p.state)
-				d.mu.Unlock()
+				c.d.mu.Lock()
+				c.d.sched.Probed(&c.state, p.state)
+				c.d.mu.Unlock()
 			}
 			if open--; open > 0 {
 				continue
 			}
 			probed()
-			hold := min(step.HoldUntil, c.cutoff) - d.now()
+			hold := min(step.HoldUntil, c.cutoff) - c.d.now()
 			if hold <= 0 {
 				return nil
 			}
@@ -92,9 +92,9 @@ func (d *Dispatcher) awaitProbes(c *call, step *scheduler.Step) error {
 			if open > 0 {
 				probed()
 			}
-			return d.interrupted(c)
+			return c.interrupted()
 		case <-c.request.Context().Done():
-			return d.interrupted(c)
+			return c.interrupted()
 		}
 	}
 }

@@ -29,23 +29,23 @@ func (d *Dispatcher) fit(f *function) {
 }
 
 // taskType reads a type's name or number. A configured type takes no lock.
-func (d *Dispatcher) taskType(c *call, text string) (int, error) {
-	for i := range d.config.TaskTypes {
-		if d.config.TaskTypes[i].Name == text {
+func (c *call) taskType(text string) (int, error) {
+	for i := range c.d.config.TaskTypes {
+		if c.d.config.TaskTypes[i].Name == text {
 			return i, nil
 		}
 	}
 	// P2PFaaS clients write the number as 1.000000.
 	n, err := strconv.ParseFloat(text, 64)
 	whole := err == nil && n >= 0 && n < config.MaxTaskTypes && n == float64(int(n))
-	if whole && int(n) < len(d.config.TaskTypes) {
+	if whole && int(n) < len(c.d.config.TaskTypes) {
 		return int(n), nil
 	}
 
-	d.mu.Lock()
-	types := d.types
-	d.fit(c.function) // It may have been removed before the types were declared.
-	d.mu.Unlock()
+	c.d.mu.Lock()
+	types := c.d.types
+	c.d.fit(c.function) // It may have been removed before the types were declared.
+	c.d.mu.Unlock()
 	if whole && int(n) < len(types) {
 		return int(n), nil
 	}

@@ -36,9 +36,9 @@ func (s *Shares) Share(ledger *fairshare.Ledger, pricing Pricing, unmeasured fun
 }
 
 // identify settles the tenant of a client's call.
-func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
+func (c *call) identify(h http.Header) (err error) {
 	if c.caller = (identity.Caller{Tenant: c.handling.Tenant, Depth: c.handling.Depth, Barred: c.handling.Barred}); c.caller.Tenant == "" {
-		c.caller, err = d.Callers.Identify(h)
+		c.caller, err = c.d.Callers.Identify(h)
 		c.caller.Via(c.handling.Origin)
 		c.handling.Tenant = c.caller.Tenant
 	}
@@ -50,8 +50,8 @@ func (d *Dispatcher) identify(c *call, h http.Header) (err error) {
 }
 
 // vouch tells the function who calls, in place of whatever the client claimed.
-func (d *Dispatcher) vouch(c *call) {
-	if c.offer.Tenant != "" || d.Callers.HasKeys() {
+func (c *call) vouch() {
+	if c.offer.Tenant != "" || c.d.Callers.HasKeys() {
 		c.request.SetHeader(identity.TenantHeader, c.offer.Tenant)
 	}
 }

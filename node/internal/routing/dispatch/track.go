@@ -83,18 +83,18 @@ func (c *call) leaveWith(err error, peer string) {
 }
 
 // trackForward is forward as a phase.
-func (d *Dispatcher) trackForward(c *call, step *scheduler.Step) error {
-	d.mu.Lock()
+func (c *call) trackForward(step *scheduler.Step) error {
+	c.d.mu.Lock()
 	name := step.Peer.Owner.(*peer).member.Name
-	d.mu.Unlock()
+	c.d.mu.Unlock()
 	c.enter(PhaseForward)
-	err := d.forward(c, step)
+	err := c.forward(step)
 	c.leaveWith(err, name)
 	return err
 }
 
 // record describes a call that has had its answer. Locked.
-func (d *Dispatcher) record(c *call, outcome string) Record {
+func (c *call) record(outcome string) Record {
 	r := Record{
 		ID: c.id, Function: c.terms.Name, RanOn: c.ranOn, Outcome: outcome, Status: c.status,
 		Error: first(c.w.Header(), httperr.Header), Tenant: c.handling.Tenant, Background: c.handling.Background,
@@ -109,21 +109,21 @@ func (d *Dispatcher) record(c *call, outcome string) Record {
 	} else if len(c.state.Decisions()) > 0 {
 		r.Action = c.state.Action().String()
 	}
-	if taskType >= 0 && taskType < len(d.types) {
-		r.Type = d.types[taskType].Name
+	if taskType >= 0 && taskType < len(c.d.types) {
+		r.Type = c.d.types[taskType].Name
 	}
 	return r
 }
 
 // endForwarded ends the track of a peer's call.
-func (d *Dispatcher) endForwarded(c *call, request *http.Request, peerID string) {
+func (c *call) endForwarded(request *http.Request, peerID string) {
 	if c.track == nil {
 		return
 	}
-	d.mu.Lock()
-	r := d.record(c, "accepted")
-	d.mu.Unlock()
-	r.ID, r.From = first(request.Header, callIDHeader), d.Peers.nameOf(peerID)
+	c.d.mu.Lock()
+	r := c.record("accepted")
+	c.d.mu.Unlock()
+	r.ID, r.From = first(request.Header, callIDHeader), c.d.Peers.nameOf(peerID)
 	if c.reply.Refused {
 		r.Outcome, r.Status = "refused", http.StatusServiceUnavailable
 	}
