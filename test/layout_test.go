@@ -24,6 +24,7 @@ var decisionCode = map[string][]string{
 	"scheduler/fairshare":        nil,
 	"internal/control/placement": nil,
 	"internal/control/cores":     nil,
+	"internal/control/release":   nil,
 	"internal/control/gpuqueue":  nil,
 	"internal/control/jobmodel":  nil,
 	"internal/control/elastic":   {"internal/control/jobmodel", "internal/sys/suggest"},
