@@ -50,7 +50,12 @@ func printApps(w io.Writer, apps []adminapi.App) error {
 
 // condition is the app's status, with the worst of what keeps it from settling.
 func condition(app adminapi.App) string {
-	if app.Settled {
+	switch t := app.Trial; {
+	case t != nil && t.Canary > 0:
+		return fmt.Sprintf("%s (canary %d at %g%%)", app.Status, t.Revision, t.Canary)
+	case t != nil:
+		return fmt.Sprintf("%s (trying %d)", app.Status, t.Revision)
+	case app.Settled:
 		return app.Status
 	}
 	why := "changing"
@@ -73,7 +78,10 @@ func printApp(w io.Writer, app adminapi.App) error {
 	out := newTable(w)
 	out.row("app", app.Name)
 	out.row("status", condition(app))
-	out.row("revision", fmt.Sprintf("%d, deployed %s", app.Revision, ago(app.Deployed)))
+	out.row("revision", describeRevision(app.Revision, app.Deployed, app.By))
+	if t := app.Trial; t != nil {
+		out.row("on trial", describeRevision(t.Revision, t.Deployed, t.By))
+	}
 	out.row("earlier", strings.Trim(fmt.Sprint(app.Earlier), "[]"))
 	out.row("placed by", app.Owner)
 	if app.Waiting != "" {
@@ -89,6 +97,7 @@ func printApp(w io.Writer, app adminapi.App) error {
 		out.row(f.Name, fmt.Sprintf("%d/%d", f.Ready, f.Wanted), replicas)
 	}
 	out.row()
+	notes := compareRevisions(out, app)
 	// The last column is only for an app that is on a GPU.
 	headings := []any{"FUNCTION", "NODE", "STATE", "REVISION", "AGE", "MEMORY", "CPU", "CALLS", "FAILURES"}
 	if slices.ContainsFunc(app.Functions, func(f adminapi.Function) bool {
@@ -97,12 +106,16 @@ func printApp(w io.Writer, app adminapi.App) error {
 		headings = append(headings, "GPU")
 	}
 	out.row(headings...)
-	var notes []string
 	for _, f := range app.Functions {
 		for _, in := range f.Instances {
 			revision := "earlier"
 			if in.Current {
 				revision = "current"
+			} else if in.Trial {
+				revision = "on trial"
+			}
+			if in.Hung != "" {
+				in.State, notes = "unready", append(notes, fmt.Sprintf("%s on %s: %s", f.Name, in.Node, in.Hung))
 			}
 			out.row([]any{
 				f.Name, in.Node, in.State, revision, span(in.AgeS), size(in.MemoryBytes),
@@ -120,6 +133,48 @@ func printApp(w io.Writer, app adminapi.App) error {
 		}
 	}
 	return out.flushWith(w, notes)
+}
+
+func describeRevision(number int, deployed time.Time, by string) string {
+	if by != "" {
+		by = " by " + by
+	}
+	return fmt.Sprintf("%d, deployed %s%s", number, ago(deployed), by)
+}
+
+// compareRevisions adds a table for a trial, and returns what has been held against a revision.
+func compareRevisions(out table, app adminapi.App) (notes []string) {
+	if back := app.TakenBack; back != nil {
+		notes = append(notes, fmt.Sprintf("the release of revision %d was taken back %s: %s: %s", back.Revision, ago(back.Began), back.Function, back.Reason))
+		for _, line := range back.Stderr {
+			notes = append(notes, "| "+line)
+		}
+	}
+	if app.Trial == nil || len(app.Trial.Functions) == 0 {
+		return notes
+	}
+	out.row("FUNCTION", "REVISION", "SHARE", "CALLS", "FAILED", "ON TIME", "MEAN")
+	for _, f := range app.Trial.Functions {
+		row := func(revision int, percent float64, c adminapi.Calls) {
+			share, failed, onTime, mean := "", "", "", ""
+			if f.Percent > 0 {
+				share = fmt.Sprintf("%.4g%%", percent)
+			}
+			if all := float64(c.Calls) / 100; all > 0 {
+				failed, onTime = fmt.Sprintf("%.1f%%", float64(c.Failed)/all), fmt.Sprintf("%.1f%%", float64(c.Calls-c.Failed-c.Late)/all)
+			}
+			if c.Calls > c.Failed {
+				mean = fmt.Sprintf("%.1fms", c.MeanMS)
+			}
+			out.row(f.Function, revision, share, c.Calls, failed, onTime, mean)
+		}
+		row(app.Revision, 100-f.Percent, f.Old)
+		if row(app.Trial.Revision, f.Percent, f.New); f.Worse != "" {
+			notes = append(notes, fmt.Sprintf("%s is worse at revision %d: %s", f.Function, app.Trial.Revision, f.Worse))
+		}
+	}
+	out.row()
+	return notes
 }
 
 func ago(t time.Time) string { return span(time.Since(t).Seconds()) + " ago" }

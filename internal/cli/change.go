@@ -20,10 +20,19 @@ type changer struct {
 	target
 	noWait  bool
 	timeout timeLimit
+	release adminapi.Release
+}
+
+func (c *changer) addForceFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&c.release.Force, "force", false, "replace the instances without judging the new ones on live calls")
 }
 
 func (c *changer) addChangeFlags(cmd *cobra.Command) {
 	c.addAdminFlags(cmd)
+	c.addWaitFlags(cmd)
+}
+
+func (c *changer) addWaitFlags(cmd *cobra.Command) {
 	c.timeout = timeLimit(2 * time.Minute)
 	cmd.Flags().BoolVar(&c.noWait, "no-wait", false, "return once the change is on the node's disk")
 	cmd.Flags().Var(&c.timeout, "timeout", "how long to wait; the change stands either way")
@@ -60,6 +69,9 @@ func (c *changer) change(cmd *cobra.Command, method, path string, in any) error 
 	if err := client.Admin.Do(cmd.Context(), method, path, in, &accepted); err != nil {
 		return withHint(err)
 	}
+	for _, note := range accepted.Notes {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable(note))
+	}
 	return c.follow(cmd, client, accepted)
 }
 
@@ -79,6 +91,12 @@ func (c *changer) follow(cmd *cobra.Command, client deploy.Client, accepted admi
 	}
 	if app.Status == "exited" {
 		return c.say(cmd, app, "%s has exited", app.Name)
+	}
+	if t := app.Trial; t != nil && t.Canary > 0 {
+		return c.say(cmd, app, "%s is %s at revision %d, with revision %d as a canary for %g%% of its calls; end that with 'dunlin promote %[1]s' or 'dunlin rollback %[1]s'",
+			app.Name, app.Status, app.Revision, t.Revision, t.Canary)
+	} else if t != nil {
+		return c.say(cmd, app, "%s is %s at revision %d; revision %d is tried once it is resumed", app.Name, app.Status, app.Revision, t.Revision)
 	}
 	var unchanged string
 	if accepted.Unchanged {

@@ -45,6 +45,7 @@ func newRootCommand() *cobra.Command {
 	group("Run things", newDemoCommand(), newNodeCommand(), newLearnerCommand(), newSampleCommand(), newKeygenCommand(), newTokenCommand())
 	group("Apps",
 		newDeployCommand(), newAppsCommand(), newLogsCommand(), newEventsCommand(), newScaleCommand(), newRollbackCommand(),
+		newPromoteCommand(), newRestartCommand(),
 		newPauseCommand(), newResumeCommand(), newKillCommand(), newSecretCommand(), newNodesCommand(), newMigrateCommand(), newDrainCommand())
 	group("Background work", slices.Concat(asyncCommands(), jobCommands())...)
 	group("Resources", newTopCommand(), newDoctorCommand(), newSharesCommand(), newTenantCommand())

@@ -17,15 +17,25 @@ import (
 func newDeployCommand() *cobra.Command {
 	var c changer
 	var dryRun bool
+	var canary string
 	cmd := &cobra.Command{
 		Use:   "deploy FILE|FOLDER",
 		Short: "Deploy an app to the whole cluster, or update it",
 		Long: "Deploy the app in a manifest, or in a folder's app.yaml, through any node, and wait until it is ready.\n" +
-			"An update replaces instances gradually, and halts if a new one fails.\n" +
+			"An update takes a small share of the calls first, and is taken back if it does worse than the old revision.\n" +
 			"An OpenFaaS stack.yml works too: each of its functions becomes an app.",
-		Example: "  dunlin deploy deploy/examples/shell\n  dunlin deploy app.yaml --dry-run\n  dunlin deploy stack.yml",
+		Example: "  dunlin deploy deploy/examples/shell\n  dunlin deploy app.yaml --dry-run\n  dunlin deploy app.yaml --canary 10\n  dunlin deploy stack.yml",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.Flags().Changed("canary") {
+				var err error
+				if c.release.Canary, err = adminapi.ParseCanary(canary); err != nil {
+					return badUsage("--canary: %v", err)
+				}
+				if c.release.Force {
+					return badUsage("a canary cannot be forced; give --canary or --force")
+				}
+			}
 			source, err := deploy.Load(args[0])
 			if err != nil {
 				return err
@@ -37,7 +47,7 @@ func newDeployCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if !dryRun {
+			if client.Release = c.release; !dryRun {
 				return c.deploy(cmd, client, source.Apps)
 			}
 			plan, err := client.PlanAll(cmd.Context(), source.Apps)
@@ -51,6 +61,8 @@ func newDeployCommand() *cobra.Command {
 		},
 	}
 	c.addChangeFlags(cmd)
+	c.addForceFlag(cmd)
+	cmd.Flags().StringVar(&canary, "canary", "", "hold the new revision at this `percent` of the calls, until promote or rollback")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "show the plan, and change nothing")
 	return cmd
 }

@@ -23,6 +23,23 @@ func newKillCommand() *cobra.Command {
 	return newStatusCommand("kill", "Stop an app on every node, and remove its functions", http.MethodDelete, "")
 }
 
+func newPromoteCommand() *cobra.Command {
+	return newStatusCommand("promote", "Give all calls to an app's canary, or other revision on trial", http.MethodPost, "/promote")
+}
+
+func newRestartCommand() *cobra.Command {
+	var c changer
+	cmd := &cobra.Command{
+		Use: "restart APP", Short: "Replace an app's instances with new ones, and fail no call", Example: "  dunlin restart gallery", Args: needs(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return c.change(cmd, http.MethodPost, adminapi.Named(adminapi.AppsPath, args[0])+"/restart"+c.release.Query(), nil)
+		},
+	}
+	c.addChangeFlags(cmd)
+	c.addForceFlag(cmd)
+	return cmd
+}
+
 func newStatusCommand(verb, short, method, suffix string) *cobra.Command {
 	var c changer
 	cmd := &cobra.Command{
@@ -40,7 +57,7 @@ func newRollbackCommand() *cobra.Command {
 	var to adminapi.Rollback
 	cmd := &cobra.Command{
 		Use:     "rollback APP",
-		Short:   "Return an app to an earlier revision",
+		Short:   "Return an app to its last good revision, or another that is kept",
 		Example: "  dunlin rollback gallery\n  dunlin rollback gallery --to 3",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -51,7 +68,7 @@ func newRollbackCommand() *cobra.Command {
 		},
 	}
 	c.addChangeFlags(cmd)
-	cmd.Flags().IntVar(&to.Revision, "to", 0, "the `revision` (default: the one before)")
+	cmd.Flags().IntVar(&to.Revision, "to", 0, "the `revision` (default: the last good one before the latest deploy)")
 	return cmd
 }
 

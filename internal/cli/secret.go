@@ -1,11 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -15,7 +18,8 @@ import (
 )
 
 func newSecretCommand() *cobra.Command {
-	var t target
+	var c changer
+	t := &c.target
 	cmd := &cobra.Command{
 		Use:     "secret",
 		Short:   "Set, list or remove the secrets that functions get as files",
@@ -24,17 +28,10 @@ func newSecretCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	t.addAdminFlags(cmd)
-	change := func(cmd *cobra.Command, method, name string, value []byte, outcome string) error {
-		var accepted adminapi.Accepted
-		if err := t.ask(cmd, method, adminapi.Named(adminapi.SecretsPath, name), value, &accepted); err != nil {
-			return err
-		}
-		return t.say(cmd, accepted, "secret %s %s", name, outcome)
-	}
 	var file string
 	set := &cobra.Command{
 		Use:     "set NAME",
-		Short:   "Set a secret from standard input, byte for byte; the functions that use it are restarted",
+		Short:   "Set a secret from standard input, byte for byte; each app that uses it gets a release",
 		Example: "  printf %s \"$PASSWORD\" | dunlin secret set db-password\n  dunlin secret set tls.key --from-file key.pem",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 {
@@ -50,29 +47,64 @@ func newSecretCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return change(cmd, http.MethodPut, args[0], value, "is set")
+			return c.setSecret(cmd, args[0], value)
 		},
 	}
 	set.Flags().StringVar(&file, "from-file", "", "read the value from this `file`")
+	c.addWaitFlags(set)
+	c.addForceFlag(set)
 	cmd.AddCommand(set, &cobra.Command{
 		Use: "list", Short: "List the secrets, without their values", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var secrets []adminapi.Secret
 			return t.show(cmd, adminapi.SecretsPath, &secrets, func() error {
 				out := newTable(cmd.OutOrStdout(), "NAME", "UPDATED", "USED BY")
+				var notes []string
 				for _, s := range secrets {
 					out.row(s.Name, ago(s.Updated), listed(s.UsedBy))
+					if len(s.Behind) > 0 {
+						notes = append(notes, fmt.Sprintf("a former value of %s is still in use by %s, until it is set again", s.Name, strings.Join(s.Behind, ", ")))
+					}
 				}
-				return out.Flush()
+				return out.flushWith(cmd.OutOrStdout(), notes)
 			})
 		},
 	}, &cobra.Command{
 		Use: "remove NAME", Short: "Remove a secret", Args: needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return change(cmd, http.MethodDelete, args[0], nil, "is removed")
+			var accepted adminapi.Accepted
+			if err := t.ask(cmd, http.MethodDelete, adminapi.Named(adminapi.SecretsPath, args[0]), nil, &accepted); err != nil {
+				return err
+			}
+			return t.say(cmd, accepted, "secret %s is removed", args[0])
 		},
 	})
 	return cmd
+}
+
+// setSecret follows the releases that the new value starts.
+func (c *changer) setSecret(cmd *cobra.Command, name string, value []byte) error {
+	client, err := c.deployer(cmd)
+	if err != nil {
+		return err
+	}
+	var accepted adminapi.Accepted
+	if err := client.Admin.Do(cmd.Context(), http.MethodPut, adminapi.Named(adminapi.SecretsPath, name)+c.release.Query(), value, &accepted); err != nil {
+		return withHint(err)
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), time.Duration(c.timeout))
+	defer cancel()
+	for _, release := range accepted.Releases {
+		if !c.noWait {
+			if _, failure := client.Wait(ctx, release); failure != nil {
+				err = errors.Join(err, forTerminal(failure))
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return c.say(cmd, accepted, "secret %s is set", name)
 }
 
 func readSecret(cmd *cobra.Command, path string) ([]byte, error) {

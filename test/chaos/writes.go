@@ -127,7 +127,7 @@ func (r *run) write(ctx context.Context, h *host, key, value, method string, bod
 	admin := h.Admin
 	admin.Timeout = maxHold + patience
 	var accepted adminapi.Accepted
-	err := admin.Do(ctx, method, adminapi.Named(route, filepath.Base(key)), body, &accepted)
+	err := admin.Do(ctx, method, adminapi.Named(route, filepath.Base(key))+adminapi.Release{Force: true}.Query(), body, &accepted)
 	if w.End, w.Version = r.now(), accepted.Version; err != nil {
 		w.Error = err.Error()
 	}

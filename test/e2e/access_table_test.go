@@ -54,6 +54,8 @@ var whoMay = map[string]map[string]verbs{
 		"/system/apps/{name}/pause":             {"POST": changesOwn},
 		"/system/apps/{name}/resume":            {"POST": changesOwn},
 		"/system/apps/{name}/rollback":          {"POST": changesOwn},
+		"/system/apps/{name}/promote":           {"POST": changesOwn},
+		"/system/apps/{name}/restart":           {"POST": changesOwn},
 		"/system/scale":                         {"POST": changesOwn},
 		"/system/migrate":                       {"POST": changesOwn},
 		"/system/files/{hash}":                  {"HEAD": deployers, "PUT": deployers},

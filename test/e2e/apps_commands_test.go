@@ -83,7 +83,7 @@ func testBrokenUpdate(t *testing.T, c *cluster, u user) {
 	u.deploy("site", server(t, "page", release("1")))
 	flow := startCalls(t, 2, c.Nodes, func(n *node) reply { return call(n, "page") })
 	contains(t, u.fails("deploy", u.manifest("site", server(t, "page", settings{"env": settings{"FAIL": "no such table"}}))),
-		"no such table", "keeps serving", "dunlin rollback site")
+		"no such table", "taken back", "keeps serving")
 	flow.pass(10)
 	answers(t, "page/env?name=RELEASE", "1", c.Nodes...)
 	contains(t, u.succeeds("apps", "site"), "no such table")
@@ -94,7 +94,7 @@ func testBrokenUpdate(t *testing.T, c *cluster, u user) {
 	answers(t, "page/env?name=RELEASE", "1", c.Nodes...)
 	flow.stop()
 	equal(t, "deploy events", len(u.events("site", "deploy")), 3)
-	contains(t, u.succeeds("events", "site"), "n0", "n1", "ready", "failed", "revision 2 was rolled back to 1")
+	contains(t, u.succeeds("events", "site"), "n0", "n1", "ready", "failed", "revision 2 was taken back", "revision 3 was rolled back to 1")
 }
 
 func testPause(t *testing.T, c *cluster, u user) {

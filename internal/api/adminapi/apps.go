@@ -7,11 +7,13 @@ const (
 	// AppsPath: GET gives []App, without exited ones unless ?all=true.
 	//
 	//	GET    /NAME           App
-	//	PUT    /NAME           manifest.App -> Accepted; with ?dry_run=true -> Plan
+	//	PUT    /NAME           manifest.App -> Accepted, with a Release; with ?dry_run=true -> Plan
 	//	DELETE /NAME           Accepted; kills the app
 	//	POST   /NAME/pause     Accepted
 	//	POST   /NAME/resume    Accepted
 	//	POST   /NAME/rollback  Rollback -> Accepted
+	//	POST   /NAME/promote   Accepted
+	//	POST   /NAME/restart   Accepted, with a Release
 	AppsPath = "/system/apps"
 	// ScalePath: POST Scale -> Accepted.
 	ScalePath = "/system/scale"
@@ -38,14 +40,19 @@ type Accepted struct {
 	// App and Revision are set for a change to an app.
 	App      string `json:"app,omitempty"`
 	Revision int    `json:"revision,omitempty"`
-	// Version identifies the change. An App with this Version or a higher one
-	// reflects it.
+	// Version identifies the change. An App reflects it with a higher Version, or with
+	// this one and at least this Step.
 	Version int64 `json:"version"`
+	Step    int64 `json:"step,omitempty"`
+	// Trial is set if Revision has yet to pass its trial.
+	Trial bool `json:"trial,omitempty"`
+	// Releases are those that a secret's new value has started.
+	Releases []Accepted `json:"releases,omitempty"`
 	// Copies is how many peers had it on disk too when the node answered.
 	Copies int `json:"copies"`
 	// Unchanged is set for a deploy of exactly what is deployed.
 	Unchanged bool `json:"unchanged,omitempty"`
-	// Notes name the images of a deploy whose registry gave no answer.
+	// Notes are for whoever made the change, such as that a registry gave no answer.
 	Notes []string `json:"notes,omitempty"`
 }
 
@@ -53,15 +60,23 @@ type Accepted struct {
 type App struct {
 	Name string `json:"name"`
 	// Status is running, paused or exited.
-	Status   string    `json:"status"`
+	Status string `json:"status"`
+	// Revision is the one that serves, which was Deployed By that token.
 	Revision int       `json:"revision"`
-	Version  int64     `json:"version"`
 	Deployed time.Time `json:"deployed"`
+	By       string    `json:"by,omitempty"`
+	// Version is that of the last change to it. Step counts the verdicts, and the releases
+	// of secrets, since then.
+	Version int64  `json:"version"`
+	Step    int64  `json:"step,omitempty"`
+	Trial   *Trial `json:"trial,omitempty"`
+	// TakenBack is the latest release, if that has failed.
+	TakenBack *TakenBack `json:"taken_back,omitempty"`
 	// Earlier lists the revisions that a rollback can return to, newest first.
 	Earlier []int `json:"earlier"`
 	// Owner is the name of the node that places it.
 	Owner string `json:"owner"`
-	// Settled is set when every instance is as the goal says.
+	// Settled is set when every instance is as the goal says, and no verdict is awaited.
 	Settled bool `json:"settled"`
 	// Waiting says why the owner is not acting yet, if it is not.
 	Waiting   string     `json:"waiting,omitempty"`
@@ -91,12 +106,16 @@ type Instance struct {
 	NodeID   string `json:"node_id"`
 	// State is starting, ready, failed, cold, paused, migrating or stopping.
 	State string `json:"state"`
-	// Current is set when it runs the app's present revision. Only App fills it in.
+	// Current is set when it runs the app's present revision, and Trial for the one on
+	// trial. Only App fills them in.
 	Current     bool    `json:"current"`
+	Trial       bool    `json:"trial,omitempty"`
 	AgeS        float64 `json:"age_s"`
 	MemoryBytes int64   `json:"memory_bytes"`
 	CPUS        float64 `json:"cpu_s"`
 	InFlight    float64 `json:"in_flight"`
+	// Hung says why it gets no calls for now, though it has been ready.
+	Hung string `json:"hung,omitempty"`
 	// Failures counts its crashes and failed starts. Failure, OOM and Stderr
 	// describe the latest.
 	Failures int      `json:"failures"`
@@ -134,7 +153,7 @@ type Action struct {
 	Reason   string `json:"reason"`
 }
 
-// Rollback returns to an earlier revision; 0 means the one before.
+// Rollback returns to an earlier revision; 0 means the last good one.
 type Rollback struct {
 	Revision int `json:"revision"`
 }
@@ -206,6 +225,8 @@ type Secret struct {
 	Updated time.Time `json:"updated"`
 	// UsedBy lists functions.
 	UsedBy []string `json:"used_by"`
+	// Behind lists the apps that have a former value, after a release was taken back or rolled back.
+	Behind []string `json:"behind,omitempty"`
 }
 
 // LogLine is one line of a function's output.

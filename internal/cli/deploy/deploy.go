@@ -25,6 +25,8 @@ import (
 // Client changes apps through one node.
 type Client struct {
 	Admin adminapi.Client
+	// Release says how a deploy takes over.
+	Release adminapi.Release
 	// Note, if set, is given a line for each step of progress.
 	Note func(line string)
 
@@ -49,7 +51,7 @@ func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi
 			return accepted, err
 		}
 	}
-	err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name), app, &accepted)
+	err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name)+c.Release.Query(), app, &accepted)
 	for _, note := range accepted.Notes {
 		c.notef("%s", note)
 	}

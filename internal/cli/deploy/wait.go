@@ -11,9 +11,9 @@ import (
 )
 
 // Wait follows an accepted change until its app has settled, and returns the app
-// as it was last seen. The error is an [*Unfinished] if an instance of the present
-// revision fails, if the rest cannot be placed, if another change replaces this
-// one, or if ctx ends.
+// as it was last seen. The error is an [*Unfinished] if its release is taken back, if an
+// instance of the present revision fails, if the rest cannot be placed, if another
+// change replaces this one, or if ctx ends.
 func (c Client) Wait(ctx context.Context, change adminapi.Accepted) (adminapi.App, error) {
 	w := watch{Client: c, change: change}
 	err := poll(ctx, func() (bool, error) {
@@ -21,11 +21,14 @@ func (c Client) Wait(ctx context.Context, change adminapi.Accepted) (adminapi.Ap
 		if err := c.Admin.Do(ctx, http.MethodGet, adminapi.Named(adminapi.AppsPath, change.App), nil, &app); err != nil {
 			return false, fmt.Errorf("the change was accepted, but cannot be followed: %w", err)
 		}
-		if app.Version < change.Version {
+		if app.Version < change.Version || app.Version == change.Version && app.Step < change.Step {
 			return false, nil
 		}
 		return w.see(app)
 	}, w.late)
+	if back := w.takenBack(); back != nil {
+		err = w.explain(ctx, back)
+	}
 	return w.app, err
 }
 
@@ -48,6 +51,7 @@ func (w *watch) see(app adminapi.App) (settled bool, err error) {
 	if app.Waiting != "" && app.Waiting != w.app.Waiting {
 		w.notef("waiting: %s", app.Waiting)
 	}
+	w.noteTrial(app)
 	w.app = app
 	if err := w.superseded(); err != nil {
 		return false, err
@@ -56,7 +60,9 @@ func (w *watch) see(app adminapi.App) (settled bool, err error) {
 	switch {
 	case app.Settled:
 		return true, nil
-	case app.Status != "running":
+	case w.takenBack() != nil:
+		return w.stall.outlasts(w.patience, !slices.ContainsFunc(app.Functions, underWay)), nil
+	case app.Status != "running", app.Trial != nil && !app.Trial.Holding:
 		return false, nil
 	case len(failed) > 0:
 		return false, w.failure(failed)
@@ -75,11 +81,17 @@ func (w *watch) see(app adminapi.App) (settled bool, err error) {
 // their revisions the same number.
 func (w *watch) superseded() error {
 	var by string
+	number, deployed := w.subject(w.app)
+	_, wasDeployed := w.subject(w.goal)
 	switch app := w.app; {
-	case app.Version == w.change.Version:
+	case app.Version == w.change.Version && app.Step == w.change.Step:
 		return nil
-	case app.Revision != w.change.Revision || !app.Deployed.Equal(w.goal.Deployed):
-		by = fmt.Sprintf("another deploy, now revision %d", app.Revision)
+	case !w.change.Trial && w.goal.Trial != nil && app.Revision == w.goal.Trial.Revision:
+		return nil // A trial that was under way has passed.
+	case number != w.change.Revision && w.change.Trial && app.Trial == nil && app.Revision < w.change.Revision:
+		by = fmt.Sprintf("a return to revision %d", number)
+	case number != w.change.Revision || !deployed.Equal(wasDeployed):
+		by = fmt.Sprintf("another deploy, now revision %d", number)
 	case app.Status != w.goal.Status:
 		by = "another, and the app is now " + app.Status
 	default:
@@ -101,7 +113,7 @@ func (w *watch) track(first bool) (failed []adminapi.Instance) {
 			key := in.NodeID + " " + in.ID
 			was := before[key]
 			w.instances[key] = in
-			if in.State != was.State && (in.Current || !first) {
+			if in.State != was.State && (in.Current && w.app.Trial == nil || in.Trial || !first) {
 				w.notef("%s", w.describe(in, in.State))
 			}
 			if in.Current && (in.State == "failed" || in.State == "starting" && !first && in.Failures > was.Failures) {
@@ -118,7 +130,9 @@ func (w *watch) track(first bool) (failed []adminapi.Instance) {
 }
 
 func (w *watch) describe(in adminapi.Instance, state string) string {
-	if !in.Current && w.app.Status != "exited" {
+	if in.Trial {
+		state += " (on trial)"
+	} else if !in.Current && w.app.Status != "exited" {
 		state += " (outgoing)"
 	}
 	return fmt.Sprintf("%s on %s: %s", in.Function, in.Node, state)
@@ -173,6 +187,9 @@ func (w *watch) late(how string) error {
 	u := &Unfinished{
 		Summary: fmt.Sprintf("%s waiting for %s", how, w.change.App),
 		Advice:  fmt.Sprintf("The change stands, and the cluster goes on with it; see 'dunlin apps %s'.", w.change.App),
+	}
+	if w.app.Trial != nil {
+		u.Details = append(u.Details, fmt.Sprintf("revision %d is still on trial", w.app.Trial.Revision))
 	}
 	if w.app.Waiting != "" {
 		u.Details = append(u.Details, w.app.Waiting)

@@ -57,6 +57,8 @@ var audiences = map[string]Audience{
 	"POST " + adminapi.AppsPath + "/{name}/pause":    Deployers,
 	"POST " + adminapi.AppsPath + "/{name}/resume":   Deployers,
 	"POST " + adminapi.AppsPath + "/{name}/rollback": Deployers,
+	"POST " + adminapi.AppsPath + "/{name}/promote":  Deployers,
+	"POST " + adminapi.AppsPath + "/{name}/restart":  Deployers,
 	"POST " + adminapi.ScalePath:                     Deployers,
 	"POST " + adminapi.MigratePath:                   Deployers,
 	"HEAD " + adminapi.FilesPath + "/{hash}":         Deployers,

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -31,6 +32,8 @@ func (a *API) AddApps(s *apps.Service) {
 	a.Handle(app+"/rollback", Methods{http.MethodPost: withBody(func(r *http.Request, to adminapi.Rollback) (any, error) {
 		return s.Rollback(r.Context(), r.PathValue("name"), to.Revision)
 	})})
+	a.Handle(app+"/promote", Methods{http.MethodPost: func(r *http.Request) (any, error) { return s.Promote(r.Context(), r.PathValue("name")) }})
+	a.Handle(app+"/restart", Methods{http.MethodPost: routes.restart})
 	a.Handle(adminapi.ScalePath, Methods{http.MethodPost: withBody(func(r *http.Request, scale adminapi.Scale) (any, error) {
 		return s.Scale(r.Context(), scale)
 	})})
@@ -62,7 +65,31 @@ func (a appRoutes) deploy(r *http.Request) (any, error) {
 	case r.URL.Query().Has("dry_run") && r.URL.Query().Get("dry_run") != "false":
 		return a.apps.DryRun(r.Context(), spec)
 	}
-	return a.apps.Deploy(r.Context(), spec)
+	how, err := adminapi.ParseRelease(r.URL.Query())
+	if err != nil {
+		return nil, badRequest(err)
+	}
+	return a.apps.DeployAs(r.Context(), spec, how)
+}
+
+// releaseOf reads the query of a release that is not a deploy.
+func releaseOf(r *http.Request) (adminapi.Release, error) {
+	how, err := adminapi.ParseRelease(r.URL.Query())
+	if err == nil && how.Canary > 0 {
+		err = errors.New("only a deploy can be a canary")
+	}
+	if err != nil {
+		return how, badRequest(err)
+	}
+	return how, nil
+}
+
+func (a appRoutes) restart(r *http.Request) (any, error) {
+	how, err := releaseOf(r)
+	if err != nil {
+		return nil, err
+	}
+	return a.apps.Restart(r.Context(), r.PathValue("name"), how)
 }
 
 func (a appRoutes) transition(op placement.Kind) route {
@@ -95,7 +122,11 @@ func (a appRoutes) setSecret(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.apps.SetSecret(r.Context(), r.PathValue("name"), value)
+	how, err := releaseOf(r)
+	if err != nil {
+		return nil, err
+	}
+	return a.apps.SetSecretAs(r.Context(), r.PathValue("name"), value, how)
 }
 
 func (a appRoutes) events(r *http.Request) (any, error) {

@@ -14,7 +14,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/dunlin-faas/dunlin/internal/control/release"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
@@ -51,6 +53,10 @@ func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.M
 	if _, err = target.Run(ctx, successor); err != nil {
 		err = fmt.Errorf("the new instance did not start: %s", status.Convert(err).Message())
 	} else {
+		// A state is not trusted to a newer revision that listens and then dies.
+		if successor.GetRevision() != i.revision && successor.GetAppRevision() >= i.AppRevision {
+			backoff.Sleep(h.alive, release.SteadyFor)
+		}
 		// From here on, the caller's leaving must not cut a step short.
 		err = h.handOver(i, target, successor.GetId(), &result)
 	}
@@ -223,6 +229,9 @@ func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	i, err := h.find(first.GetId())
+	if err == nil && i.awaitsState && i.failure != nil {
+		return status.Error(codes.Aborted, "the new instance did not stay up: "+validText(i.failure.Error()))
+	}
 	if err != nil || !i.awaitsState || i.restoring || i.main.endpoint == nil {
 		return status.Error(codes.FailedPrecondition, "the new instance no longer waits for a state")
 	}

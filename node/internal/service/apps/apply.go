@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -116,7 +117,7 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 	timeout := actionTimeout
 	var run *hostv1.RunRequest
 	if action.Kind == placement.Run || action.Kind == placement.Migrate {
-		run, timeout = g.runRequest(g.functions[action.Function]), migrationTimeout
+		run, timeout = g.runRequest(a.at(action.Function, action.Revision)), migrationTimeout
 		run.Id, run.Cold = strings.ToLower(rand.Text()[:12]), action.Cold
 	}
 	migration, err := peers.Ask(ctx, o.Peers, action.Node, timeout, func(ctx context.Context, node peers.Node) (_ *hostv1.MigrateResponse, err error) {
@@ -133,12 +134,26 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 		}
 		return nil, err
 	})
+	journal := o.Journal
+	if a.Trial != nil && run.GetAppRevision() == int32(a.Trial.Number) && run.GetRevision() != a.revision.hashes()[action.Function] {
+		journal = journal.By(a.Trial.By).Because("revision %d is on trial", a.Trial.Number)
+	}
 	if err != nil {
-		// A function's stderr may hold a secret, so it stays out of events and the log.
-		reason, _, _ := strings.Cut(o.failure(action, err), "; stderr: ")
-		o.Journal.Record(a.name, action.Function, "error", "%s", reason)
+		journal.Record(a.name, action.Function, "error", "%s", withoutOutput(o.failure(action, err)))
 	} else {
-		o.Journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), action.Reason)
+		journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), a.numbered(action.Function, action.Reason))
 	}
 	return migration, err
+}
+
+// numbered puts the numbers of revisions in place of the hashes by which placement knows them.
+func (a *app) numbered(function, reason string) string {
+	var names []string
+	for _, r := range a.kept() {
+		names = append(names, strconv.Quote(r.hashes()[function]), strconv.Itoa(r.Number))
+	}
+	if a.TakenBack != nil {
+		names = append(names, strconv.Quote(a.Withdrawn[function]), strconv.Itoa(a.TakenBack.Revision))
+	}
+	return strings.NewReplacer(names...).Replace(reason)
 }

@@ -6,6 +6,10 @@
 // every node for its status (assess.go), plans a step with package placement,
 // and asks the nodes' hosts to take it (owner.go, apply.go). No plan is stored,
 // so any node can take over.
+//
+// A new revision is first a trial in the app's record (release.go). The owner runs it
+// beside the old one, puts their calls to package release, and writes the verdict
+// (trial.go, comparison.go).
 package apps
 
 import (
@@ -13,6 +17,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -75,7 +80,10 @@ type Service struct {
 	goals   atomic.Pointer[goals]
 	reading sync.Mutex
 
-	uploads uploads
+	uploads  uploads
+	archives archives
+	// settingSecret keeps the copy of a value and its replacement together.
+	settingSecret sync.Mutex
 
 	alive *periodic.Group
 
@@ -90,6 +98,7 @@ type Service struct {
 // once the node gossips.
 func New(o Options, registrar grpc.ServiceRegistrar) *Service {
 	s := &Service{Options: o, alive: periodic.NewGroup(), changedApps: map[string]bool{}, changed: make(periodic.Signal, 1), restock: make(periodic.Signal, 1)}
+	s.archives.used, s.archives.again = map[string]bool{}, time.AfterFunc(stopWait, s.restock.Raise)
 	s.read()
 	s.owner = newOwner(s)
 	hostv1.RegisterOwnerServiceServer(registrar, s.owner)

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
@@ -35,23 +34,6 @@ func TestAnAppIsDeployedScaledAndKilledFromAnyNode(t *testing.T) {
 	}
 }
 
-func TestInstancesFollowRevisionsAndSecrets(t *testing.T) {
-	n := startCluster(t, "a")["a"]
-	const secret = `,"secrets":["token"]`
-	must.Get(n.SetSecret(t.Context(), "token", []byte("one")))
-	must.Get(n.Deploy(t.Context(), shop("v1", 1, secret)))
-	first := n.revisionOn(t)
-	if must.Get(n.Deploy(t.Context(), shop("v2", 1, secret))); n.revisionOn(t) == first {
-		t.Error("a deploy left the old instance")
-	}
-	if must.Get(n.Rollback(t.Context(), "shop", 0)); n.revisionOn(t) != first {
-		t.Error("a rollback did not bring the first revision back")
-	}
-	if must.Get(n.SetSecret(t.Context(), "token", []byte("two"))); n.revisionOn(t) == first {
-		t.Error("a new secret left the old instance")
-	}
-}
-
 func TestAnInstanceMovesWhenAskedOrDrainedOrLost(t *testing.T) {
 	nodes := startCluster(t, "a", "b", "c")
 	n := nodes["a"]
@@ -68,12 +50,7 @@ func TestAnInstanceMovesWhenAskedOrDrainedOrLost(t *testing.T) {
 		third = n.settled(t, 1)[0]
 		return third != second
 	})
-	nodes[third].Close()
-	nodes[third].member.Leave()
-	delete(nodes, third)
-	for _, n := range nodes {
-		n.PeerLeft(discovery.Member{ID: third})
-	}
+	remove(nodes, third)
 	if last := nodes[second].settled(t, 1)[0]; last == second || last == third {
 		t.Errorf("it is on %s, though %s is drained and %s gone", last, second, third)
 	}

@@ -49,8 +49,8 @@ type request struct {
 }
 
 func (a *app) function(name string) manifest.Function {
-	if at := slices.IndexFunc(a.Spec.Functions, func(f manifest.Function) bool { return f.Name == name }); at >= 0 {
-		return a.Spec.Functions[at]
+	if f := a.spec(name); f != nil {
+		return *f
 	}
 	return manifest.Function{}
 }
@@ -168,10 +168,9 @@ func (s *Service) CheckFunction(ctx context.Context, name string) error {
 }
 
 // keptFunctions returns those of all the revisions that the app may yet run.
-func (r *record) keptFunctions() []manifest.Function {
-	functions := slices.Clone(r.Spec.Functions)
-	for _, earlier := range r.Earlier {
-		functions = append(functions, earlier.Spec.Functions...)
+func (r *record) keptFunctions() (functions []manifest.Function) {
+	for _, kept := range r.kept() {
+		functions = append(functions, kept.Spec.Functions...)
 	}
 	return functions
 }

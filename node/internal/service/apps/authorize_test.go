@@ -25,7 +25,9 @@ func appOf(name string, functions ...string) manifest.App {
 	return must.Get(manifest.ParseJSON(fmt.Appendf(nil, `{"app":%q,"functions":[{%s}]}`, name, strings.Join(functions, "},{"))))
 }
 
-func command(name, more string) string { return fmt.Sprintf(`"name":%q,"command":["run"]%s`, name, more) }
+func command(name, more string) string {
+	return fmt.Sprintf(`"name":%q,"command":["run"]%s`, name, more)
+}
 
 func forbidden(err error) bool {
 	fault, ok := errors.AsType[*httperr.Error](err)
@@ -124,7 +126,7 @@ func TestATokenGainsNothingByDeploying(t *testing.T) {
 	} {
 		if _, err := n.Deploy(token, app); err != nil {
 			t.Errorf("app %s: %v", app.Name, err)
-		} else if by := n.read().apps[app.Name].By; by != "ci" {
+		} else if by := n.read().apps[app.Name].latest().By; by != "ci" {
 			t.Errorf("app %s was deployed by %q", app.Name, by)
 		}
 	}
@@ -132,7 +134,7 @@ func TestATokenGainsNothingByDeploying(t *testing.T) {
 
 func TestWhatTheAdminTakesBackStaysTaken(t *testing.T) {
 	n, token, _ := withNeighbours(t)
-	must.Get(n.Deploy(t.Context(), appOf("shop", command("cart", ""))))
+	must.Get(n.DeployAs(t.Context(), appOf("shop", command("cart", "")), forced))
 	if _, err := n.Rollback(token, "shop", 0); !forbidden(err) {
 		t.Errorf("a rollback to a revision with secrets that it has lost: got %v", err)
 	}
@@ -143,6 +145,13 @@ func TestWhatTheAdminTakesBackStaysTaken(t *testing.T) {
 	if _, err := n.Deploy(token, appOf("shop", command("cart", ""))); !forbidden(err) || !forbidden(n.CheckFunction(token, "cart")) {
 		t.Errorf("a name that another app had after it: got %v", err)
 	}
+}
+
+func TestATokenCanPromoteWhatTheAdminGranted(t *testing.T) {
+	n, token, _ := withNeighbours(t)
+	must.Get(n.DeployAs(t.Context(), appOf("shop", command("cart", `,"secrets":["vault"]`)), adminapi.Release{Canary: 10}))
+	must.Get(n.Scale(token, adminapi.Scale{Function: "cart", Min: 1, Max: 2}))
+	must.Get(n.Promote(token, "shop"))
 }
 
 func TestAnImageNamedInAdvanceWaitsForItsRegistry(t *testing.T) {

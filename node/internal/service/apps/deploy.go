@@ -1,8 +1,6 @@
 package apps
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,6 +12,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
@@ -37,31 +36,37 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 	}
 	var r record
 	var did string
-	e, err := s.Catalogue.Update(appKey+name, func(old []byte) (_ []byte, err error) {
-		if old != nil {
-			if r, err = decodeRecord(old); err != nil {
-				return nil, refusal("app %s: %v", name, err)
-			}
+	var before *trial
+	var now sequel
+	e, err := s.Catalogue.Update(appKey+name, func([]byte) (_ []byte, err error) {
+		now, err = s.load(name)
+		if r = now.record; err != nil {
+			return nil, refusal("app %s: %v", name, err)
 		}
-		had := s.holdings(r.Spec.Functions)
-		if did, err = edit(&r); err != nil {
+		had := s.holdings(slices.Concat(r.Spec.Functions, r.latest().Spec.Functions))
+		before = r.Trial
+		granted := r.latest().Deployed
+		if did, err = edit(&r); err == nil && !r.latest().Deployed.Equal(granted) {
+			err = s.authorize(ctx, r.latest().Spec)
+		}
+		if err != nil {
 			return nil, err
 		}
-		if err := s.authorize(ctx, r.Spec); err != nil {
-			return nil, err
-		}
-		r.Format, r.Held = recordFormat, r.Held.with(append(had, s.holdings(r.Spec.Functions)...), time.Now())
+		r.Format, r.Held = recordFormat, r.Held.with(append(had, s.holdings(r.latest().Spec.Functions)...), time.Now())
 		return json.Marshal(r)
 	})
 	if errors.Is(err, errUnchanged) {
-		return adminapi.Accepted{App: name, Revision: r.Number, Version: s.read().versions[name], Unchanged: true}, nil
+		return now.accepted(name, true), nil
 	}
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.Journal.Record(name, "", kind, "%s", did)
+	s.Journal.By(scope.Author(ctx)).Record(name, "", kind, "%s", did)
 	accepted := s.spread(ctx, e)
 	accepted.App, accepted.Revision = name, r.Number
+	if r.Trial != nil && r.Trial != before {
+		accepted.Revision, accepted.Trial = r.Trial.Number, true
+	}
 	return accepted, nil
 }
 
@@ -108,10 +113,29 @@ func (s *Service) check(ctx context.Context, spec manifest.App, v *view) error {
 	return s.read().checkNames(spec)
 }
 
-// Deploy makes a valid manifest the app's next revision. Its files must have
-// been uploaded to this node. A paused app stays paused.
+// catchUp waits a moment for a version of the app that another node has. A release that
+// began from an older one would bring that one back, to be compared with.
+func (s *Service) catchUp(ctx context.Context, app string, v *view) {
+	ctx, cancel := context.WithTimeout(ctx, newsWait)
+	defer cancel()
+	for _, n := range v.nodes {
+		if known := func() bool { return s.Versions()[app] >= n.status.GetVersions()[app] }; !known() {
+			s.Catalogue.Sync(n.ID)
+			_ = backoff.Policy{Min: time.Millisecond, Max: 10 * pollInterval}.Poll(ctx, known) // Else it is a concurrent deploy.
+		}
+	}
+}
+
+// Deploy is DeployAs for an ordinary release.
 func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accepted, error) {
+	return s.DeployAs(ctx, spec, adminapi.Release{})
+}
+
+// DeployAs makes a valid manifest the app's next revision. Its files must have
+// been uploaded to this node. A paused app stays paused.
+func (s *Service) DeployAs(ctx context.Context, spec manifest.App, how adminapi.Release) (adminapi.Accepted, error) {
 	v := s.assessWithin(ctx, checkWait)
+	s.catchUp(ctx, spec.Name, v)
 	if err := s.check(ctx, spec, v); err != nil {
 		return adminapi.Accepted{}, err
 	}
@@ -123,37 +147,22 @@ func (s *Service) Deploy(ctx context.Context, spec manifest.App) (adminapi.Accep
 		return adminapi.Accepted{}, err
 	}
 	for hash := range hashesOf(spec) {
-		if !s.Files.Has(hash) {
+		if !s.expectFiles(hash) {
 			return adminapi.Accepted{}, refusal("the files %.12s have not been uploaded to this node", hash)
 		}
 	}
 	accepted, err := s.change(ctx, spec.Name, "deploy", func(r *record) (string, error) {
-		switch {
-		case r.Status == "" || r.Status == placement.Exited:
-			r.Status = placement.Running
-		case sameSpec(r.Spec, spec):
-			return "", errUnchanged
-		default:
-			r.Earlier = append([]revision{r.revision}, r.Earlier[:min(len(r.Earlier), keptRevisions-1)]...)
-		}
-		r.Deploys++
-		r.revision = revision{Number: r.Deploys, Deployed: time.Now().UTC(), By: scope.Author(ctx), Spec: spec}
-		return fmt.Sprintf("revision %d was deployed", r.Number), nil
+		return r.offer(s.propose(r, spec, scope.Author(ctx)), how, v)
 	})
 	if err == nil {
 		for _, note := range notes {
-			s.Journal.Record(spec.Name, "", "image", "%s", note)
+			s.Journal.By(scope.Author(ctx)).Record(spec.Name, "", "image", "%s", note)
 		}
-		accepted.Notes = notes
+		accepted.Notes = append(notes, s.read().formerValues(spec.Name)...)
+		s.filesDeployed(spec)
 		s.awaitSpares(ctx, spec)
 	}
 	return accepted, err
-}
-
-func sameSpec(a, b manifest.App) bool {
-	first, errA := json.Marshal(a)
-	second, errB := json.Marshal(b)
-	return errA == nil && errB == nil && bytes.Equal(first, second)
 }
 
 // DryRun says what deploying a valid manifest would do, and changes nothing.
@@ -167,8 +176,13 @@ func (s *Service) DryRun(ctx context.Context, spec manifest.App) (adminapi.Plan,
 		return adminapi.Plan{}, err
 	}
 	g := s.goals.Load()
-	a := newApp(spec.Name, record{Status: placement.Running, revision: revision{Spec: spec}}, catalogue.Stamp{})
-	if old := g.apps[a.name]; old != nil && old.Status == placement.Paused {
+	var old record
+	if a := g.apps[spec.Name]; a != nil {
+		old = a.record
+	}
+	next := s.propose(&old, spec, "")
+	a := newApp(spec.Name, record{Status: placement.Running, revision: next}, catalogue.Stamp{})
+	if old.Status == placement.Paused {
 		a.Status = placement.Paused
 	}
 	g = g.with(a)
@@ -183,32 +197,6 @@ func (s *Service) DryRun(ctx context.Context, spec manifest.App) (adminapi.Plan,
 	return plan, err
 }
 
-// Rollback returns to an earlier revision, and forgets those after it. Number 0
-// is the one before.
-func (s *Service) Rollback(ctx context.Context, name string, number int) (adminapi.Accepted, error) {
-	g := s.read()
-	return s.changeLive(ctx, name, "rollback", func(r *record) (string, error) {
-		at := slices.IndexFunc(r.Earlier, func(e revision) bool { return number == 0 || e.Number == number })
-		switch {
-		case len(r.Earlier) == 0:
-			return "", refusal("app %s has no earlier revision", name)
-		case at < 0:
-			return "", refusal("app %s has no revision %d to return to; it has %v", name, number, r.earlierNumbers())
-		}
-		from := r.Number
-		r.revision, r.Earlier = r.Earlier[at], r.Earlier[at+1:]
-		return fmt.Sprintf("revision %d was rolled back to %d", from, r.Number), cmp.Or(s.authorize(ctx, r.Spec), g.checkNames(r.Spec))
-	})
-}
-
-func (r *record) earlierNumbers() []int {
-	numbers := make([]int, len(r.Earlier))
-	for i, e := range r.Earlier {
-		numbers[i] = e.Number
-	}
-	return numbers
-}
-
 // Transition pauses, resumes or kills an app.
 func (s *Service) Transition(ctx context.Context, name string, op placement.Kind) (adminapi.Accepted, error) {
 	return s.changeLive(ctx, name, string(op), func(r *record) (_ string, err error) {
@@ -216,7 +204,8 @@ func (s *Service) Transition(ctx context.Context, name string, op placement.Kind
 			return "", refusal("app %s: %v", name, err)
 		}
 		if r.Status == placement.Exited {
-			r.Spec.Functions, r.Earlier = nil, nil
+			r.revision = revision{Number: r.Number, Deployed: r.Deployed, By: r.By, Spec: manifest.App{Name: name}}
+			r.Earlier, r.Trial, r.TakenBack, r.Withdrawn, r.Offered = nil, nil, nil, nil, nil
 		}
 		return fmt.Sprintf("the app is to be %s", r.Status), nil
 	})
@@ -239,20 +228,23 @@ func (s *Service) function(ctx context.Context, name string) (function, error) {
 	return g.function(name)
 }
 
-// Scale changes a function's replicas in the app's present revision.
+// Scale changes a function's replicas in the revision that serves, and in any on trial.
 func (s *Service) Scale(ctx context.Context, scale adminapi.Scale) (adminapi.Accepted, error) {
 	f, err := s.function(ctx, scale.Function)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
 	return s.changeLive(ctx, f.app.name, "scale", func(r *record) (string, error) {
-		at := slices.IndexFunc(r.Spec.Functions, func(f manifest.Function) bool { return f.Name == scale.Function })
-		if at < 0 {
+		if r.spec(scale.Function) == nil && r.latest().spec(scale.Function) == nil {
 			return "", refusal("app %s has just lost the function %s", f.app.name, scale.Function)
 		}
-		r.Spec.Functions[at].Replicas = manifest.Replicas{Min: scale.Min, Max: scale.Max}
-		if err := r.Spec.Validate(); err != nil {
-			return "", refusal("%v", err)
+		for _, scaled := range []*revision{&r.revision, r.latest()} {
+			if f := scaled.spec(scale.Function); f != nil {
+				f.Replicas = manifest.Replicas{Min: scale.Min, Max: scale.Max}
+			}
+			if err := scaled.Spec.Validate(); err != nil {
+				return "", refusal("%v", err)
+			}
 		}
 		return fmt.Sprintf("%s is to have %d to %d replicas", scale.Function, scale.Min, scale.Max), nil
 	})
@@ -275,6 +267,6 @@ func (s *Service) SetDrained(ctx context.Context, nameOrID string, drained bool)
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
-	s.Journal.Record("", "", "drain", "node %s %s", m.Name, did)
+	s.Journal.By(scope.Author(ctx)).Record("", "", "drain", "node %s %s", m.Name, did)
 	return s.spread(ctx, e), nil
 }

@@ -19,11 +19,15 @@ type Deployment struct {
 	Deployed time.Time
 }
 
-// Deployment finds a function. It takes no lock.
+// Deployment finds a function as it was last deployed, unless that has been taken back.
+// It takes no lock.
 func (s *Service) Deployment(name string) (Deployment, bool) {
 	f, ok := s.goals.Load().functions[name]
 	if !ok {
 		return Deployment{}, false
+	}
+	if next := f.app.next; next != nil && next.hashes[name] != "" {
+		return Deployment{next.spec(name), next.name, len(f.app.Spec.Functions) == 1, next.Deployed}, true
 	}
 	return Deployment{f.spec, f.app.name, len(f.app.Spec.Functions) == 1, f.app.Deployed}, true
 }

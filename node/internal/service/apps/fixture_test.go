@@ -35,6 +35,7 @@ type fakeHost struct {
 
 	mu        sync.Mutex
 	instances []*hostv1.Instance
+	runs      map[string]*hostv1.RunRequest
 	leaving   bool
 }
 
@@ -51,6 +52,7 @@ func (h *fakeHost) Leave() {
 func (h *fakeHost) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusResponse, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.behave()
 	return &hostv1.StatusResponse{
 		Arch: "amd64", MemoryBytes: 1 << 34, FreeBytes: 1 << 34, Leaving: h.leaving, Versions: h.apps.Versions(),
 		Configured: []string{"built-in"}, Instances: slices.Clone(h.instances),
@@ -67,6 +69,7 @@ func (h *fakeHost) Run(_ context.Context, r *hostv1.RunRequest) (*hostv1.RunResp
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.runs[r.GetId()] = r
 	h.instances = append(h.instances, &hostv1.Instance{
 		Id: r.GetId(), App: r.GetApp(), Function: f.Name, Revision: r.GetRevision(), State: string(placement.StateReady),
 	})
@@ -103,7 +106,7 @@ func startCluster(t *testing.T, names ...string) map[string]*testNode {
 			Config: config.Default(), NodeID: name, Key: key, Peers: n.member, Catalogue: shared, Files: files,
 			Journal: host.NewJournal(zap.NewNop()), SetDeployed: func(all map[string]dispatch.Deployed) { n.routed.Store(&all) }, Log: zap.NewNop(),
 		}, n.member)
-		h := &fakeHost{apps: n.Service}
+		h := &fakeHost{apps: n.Service, runs: map[string]*hostv1.RunRequest{}}
 		n.Attach(h)
 		hostv1.RegisterHostServiceServer(n.member, h)
 		shared.Register(n.member)

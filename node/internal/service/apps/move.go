@@ -110,6 +110,8 @@ func chooseMove(g *goals, f function, v *view, from, to string) (placement.Actio
 	switch {
 	case f.app.Status != placement.Running:
 		err = fmt.Errorf("app %s is %s", f.app.name, f.app.Status)
+	case f.app.roleOf(name) != unchanged:
+		err = fmt.Errorf("%s has a revision on trial; wait for that, promote it or roll it back first", name)
 	case len(all) == 0:
 		err = fmt.Errorf("%s has no instance", name)
 	case len(sources) == 0:

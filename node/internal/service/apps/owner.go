@@ -56,7 +56,11 @@ type tended struct {
 	scalers   map[string]*scaler
 	setbacks  map[string]*setback // by function
 	// pending is what was last recorded as an event, by function.
-	pending map[string]string
+	pending   map[string]string
+	hearing   *hearing
+	lastWords lastWords
+	// lacking is since when it has been due a release for a secret's sake, if it is.
+	lacking time.Time
 }
 
 type lastHeard struct {
@@ -234,6 +238,9 @@ func (o *owner) waiting(a *app, v *view) string {
 	if !v.complete && time.Now().Before(o.rejoined) && o.inherited[a.name] == a.stamp.Time {
 		return "its owner has just started, and is looking for its peers"
 	}
+	if o.goals.Load().awaitsSecret(a) {
+		return "its owner has yet to hear of a secret's new value"
+	}
 	// A state may have moved to a node since it last answered, and a second
 	// instance would fork it.
 	stateful := slices.ContainsFunc(a.Spec.Functions, func(f manifest.Function) bool { return f.Stateful })
@@ -264,11 +271,19 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 	if t.busy || v.began.Before(t.idleSince) || o.waiting(a, v) != "" {
 		return true
 	}
+	if unfinished = o.renew(g, a, t, v) || a.Trial != nil && a.Status == placement.Running; !t.busy {
+		o.hear(g, a, t, v, cluster)
+	}
+	if t.busy {
+		return true
+	}
+	a = t.hearing.staged(a)
 	maps.DeleteFunc(t.scalers, func(name string, _ *scaler) bool { return a.hashes[name] == "" })
 	goal, stuck := g.goalOf(a, func(f *manifest.Function) int {
 		unfinished = unfinished || f.Replicas.Min < f.Replicas.Max && a.Status == placement.Running
 		return t.scale(g, a, f, v)
 	})
+	t.hearing.amend(a, &goal)
 	o.recordScaling(a.name, t)
 	result, err := placement.Plan(goal, others, cluster)
 	if err != nil {

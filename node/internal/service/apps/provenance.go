@@ -33,7 +33,7 @@ func uploadKey(who scope.Scope, hash string) string { return fmt.Sprint(who.Apps
 // Upload stores an archive for a deploy to come.
 func (s *Service) Upload(ctx context.Context, hash string, content io.Reader) error {
 	err := s.Files.Upload(hash, content)
-	if who := scope.From(ctx); err == nil && who.Limited() {
+	if who := scope.From(ctx); err == nil && s.expectFiles(hash) && who.Limited() {
 		s.uploads.mu.Lock()
 		defer s.uploads.mu.Unlock()
 		s.uploads.sent = s.uploads.sent.with([]string{uploadKey(who, hash)}, time.Now())
@@ -43,7 +43,7 @@ func (s *Service) Upload(ctx context.Context, hash string, content io.Reader) er
 
 // HasFiles reports whether the request could deploy the archive without uploading it.
 func (s *Service) HasFiles(ctx context.Context, hash string) bool {
-	return s.mayUseFiles(scope.From(ctx), hash) && s.Files.Has(hash)
+	return s.mayUseFiles(scope.From(ctx), hash) && s.expectFiles(hash)
 }
 
 func (s *Service) mayUseFiles(who scope.Scope, hash string) bool {
@@ -53,7 +53,7 @@ func (s *Service) mayUseFiles(who scope.Scope, hash string) bool {
 		return true
 	}
 	for _, a := range s.goals.Load().apps {
-		if who.Covers(a.name) && hashesOf(manifest.App{Functions: a.keptFunctions()})[hash] {
+		if who.Covers(a.name) && a.archives()[hash] {
 			return true
 		}
 	}
@@ -112,7 +112,7 @@ func (g *goals) imageObstacle(a *app, f *manifest.Function) string {
 		}
 		key := heldImage + repositoryOf(image)
 		for _, other := range g.apps {
-			if other != a && other.Held[key] != 0 {
+			if other.name != a.name && other.Held[key] != 0 {
 				return fmt.Sprintf("another app pulls %s with a login, and its registry has not granted it to this one; deploy again", image)
 			}
 		}

@@ -4,28 +4,23 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	"go.uber.org/zap"
-
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
-	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/internal/control/release"
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
-	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
-	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
-	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
-// The catalogue's keys are these prefixes and a name. A secret's value is sealed.
-// A drained node has a key, with its ID, and a drainRecord.
-const appKey, secretKey, drainKey = "app/", catalogue.SecretPrefix, "drain/"
+// The catalogue's keys are these prefixes and a name. An app has a record, and may have a
+// sequel. A secret's value is sealed. A drained node has a key, with its ID, and a drainRecord.
+const appKey, sequelKey, secretKey, drainKey = "app/", "sequel/", catalogue.SecretPrefix, "drain/"
 
 const (
-	recordFormat = 1
+	// Format 1 has no trials, marks no revision good, and pins no secrets.
+	recordFormat = 2
 	drainRecord  = `{"format":1}`
 	// keptRevisions is how many earlier ones a rollback can return to.
 	keptRevisions = 3
@@ -36,7 +31,15 @@ const (
 type record struct {
 	Format int              `json:"format"`
 	Status placement.Status `json:"status"`
+	// This revision serves, and is scaled and healed, until a trial has passed.
 	revision
+	Trial *trial `json:"trial,omitempty"`
+	// TakenBack is the last release, if it failed.
+	TakenBack *adminapi.TakenBack `json:"taken_back,omitempty"`
+	// Withdrawn has the hashes of the last trial that did not pass, by function.
+	Withdrawn map[string]string `json:"withdrawn,omitempty"`
+	// Offered has the time of the newest value of each secret that a release has brought.
+	Offered map[string]int64 `json:"offered,omitempty"`
 	// Earlier is newest first.
 	Earlier []revision `json:"earlier,omitempty"`
 	// Deploys counts the revisions so far. A rollback does not take it back.
@@ -51,174 +54,159 @@ type revision struct {
 	// By names the token that deployed it.
 	By   string       `json:"by,omitempty"`
 	Spec manifest.App `json:"spec"`
+	// Secrets pins each secret that it needs to the value of one write.
+	Secrets  map[string]catalogue.Stamp `json:"secrets,omitempty"`
+	Restarts int                        `json:"restarts,omitempty"`
+	// Good is set if it has passed a trial, or was seen to work when another came.
+	Good bool `json:"good,omitempty"`
 }
 
-func decodeRecord(value []byte) (r record, err error) {
-	if err := json.Unmarshal(value, &r); err != nil {
-		return r, fmt.Errorf("its record is damaged: %w", err)
-	}
-	if r.Format != recordFormat {
-		return r, fmt.Errorf("its record has format %d, which this release cannot read; upgrade this node", r.Format)
-	}
-	return r, nil
+// trial is a revision that has yet to prove itself. A restart's has the number of the
+// one that serves.
+type trial struct {
+	revision
+	// Began tells trials apart.
+	Began time.Time `json:"began"`
+	// Canary, unless zero, is the percentage of calls at which it waits for an operator.
+	Canary float64 `json:"canary,omitempty"`
+	// Before has the calls so far of the functions that cannot run both revisions at once.
+	Before map[string]release.Counts `json:"before,omitempty"`
+	// Shares has the part of its calls that each function's new revision gets for now.
+	Shares map[string]float64 `json:"shares,omitempty"`
 }
 
-// app is a record with what follows from it.
-type app struct {
+// sequel is what has become of a record since it was written, by trials and by new values
+// of its secrets. Written over the record, that could replace a deploy which another node had
+// just acknowledged. A sequel to any other write than the record's last is void, and the
+// owner makes it up again.
+type sequel struct {
 	record
-	name  string
-	stamp catalogue.Stamp
-	// learned is when this node first had this version.
-	learned time.Time
-	// hashes holds the InstanceHash of each function.
-	hashes map[string]string
+	Follows catalogue.Stamp `json:"follows"`
+	// Steps counts the changes of goal so far.
+	Steps int64 `json:"steps"`
 }
 
-func newApp(name string, r record, stamp catalogue.Stamp) *app {
-	a := &app{record: r, name: name, stamp: stamp, learned: time.Now(), hashes: map[string]string{}}
+// load returns an app as it stands. Its record is zero if there is none.
+func (s *Service) load(name string) (now sequel, err error) {
+	e, exists := s.Catalogue.Get(appKey + name)
+	if !exists {
+		return now, nil
+	}
+	later, _ := s.Catalogue.Get(sequelKey + name)
+	if json.Unmarshal(later.Value, &now) != nil || now.Follows != e.Stamp {
+		now = sequel{Follows: e.Stamp}
+		if err := json.Unmarshal(e.Value, &now.record); err != nil {
+			return now, fmt.Errorf("its record is damaged: %w", err)
+		}
+	}
+	switch now.Format {
+	case recordFormat:
+	case 1:
+		now.Secrets = s.pinSecrets(now.Spec)
+		for i := range now.Earlier {
+			now.Earlier[i].Secrets = s.pinSecrets(now.Earlier[i].Spec)
+		}
+	default:
+		return now, fmt.Errorf("its record has format %d, which this release cannot read; upgrade this node", now.Format)
+	}
+	return now, nil
+}
+
+// carryOn edits the sequel of an app that exists.
+func (s *Service) carryOn(name string, edit func(*sequel) error) (now sequel, e catalogue.Entry, err error) {
+	e, err = s.Catalogue.Update(sequelKey+name, func([]byte) (_ []byte, err error) {
+		if now, err = s.load(name); err == nil {
+			err = edit(&now)
+		}
+		if now.Format = recordFormat; err != nil {
+			return nil, err
+		}
+		return json.Marshal(now)
+	})
+	s.read()
+	return now, e, err
+}
+
+// accepted is the answer to a change that has left the app so.
+func (q *sequel) accepted(name string, unchanged bool) adminapi.Accepted {
+	return adminapi.Accepted{App: name, Revision: q.latest().Number, Version: q.Follows.Time, Step: q.Steps, Trial: q.Trial != nil, Unchanged: unchanged}
+}
+
+// latest is the revision that was last asked for, and that has not been taken back.
+func (r *record) latest() *revision {
+	if r.Trial != nil {
+		return &r.Trial.revision
+	}
+	return &r.revision
+}
+
+// kept lists all the revisions that the app may yet run.
+func (r *record) kept() []revision {
+	all := append([]revision{r.revision}, r.Earlier...)
+	if r.Trial != nil {
+		all = append(all, r.Trial.revision)
+	}
+	return all
+}
+
+// install makes next the revision that serves. Of the earlier ones, the last good one is
+// never forgotten.
+func (r *record) install(next revision) {
+	if next.Number != r.Number {
+		all := append([]revision{r.revision}, r.Earlier...)
+		r.Earlier = all[:min(len(all), keptRevisions)]
+		if at := slices.IndexFunc(all, isGood); at >= keptRevisions {
+			r.Earlier[keptRevisions-1] = all[at]
+		}
+	}
+	r.revision, r.Trial = next, nil
+}
+
+func isGood(r revision) bool { return r.Good }
+
+// pass ends the trial in its favour.
+func (r *record) pass() {
+	r.install(r.Trial.revision)
+	r.Good = true
+}
+
+// withdraw ends the trial, if there is one, and leaves what serves.
+func (r *record) withdraw() {
+	if r.Trial != nil {
+		r.Withdrawn, r.Trial = r.Trial.hashes(), nil
+	}
+}
+
+func (r *record) earlierNumbers() []int {
+	numbers := make([]int, len(r.Earlier))
+	for i, e := range r.Earlier {
+		numbers[i] = e.Number
+	}
+	return numbers
+}
+
+// hashes has a text for each function that changes when its instances must be replaced:
+// with its code and settings, with the value of any secret that it uses, and on a restart.
+func (r *revision) hashes() map[string]string {
+	hashes := map[string]string{}
 	for _, f := range r.Spec.Functions {
-		a.hashes[f.Name] = f.InstanceHash()
-	}
-	return a
-}
-
-// goals is the catalogue at one moment. It is never changed.
-type goals struct {
-	apps map[string]*app
-	// functions holds each deployed name. Where concurrent deploys gave one name to
-	// two apps, the first in the alphabet has it.
-	functions map[string]function
-	secrets   map[string]catalogue.Entry
-	drained   map[string]bool
-	// versions covers unreadable records too.
-	versions map[string]int64
-}
-
-type function struct {
-	app  *app
-	spec *manifest.Function
-}
-
-// read brings s.goals and the dispatcher up to date with the catalogue.
-func (s *Service) read() *goals {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	old := s.goals.Load()
-	if old == nil {
-		old = new(goals)
-	}
-	g := &goals{apps: map[string]*app{}, secrets: map[string]catalogue.Entry{}, drained: map[string]bool{}, versions: map[string]int64{}}
-	for _, e := range s.Catalogue.List(appKey) {
-		name := strings.TrimPrefix(e.Key, appKey)
-		g.versions[name] = e.Stamp.Time
-		if known := old.apps[name]; known != nil && known.stamp == e.Stamp {
-			g.apps[name] = known
-		} else if r, err := decodeRecord(e.Value); err == nil {
-			g.apps[name] = newApp(name, r, e.Stamp)
-		} else if old.versions[name] != e.Stamp.Time {
-			s.Log.Warn("an app is left as it is", zap.String("app", name), zap.Error(err))
+		hash := f.InstanceHash()
+		for _, name := range f.NeededSecrets() {
+			stamp := r.Secrets[name]
+			hash = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %d %s", hash, stamp.Time, stamp.Node)))
 		}
-	}
-	for _, e := range s.Catalogue.List(secretKey) {
-		g.secrets[strings.TrimPrefix(e.Key, secretKey)] = e
-	}
-	for _, e := range s.Catalogue.List(drainKey) {
-		g.drained[strings.TrimPrefix(e.Key, drainKey)] = true
-	}
-	g.index()
-
-	deployed := map[string]dispatch.Deployed{}
-	for name, f := range g.functions {
-		deployed[name] = dispatch.Deployed{
-			Terms: dispatch.TermsOf(f.spec.Config(s.Config.Timeout)), App: f.app.name,
-			Paused: f.app.Status == placement.Paused, Stateful: f.spec.Stateful,
+		if r.Restarts > 0 {
+			hash = fmt.Sprint(hash, "-", r.Restarts)
 		}
+		hashes[f.Name] = hash
 	}
-	// The dispatcher comes first, so that a version that Versions reports holds for calls.
-	s.SetDeployed(deployed)
-	s.goals.Store(g)
-	return g
+	return hashes
 }
 
-func (g *goals) index() {
-	g.functions = map[string]function{}
-	for _, name := range g.names() {
-		a := g.apps[name]
-		for i, f := range a.Spec.Functions {
-			if _, taken := g.functions[f.Name]; !taken {
-				g.functions[f.Name] = function{a, &a.Spec.Functions[i]}
-			}
-		}
-	}
-}
-
-func (g *goals) names() []string { return slices.Sorted(maps.Keys(g.apps)) }
-
-// with returns the goals as they would be with this app.
-func (g *goals) with(a *app) *goals {
-	next := *g
-	next.apps = maps.Clone(g.apps)
-	next.apps[a.name] = a
-	next.index()
-	return &next
-}
-
-// revisionOf changes when the function's instances must be replaced: with its
-// code and settings, and with the value of any secret that it uses.
-func (g *goals) revisionOf(a *app, f *manifest.Function) string {
-	revision := a.hashes[f.Name]
-	for _, name := range f.NeededSecrets() {
-		stamp := g.secrets[name].Stamp
-		revision = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %d %s", revision, stamp.Time, stamp.Node)))
-	}
-	return revision
-}
-
-// obstacle says what keeps the function from running anywhere, if anything.
-func (g *goals) obstacle(a *app, f *manifest.Function) string {
-	if holder := g.functions[f.Name].app; holder != a {
-		return fmt.Sprintf("app %s has a function of this name too; rename one of them", holder.name)
-	}
-	for _, name := range f.NeededSecrets() {
-		if _, exists := g.secrets[name]; !exists {
-			return fmt.Sprintf("it needs the secret %s; set that with: dunlin secret set %s", name, name)
-		}
-	}
-	return g.imageObstacle(a, f)
-}
-
-// runRequest asks for an instance of the function, and leaves the ID to the caller.
-func (g *goals) runRequest(f function) *hostv1.RunRequest {
-	r := &hostv1.RunRequest{
-		App: f.app.name, Revision: g.revisionOf(f.app, f.spec), Secrets: map[string][]byte{}, FileSources: []string{f.app.stamp.Node},
-		AppRevision: int32(f.app.Number),
-	}
-	r.Function, _ = json.Marshal(f.spec) // It came from JSON.
-	for _, name := range f.spec.NeededSecrets() {
-		r.Secrets[name] = g.secrets[name].Value
-	}
-	return r
-}
-
-// wanted returns how to run a function, if that revision is its present one.
-func (s *Service) wanted(app, name, revision string) *hostv1.RunRequest {
-	g := s.goals.Load()
-	if f, ok := g.functions[name]; ok && f.app.name == app && g.revisionOf(f.app, f.spec) == revision {
-		return g.runRequest(f)
+// spec finds a function, or returns nil.
+func (r *revision) spec(name string) *manifest.Function {
+	if at := slices.IndexFunc(r.Spec.Functions, func(f manifest.Function) bool { return f.Name == name }); at >= 0 {
+		return &r.Spec.Functions[at]
 	}
 	return nil
-}
-
-// Versions implements host.Cluster.
-func (s *Service) Versions() map[string]int64 { return s.goals.Load().versions }
-
-// RecordConflicts makes an event of each write of this node that lost to a concurrent one.
-func RecordConflicts(journal *host.Journal, nodes peers.Nodes) func(catalogue.Conflict) {
-	return func(c catalogue.Conflict) {
-		app, isApp := strings.CutPrefix(c.Lost.Key, appKey)
-		if !isApp {
-			app = ""
-		}
-		journal.Record(app, "", "conflict", "a change to %s made here was replaced by one made meanwhile at %s", c.Lost.Key, peers.NameOf(nodes, c.Won.Stamp.Node))
-	}
 }

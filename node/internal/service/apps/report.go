@@ -83,22 +83,26 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 			continue
 		}
 		t, wanted := cmp.Or(o.apps[name], new(tended)), map[string]int{}
-		goal, pending := g.goalOf(a, func(f *manifest.Function) int {
-			wanted[f.Name] = g.firstGuess(a, f, v)
-			if s := t.scalers[f.Name]; s != nil && s.revision == g.revisionOf(a, f) {
+		staged := t.hearing.staged(a)
+		goal, pending := g.goalOf(staged, func(f *manifest.Function) int {
+			wanted[f.Name] = g.firstGuess(staged, f, v)
+			if s := t.scalers[f.Name]; s != nil && s.revision == g.revisionOf(staged, f) {
 				wanted[f.Name] = min(max(s.wanted, f.Replicas.Min), f.Replicas.Max)
 			}
 			return wanted[f.Name]
 		})
+		t.hearing.amend(staged, &goal)
 		// An error here is logged by the round that meets it too.
 		result, err := placement.Plan(goal, others, cluster)
 		told := adminapi.App{
-			Name: name, Status: string(a.Status), Revision: a.Number, Version: a.stamp.Time, Deployed: a.Deployed,
+			Name: name, Status: string(a.Status), Revision: a.Number, Version: a.stamp.Time - a.steps, Step: a.steps, Deployed: a.Deployed, By: a.By,
+			Trial: t.hearing.describe(a), TakenBack: t.lastWords.addTo(a.TakenBack),
 			Earlier: a.earlierNumbers(), Owner: v.nameOf(ownerAmong(members, name)), Waiting: o.waiting(a, v),
 		}
 		// An action under way may yet start what the view does not show, and a killed
 		// app has not exited until its last process has.
 		moving := t.busy || v.began.Before(t.idleSince) || a.Status == placement.Exited && v.hasInstancesOf(name) || v.spreading(a)
+		moving = moving || !t.hearing.settles(a) || g.lacksSecrets(a)
 		told.Settled = err == nil && len(pending) == 0 && told.Waiting == "" && !moving && placement.Settled(goal, cluster)
 		pending = append(pending, result.Pending...)
 		for function, s := range t.setbacks {
@@ -137,6 +141,7 @@ func describeFunctions(g *goals, a *app, v *view, wanted map[string]int, pending
 		f.Instances, f.Pending = []adminapi.Instance{}, []adminapi.Pending{}
 		for _, p := range v.of(a.name, f.Name) {
 			instance := p.describe()
+			instance.Trial = a.roleOf(f.Name) != unchanged && p.GetRevision() == a.next.hashes[f.Name]
 			if instance.Current = p.GetRevision() == revisions[f.Name]; instance.Current && p.is(placement.StateReady) {
 				f.Ready++
 			}
@@ -157,7 +162,7 @@ func (p placed) describe() adminapi.Instance {
 		ID: p.GetId(), App: p.GetApp(), Function: p.GetFunction(), Node: p.node.Name, NodeID: p.node.ID, State: p.GetState(),
 		AgeS: time.Duration(p.GetAgeNs()).Seconds(), MemoryBytes: p.GetUsedBytes(), CPUS: time.Duration(p.GetCpuNs()).Seconds(),
 		InFlight: p.GetInFlight(), Failures: int(p.GetFailures()), Failure: p.GetFailure(), OOM: p.GetOom(), Stderr: p.GetStderr(),
-		GPU: p.GetGpu(), GPUProblem: p.GetGpuProblem(),
+		Hung: p.GetHung(), GPU: p.GetGpu(), GPUProblem: p.GetGpuProblem(),
 	}
 }
 
