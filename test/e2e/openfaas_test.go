@@ -122,12 +122,14 @@ func TestFaasCLIWithImages(t *testing.T) {
 
 	cli.change(202, "DELETE"+functions, `{"functionName":"box"}`, box, faasGone)
 	cli.send(404, "DELETE"+functions, `{"functionName":"box"}`)
-	cli.send(202, "DELETE /system/secrets", `{"name":"key"}`)
 
 	u := c.as(t, nodes[0]).with("IMAGE=" + image)
-	r := u.run("", "deploy", folder(t, "stack.yml", "provider: {name: openfaas}\nfunctions:\n  box: {image: '${IMAGE}', lang: go, namespace: dev, fprocess: ls}\n"))
+	equal(t, "exit status", u.run("of dev", "secret", "set", "key__dev").status, 0)
+	r := u.run("", "deploy", folder(t, "stack.yml", "provider: {name: openfaas}\nfunctions:\n  box: {image: '${IMAGE}', lang: go, namespace: dev, fprocess: ls, secrets: [key]}\n"))
 	contains(t, r.stdout+r.stderr, "box__dev is running", "stack.yml:3: functions.box.lang")
 	equal(t, "fprocess in a namespace", invoke("box.dev/env?name=fprocess"), "ls")
+	equal(t, "secret in a namespace", invoke("box.dev/file?path=/var/openfaas/secrets/key"), "of dev")
+	cli.send(202, "DELETE /system/secrets", `{"name":"key"}`)
 	cli.change(202, "DELETE"+functions, `{"functionName":"box","namespace":"dev"}`, box+".dev", faasGone)
 	must.Eventually(t, "the containers are gone", func() bool { return len(dockertest.Containers(t, image)) == 0 })
 }
@@ -250,6 +252,16 @@ func faasTestNamespaces(cli *faasCLI, _ user) {
 	cli.change(200, "POST /system/namespace/", `{"name":"dev","labels":{"a":"1"}}`, dev, faasShows(`"a":"1"`))
 	cli.send(409, "POST /system/namespace/", `{"name":"dev"}`)
 	cli.change(200, "PUT "+dev, `{"name":"dev","annotations":{"b":"2"}}`, dev, faasShows(`{"name":"dev","annotations":{"b":"2"}}`))
+
+	const secrets, devSecrets, db, devDB = "/system/secrets", "/system/secrets?namespace=dev", `{"name":"db"}`, `{"name":"db","namespace":"dev"}`
+	cli.change(202, "POST "+secrets, db, secrets, faasShows(`"db"`))
+	cli.send(404, "PUT "+secrets, devDB)
+	contains(t, cli.send(409, "POST /system/functions", `{"service":"a","namespace":"dev","image":"a","secrets":["db"]}`), "needs the secret db__dev")
+	cli.change(202, "POST "+secrets, devDB, devSecrets, faasShows("["+devDB+"]"))
+	equal(t, "secrets of the default", cli.send(200, "GET "+secrets, ""), `[{"name":"db","namespace":"openfaas-fn"}]`+"\n")
+	contains(t, cli.send(409, "DELETE "+dev, `{"name":"dev"}`), "still has secrets")
+	cli.change(202, "DELETE "+secrets, devDB, devSecrets, faasShows("[]"))
+	cli.send(202, "DELETE "+secrets, db)
 
 	contains(t, cli.send(202, "POST /system/functions", deployment), "requests.cpu")
 	for _, n := range cli.nodes {

@@ -58,6 +58,9 @@ type Function struct {
 	// Pins has, for each of its images, the builds that the tag stood for at the deploy.
 	// The node that takes the deploy fills it in.
 	Pins map[string][]string `json:"pins,omitempty"`
+	// SecretSuffix ends the name of each of an Image's Secrets, and is left off their
+	// files. It is how an OpenFaaS namespace has secrets of its own.
+	SecretSuffix string `json:"secret_suffix,omitempty"`
 	// Port is where an Image listens, and zero for other functions.
 	Port int `json:"port,omitempty"`
 
@@ -180,6 +183,9 @@ func (f Function) InstanceHash() string {
 	}
 	if f.PullSecret != "" || len(f.Pins) > 0 {
 		fmt.Fprintf(h, "\nimages %q %q", f.PullSecret, f.Pins) // A map prints in order of key.
+	}
+	if f.SecretSuffix != "" {
+		fmt.Fprintf(h, "\nsecret-suffix %q", f.SecretSuffix)
 	}
 	if f.ReadOnly {
 		fmt.Fprint(h, "\nread-only")

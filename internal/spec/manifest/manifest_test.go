@@ -109,7 +109,7 @@ func TestBuildsDecideArchitectures(t *testing.T) {
 
 // Going by reflection makes whoever adds a field decide on which side it falls.
 func TestInstanceHashCoversOnlyWhatInstancesAreMadeOf(t *testing.T) {
-	covered := strings.Fields("Name Command Image PullSecret Pins URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
+	covered := strings.Fields("Name Command Image PullSecret SecretSuffix Pins URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
 	ignored := strings.Fields("Sources StartTimeout Replicas Concurrency Idle SLA Timeout Idempotent StreamUploads Access Arch Constraints Labels Annotations Elastic")
 	for field := range reflect.TypeFor[Function]().Fields() {
 		var f Function

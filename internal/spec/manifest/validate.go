@@ -120,7 +120,7 @@ func (f Function) check() (key string, err error) {
 	}
 	shared := f.Config(0)
 	for _, part := range []func() (string, error){
-		shared.Check, f.checkRuntime, f.checkNumbers, f.checkScaling, f.checkBuilds, f.checkTexts, f.checkAnnotations, f.checkElastic, f.checkGPU, f.checkPullSecret,
+		shared.Check, f.checkRuntime, f.checkNumbers, f.checkScaling, f.checkBuilds, f.checkTexts, f.checkAnnotations, f.checkElastic, f.checkGPU, f.checkPullSecret, f.checkSecretSuffix,
 	} {
 		if key, err := part(); err != nil {
 			return key, err

@@ -74,7 +74,7 @@ func (t *translation) cannotHonour(key, format string, args ...any) {
 func (d Deployment) App() (manifest.App, []Remark, error) {
 	t := &translation{
 		Deployment: d,
-		f:          manifest.Function{Image: d.Image, Secrets: d.Secrets, Labels: d.Labels, ReadOnly: d.ReadOnly},
+		f:          manifest.Function{Image: d.Image, Labels: d.Labels, ReadOnly: d.ReadOnly},
 		kept: kept{
 			Format: keptFormat, Name: d.Service, Namespace: NamespaceOr(d.Namespace), EnvProcess: d.EnvProcess,
 			Constraints: d.Constraints, Unused: map[string]string{}, Limits: d.Limits.given(), Requests: d.Requests.given(),
@@ -113,6 +113,9 @@ func (t *translation) identify() error {
 	}
 	if t.Image == "" {
 		return refuse("image", errors.New("a function needs an image"))
+	}
+	for _, name := range t.Secrets {
+		t.f.Secrets, t.f.SecretSuffix = append(t.f.Secrets, Qualify(name, t.Namespace)), Qualify("", t.Namespace)
 	}
 	return nil
 }
@@ -227,9 +230,12 @@ func Translated(f *manifest.Function) bool { return f.Annotations[keptKey] != ""
 // Describe returns the status of any deployed function, but for its counts.
 func Describe(f *manifest.Function) Status {
 	s := Status{Name: f.Name, Spec: Spec{
-		Image: cmp.Or(f.Image, f.URL), Namespace: DefaultNamespace, EnvVars: map[string]string{}, Secrets: f.Secrets,
+		Image: cmp.Or(f.Image, f.URL), Namespace: DefaultNamespace, EnvVars: map[string]string{},
 		Labels: map[string]string{}, Annotations: map[string]string{}, ReadOnly: f.ReadOnly,
 	}}
+	for _, name := range f.Secrets {
+		s.Secrets = append(s.Secrets, f.SecretFile(name))
+	}
 	maps.Copy(s.EnvVars, f.Env)
 	maps.Copy(s.Labels, f.Labels)
 	maps.Copy(s.Annotations, f.Annotations)

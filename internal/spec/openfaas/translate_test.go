@@ -39,12 +39,26 @@ func TestADeploymentReadsBackAsItWasGiven(t *testing.T) {
 	f := &app.Functions[0]
 	same(t, "names", []string{app.Name, f.Name}, []string{"f__dev", "f__dev"})
 	same(t, "variables", f.Env, map[string]string{"fprocess": "cat", "a": "b"})
+	same(t, "secrets", f.Secrets, []string{"b__dev", "a__dev"})
 	before := f.InstanceHash()
 	if Restart(f, time.Unix(1, 0)); f.InstanceHash() == before {
 		t.Error("a restart leaves the instances as they are")
 	}
 	d.Labels[functionLabel] = "f"
 	same(t, "status", Describe(f), Status{Name: "f", Spec: d.Spec})
+}
+
+// The first release gave a namespace's function the secrets that all shared.
+func TestAStoredFunctionKeepsItsSharedSecrets(t *testing.T) {
+	app, err := manifest.ParseJSON([]byte(`{"app":"f__dev","functions":[{"name":"f__dev","image":"a","secrets":["db","db__dev"],
+		"annotations":{"dunlin.openfaas":"{\"format\":1,\"name\":\"f\",\"namespace\":\"dev\"}"}}]}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	f := &app.Functions[0]
+	same(t, "needed", f.NeededSecrets(), []string{"db", "db__dev"})
+	same(t, "files", Describe(f).Secrets, []string{"db", "db__dev"})
+	same(t, "namespace", Describe(f).Namespace, "dev")
 }
 
 func TestKeysReachTheManifest(t *testing.T) {
@@ -104,7 +118,8 @@ func TestARefusalNamesItsKey(t *testing.T) {
 		`"image": "A B"`:    "image",
 		`"namespace": "A"`:  "namespace",
 		`"secrets": ["/a"]`: "secrets",
-		`"service": "long-name", "namespace": "` + strings.Repeat("n", 60) + `"`: "namespace",
+		`"service": "long-name", "namespace": "` + strings.Repeat("n", 60) + `"`:   "namespace",
+		`"secrets": [""], "namespace": "dev"`:                                      "secrets",
 		`"envVars": {"a=b": ""}`:                                                   "environment",
 		`"envVars": {"port": "http"}`:                                              "environment.port",
 		`"limits": {"memory": "128"}`:                                              "limits.memory",

@@ -63,8 +63,8 @@ type Usage struct {
 	TotalMemoryBytes float64 `json:"totalMemoryBytes"`
 }
 
-// Qualify returns the name that a function of a namespace has in the cluster,
-// which has one space of names.
+// Qualify returns the name that a function or secret of a namespace has in the
+// cluster, which has one space of names.
 func Qualify(name, namespace string) string {
 	if namespace == "" || namespace == DefaultNamespace {
 		return name

@@ -67,7 +67,7 @@ func (s *Service) deploy(ctx context.Context, d openfaas.Deployment, appName str
 	// faas-cli does not show the answer, so these are events too.
 	for _, remark := range unhonoured {
 		answer.Unhonoured = append(answer.Unhonoured, remark.Error())
-		s.Journal.Record(app.Name, app.Functions[0].Name, "unhonoured", "%.400s", remark.Error())
+		s.Journal.By(scope.Author(ctx)).Record(app.Name, app.Functions[0].Name, "unhonoured", "%.400s", remark.Error())
 	}
 	return answer, nil
 }

@@ -134,6 +134,8 @@ func (s *Service) deleteNamespace(r *http.Request) (any, error) {
 		return nil, httperr.New(httperr.Conflict, "the default namespace cannot be deleted")
 	case slices.ContainsFunc(s.apps.Deployments(), func(d apps.Deployment) bool { return openfaas.Describe(d.Spec).Namespace == n.Name }):
 		return nil, httperr.New(httperr.Conflict, "namespace %s still has functions; remove them first", n.Name)
+	case len(s.secretsIn(r.Context(), n.Name)) > 0:
+		return nil, httperr.New(httperr.Conflict, "namespace %s still has secrets; remove them first", n.Name)
 	}
 	e, err := s.Catalogue.Delete(namespaceKey + n.Name)
 	if err != nil {

@@ -2,8 +2,10 @@ package openfaas
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
@@ -12,7 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 )
 
-// secret belongs to the whole cluster, whichever namespace a request names.
+// secret is known to the rest of the cluster by its qualified name.
 type secret struct {
 	Name      string `json:"name"`
 	Namespace string `json:"namespace,omitempty"`
@@ -20,40 +22,62 @@ type secret struct {
 	RawValue  []byte `json:"rawValue,omitempty"`
 }
 
-func (s *Service) listSecrets(r *http.Request) (any, error) {
-	namespace := r.URL.Query().Get("namespace")
-	list := []secret{}
-	for _, known := range s.apps.Secrets(r.Context()) {
-		list = append(list, secret{Name: known.Name, Namespace: openfaas.NamespaceOr(namespace)})
+// secretsIn lists a namespace's secrets. The default one has all that no other has.
+func (s *Service) secretsIn(ctx context.Context, namespace string) []secret {
+	list, namespaces := []secret{}, s.namespaces()
+	for _, known := range s.apps.Secrets(ctx) {
+		found := secret{Name: known.Name, Namespace: openfaas.DefaultNamespace}
+		for _, other := range namespaces {
+			if name, cut := strings.CutSuffix(known.Name, openfaas.Qualify("", other)); cut && name != "" && other != openfaas.DefaultNamespace {
+				found = secret{Name: name, Namespace: other}
+			}
+		}
+		if found.Namespace == namespace {
+			list = append(list, found)
+		}
 	}
-	return list, s.checkNamespace(namespace)
+	return list
+}
+
+func (s *Service) listSecrets(r *http.Request) (any, error) {
+	namespace := openfaas.NamespaceOr(r.URL.Query().Get("namespace"))
+	return s.secretsIn(r.Context(), namespace), s.checkNamespace(namespace)
+}
+
+// nameOf returns the qualified name of a secret that the request may change.
+func (s *Service) nameOf(r *http.Request, given secret) (string, error) {
+	namespace := cmp.Or(given.Namespace, r.URL.Query().Get("namespace"))
+	name := openfaas.Qualify(given.Name, namespace)
+	if err := cmp.Or(manifest.CheckSecretName(given.Name), manifest.CheckSecretName(name)); err != nil {
+		return "", httperr.New(httperr.BadRequest, "%v", err)
+	}
+	return name, cmp.Or(s.apps.CheckSecret(r.Context(), name), s.checkNamespace(namespace))
 }
 
 func (s *Service) setSecret(r *http.Request, given secret) (any, error) {
-	if err := manifest.CheckSecretName(given.Name); err != nil {
-		return nil, httperr.New(httperr.BadRequest, "%v", err)
-	}
-	if err := cmp.Or(s.apps.CheckSecret(r.Context(), given.Name), s.checkNamespace(given.Namespace)); err != nil {
+	name, err := s.nameOf(r, given)
+	if err != nil {
 		return nil, err
 	}
 	value := given.RawValue
 	if len(value) == 0 {
 		value = []byte(given.Value)
 	}
-	switch exists := slices.ContainsFunc(s.apps.Secrets(r.Context()), func(known adminapi.Secret) bool { return known.Name == given.Name }); {
+	switch exists := slices.ContainsFunc(s.apps.Secrets(r.Context()), func(known adminapi.Secret) bool { return known.Name == name }); {
 	case len(value) > catalogue.MaxSecret:
 		return nil, httperr.New(httperr.BodyTooLarge, "a secret has up to %d bytes", catalogue.MaxSecret)
 	case exists && r.Method == http.MethodPost:
-		return nil, httperr.New(httperr.Conflict, "there is a secret named %s already, which all namespaces share; update it", given.Name)
+		return nil, httperr.New(httperr.Conflict, "the namespace has a secret named %s already; update it", given.Name)
 	case !exists && r.Method == http.MethodPut:
-		return nil, httperr.New(httperr.NotFound, "there is no secret named %s; create it", given.Name)
+		return nil, httperr.New(httperr.NotFound, "the namespace has no secret named %s; create it", given.Name)
 	}
-	return accepted(s.apps.SetSecret(r.Context(), given.Name, value))
+	return accepted(s.apps.SetSecret(r.Context(), name, value))
 }
 
 func (s *Service) removeSecret(r *http.Request, given secret) (any, error) {
-	if err := s.checkNamespace(given.Namespace); err != nil {
+	name, err := s.nameOf(r, given)
+	if err != nil {
 		return nil, err
 	}
-	return accepted(s.apps.RemoveSecret(r.Context(), given.Name))
+	return accepted(s.apps.RemoveSecret(r.Context(), name))
 }

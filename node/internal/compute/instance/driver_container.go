@@ -44,7 +44,11 @@ func (d containerDriver) Start(ctx context.Context, s Spec, report Reporter) (Wo
 	}
 	var c container
 	if len(s.SecretValues) > 0 {
-		if spec.SecretsFrom, c.secrets, err = d.secrets.forContainer(s.ID, s.SecretValues); err != nil {
+		files := map[string][]byte{}
+		for name, value := range s.SecretValues {
+			files[s.SecretFile(name)] = value
+		}
+		if spec.SecretsFrom, c.secrets, err = d.secrets.forContainer(s.ID, files); err != nil {
 			return nil, fmt.Errorf("writing its secrets: %w", err)
 		}
 		spec.Env[secretsVar] = docker.SecretsDir
