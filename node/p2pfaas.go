@@ -26,7 +26,7 @@ func (n *node) openP2PFaaS() (err error) {
 		dialect, err := p2pfaas.Open(p2pfaas.Options{
 			Config: n.config, Tokens: n.credentials(), Dir: n.dir, Cluster: n.cluster,
 			Dispatcher: n.dispatcher, Policy: n.dispatcher.Policy, Peers: n.dispatcher.Peers,
-			Apps: n.apps, Functions: n.gateway.openfaas, Log: n.log,
+			Apps: n.apps, Functions: n.gateway.openfaas, Journal: n.apps.Journal, Log: n.log, Shared: n.tokens.AnyDeploys,
 		})
 		if err != nil {
 			return err

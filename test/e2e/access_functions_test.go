@@ -11,6 +11,29 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
+// Functions reach loopback too, so a token for apps would gain these routes by deploying.
+func TestP2PFaaSChangesNeedTheAdminOnceOthersDeploy(t *testing.T) {
+	t.Parallel()
+	c := newP2PCluster(t)
+	h, reset := c.host(1, settings{}), learnerPort+"/learner/reset"
+	newToken(t, h.node, adminapi.Token{Name: "reader", ReadOnly: true})
+	h.get(reset).ok(t)
+	token := newToken(t, h.node, adminapi.Token{Name: "ci", Apps: []string{"shop"}})
+	equal(t, "without a token", h.get(reset).status, http.StatusUnauthorized)
+	equal(t, "with one for apps", h.get(reset, bearer(token)).status, http.StatusForbidden)
+	h.get(reset, bearer(c.Token)).ok(t)
+
+	var events []adminapi.Event
+	c.as(t, h.node).json(&events, "events")
+	var authors []string
+	for _, e := range events {
+		if e.Kind == "p2pfaas" {
+			authors = append(authors, e.Author)
+		}
+	}
+	equal(t, "the changes' authors", strings.Join(authors, ","), ",admin")
+}
+
 func TestFunctionAccess(t *testing.T) {
 	t.Parallel()
 	c, url := newP2PCluster(t), serveHandlers(t, "n0")

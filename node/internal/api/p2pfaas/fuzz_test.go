@@ -16,6 +16,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 )
@@ -57,7 +58,7 @@ func FuzzTrainBatch(f *testing.F) {
 	for _, seed := range []string{"[]", "[" + strings.Repeat(entry+",", 20) + entry + "]", `[{"eid":"NaN"}]`, `[{"eid":2,"state":0,"action":99,"reward":"-Inf"}]`} {
 		f.Add(seed)
 	}
-	o := Options{Config: config.Default(), Log: zap.NewNop()}
+	o := Options{Config: config.Default(), Journal: host.NewJournal(zap.NewNop()), Log: zap.NewNop(), Shared: func() bool { return false }}
 	var err error
 	if o.Dir, err = datadir.Open(f.TempDir()); err != nil {
 		f.Fatal(err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
 
 // bodyTimeout is how long a guarded route waits for its body.
@@ -20,9 +21,20 @@ func (d *Dialect) deploying(serve route) http.Handler {
 	return translated(d.Tokens.Guard(admin.AdminOnly, serve))
 }
 
-// changing guards a route that changes settings or what has been learned, whatever
-// its method.
+// changing guards a route that changes settings or resets something, and records each
+// change. One that needed no token has no author.
 func (d *Dialect) changing(serve route) http.Handler {
+	return d.teaching(func(w http.ResponseWriter, r *http.Request) error {
+		err := serve(w, r)
+		if err == nil {
+			d.Journal.By(scope.Author(r.Context())).Record("", "", "p2pfaas", "a change was made by %s", r.Pattern)
+		}
+		return err
+	})
+}
+
+// teaching guards a route that changes what has been learned, whatever its method.
+func (d *Dialect) teaching(serve route) http.Handler {
 	strict, open := d.deploying(serve), translated(admin.GuardOpen(serve))
 	if d.Config.P2POpen {
 		return open
@@ -32,6 +44,8 @@ func (d *Dialect) changing(serve route) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
+		case d.Shared():
+			strict.ServeHTTP(w, r)
 		case !isDomain(r.Host):
 			open.ServeHTTP(w, r)
 		case r.Header.Get("Authorization") != "":

@@ -25,9 +25,9 @@ const maxState, maxCount, maxReward, maxEID = 1 + 2*config.MaxTaskTypes, 1 << 30
 func (d *Dialect) learnerRoutes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", greeting("Dunlin, speaking as the P2PFaaS learner v"+learnerVersion))
-	mux.Handle("GET /act", d.changing(d.coach.act))
-	mux.Handle("GET /train", d.changing(d.coach.trainOne))
-	mux.Handle("POST /train_batch", d.changing(d.coach.trainBatch))
+	mux.Handle("GET /act", d.teaching(d.coach.act))
+	mux.Handle("GET /train", d.teaching(d.coach.trainOne))
+	mux.Handle("POST /train_batch", d.teaching(d.coach.trainBatch))
 	mux.Handle("GET /learner/parameters", route(func(w http.ResponseWriter, _ *http.Request) error {
 		return writeJSON(w, http.StatusOK, map[string]any{"name": "SarsaQTable", "parameters": d.current().Learner})
 	}))

@@ -23,6 +23,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/policy"
 	"github.com/dunlin-faas/dunlin/node/internal/service/apps"
@@ -51,7 +52,10 @@ type Options struct {
 	Cluster    *discovery.Cluster
 	Apps       *apps.Service
 	Functions  *openfaas.Service
+	Journal    *host.Journal
 	Log        *zap.Logger
+	// Shared reports whether others than the admin can run code on this machine.
+	Shared func() bool
 }
 
 // Dialect is one node's P2PFaaS routes. It is safe for concurrent use.

@@ -20,6 +20,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/api/admin"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
 )
@@ -37,6 +38,7 @@ func newLone(t *testing.T, adjust ...func(*config.Node)) *lone {
 	t.Helper()
 	o, key := Options{Config: config.Default(), Tokens: admin.Tokens{Admin: func() []string { return []string{"secret"} }}, Log: zap.NewNop()}, clusterkey.Generate()
 	o.Config.Slots, o.Config.Queue = 4, 4
+	o.Journal, o.Shared = host.NewJournal(o.Log), func() bool { return false }
 	for _, apply := range adjust {
 		apply(&o.Config)
 	}

@@ -67,7 +67,7 @@ func (s *Service) Start() {
 	written, unwatch := s.catalogue.Watch()
 	context.AfterFunc(s.background, unwatch)
 	follow := func() {
-		if s.read(); slices.ContainsFunc(s.List(), func(t adminapi.Token) bool { return !t.ReadOnly }) {
+		if s.read(); s.AnyDeploys() {
 			s.onAppToken()
 		}
 	}
@@ -134,6 +134,19 @@ func (s *Service) List() []adminapi.Token {
 	}
 	slices.SortFunc(list, func(a, b adminapi.Token) int { return strings.Compare(a.Name, b.Name) })
 	return list
+}
+
+// AnyDeploys reports whether there is a token for apps that is not read-only, even an
+// expired one.
+func (s *Service) AnyDeploys() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range s.byHash {
+		if !t.ReadOnly {
+			return true
+		}
+	}
+	return false
 }
 
 func check(t adminapi.Token) error {
