@@ -48,6 +48,7 @@ func OriginOf(ctx context.Context) Origin {
 func (c *Caller) Via(o Origin) {
 	if o != Outside {
 		c.Barred &^= c.byContext
+		c.keyless = c.keyless && c.byContext&lacksKey == 0
 	}
 	if o == Function {
 		c.Barred &^= outsider
@@ -55,7 +56,8 @@ func (c *Caller) Via(o Origin) {
 }
 
 // Keyed reports whether the caller has an API key, or has inherited what one proved.
-func (c *Caller) Keyed() bool { return c.Barred&lacksKey == 0 }
+// Being let in, which clears Barred, does not change that.
+func (c *Caller) Keyed() bool { return !c.keyless }
 
 // Sees reports whether the caller may know of a function with that access.
 func (c *Caller) Sees(access config.Access) bool {

@@ -43,6 +43,7 @@ type Caller struct {
 
 	// byContext is what its context lifts of that, unless it comes from outside.
 	byContext Barred
+	keyless   bool
 	// functions are its key's.
 	functions []string
 }
@@ -80,7 +81,7 @@ func (v *Verifier) HasKeys() bool { return len(*v.keys.Load()) > 0 }
 // Identify returns the caller that a request's headers establish, or an error to
 // answer with. If its context has a trace and h has none, it adds that to h.
 func (v *Verifier) Identify(h http.Header) (caller Caller, err error) {
-	caller.Barred = lacksKey | outsider
+	caller.Barred, caller.keyless = lacksKey|outsider, true
 	if text := first(h[callcontext.Header]); text != "" {
 		switch parent, err := v.contexts.Verify(text, time.Now()); {
 		case err == nil:
@@ -102,7 +103,7 @@ func (v *Verifier) Identify(h http.Header) (caller Caller, err error) {
 	if key := first(h[keyHeader]); caller.Tenant == "" || key != "" {
 		caller.Tenant, caller.functions, err = v.claimed(first(h[TenantHeader]), key)
 		if key != "" && err == nil {
-			caller.Barred &^= lacksKey
+			caller.Barred, caller.keyless = caller.Barred&^lacksKey, false
 		}
 	}
 	return caller, err
