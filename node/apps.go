@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
@@ -68,7 +69,8 @@ func (n *node) openApps() error {
 	return nil
 }
 
-// unpackDir returns a folder that the functions' user can reach. That user may
+// unpackDir returns a folder that functions can reach. A sandbox is shown its own
+// files, so the data directory can be the node's alone. Otherwise the functions' user may
 // pass through the data directory, but read nothing else in it. Where even that
 // fails, as under /root, the folder is a temporary one that a link remembers.
 func (n *node) unpackDir() (string, error) {
@@ -89,11 +91,14 @@ func (n *node) unpackDir() (string, error) {
 		}
 	}
 	uid, _, err := process.Owner(n.config.FunctionUser)
-	if err != nil || uid < 0 {
-		return inside, nil //nolint:nilerr // An unknown user is reported when a function is to run as it.
-	}
+	// An unknown user is reported when a function is to run as it.
+	alone := err != nil || uid < 0 || n.config.Isolation != config.Off
 	info, err := os.Stat(dataDir)
-	if err == nil {
+	if err == nil && alone {
+		// The folder may be a volume that belongs to another user, who then decides.
+		_ = os.Chmod(dataDir, info.Mode()&^0o077)
+		return inside, nil
+	} else if err == nil {
 		err = os.Chmod(dataDir, info.Mode().Perm()|0o011)
 	}
 	if err != nil || process.CanWorkIn(dataDir, n.config.FunctionUser) {

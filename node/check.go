@@ -12,6 +12,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/plugin/pluginclient"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 )
 
@@ -75,6 +76,7 @@ func checkNamed(cfg config.Node) error {
 		if len(f.Command) > 0 {
 			spec := process.Spec{Dir: f.Dir, User: cfg.FunctionUser}
 			spec.SetConfig(f)
+			spec.View = instance.IsolationOf(cfg).View(instance.Spec{Function: spec.Function, Configured: true, Dir: f.Dir})
 			note("function "+f.Name, process.Check(spec))
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"go.uber.org/zap"
 
@@ -38,16 +37,10 @@ func (n *node) openKeys() error {
 	return nil
 }
 
-// secretFiles lists the files that the settings name and that functions must not read.
-func secretFiles(cfg config.Node) []string {
-	files := []string{cfg.ClusterKeyFile, cfg.AdminTokenFile, cfg.TLSKeyFile, cfg.LearnerTokenFile, cfg.OpenFaaSCredentialsFile}
-	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
-}
-
 // warnOfExposedSecrets does not refuse such a file: orchestrators mount secrets
 // that way, in containers whose functions may all run elsewhere.
 func warnOfExposedSecrets(cfg config.Node, log *zap.Logger) {
-	for _, path := range secretFiles(cfg) {
+	for _, path := range cfg.SecretFiles() {
 		if anyoneCanRead(path) {
 			log.Warn("every user can read a file that holds a secret, and so can functions; run chmod o-r on it", zap.String("file", path))
 		}

@@ -45,7 +45,7 @@ func newDoctorCommand() *cobra.Command {
 	}
 	node.AddFlags(cmd.Flags())
 	cmd.Flags().VisitAll(func(f *pflag.Flag) {
-		f.Hidden = !slices.Contains([]string{"config", "cgroups", "docker", "function-user", "cluster-key-file"}, f.Name)
+		f.Hidden = !slices.Contains([]string{"config", "cgroups", "docker", "function-user", "isolation", "cluster-key-file"}, f.Name)
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd

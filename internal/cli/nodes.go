@@ -31,7 +31,7 @@ func newNodesCommand() *cobra.Command {
 }
 
 func printNodes(w io.Writer, nodes []adminapi.Node) error {
-	out := newTable(w, "NAME", "STATE", "ARCH", "DOCKER", "MEMORY", "FREE", "INSTANCES", "LABELS")
+	out := newTable(w, "NAME", "STATE", "ARCH", "DOCKER", "ISOLATION", "MEMORY", "FREE", "INSTANCES", "LABELS")
 	// Like machines have the same gaps, so each is told once.
 	var notes []string
 	affected := map[string][]string{}
@@ -43,7 +43,7 @@ func printNodes(w io.Writer, nodes []adminapi.Node) error {
 	}
 	for _, n := range nodes {
 		if n.Error != "" {
-			out.row(n.Name, "unreachable", "", "", "", "", "", "")
+			out.row(n.Name, "unreachable", "", "", "", "", "", "", "")
 			note(n, n.Error)
 			continue
 		}
@@ -58,7 +58,7 @@ func printNodes(w io.Writer, nodes []adminapi.Node) error {
 		for _, in := range n.Instances {
 			functions = append(functions, in.Function)
 		}
-		out.row(n.Name, state, n.Arch, docker, size(n.MemoryBytes), size(n.FreeBytes), listed(functions), pairs(n.Labels))
+		out.row(n.Name, state, n.Arch, docker, n.Isolation, size(n.MemoryBytes), size(n.FreeBytes), listed(functions), pairs(n.Labels))
 		for _, gap := range n.Gaps {
 			note(n, gap)
 		}

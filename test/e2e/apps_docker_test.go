@@ -21,7 +21,7 @@ func TestImages(t *testing.T) {
 	t.Parallel()
 	image := dockertest.NewRegistry(t).Push(t, dockertest.Image{})
 	// The node without Docker has the most room, and would otherwise be chosen.
-	c, nodes := form(t, host(settings{"memory": "4GiB"}), host(settings{"docker": "auto"}))
+	c, nodes := form(t, host(settings{"memory": "4GiB"}), host(isolated(), settings{"docker": "auto"}))
 	entry, worker, u := nodes[0], nodes[1], c.as(t, nodes[0])
 	container := func() (id, state string) {
 		t.Helper()

@@ -83,6 +83,7 @@ func (c *cluster) add(own settings) *node {
 	}}
 	// A node that is killed would leave its cgroups behind.
 	all["cgroups"], all["docker"] = "off", "off"
+	all["isolation"] = "off" // See isolated.
 	maps.Copy(all, own)
 	n, err := c.Add(all)
 	must.Succeed(c.t, err)

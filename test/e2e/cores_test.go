@@ -177,7 +177,7 @@ func TestWithoutCgroupsTheNodeSaysSo(t *testing.T) {
 	call(nodes[0], "burn?ms=1").ok(t)
 	contains(t, u.succeeds("top"), "unenforced", "dunlin doctor")
 
-	doctor := []string{"doctor", "--cgroups", "off", "--docker", "off", "--cluster-key-file", c.KeyFile}
+	doctor := []string{"doctor", "--cgroups", "off", "--docker", "off", "--isolation", "off", "--cluster-key-file", c.KeyFile}
 	contains(t, u.succeeds(append(doctor, "--function-user", "root")...),
 		"CPU quotas", "the cgroups setting is off", "fix: set it to auto", "images cannot be run", "can read its keys", "GPUs")
 	if os.Geteuid() == 0 {

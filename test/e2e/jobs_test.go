@@ -257,7 +257,7 @@ func TestElasticJobs(t *testing.T) {
 func TestJobsOfAnImage(t *testing.T) {
 	t.Parallel()
 	image := dockertest.NewRegistry(t).Push(t, dockertest.Image{})
-	c, nodes := form(t, host(), host(settings{"docker": "auto"}))
+	c, nodes := form(t, host(), host(isolated(), settings{"docker": "auto"}))
 	u := c.as(t, nodes[0])
 	u.deploy("box", settings{"name": "box", "image": image, "memory": "32MiB"})
 	u.succeeds(append([]string{"job", "run", "box", "-o", "out"}, u.jobInputs("a", "b")...)...)

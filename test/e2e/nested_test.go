@@ -55,7 +55,7 @@ func TestFunctionsAreToldWhatTheyAreAndWhereToCall(t *testing.T) {
 func TestContainersCallFunctions(t *testing.T) {
 	t.Parallel()
 	image := dockertest.NewRegistry(t).Push(t, dockertest.Image{})
-	c, nodes := hosts(t, 1, settings{"docker": "auto", "functions": []settings{script("word", "echo reached")}})
+	c, nodes := hosts(t, 1, isolated(), settings{"docker": "auto", "functions": []settings{script("word", "echo reached")}})
 	n, u := nodes[0], c.as(t, nodes[0])
 	box := settings{"name": "box", "image": image, "memory": "32MiB"}
 	u.deploy("crate", box)

@@ -8,7 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -60,23 +60,29 @@ func TestStockServers(t *testing.T) {
 }
 
 func (s stockServer) test(t *testing.T) {
-	untuned := settings{"slots": nil}
+	untuned := merged(isolated(), settings{"slots": nil})
 	c, nodes := form(t, host(untuned), host(untuned, settings{"labels": settings{"at": "n1"}}))
 	entry, worker := nodes[0], nodes[1]
 	files, err := filepath.Abs(filepath.Join("testdata/servers", s.folder))
 	must.Succeed(t, err)
-	deploy := func(release string) (notes string) {
-		notes = filepath.Join(c.Dir, release)
-		must.Succeed(t, os.Mkdir(notes, 0o700))
+	deploy := func(release string) *os.Root {
+		notes := filepath.Join(c.Dir, release)
 		c.as(t, entry).deploy("shop", merged(needing("at", "n1"), settings{
 			"name": "shop", "command": s.command, "files": files, "memory": "256MiB", "start_timeout": ample.String(),
 			// npm would otherwise write to the home folder, and ask its registry for news.
 			"env": settings{"RELEASE": release, "NOTES": notes, "npm_config_cache": notes, "npm_config_update_notifier": "false"},
 		}))
-		return notes
+		// In a sandbox the folder is the app's own. Held open, it outlives the app.
+		if pids := processesWith("NOTES=" + notes); len(pids) > 0 {
+			notes = fmt.Sprint("/proc/", slices.Min(pids), "/root", notes)
+		}
+		must.Succeed(t, os.MkdirAll(notes, 0o700))
+		root := must.Get(os.OpenRoot(notes))
+		t.Cleanup(func() { root.Close() })
+		return root
 	}
-	noted := func(notes, name string) bool {
-		_, err := os.Stat(filepath.Join(notes, name))
+	noted := func(notes *os.Root, name string) bool {
+		_, err := notes.Stat(name)
 		return err == nil
 	}
 
@@ -101,13 +107,12 @@ func (s stockServer) test(t *testing.T) {
 	must.Eventually(t, "the call is in the app", func() bool { return noted(second, "waiting") })
 	worker.Signal(syscall.SIGTERM)
 	awaitLog(t, worker.Process, "draining")
-	must.Succeed(t, os.WriteFile(filepath.Join(second, "go"), nil, 0o600))
-	pid, err := strconv.Atoi(receive(t, "the call that ran through the stop", slow).ok(t).body)
-	must.Succeed(t, err)
+	must.Succeed(t, second.WriteFile("go", nil, 0o600))
+	receive(t, "the call that ran through the stop", slow).ok(t)
 	receive(t, "the node to end", worker.Done())
 	equal(t, "exit status", worker.ExitCode(), 0)
 	equal(t, "the app has cleaned up", noted(second, "stopped"), s.cleansUp)
-	must.Eventually(t, "the app is gone", func() bool { return !running(pid) })
+	must.Eventually(t, "the app is gone", func() bool { return len(processesWith("NOTES="+filepath.Join(c.Dir, "two"))) == 0 })
 }
 
 func testEveryFraming(t *testing.T, u user, n *node) {

@@ -192,6 +192,9 @@ type Node struct {
 	Labels   map[string]string `json:"labels"`
 	Docker   bool              `json:"docker"`
 	Draining bool              `json:"draining"`
+	// Isolation names what keeps its instances apart. It is "off" if so set, and "none"
+	// on a machine that has nothing for it, and so takes no deployed command.
+	Isolation string `json:"isolation"`
 	// MemoryBytes is its budget for instances, and FreeBytes what is left.
 	MemoryBytes int64 `json:"memory_bytes"`
 	FreeBytes   int64 `json:"free_bytes"`

@@ -10,6 +10,8 @@ type Node struct {
 	Arch   string
 	Labels map[string]string
 	Docker bool
+	// NoCommands says that it cannot keep commands apart, and so takes none.
+	NoCommands bool
 	// Cordoned nodes take nothing new and are emptied.
 	Cordoned bool
 	// Free is net of all instances, and negative on an overdrawn node.
@@ -80,6 +82,7 @@ type Function struct {
 	// Labels must all be on the node, with these values.
 	Labels   map[string]string
 	Docker   bool
+	Command  bool // it runs as a process of the node's
 	Stateful bool
 	// GPUMemory, unless zero, is what an instance needs on one device. With
 	// GPUOptional it can do without, and only prefers a node that has such room.

@@ -176,7 +176,7 @@ func (h *host) hasLabel(key, value string) bool {
 
 // accepts reports whether the node may run the function, memory aside.
 func (h *host) accepts(f *Function) bool {
-	if h.Cordoned || f.Docker && !h.Docker || !h.runsArch(f) || f.needsGPU() && len(h.gpus) == 0 {
+	if h.Cordoned || f.Docker && !h.Docker || f.Command && h.NoCommands || !h.runsArch(f) || f.needsGPU() && len(h.gpus) == 0 {
 		return false
 	}
 	for key, value := range f.Labels {
@@ -218,6 +218,9 @@ func (v *view) whyNoNode(f *Function) string {
 	}
 	if narrow(func(h *host) bool { return h.Docker || !f.Docker }) {
 		return "no node has Docker"
+	}
+	if narrow(func(h *host) bool { return !h.NoCommands || !f.Command }) {
+		return "no node can keep commands from its key and from other apps; 'dunlin nodes' says why, and the node setting isolation: off runs them anyway"
 	}
 	if narrow(func(h *host) bool { return len(h.gpus) > 0 || !f.needsGPU() }) {
 		return fmt.Sprintf("it needs a GPU, and no %s has one that works", subject)

@@ -10,11 +10,12 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
 
-// The values of Node.Cgroups, and of Node.Docker where it is not an address.
+// The values of Node.Cgroups and Node.Isolation, and of Node.Docker where it is not an address.
 const (
 	Auto = "auto"
 	Off  = "off"
@@ -25,6 +26,8 @@ const (
 type Node struct {
 	Name    string
 	DataDir string
+	// File is the configuration file, if there is one.
+	File string
 
 	// Bind is the IP address that the bind setting stood for. It is already
 	// applied to Listen, Gossip and RPC.
@@ -46,6 +49,7 @@ type Node struct {
 	TLSCertFile    string
 	TLSKeyFile     string
 	FunctionUser   string
+	Isolation      string // Auto or Off
 
 	// Slots is 0 for no such bound, and Queue may be scheduler.AutoQueue.
 	Slots    int
@@ -163,4 +167,10 @@ func stateDir() string {
 		return ""
 	}
 	return filepath.Join(home, ".local", "state", "dunlin")
+}
+
+// SecretFiles lists the files that the settings name and that functions must not read.
+func (n Node) SecretFiles() []string {
+	files := []string{n.ClusterKeyFile, n.AdminTokenFile, n.TLSKeyFile, n.LearnerTokenFile, n.OpenFaaSCredentialsFile}
+	return slices.DeleteFunc(files, func(path string) bool { return path == "" })
 }

@@ -126,6 +126,7 @@ func (l *loader) readFile(file, from string) error {
 	} else if err != nil {
 		return err
 	}
+	l.node.File = full
 	_, err = root.Fields(l.decoders(filepath.Dir(full)))
 	return err
 }

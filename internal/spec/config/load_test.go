@@ -63,6 +63,7 @@ func expect[T any](t *testing.T, got, want T) {
 
 func TestNothingSetGivesTheDefaults(t *testing.T) {
 	n := mustLoad(t, "slots:\ntask_types: []\nfunctions:\np2pfaas: false", "DUNLIN_QUEUE=", "DUNLIN_NODE=x")
+	n.File = ""
 	expect(t, n, Default())
 	expect(t, []any{n.Listen, n.UI, n.Slots, n.Queue, n.MaxBody}, []any{"127.0.0.1:8080", "127.0.0.1:9080", 0, -1, int64(4 << 30)})
 	expect(t, n.TaskTypes, []TaskType{{Name: "default", Weight: 1, Late: LateRun}})

@@ -91,6 +91,8 @@ var credentialSettings = []setting{
 		path(func(n *Node) *string { return &n.TLSKeyFile })},
 	{"function_user", "nobody", "user that runs functions when the node is root",
 		plain("user", parseWord, func(n *Node) *string { return &n.FunctionUser })},
+	{"isolation", Auto, "auto to keep instances apart, and take no deployed command where that cannot be done; or off",
+		plain("mode", parseAutoOrOff, func(n *Node) *string { return &n.Isolation })},
 }
 
 var routingSettings = []setting{

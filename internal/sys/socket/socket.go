@@ -30,19 +30,30 @@ func Dial(ctx context.Context, address string) (net.Conn, error) {
 	return wrap(conn.(*net.TCPConn)), nil
 }
 
-// DialImpatient is Dial for a connection that is cheap to replace, and whose other
-// end always reads. On Linux it fails soon after its link does. TCP would otherwise
-// double its wait between tries, and stay silent after the link's return for about
-// as long as that was down.
-func DialImpatient(ctx context.Context, address string) (net.Conn, error) {
-	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { limitAckWait(fd, ackLimit) })
+// DialWith is Dial, with a say in the socket before it connects.
+func DialWith(ctx context.Context, address string, prepare func(fd int) error) (net.Conn, error) {
+	dialer := net.Dialer{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		if closed := raw.Control(func(fd uintptr) { err = prepare(int(fd)) }); closed != nil {
+			return closed
+		}
+		return err
 	}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
 	return wrap(conn.(*net.TCPConn)), nil
+}
+
+// DialImpatient is Dial for a connection that is cheap to replace, and whose other
+// end always reads. On Linux it fails soon after its link does. TCP would otherwise
+// double its wait between tries, and stay silent after the link's return for about
+// as long as that was down.
+func DialImpatient(ctx context.Context, address string) (net.Conn, error) {
+	return DialWith(ctx, address, func(fd int) error {
+		limitAckWait(uintptr(fd), ackLimit)
+		return nil
+	})
 }
 
 // Listen listens on a TCP address. Its connections are of type [*Accepted].

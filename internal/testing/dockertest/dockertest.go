@@ -7,6 +7,7 @@
 //	/env?name=N        the value of a variable
 //	/file?path=P       a file's content; variables in P are expanded
 //	/via/NAME/PATH     calls that function and relays the reply; ?alone passes no context on
+//	/dial?to=A         whether it can connect to that address; &within=D limits the wait
 //	/log?text=T        prints T
 //	/crash             prints "last words" to stderr and exits with status 3
 //	/allocate?bytes=N  touches N bytes of memory

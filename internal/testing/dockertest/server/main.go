@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net"
 	"net/http"
 	"os"
 	"os/signal"
@@ -51,6 +52,11 @@ func main() {
 		_, _ = w.Write(data)
 	})
 	http.HandleFunc("/via/", via)
+	http.HandleFunc("/dial", func(w http.ResponseWriter, r *http.Request) {
+		patience, _ := time.ParseDuration(r.FormValue("within")) // Unset means no limit.
+		conn, err := net.DialTimeout("tcp", r.FormValue("to"), patience)
+		fmt.Fprint(w, err == nil && conn.Close() == nil)
+	})
 	http.HandleFunc("/log", func(_ http.ResponseWriter, r *http.Request) { fmt.Println(r.FormValue("text")) })
 	http.HandleFunc("/crash", func(http.ResponseWriter, *http.Request) {
 		fmt.Fprintln(os.Stderr, "last words")

@@ -32,7 +32,7 @@ func newFake(t *testing.T) *fake {
 		t.Fatal(err)
 	}
 	f.put(f.top, "cgroup.controllers", "cpu memory pids")
-	f.put(f.own, "cgroup.controllers", "cpu memory", "cgroup.subtree_control", "", "cgroup.type", "domain", "cgroup.procs", self)
+	f.put(f.own, "cgroup.controllers", "cpu memory pids", "cgroup.subtree_control", "", "cgroup.type", "domain", "cgroup.procs", self)
 	return f
 }
 
@@ -123,8 +123,8 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 		arrange  func(*fake)
 	}{
 		{"controller is off", "cgroup_enable=memory", true, func(f *fake) {
-			f.put(f.top, "cgroup.controllers", "cpu")
-			f.put(f.own, "cgroup.controllers", "cpu")
+			f.put(f.top, "cgroup.controllers", "cpu pids")
+			f.put(f.own, "cgroup.controllers", "cpu pids")
 		}},
 		{"not delegated", "Delegate=yes", true, func(f *fake) { f.put(f.own, "cgroup.controllers", "cpu pids") }},
 		{"shares the cgroup", "systemd-run", true, func(f *fake) { f.put(f.own, "cgroup.procs", "0\n"+self) }},
@@ -134,7 +134,7 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 		f := newFake(t)
 		c.arrange(f)
 		tree := f.open("a")
-		gaps := slices.DeleteFunc(tree.Gaps(), func(g Gap) bool { return g.What == consequences[cpu] })
+		gaps := slices.DeleteFunc(tree.Gaps(), func(g Gap) bool { return g.What == consequences[cpu] || g.What == consequences[pids] })
 		if len(gaps) != 1 || !strings.Contains(gaps[0].What, "memory limits") || !strings.Contains(gaps[0].Why, c.why) || !strings.Contains(gaps[0].Fix, c.fix) {
 			t.Errorf("%s: gaps are %q", c.why, gaps)
 		}
@@ -147,7 +147,7 @@ func TestGapsSayHowToFixThem(t *testing.T) {
 
 func TestMissingCPUControllerIsAGapOfItsOwn(t *testing.T) {
 	f := newFake(t)
-	f.put(f.own, "cgroup.controllers", "memory")
+	f.put(f.own, "cgroup.controllers", "memory pids")
 	tree := f.open("a")
 	g, err := tree.New("f", 0)
 	check(t, err)

@@ -83,6 +83,14 @@ func (g *Group) limitMemory(limit int64) error {
 	return nil
 }
 
+// LimitProcesses bounds the processes and threads together, where the tree can.
+func (g *Group) LimitProcesses(most int) error {
+	if g.dirs[pids] == "" {
+		return nil
+	}
+	return write(g.dirs[pids], "pids.max", strconv.Itoa(most))
+}
+
 // MemoryLimit is the limit that the kernel confirmed, or 0.
 func (g *Group) MemoryLimit() int64 { return g.limit }
 

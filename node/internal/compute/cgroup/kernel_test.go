@@ -38,7 +38,7 @@ func TestKernelThrottlesToTheQuota(t *testing.T) {
 	began := time.Now()
 	spin := exec.Command(shell, "-c", "while :; do :; done")
 	spin.SysProcAttr = new(syscall.SysProcAttr)
-	check(t, g.Start(spin))
+	check(t, g.Start(spin, spin.Start))
 	defer func() {
 		check(t, g.Kill())
 		_ = spin.Wait()

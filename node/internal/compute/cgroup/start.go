@@ -20,11 +20,12 @@ var shellVariable = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
 // Start starts cmd so that its program is in the group from its first
 // instruction. cmd must have a SysProcAttr and no ExtraFiles. The group must not
 // be frozen meanwhile, or the calling thread could be held with its child.
-func (g *Group) Start(cmd *exec.Cmd) error {
+// start does the starting, as cmd.Start would.
+func (g *Group) Start(cmd *exec.Cmd, start func() error) error {
 	goruntime.Widen() // A child that is born into a spent quota holds this thread until the next period.
 	dirs := distinct(g.dirs)
 	if len(dirs) == 0 {
-		return cmd.Start()
+		return start()
 	}
 	if g.tree.direct {
 		dir, err := os.Open(dirs[0])
@@ -33,7 +34,7 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 		}
 		defer dir.Close()
 		startInside(cmd.SysProcAttr, int(dir.Fd()))
-		return cmd.Start()
+		return start()
 	}
 
 	// A shell joins and then becomes the program. Moving another process, or a
@@ -61,5 +62,5 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 		program = slices.Concat([]string{"/usr/bin/env", "--"}, odd, program)
 	}
 	cmd.Path, cmd.Args = shell, slices.Concat([]string{shell, "-c", join + `exec "$@"` + closing, "dunlin"}, program)
-	return cmd.Start()
+	return start()
 }

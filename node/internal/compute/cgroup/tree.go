@@ -3,7 +3,7 @@
 //
 // A node's groups live in one [Tree] below the node's own cgroup. Nothing else is
 // changed, except that on version 2 a node that is alone in its cgroup moves to a
-// leaf and enables the cpu and memory controllers, as systemd's Delegate=yes expects. What
+// leaf and enables the cpu, memory and pids controllers, as systemd's Delegate=yes expects. What
 // the machine does not allow is a [Gap], never an error.
 package cgroup
 
@@ -31,6 +31,7 @@ const (
 	freezer = "freezer"
 	cpuTime = "cpuacct"
 	cpu     = "cpu"
+	pids    = "pids"
 )
 
 // leafName is where the node sits on version 2, in which a cgroup cannot both
@@ -47,11 +48,15 @@ const (
 	fixUserCPU = "; for a user's service, also set Delegate=cpu memory pids on user@.service"
 )
 
+// AnyProcesses is the What of a tree that cannot limit processes.
+const AnyProcesses = "an instance can start any number of processes"
+
 var consequences = map[string]string{
 	memory:  "memory limits of processes are not enforced",
 	freezer: "pausing uses SIGSTOP, which misses a process that leaves its group",
 	cpuTime: "CPU time misses a process that leaves its group",
 	cpu:     "CPU quotas of processes are not enforced",
+	pids:    AnyProcesses,
 }
 
 // Gap is something that is not enforced, with its cause and its cure.
@@ -172,7 +177,7 @@ func (t *Tree) openV1(own map[string]string, prefix, name string) error {
 	t.version = 1
 	t.removeLeftovers(own, prefix)
 	var refused error
-	for _, c := range []string{memory, freezer, cpuTime, cpu} {
+	for _, c := range []string{memory, freezer, cpuTime, cpu, pids} {
 		root := filepath.Join(own[c], name)
 		if own[c] == "" && c == memory {
 			t.lack(c, "the kernel's memory controller is off", fixKernel)
@@ -197,7 +202,7 @@ func (t *Tree) openV2(own, prefix, name string) error {
 		own = filepath.Dir(own)
 	}
 	t.removeLeftovers(map[string]string{freezer: own}, prefix)
-	delegated := map[string]Gap{cpu: t.delegate(own, cpu), memory: t.delegate(own, memory)}
+	delegated := map[string]Gap{cpu: t.delegate(own, cpu), memory: t.delegate(own, memory), pids: t.delegate(own, pids)}
 	root := filepath.Join(own, name)
 	if err := t.mkdir(root); err != nil {
 		return fmt.Errorf("the node may not make cgroups: %w", err)
@@ -209,7 +214,7 @@ func (t *Tree) openV2(own, prefix, name string) error {
 	} else {
 		t.lack(freezer, "this kernel cannot freeze a cgroup", "use Linux 5.2 or later")
 	}
-	for _, c := range []string{cpu, memory} {
+	for _, c := range []string{cpu, pids, memory} {
 		if gap := delegated[c]; gap.Why != "" {
 			t.lack(c, gap.Why, gap.Fix)
 		} else if err := write(root, "cgroup.subtree_control", "+"+c); err != nil {
@@ -226,6 +231,8 @@ func (t *Tree) delegate(own, controller string) Gap {
 	fixDelegation, fixOff := fixAlone, fixKernel
 	if controller == cpu {
 		fixDelegation, fixOff = fixAlone+fixUserCPU, fixBandwidth
+	} else if controller == pids {
+		fixOff = "use a kernel built with CONFIG_CGROUP_PIDS"
 	}
 	if !slices.Contains(words(own, "cgroup.controllers"), controller) {
 		// The mount's top lists every controller that the kernel has.
@@ -280,7 +287,7 @@ func (t *Tree) try() error {
 	run := func() error {
 		cmd := exec.Command(shell, "-c", ":")
 		cmd.Env, cmd.SysProcAttr = []string{}, new(syscall.SysProcAttr)
-		if err := g.Start(cmd); err != nil {
+		if err := g.Start(cmd, cmd.Start); err != nil {
 			return err
 		}
 		return cmd.Wait()

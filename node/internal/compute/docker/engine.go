@@ -1,8 +1,8 @@
 // Package docker runs the functions that are given as an image, through the
 // Engine API of a Docker on the same machine.
 //
-// Each container is labelled with its node and instance, and publishes its port on
-// loopback only. Containers outlive a node that dies: the next one adopts those
+// Each container is labelled with its node and instance, and is as far apart as the
+// engine's [Isolation] says. Containers outlive a node that dies: the next one adopts those
 // that it still wants and sweeps away the rest. A container without this node's
 // label is never touched.
 package docker
@@ -29,6 +29,7 @@ const (
 	labelInstance = "dunlin.instance"
 	labelFunction = "dunlin.function"
 	labelSpec     = "dunlin.spec"
+	labelPort     = "dunlin.port"
 	labelNote     = "dunlin.note"
 
 	// callTimeout bounds any request but a pull or a stream.
@@ -36,8 +37,23 @@ const (
 	pullTimeout = 30 * time.Minute
 )
 
+// Isolation is how far containers are kept apart.
+type Isolation int
+
+const (
+	// Open containers are on Docker's default bridge, and publish their port on loopback.
+	Open Isolation = iota
+	// Apart ones cannot reach each other, and have bounds on their processes and /tmp.
+	Apart
+	// Sealed ones also publish nothing, and take connections from the node alone. That takes root.
+	Sealed
+)
+
 // Engine is one node's view of Docker. It is safe for concurrent use.
 type Engine struct {
+	// Isolation may be set before the first use.
+	Isolation Isolation
+
 	node   string
 	client atomic.Pointer[client.Client]
 

@@ -22,6 +22,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 const defaultPort = 8080
@@ -45,6 +46,8 @@ type Spec struct {
 	Device string
 	// SecretsFrom is a folder on this machine to mount read-only, or empty.
 	SecretsFrom string
+	// Spills leaves its /tmp on disk, and without a bound.
+	Spills bool
 	// Note comes back in a Survivor.
 	Note string
 	// Paused is as in [process.Plan].
@@ -54,10 +57,13 @@ type Spec struct {
 }
 
 // fingerprint covers all that shapes the container. Maps print in order of key.
-func (s Spec) fingerprint() string {
+func (s Spec) fingerprint(isolation Isolation) string {
 	text := fmt.Sprintf("%q %q %d %q %d %q", s.Image, s.Command, s.Port, s.Env, s.Memory, s.SecretsFrom)
 	if s.Device != "" || s.ReadOnly {
 		text += fmt.Sprintf(" %q %t", s.Device, s.ReadOnly)
+	}
+	if isolation != Open {
+		text += fmt.Sprint(" isolation ", isolation)
 	}
 	for _, pin := range s.Pins[s.Image] {
 		text += " " + pin
@@ -115,6 +121,9 @@ func (s *Service) launch() (process.Run, error) {
 	// Breaking off would leave a container that nobody knows of.
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	if _, err := s.engine.network(ctx); err != nil { // It may have been pruned.
+		return nil, fmt.Errorf("asking Docker for its network: %w", err)
+	}
 	created, err := s.engine.api().ContainerCreate(ctx, s.configure(s.image))
 	if err != nil {
 		return nil, fmt.Errorf("creating the container: %w", err)
@@ -148,7 +157,7 @@ func (s *Service) adopt() (process.Run, error) {
 		return nil, fmt.Errorf("asking Docker: %w", err)
 	case c.Config.Labels[labelNode] != s.engine.node:
 		return nil, fmt.Errorf("the container %s is not this node's: remove or rename it", s.name())
-	case !c.State.Running || c.Config.Labels[labelSpec] != s.spec.fingerprint():
+	case !c.State.Running || c.Config.Labels[labelSpec] != s.spec.fingerprint(s.engine.Isolation):
 		return nil, s.engine.remove(ctx, c.ID)
 	}
 	s.spec.Logger.Info("adopted a container", zap.String("container", s.name()), zap.Bool("paused", c.State.Paused))
@@ -201,6 +210,16 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		// Docker's default is noexec, but many runtimes unpack programs and libraries there.
 		host.ReadonlyRootfs, host.Tmpfs = true, map[string]string{"/tmp": "exec"}
 	}
+	if s.engine.Isolation != Open {
+		// With raw sockets it could pose as the gateway to its neighbours.
+		host.NetworkMode, host.CapDrop, host.PidsLimit = ownNetwork, []string{"NET_RAW"}, new(int64(sandbox.MaxProcesses))
+		if !spec.Spills {
+			host.Tmpfs = map[string]string{"/tmp": fmt.Sprint("exec,mode=1777,size=", sandbox.Space(spec.Memory))}
+		}
+	}
+	if s.engine.Isolation == Sealed {
+		host.PortBindings = nil
+	}
 	if spec.SecretsFrom != "" {
 		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {
 			host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.SecretsFrom, Target: target, ReadOnly: true})
@@ -211,7 +230,7 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 		ExposedPorts: network.PortSet{port: {}},
 		Labels: map[string]string{
 			labelNode: s.engine.node, labelInstance: spec.ID, labelFunction: spec.Name,
-			labelSpec: spec.fingerprint(), labelNote: spec.Note,
+			labelSpec: spec.fingerprint(s.engine.Isolation), labelPort: number, labelNote: spec.Note,
 		},
 	}}
 }

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -51,6 +53,8 @@ type run struct {
 	// group is its cgroup, which has no controllers if the node cannot see it.
 	group   *cgroup.Group
 	lastCPU atomic.Int64
+	// namespace is its network, if that is sealed.
+	namespace *os.File
 
 	cancel   context.CancelFunc // ends the watchers
 	watchers sync.WaitGroup
@@ -68,8 +72,14 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 	}
 	address := published(c)
 	r.port.Addresses, r.port.Vouch = []netip.AddrPort{address}, r.vouch
-	if address.Port() == 0 && c.State.Running {
-		r.end(errors.New("the container's port was not published: check that Docker has its default bridge network"))
+	switch {
+	case !c.State.Running:
+	case s.engine.Isolation == Sealed:
+		if err := r.seal(c); err != nil && !r.hasEnded() {
+			r.end(fmt.Errorf("cannot put a firewall in the container, which takes nftables unless isolation is off: %w", err))
+		}
+	case address.Port() == 0:
+		r.end(errors.New("the container's port was not published: check that Docker can make bridge networks"))
 	}
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
@@ -81,6 +91,34 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 		r.watchers.Go(func() { r.watchHealth(ctx) })
 	}
 	return r
+}
+
+// seal shuts the container's port, and has the node connect from inside.
+func (r *run) seal(c container.InspectResponse) (err error) {
+	port, _ := strconv.ParseUint(c.Config.Labels[labelPort], 10, 16) // The node wrote it.
+	endpoint := c.NetworkSettings.Networks[ownNetwork]
+	if endpoint == nil {
+		return errors.New("it is not on the network " + ownNetwork)
+	}
+	if r.namespace, err = os.Open(c.NetworkSettings.SandboxKey); err != nil {
+		return err
+	}
+	if err := seal(r.namespace, uint16(port)); err != nil {
+		return err
+	}
+	r.port.Addresses, r.port.Vouch = []netip.AddrPort{netip.AddrPortFrom(endpoint.IPAddress, uint16(port))}, nil
+	r.port.Connect = func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+		return dialInside(ctx, r.namespace, address)
+	}
+	return nil
+}
+
+// hasEnded asks Docker. A container's own end explains more than what failed because of it.
+func (r *run) hasEnded() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	c, err := r.engine.inspect(ctx, r.id)
+	return err == nil && !c.State.Running
 }
 
 // published returns the container's address on this machine, with port 0 if it has none.
@@ -274,6 +312,7 @@ func (r *run) SetFrozen(frozen bool) (err error) {
 }
 
 func (r *run) Close(cause error) *process.Failure {
+	defer r.namespace.Close() // It is harmless on nil.
 	defer r.watchers.Wait()
 	defer r.cancel()
 	if r.leave.Load() {

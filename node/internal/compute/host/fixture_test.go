@@ -119,6 +119,7 @@ type rig struct {
 func options(t *testing.T, change func(*config.Node)) Options {
 	cfg := config.Default()
 	cfg.DataDir, cfg.Policy, cfg.Cgroups, cfg.Docker = t.TempDir(), "local", config.Off, config.Off
+	cfg.Isolation = config.Off
 	if cfg.Memory, cfg.MemoryReserve, cfg.GPUs.Off = 100*mib, 0, true; change != nil {
 		change(&cfg)
 	}

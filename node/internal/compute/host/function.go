@@ -29,6 +29,8 @@ type Runnable struct {
 	FileSources   []string
 	// dir is the working folder, unless the function has files.
 	dir string
+	// scratch is a task's folder on disk.
+	scratch string
 }
 
 // Configured returns the function of that name in the node's configuration, or nil.
@@ -51,7 +53,7 @@ func (h *Host) runnable(f config.Function) Runnable {
 // specOf gathers what a run needs to start, on the device if one is named.
 func (h *Host) specOf(ctx context.Context, r *run, device string) (spec instance.Spec, err error) {
 	i := r.of
-	spec = instance.Spec{Function: i.Function, ID: r.id, Dir: i.dir}
+	spec = instance.Spec{Function: i.Function, ID: r.id, Configured: i.App == "", Dir: i.dir, Scratch: i.scratch}
 	h.mu.Lock()
 	spec.Log = h.logOf(i.Name)
 	h.mu.Unlock()

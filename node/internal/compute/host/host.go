@@ -95,6 +95,7 @@ func New(o Options) (*Host, error) {
 	rt, err := instance.NewRuntime(instance.Options{
 		NodeID: o.NodeID, User: o.Config.FunctionUser, Cgroups: o.Config.Cgroups, Docker: o.Config.Docker,
 		Dir: filepath.Join(o.Config.DataDir, "secrets"), Gateway: o.Gateway, Drivers: o.Drivers, Logger: o.Log,
+		Isolation: instance.IsolationOf(o.Config),
 	})
 	if err != nil {
 		return nil, err
@@ -173,7 +174,7 @@ func (h *Host) Close() {
 func (h *Host) Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusResponse, error) {
 	can := h.runtime.Capabilities()
 	s := &hostv1.StatusResponse{
-		Arch: runtime.GOARCH, Labels: h.Config.Labels, Docker: can.Docker,
+		Arch: runtime.GOARCH, Labels: h.Config.Labels, Docker: can.Docker, Isolation: can.Isolation, NoCommands: can.NoCommands != instance.Gap{},
 		MemoryBytes: h.memory, LowWaterBytes: h.Config.MemoryReserve, Versions: h.Cluster.Versions(), Cores: h.Cores(),
 	}
 	for _, gap := range can.Gaps {

@@ -31,6 +31,8 @@ func (h *Host) CanRun(r *Runnable) error {
 		return fmt.Errorf("the function has no build for %s", runtime.GOARCH)
 	case driver.Lacks != "":
 		return errors.New("the node has no " + driver.Lacks)
+	case r.App != "" && !driver.OwnFiles && h.runtime.Capabilities().NoCommands != instance.Gap{}:
+		return errors.New("the node cannot keep commands apart; 'dunlin nodes' says why, and the node setting isolation: off runs them anyway")
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.Constraints)) {
 		if value, has := h.Config.Labels[key]; !has || value != r.Constraints[key] {
@@ -101,7 +103,7 @@ func (h *Host) TaskCores() float64 {
 func (h *Host) RunTask(ctx context.Context, id string, f *Runnable, memory int64, env map[string]string, t instance.Task) instance.Outcome {
 	// There is room for its readiness, and its first failure.
 	i := &replica{Runnable: *f, origin: task, id: id, states: make(chan instance.State, 2)}
-	i.Memory, i.Env, i.dir = memory, maps.Clone(env), cmp.Or(f.dir, "/")
+	i.Memory, i.Env, i.dir, i.scratch = memory, maps.Clone(env), cmp.Or(f.dir, "/"), t.Scratch
 	maps.Copy(i.Env, f.Env)
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -40,7 +40,8 @@ func (d containerDriver) Start(ctx context.Context, s Spec, report Reporter) (Wo
 		return nil, err
 	}
 	spec := docker.Spec{
-		Function: s.Function, ID: s.ID, Login: image.Login, Device: s.Device, Note: s.Note, Paused: s.Paused, Logger: d.options.Logger, Log: s.Log,
+		Function: s.Function, ID: s.ID, Login: image.Login, Device: s.Device, Note: s.Note, Spills: s.Scratch != "",
+		Paused: s.Paused, Logger: d.options.Logger, Log: s.Log,
 	}
 	var c container
 	if len(s.SecretValues) > 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cgroup"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
 )
 
@@ -100,6 +101,9 @@ type confinement struct {
 
 // confine makes the confinement, and describes the command in it.
 func (r *Runtime) confine(s Spec) (c *confinement, command process.Spec, err error) {
+	if refusal := r.Capabilities().NoCommands; refusal != (Gap{}) && !s.Configured {
+		return nil, command, errors.New(refusal.String())
+	}
 	if gateway := r.options.Gateway; gateway != nil {
 		s.DefaultEnv(gatewayVar, gateway.URL(s.Name))
 	}
@@ -112,13 +116,19 @@ func (r *Runtime) confine(s Spec) (c *confinement, command process.Spec, err err
 	if c.group, err = r.tree.New(s.Name, s.Memory); err != nil {
 		return nil, command, err
 	}
+	if err := c.group.LimitProcesses(sandbox.MaxProcesses); err != nil {
+		return nil, command, errors.Join(fmt.Errorf("limiting its processes: %w", err), c.remove())
+	}
 	if len(s.SecretValues) > 0 {
 		if c.secrets, err = r.secrets.forProcess(s.SecretValues, r.options.User); err != nil {
 			return nil, command, errors.Join(fmt.Errorf("writing its secrets: %w", err), c.remove())
 		}
 		s.Env[secretsVar] = c.secrets
 	}
-	return c, process.Spec{Function: s.Function, Dir: s.Dir, User: r.options.User, Logger: r.options.Logger, Log: s.Log, Group: c.group, Paused: s.Paused}, nil
+	return c, process.Spec{
+		Function: s.Function, Dir: s.Dir, User: r.options.User, Logger: r.options.Logger, Log: s.Log,
+		Group: c.group, View: r.view(s, c.secrets), Paused: s.Paused,
+	}, nil
 }
 
 func (c *confinement) remove() error { return errors.Join(c.group.Remove(), os.RemoveAll(c.secrets)) }

@@ -54,6 +54,8 @@ type Options struct {
 	Cgroups string
 	// Docker is config.Auto, the default, or config.Off, or an address such as unix:///run/docker.sock.
 	Docker string
+	// Isolation, unless nil, keeps instances from the node and from each other.
+	Isolation *Isolation
 	// Dir holds secrets where the machine has no memory file system.
 	Dir string
 	// Gateway, if set, is where instances call other functions.
@@ -68,6 +70,11 @@ type Capabilities struct {
 	// Docker says that images can be run. If they cannot, NoDocker says why.
 	Docker   bool
 	NoDocker Gap
+	// Isolation says in words what keeps instances apart, and Isolates that commands are.
+	Isolation string
+	Isolates  bool
+	// NoCommands, unless zero, says why deployed commands are refused. It is among the Gaps.
+	NoCommands Gap
 	// CgroupVersion is 1 or 2, or 0 if cgroups are not in use.
 	CgroupVersion int
 	// MemoryLimits, CPUQuotas and Freezer say that cgroups limit and pause processes.
@@ -129,11 +136,13 @@ func NewRuntime(options Options) (*Runtime, error) {
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
 	if r.engine != nil {
+		r.engine.Isolation = r.containerIsolation()
 		r.setDocker(r.checkDocker(ctx))
 		r.watcher.Go(func() { r.watchDocker(ctx) })
 	}
-	if options.Cgroups != config.Off {
-		for _, gap := range r.Capabilities().Gaps {
+	can := r.Capabilities()
+	for _, gap := range can.Gaps {
+		if options.Cgroups != config.Off || gap == can.NoCommands {
 			options.Logger.Warn(gap.What, zap.String("why", gap.Why), zap.String("fix", gap.Fix))
 		}
 	}
@@ -256,12 +265,14 @@ func (r *Runtime) Capabilities() Capabilities {
 	if !process.SeesListeners() {
 		gaps = append(gaps, noListeners)
 	}
-	return Capabilities{
+	can := Capabilities{
 		Docker: usable, NoDocker: r.noDocker, Gaps: gaps,
 		CgroupVersion: r.tree.Version(), MemoryLimits: r.tree.LimitsMemory(), CPUQuotas: r.tree.LimitsCPU(), Freezer: r.tree.Freezes(),
 		ContainerMemory: usable && !slices.Contains(r.dockerGaps, noContainerMemory),
 		ContainerCPU:    usable && !slices.Contains(r.dockerGaps, noContainerCPU),
 	}
+	r.describeIsolation(&can)
+	return can
 }
 
 // Cores is the CPU that the machine, and the node's own cgroup, allow now.

@@ -17,8 +17,12 @@ type Spec struct {
 	manifest.Function
 	// ID is unique among the node's running instances.
 	ID string
-	// Dir is a process's working folder, which the function's user must be able to enter.
+	// Configured says that it comes from the node's own settings, and was not deployed.
+	Configured bool
+	// Dir is a process's working folder. Only a configured function may write there.
 	Dir string
+	// Scratch is a task's folder on disk, as the task sees it.
+	Scratch string
 	// Device is the UUID of the only GPU that it sees; see OnDevice.
 	Device string
 	// SecretValues become files, by name, in the folder $DUNLIN_SECRETS_DIR.

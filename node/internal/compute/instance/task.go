@@ -22,6 +22,8 @@ const (
 type Task struct {
 	// Cores is its CPU quota, where the machine can enforce one.
 	Cores float64
+	// Scratch is its folder on disk, as it sees it.
+	Scratch string
 	// Input has Size bytes. A read of it may outlast the task.
 	Input  io.Reader
 	Size   int64

@@ -25,6 +25,16 @@ type account struct {
 	name, home string
 	uid, gid   uint32
 	groups     []uint32
+	// given are the folders that a sandbox leads it to, whatever lies above them.
+	given []string
+}
+
+// credential is nil for the node's own user.
+func (a *account) credential() *syscall.Credential {
+	if a == nil {
+		return nil
+	}
+	return &syscall.Credential{Uid: a.uid, Gid: a.gid, Groups: a.groups}
 }
 
 func parseID(s string) (uint32, bool) {
@@ -124,6 +134,9 @@ func (a *account) barrier(path string) string {
 		for ; filepath.IsAbs(at) && at != "/"; at = filepath.Dir(at) {
 			if !a.may(at, mayExecute) {
 				outermost = at
+			}
+			if slices.Contains(a.given, at) {
+				break
 			}
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 const (
@@ -33,6 +35,9 @@ type child struct {
 	// stdin and stdout are the caller's to close. They are nil unless piped.
 	stdin, stdout *os.File
 
+	// box is a server's own sandbox, if it has one.
+	box *sandbox.Box
+
 	exited chan struct{} // closed once the group is killed and its output captured
 	err    error         // how it exited; valid after exited
 	oom    bool          // it was killed for lack of memory; valid after exited
@@ -43,19 +48,65 @@ type child struct {
 	graceEnds atomic.Pointer[time.Time]
 }
 
-// start runs the program as command, with extra variables. If piped, the caller gets
-// its stdin and stdout; otherwise it has no input and its stdout is captured.
-func (p *program) start(command, env []string, piped bool) (*child, error) {
+// exitError is the wait status of a process that has failed.
+type exitError struct{ syscall.WaitStatus }
+
+func (e exitError) Error() string {
+	if e.Signaled() {
+		return "signal: " + e.Signal().String()
+	}
+	return fmt.Sprint("exit status ", e.ExitStatus())
+}
+
+// waiter returns how a process ended, and its CPU time.
+type waiter func() (syscall.WaitStatus, time.Duration)
+
+// spawn starts cmd in the program's cgroup, and in box unless that is nil.
+func (p *program) spawn(cmd *exec.Cmd, box *sandbox.Box) (pid int, wait waiter, err error) {
+	if box != nil {
+		var process *sandbox.Process
+		if err := p.Group.Start(cmd, func() error { process, err = box.Start(cmd); return err }); err != nil {
+			return 0, nil, err
+		}
+		return process.PID, process.Wait, nil
+	}
+	if err := p.Group.Start(cmd, cmd.Start); err != nil {
+		return 0, nil, err
+	}
+	return cmd.Process.Pid, func() (syscall.WaitStatus, time.Duration) {
+		if _ = cmd.Wait(); cmd.ProcessState == nil { // Someone else has waited for it.
+			return syscall.WaitStatus(syscall.SIGKILL), 0
+		}
+		return cmd.ProcessState.Sys().(syscall.WaitStatus), cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	}, nil
+}
+
+// start runs the program as command, with extra variables. A server, which has a port,
+// has no input and its stdout is captured. Otherwise the caller gets stdin and stdout.
+func (p *program) start(command, env []string, port uint16) (_ *child, err error) {
 	file, err := p.locate()
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: file, Args: command, Dir: p.Dir, Env: slices.Concat(p.env, env)}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	dieWithParent(cmd.SysProcAttr)
-	if a := p.account; a != nil {
-		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: a.uid, Gid: a.gid, Groups: a.groups}
+	c, piped := &child{program: p, exited: make(chan struct{}), output: NewOutput(p.Log, p.Logger)}, port == 0
+	var box *sandbox.Box
+	if piped {
+		box, err = p.sharedSandbox(file)
+	} else if p.View != nil {
+		box, err = p.openSandbox(file, port)
+		c.box = box
 	}
+	defer func() {
+		if err != nil && c.box != nil {
+			c.box.Close()
+		}
+	}()
+	if err != nil {
+		return nil, err
+	}
+	cmd := &exec.Cmd{Path: file, Args: command, Dir: p.Dir, Env: slices.Concat(p.env, env)}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: p.account.credential()}
+	dieWithParent(cmd.SysProcAttr)
 
 	ours, theirs, err := p.pipes()
 	if err != nil {
@@ -63,18 +114,20 @@ func (p *program) start(command, env []string, piped bool) (*child, error) {
 	}
 	defer closeAll(theirs[:])
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = theirs[0], theirs[1], theirs[2]
-	c := &child{program: p, exited: make(chan struct{}), output: NewOutput(p.Log, p.Logger)}
 	oomKills := p.Group.OOMKills()
 	started := make(chan error)
 	go func() {
 		// The parent-death signal is sent when the starting thread ends.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		if err := p.Group.Start(cmd); err != nil {
+		if box == nil {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+		}
+		pid, wait, err := p.spawn(cmd, box)
+		if err != nil {
 			started <- err
 			return
 		}
-		c.pid = cmd.Process.Pid
+		c.pid = pid
 		c.family.first, c.family.group, c.family.scanned = c.pid, c.pid, time.Now()
 		p.mu.Lock()
 		p.live[c.pid] = c
@@ -84,9 +137,9 @@ func (p *program) start(command, env []string, piped bool) (*child, error) {
 		}
 		started <- nil
 		if piped {
-			c.attend(cmd, oomKills, nil, ours[2])
+			c.attend(wait, oomKills, nil, ours[2])
 		} else {
-			c.attend(cmd, oomKills, ours[1], ours[2])
+			c.attend(wait, oomKills, ours[1], ours[2])
 		}
 	}()
 	if err := <-started; err != nil {
@@ -143,23 +196,23 @@ func (p *program) explainStart(file string, err error) error {
 
 // attend captures output until the process exits, then clears up after it.
 // oomKills is the cgroup's count at the start. Only a server's stdout is given.
-func (c *child) attend(cmd *exec.Cmd, oomKills int64, stdout, stderr *os.File) {
+func (c *child) attend(wait waiter, oomKills int64, stdout, stderr *os.File) {
 	p, server := c.program, stdout != nil
 	var readers sync.WaitGroup
 	readers.Go(func() { c.output.Capture(stderr, "stderr") })
 	if server {
 		readers.Go(func() { c.output.Capture(stdout, "stdout") })
 	}
-	c.err = cmd.Wait()
-	if state := cmd.ProcessState; state != nil {
-		c.family.firstEnded(state.UserTime() + state.SystemTime())
+	status, cpu := wait()
+	if c.family.firstEnded(cpu); status != 0 {
+		c.err = exitError{status}
 	}
 	// A shell or npm ends at SIGTERM, while the server that it started is still at work.
 	for ends := c.graceEnds.Load(); ends != nil && time.Now().Before(*ends) && c.anyAlive(); {
 		time.Sleep(stopPoll)
 	}
 	c.signal(syscall.SIGKILL)
-	cpu := c.family.disband()
+	cpu = c.family.disband()
 	_ = reaper.set(c.pid, false) // The next start reports a reaper that stays down.
 	p.mu.Lock()
 	delete(p.live, c.pid)
@@ -171,6 +224,9 @@ func (c *child) attend(cmd *exec.Cmd, oomKills int64, stdout, stderr *os.File) {
 		if err := p.Group.Kill(); err != nil {
 			p.Logger.Warn("cannot end all of the function's processes", zap.Error(err))
 		}
+	}
+	if c.box != nil {
+		c.box.Close()
 	}
 
 	closePipes := func() { closeAll([]*os.File{stdout, stderr}) }
@@ -227,9 +283,8 @@ func (c *child) exitStatus() string {
 	if c.err == nil {
 		return "exit status 0"
 	}
-	var exit *exec.ExitError
-	if errors.As(c.err, &exit) {
-		switch exit.ExitCode() {
+	if exit, ok := errors.AsType[exitError](c.err); ok {
+		switch exit.ExitStatus() {
 		case exitCannotRun:
 			return c.err.Error() + ", as when a program is not executable or is built for another machine"
 		case exitNotFound:
@@ -240,12 +295,8 @@ func (c *child) exitStatus() string {
 }
 
 func (c *child) wasKilled() bool {
-	var exit *exec.ExitError
-	if !errors.As(c.err, &exit) {
-		return false
-	}
-	status, _ := exit.Sys().(syscall.WaitStatus)
-	return status.Signal() == syscall.SIGKILL || exit.ExitCode() == exitKilled
+	exit, _ := errors.AsType[exitError](c.err)
+	return exit.Signal() == syscall.SIGKILL || exit.ExitStatus() == exitKilled
 }
 
 // failure adds what is known of the process's end to a cause. It is valid after exited.

@@ -105,7 +105,7 @@ func (e *Exec) startUnlessPaused(r *http.Request) (*child, error) {
 	if e.paused {
 		return nil, errPaused
 	}
-	return e.program.start(e.program.Command, callEnv(r), true)
+	return e.program.start(e.program.Command, callEnv(r), 0)
 }
 
 // Close kills the calls still running and waits for them.
@@ -120,6 +120,9 @@ func (e *Exec) Close() {
 		_ = e.listener.Close()
 		_ = e.server.Close()
 		e.running.Wait()
+		if box := e.program.shared; box != nil {
+			box.Close()
+		}
 		reaper.release()
 	})
 }

@@ -69,7 +69,7 @@ func playNode() {
 	s := must.Get(Supervise(spec, func(State) {}))
 	// Groups that come and go must not disturb the reaper's list.
 	for range 3 {
-		<-must.Get(must.Get(newProgram(shell("true"))).start([]string{"sh", "-c", "true"}, nil, false)).exited
+		<-must.Get(must.Get(newProgram(shell("true"))).start([]string{"sh", "-c", "true"}, nil, 1)).exited
 	}
 	for len(s.lines()) == 0 {
 		time.Sleep(time.Millisecond)

@@ -18,7 +18,7 @@ func (e *Exec) Once(ctx context.Context, header http.Header, in io.Reader, out i
 		return nil, ErrStopped
 	}
 	defer e.running.Done()
-	c, err := e.program.start(e.program.Command, appendHeaders(nil, header), true)
+	c, err := e.program.start(e.program.Command, appendHeaders(nil, header), 0)
 	if err != nil {
 		return nil, err
 	}

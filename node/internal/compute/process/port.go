@@ -15,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/dunlin-faas/dunlin/internal/sys/socket"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 var (
@@ -31,8 +32,10 @@ type Port struct {
 	// Addresses are those that the server may listen on, in order of preference.
 	Addresses []netip.AddrPort
 	// Vouch says why sockets that are new at an address are not the server's, if they
-	// are not. There may be none.
+	// are not. There may be none. It is nil if Connect can reach nothing else.
 	Vouch func(ctx context.Context, address netip.AddrPort, sockets []Listener) error
+	// Connect, if set, takes the place of a plain connection.
+	Connect func(ctx context.Context, address netip.AddrPort) (net.Conn, error)
 
 	own atomic.Pointer[endpoint]
 }
@@ -53,8 +56,11 @@ func (p *Port) Address() string {
 
 // Dial connects to the server.
 func (p *Port) Dial(ctx context.Context) (conn net.Conn, err error) {
+	if p.Vouch == nil {
+		return p.connect(ctx, p.Addresses[0])
+	}
 	if own := p.own.Load(); own != nil {
-		if conn, err = own.dial(ctx); err == nil || ctx.Err() != nil {
+		if conn, err = p.dial(ctx, own); err == nil || ctx.Err() != nil {
 			return conn, err
 		}
 	}
@@ -62,7 +68,7 @@ func (p *Port) Dial(ctx context.Context) (conn net.Conn, err error) {
 		own := &endpoint{address, listenersAt(address)}
 		if err = p.Vouch(ctx, address, own.sockets); err == nil {
 			p.own.Store(own)
-			return own.dial(ctx)
+			return p.dial(ctx, own)
 		} else if !errors.Is(err, errNotListening) {
 			break
 		}
@@ -70,16 +76,36 @@ func (p *Port) Dial(ctx context.Context) (conn net.Conn, err error) {
 	return nil, err
 }
 
+func (p *Port) connect(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
+	if p.Connect != nil {
+		return p.Connect(ctx, address)
+	}
+	return socket.Dial(ctx, address.String())
+}
+
 // dial checks afterwards: a socket that listened both before and after took the connection.
-func (e *endpoint) dial(ctx context.Context) (net.Conn, error) {
-	conn, err := socket.Dial(ctx, e.address.String())
+func (p *Port) dial(ctx context.Context, e *endpoint) (net.Conn, error) {
+	// What opens a sandbox's port is not for whoever has taken it since.
+	if p.Connect != nil && !e.listens() {
+		return nil, e.errClosed()
+	}
+	conn, err := p.connect(ctx, e.address)
 	if err != nil {
 		return nil, err
 	}
-	if now := lookUp(e.address, 1); !slices.Equal(now, e.sockets) && (len(now) == 0 || !slices.Contains(e.sockets, now[0])) {
-		return nil, errors.Join(fmt.Errorf("the server's socket at %v has closed", e.address), conn.Close())
+	if !e.listens() {
+		return nil, errors.Join(e.errClosed(), conn.Close())
 	}
 	return conn, nil
+}
+
+func (e *endpoint) listens() bool {
+	now := lookUp(e.address, 1)
+	return slices.Equal(now, e.sockets) || len(now) > 0 && slices.Contains(e.sockets, now[0])
+}
+
+func (e *endpoint) errClosed() error {
+	return fmt.Errorf("the server's socket at %v has closed", e.address)
 }
 
 // listenersAt asks many times, since with SO_REUSEPORT several sockets share the connections.
@@ -113,7 +139,7 @@ func (p *Port) Get(ctx context.Context, path string) error {
 
 // Servers' ports lie above those that Linux gives to whoever asks for any port, and
 // are handed out in turn.
-const firstPort, portCount, portTries = 61000, 1<<16 - 61000, 64
+const firstPort, portCount, portTries = sandbox.FirstPort, 1<<16 - sandbox.FirstPort, 64
 
 var (
 	portOffset = rand.Uint32N(portCount)

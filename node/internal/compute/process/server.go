@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -70,13 +69,16 @@ func (p *program) serve() (Run, error) {
 		return nil, err
 	}
 	port := strconv.Itoa(int(number))
-	c, err := p.start(ExpandPort(p.Command, port), []string{"PORT=" + port}, false)
+	c, err := p.start(ExpandPort(p.Command, port), []string{"PORT=" + port}, number)
 	if err != nil {
 		return nil, errors.Join(err, reservation.Close())
 	}
 	r := &serverRun{child: c, reservation: reservation}
 	r.port.Vouch, r.port.Addresses = r.vouch, []netip.AddrPort{
 		netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), number), netip.AddrPortFrom(netip.IPv6Loopback(), number),
+	}
+	if c.box != nil {
+		r.port.Connect = c.box.Dial
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	go func() {
@@ -89,7 +91,10 @@ func (p *program) serve() (Run, error) {
 func (r *serverRun) vouch(ctx context.Context, address netip.AddrPort, sockets []Listener) error {
 	switch {
 	case !SeesListeners():
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address.String())
+		// A sandbox's port may not answer until it is listened on.
+		ctx, cancel := context.WithTimeout(ctx, maxPoll)
+		defer cancel()
+		conn, err := r.port.connect(ctx, address)
 		if err != nil {
 			return errNotListening
 		}

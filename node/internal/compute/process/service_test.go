@@ -221,7 +221,7 @@ func TestDeadReaperIsReplaced(t *testing.T) {
 		t.Fatal(err)
 	}
 	must.Eventually(t, "a new reaper", func() bool {
-		<-must.Get(e.program.start(e.program.Command, nil, false)).exited
+		<-must.Get(e.program.start(e.program.Command, nil, 1)).exited
 		return reaper.shell.Process != first
 	})
 }

@@ -4,7 +4,7 @@
 // Each process gets a clean environment, a process group of its own and, when
 // the node is root, an unprivileged user. The group is killed when its first
 // process exits, and when the node dies by any means. A process that leaves its
-// group, as setsid does, can escape that unless the function has a cgroup.
+// group, as setsid does, can escape that unless the function has a cgroup or a sandbox.
 //
 // A server is sent nothing until the socket on its port is known to be open in one of
 // its processes; see [Port].
@@ -28,6 +28,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cgroup"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 const defaultPath = "/usr/local/bin:/usr/bin:/bin"
@@ -47,6 +48,8 @@ type Spec struct {
 	Log *Log
 	// Group holds every process. It may be nil, and is the caller's to remove.
 	Group *cgroup.Group
+	// View, if set, puts the processes in a sandbox: one for each life of a server, or for all calls.
+	View *sandbox.View
 	// Paused starts it as after SetPaused.
 	Paused bool
 	// StopTimeout is a Service's time between SIGTERM and SIGKILL; 5 s by default.
@@ -58,7 +61,11 @@ type program struct {
 	Spec
 	account *account // nil to run as the node does
 	path    string   // the value of PATH
+	home    string   // the user's, on the machine
 	env     []string
+
+	opening sync.Mutex
+	shared  *sandbox.Box // of an Exec's calls
 
 	mu    sync.Mutex
 	live  map[int]*child // by process group
@@ -93,6 +100,14 @@ func newProgram(spec Spec) (*program, error) {
 	}
 	if info, err := os.Stat(home); err != nil || !info.IsDir() {
 		home = "/tmp"
+	}
+	if p.home = home; p.View != nil {
+		home, p.Dir = sandbox.HomeOf(home), cmp.Or(sandbox.Resolve(cmp.Or(p.Dir, ".")), p.Dir)
+		if p.account != nil {
+			for _, dir := range slices.Concat(p.View.ReadOnly, p.View.Writable) {
+				p.account.given = append(p.account.given, dir, sandbox.Resolve(dir))
+			}
+		}
 	}
 	p.env = []string{"PATH=" + p.path, "HOME=" + home}
 	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {

@@ -97,7 +97,7 @@ func (v *view) forPlacement(g *goals) (nodes []placement.Node) {
 		}
 		s := n.status
 		node := placement.Node{
-			ID: n.ID, Name: n.Name, Arch: s.GetArch(), Labels: s.GetLabels(), Docker: s.GetDocker(),
+			ID: n.ID, Name: n.Name, Arch: s.GetArch(), Labels: s.GetLabels(), Docker: s.GetDocker(), NoCommands: s.GetNoCommands(),
 			Cordoned: s.GetLeaving() || g.drained[n.ID], Free: s.GetFreeBytes(), LowWater: s.GetLowWaterBytes(),
 		}
 		for _, d := range s.GetGpus() {
@@ -130,7 +130,7 @@ func (g *goals) goalOf(a *app, wanted func(*manifest.Function) int) (goal placem
 		}
 		goal.Functions = append(goal.Functions, placement.Function{
 			Name: f.Name, Revision: g.revisionOf(a, f), Memory: f.Memory, Replicas: replicas, Cold: replicas == 0,
-			Archs: f.Architectures(), Labels: f.Constraints, Docker: f.Image != "", Stateful: f.Stateful,
+			Archs: f.Architectures(), Labels: f.Constraints, Docker: f.Image != "", Command: f.Image == "" && f.URL == "", Stateful: f.Stateful,
 			GPUMemory: f.GPU.Memory, GPUOptional: f.GPU.Beside(),
 		})
 	}

@@ -9,12 +9,14 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 // scratch gives each task a private folder on disk. /tmp would not do: it is
 // often memory, which is what a task spills to save.
 type scratch struct {
 	user, inside string
+	isolated     bool
 
 	mu     sync.Mutex
 	root   string // empty until the first task
@@ -22,18 +24,18 @@ type scratch struct {
 }
 
 func newScratch(cfg config.Node) *scratch {
-	s := &scratch{user: cfg.FunctionUser, inside: filepath.Join(cfg.DataDir, "scratch")}
+	s := &scratch{user: cfg.FunctionUser, isolated: cfg.Isolation != config.Off, inside: filepath.Join(cfg.DataDir, "scratch")}
 	_ = removeTree(s.inside) // What a power cut left does no harm but take room.
 	return s
 }
 
-// open chooses the data directory if the functions' user can reach it. Locked.
+// open chooses the data directory if tasks can reach it. Locked.
 func (s *scratch) open() (err error) {
 	parent := s.inside
 	if err := errors.Join(os.MkdirAll(parent, 0o711), os.Chmod(parent, 0o711)); err != nil {
 		return err
 	}
-	if !process.CanWorkIn(parent, s.user) {
+	if sandboxed := s.isolated && sandbox.Probe().Means != ""; !sandboxed && !process.CanWorkIn(parent, s.user) {
 		parent = "/var/tmp"
 	}
 	root, err := os.MkdirTemp(parent, "dunlin-scratch-")

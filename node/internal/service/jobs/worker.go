@@ -322,7 +322,7 @@ func (w *worker) run(ctx context.Context, t *task, f *host.Runnable, stream jobv
 	}
 	timeout := time.Duration(t.GetTimeoutNs())
 	o := w.host.RunTask(ctx, t.id, f, t.GetMemoryBytes(), env, instance.Task{
-		Cores: t.cores(), Size: t.GetInputBytes(), Timeout: timeout,
+		Cores: t.cores(), Scratch: dir, Size: t.GetInputBytes(), Timeout: timeout,
 		// It finds its context where a call has it, so that the same code can pass it on.
 		Header: func() http.Header {
 			return http.Header{callcontext.Header: {w.TaskContext(t.GetTenant(), timeout)}}

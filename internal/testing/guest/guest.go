@@ -1,0 +1,118 @@
+// Package guest boots a virtual machine, for tests that need a kernel set up otherwise
+// than this machine's. It is emulated, and so slow: boot seldom.
+package guest
+
+import (
+	"bytes"
+	"context"
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
+	"github.com/dunlin-faas/dunlin/internal/testing/must"
+)
+
+// Machine is a guest's files, which are all in its memory.
+type Machine struct {
+	t            *testing.T
+	qemu, kernel string
+	archive      bytes.Buffer // in cpio's newc format
+	has          map[string]bool
+}
+
+// New returns one with no files, or skips the test.
+func New(t *testing.T) *Machine {
+	must.HaveTime(t)
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+		t.Skip("the guest is an amd64 Linux machine")
+	}
+	qemu, err := exec.LookPath("qemu-system-x86_64")
+	kernels, _ := filepath.Glob("/boot/vmlinuz-*")
+	if err == nil && len(kernels) > 0 {
+		err = syscall.Access(kernels[len(kernels)-1], 4)
+	}
+	if err != nil || len(kernels) == 0 {
+		dockertest.Unavailable(t, "this test needs qemu and a readable kernel: Debian's qemu-system-x86 and linux-image-cloud-amd64")
+	}
+	return &Machine{t: t, qemu: qemu, kernel: kernels[len(kernels)-1], has: map[string]bool{"/": true}}
+}
+
+func (m *Machine) add(name string, mode int, data []byte) {
+	// The fields are inode, mode, owner, group, links, time, size, four for devices, the name's size and a checksum.
+	fmt.Fprintf(&m.archive, "070701%08x%08x%016x%08x%08x%08x%032x%08x%08x%s\x00", m.archive.Len(), mode, 0, 1, 0, len(data), 0, len(name)+1, 0, name)
+	m.archive.Write(make([]byte, -m.archive.Len()&3))
+	m.archive.Write(data)
+	m.archive.Write(make([]byte, -m.archive.Len()&3))
+}
+
+// Folders adds those that it lacks.
+func (m *Machine) Folders(mode int, dirs ...string) {
+	for _, dir := range dirs {
+		if !m.has[dir] {
+			m.Folders(0o755, filepath.Dir(dir))
+			m.has[dir] = true
+			m.add(dir[1:], syscall.S_IFDIR|mode, nil)
+		}
+	}
+}
+
+// File adds one, with the folders above it.
+func (m *Machine) File(path string, mode int, data []byte) {
+	if !m.has[path] {
+		m.Folders(0o755, filepath.Dir(path))
+		m.has[path] = true
+		m.add(path[1:], syscall.S_IFREG|mode, data)
+	}
+}
+
+// Program adds one of this machine's, with its libraries.
+func (m *Machine) Program(path, source string) {
+	copyIn := func(path, source string) {
+		data, err := os.ReadFile(source)
+		must.Succeed(m.t, err)
+		m.File(path, 0o755, data)
+	}
+	copyIn(path, source)
+	file, err := elf.Open(source)
+	must.Succeed(m.t, err)
+	defer file.Close()
+	if file.Section(".interp") == nil {
+		return
+	}
+	libraries, err := exec.Command("ldd", source).Output()
+	must.Succeed(m.t, err)
+	for word := range strings.FieldsSeq(string(libraries)) {
+		if filepath.IsAbs(word) {
+			copyIn(word, word)
+		}
+	}
+}
+
+// Boot runs /init, with these words on the kernel's command line, until the guest restarts.
+// The test fails unless its console has then said all that is wanted.
+func (m *Machine) Boot(megabytes int, commandLine string, wanted ...string) {
+	m.add("TRAILER!!!", 0, nil)
+	initrd := filepath.Join(m.t.TempDir(), "initrd")
+	must.Succeed(m.t, os.WriteFile(initrd, m.archive.Bytes(), 0o600))
+	ctx, cancel := context.WithTimeout(m.t.Context(), 8*time.Minute)
+	defer cancel()
+	// The guest's clock counts its instructions. By the wall clock, it would charge a
+	// process for the time in which a busy host did not run the emulator.
+	out, err := exec.CommandContext(ctx, m.qemu, "-accel", "tcg", "-icount", "shift=2,sleep=off", "-m", fmt.Sprint(megabytes), "-nodefaults", "-nic", "none",
+		"-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", m.kernel, "-initrd", initrd,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check "+commandLine).CombinedOutput()
+	m.t.Logf("%s", out)
+	for _, want := range wanted {
+		if err != nil || !bytes.Contains(out, []byte(want)) {
+			m.t.Fatalf("the guest did not say %q (%v)", want, err)
+		}
+	}
+}
