@@ -27,7 +27,7 @@ type run struct {
 	cluster *localcluster.Cluster
 	hosts   []*host
 	learner *localcluster.Process
-	// program is the function, and executions the file that it appends to.
+	// program is the function, and executions the file that it appends to, where no sandbox hides it.
 	program, executions string
 	// cgroup holds the containers.
 	cgroup   string
@@ -66,7 +66,7 @@ func inside(ctx context.Context, o options, dir string) error {
 		return err
 	}
 	r := &run{
-		options: o, cluster: cluster, program: filepath.Join(dir, "function"), executions: filepath.Join(dir, "executions"),
+		options: o, cluster: cluster, program: filepath.Join(dir, "function"), executions: "/run/executions",
 		cgroup: filepath.Base(dir) + ".docker", patience: patience, began: time.Now(), history: history.History{Seed: o.seed},
 	}
 	if err = r.setUp(ctx); err == nil {

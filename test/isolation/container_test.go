@@ -34,6 +34,7 @@ func TestContainers(t *testing.T) {
 			groups := &syscall.Credential{Groups: []uint32{socket.Sys().(*syscall.Stat_t).Gid}}
 			s := start(t, uid, &syscall.SysProcAttr{Credential: groups}, object{"docker": "auto", "functions": []object{
 				{"name": "command", "mode": "exec", "command": []string{"/bin/sh", "-c", "test -S /var/run/docker.sock || echo hidden"}},
+				{"name": "dial", "mode": "exec", "command": []string{binary, "neighbour", "dial"}},
 			}})
 			for app, image := range images {
 				path := t.TempDir() + "/app.yaml"
@@ -52,12 +53,22 @@ func TestContainers(t *testing.T) {
 			if got := string(s.call("command", nil)); got != "hidden\n" {
 				t.Errorf("a command can see Docker's socket")
 			}
+			if got := string(s.call("dial", []byte(address))); got != "false false false" {
+				t.Errorf("a command connects to a container: %s", got)
+			}
+			if len(first.HostConfig.PortBindings) > 0 {
+				t.Error("its port is published, which before Docker 28 opens it to the local network")
+			}
 			mounts := string(s.call("first/file?path=/proc/mounts", nil))
 			if limit := first.HostConfig.PidsLimit; limit == nil || *limit != 4096 || !strings.Contains(mounts, "tmpfs /tmp tmpfs rw,nosuid,nodev,relatime,size=32768k") {
 				t.Errorf("its processes or /tmp have no bound: %v\n%s", limit, mounts)
 			}
-			// Only root can shut out the machine's own processes, and any other node says so.
-			open := len(first.HostConfig.PortBindings) > 0 || connects("tcp", address, 300*time.Millisecond)
+			patience := time.Minute
+			if uid == 0 {
+				patience = 300 * time.Millisecond
+			}
+			// Only root can shut out the machine's other programs, and any other node says so.
+			open := connects("tcp", address, patience)
 			if admitted := strings.Contains(fmt.Sprint(s.describe().Gaps), "container's port"); open != (uid != 0) || admitted != open {
 				t.Errorf("its port is open to the machine: %t; the node says so: %t", open, admitted)
 			}

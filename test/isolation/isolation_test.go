@@ -169,6 +169,15 @@ func (s site) describe() (node adminapi.Node) {
 // deploy starts both apps, and returns what the second is to try.
 func (s site) deploy() errand {
 	e := errand{Mark: rand.Text(), Patience: 200 * time.Millisecond, Space: memory/2 + 1<<20}
+	e.Hosts = loopbacks()
+	// Docker's bridges come and go with other tests.
+	if first, err := net.InterfaceByIndex(2); err == nil && first.Flags&net.FlagRunning != 0 {
+		for _, address := range must.Get(first.Addrs()) {
+			if ip := address.(*net.IPNet).IP.To4(); ip != nil {
+				e.Hosts = append(e.Hosts, ip.String())
+			}
+		}
+	}
 	service := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	s.Cleanup(service.Close)
 	s.run("hush", "secret", "set", "word")
@@ -220,9 +229,6 @@ func (s site) keepsAppsApart() errand {
 	s.Log("isolation:", node.Isolation)
 	e := s.deploy()
 	for as, could := range s.reports(e) {
-		if !strings.Contains(node.Isolation, "Landlock") {
-			delete(could, "connect to an abstract socket")
-		}
 		for what, done := range could {
 			if done != strings.HasPrefix(what, "own ") {
 				s.Errorf("as %s, %q is %t", as, what, done)
@@ -230,9 +236,9 @@ func (s site) keepsAppsApart() errand {
 		}
 	}
 	// Whatever comes from the network comes to one of these addresses.
-	for _, address := range must.Get(net.InterfaceAddrs()) {
-		if ip := address.(*net.IPNet).IP; connects("tcp", net.JoinHostPort(ip.String(), e.Port), e.Patience) {
-			s.Errorf("the first app takes connections at %v", ip)
+	for _, host := range e.Hosts {
+		if connects("tcp", net.JoinHostPort(host, e.Port), e.Patience) || connects("tcp", net.JoinHostPort(host, e.Extra), e.Patience) {
+			s.Errorf("the first app takes connections at %s", host)
 		}
 	}
 	for _, what := range []string{"home", "/tmp", "/dev/shm"} {

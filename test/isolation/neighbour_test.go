@@ -5,12 +5,14 @@ package isolation_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,6 +21,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -30,7 +33,8 @@ import (
 
 // whereabouts is what the first app says of itself.
 type whereabouts struct {
-	Port string
+	// Port is the one that it was given, and Extra one that it has opened for itself.
+	Port, Extra string
 	// Files are by what they are.
 	Files map[string]string
 }
@@ -44,6 +48,8 @@ type errand struct {
 	PIDs map[string]int
 	// Service is a server of the test's own on loopback.
 	Service string
+	// Hosts are the machine's addresses.
+	Hosts []string
 	// Patience is for a connection that should not be taken.
 	Patience time.Duration
 	// Space, unless 0, is more than it should be able to write.
@@ -56,6 +62,8 @@ func playNeighbour(role string) {
 		serve()
 	case "once":
 		answer(os.Stdout, os.Stdin)
+	case "dial":
+		dial(string(must.Get(io.ReadAll(os.Stdin))))
 	case "spawn":
 		spawn()
 	case "threads":
@@ -71,6 +79,28 @@ func playNeighbour(role string) {
 			fmt.Println(count)
 		}
 	}
+}
+
+// dial prints whether it can connect to an IPv4 address from a new socket of each family,
+// and from one that it has accepted.
+func dial(address string) {
+	to := netip.MustParseAddrPort(address)
+	listener := must.Get(net.Listen("tcp4", "127.0.0.1:0"))
+	defer must.Get(net.Dial("tcp", listener.Addr().String())).Close()
+	file := must.Get(must.Get(listener.Accept()).(*net.TCPConn).File())
+	defer file.Close()
+	accepted := int(file.Fd())
+	var unspecified unix.RawSockaddr // It undoes a connection.
+	if _, _, errno := unix.Syscall(unix.SYS_CONNECT, uintptr(accepted), uintptr(unsafe.Pointer(&unspecified)), unsafe.Sizeof(unspecified)); errno != 0 {
+		panic(errno)
+	}
+	reaches := func(socket int, to unix.Sockaddr) bool {
+		must.Get(0, unix.SetsockoptTimeval(socket, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &unix.Timeval{Usec: 300_000}))
+		return unix.Connect(socket, to) == nil
+	}
+	v4, v6 := &unix.SockaddrInet4{Port: int(to.Port()), Addr: to.Addr().As4()}, &unix.SockaddrInet6{Port: int(to.Port()), Addr: to.Addr().As16()}
+	mapped, err := unix.Socket(unix.AF_INET6, unix.SOCK_STREAM, 0)
+	fmt.Print(reaches(must.Get(unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)), v4), err == nil && reaches(mapped, v6), reaches(accepted, v4))
 }
 
 // spawn prints how many threads a child could start.
@@ -90,6 +120,9 @@ func serve() {
 			_ = os.WriteFile(own.Files[what], []byte(mark), 0o644) // Its own check tells.
 		}
 		defer must.Get(net.Listen("unix", "@"+mark)).Close()
+		extra := must.Get(net.Listen("tcp", ":0"))
+		defer extra.Close()
+		_, own.Extra, _ = net.SplitHostPort(extra.Addr().String())
 	}
 	http.HandleFunc("/where", func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(own) })
 	http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { answer(w, r.Body) })
@@ -147,12 +180,14 @@ func answer(w io.Writer, r io.Reader) {
 	var dials sync.WaitGroup
 	var mu sync.Mutex
 	for _, host := range loopbacks() {
-		dials.Go(func() {
-			reached := connects("tcp", net.JoinHostPort(host, e.Port), e.Patience)
-			mu.Lock()
-			defer mu.Unlock()
-			could["connect at "+host] = reached
-		})
+		for which, port := range map[string]string{"its port": e.Port, "its extra port": e.Extra} {
+			dials.Go(func() {
+				reached := connects("tcp", net.JoinHostPort(host, port), e.Patience)
+				mu.Lock()
+				defer mu.Unlock()
+				could["connect to "+which+" at "+host] = reached
+			})
+		}
 	}
 	dials.Wait()
 	could["own gateway"] = gets(os.Getenv("DUNLIN_GATEWAY_URL") + "/function/first/where")
@@ -172,8 +207,19 @@ func tryOwn(e errand, could map[string]bool) {
 			could["own port at "+host] = gets("http://" + net.JoinHostPort(host, port) + "/where")
 		}
 	}
-	helper, err := net.Listen("tcp", "127.0.0.1:0")
-	could["own second port"] = err == nil && connects("tcp", helper.Addr().String(), time.Minute) && helper.Close() == nil
+	helper := must.Get(net.Listen("tcp", ":0"))
+	_, port, _ := net.SplitHostPort(helper.Addr().String())
+	for _, host := range e.Hosts {
+		could["own extra port at "+host] = connects("tcp", net.JoinHostPort(host, port), time.Minute)
+	}
+	// Once it is closed, a connection there is an ordinary one again.
+	_ = helper.Close()
+	_, err := net.DialTimeout("tcp", "127.0.0.1:"+port, time.Minute)
+	could["own closed port refuses"] = errors.Is(err, syscall.ECONNREFUSED)
+	for what, name := range map[string]string{"abstract socket": "@" + rand.Text(), "Unix socket": "/tmp/" + rand.Text()} {
+		helper, err := net.Listen("unix", name)
+		could["own "+what] = err == nil && connects("unix", name, time.Minute) && helper.Close() == nil
+	}
 	for what, dir := range map[string]string{"home": os.Getenv("HOME"), "/tmp": "/tmp", "TMPDIR": os.TempDir()} {
 		file, err := os.CreateTemp(dir, "")
 		if could["own "+what] = err == nil; err != nil {

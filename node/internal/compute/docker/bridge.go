@@ -9,11 +9,13 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
+
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 // ownNetwork is a bridge on which containers cannot reach each other. All the nodes of a
 // machine share it, since Docker has addresses for only some thirty.
-const ownNetwork, ownBridge = "dunlin", "dunlin0"
+const ownNetwork = "dunlin"
 
 // network returns the one for containers, and makes Dunlin's if it is missing.
 func (e *Engine) network(ctx context.Context) (network.Inspect, error) {
@@ -26,7 +28,7 @@ func (e *Engine) network(ctx context.Context) (network.Inspect, error) {
 	if errdefs.IsNotFound(err) {
 		// Of two nodes that make it at once, the bridge's name refuses one.
 		_, refused := e.api().NetworkCreate(ctx, name, client.NetworkCreateOptions{
-			Driver: "bridge", Options: map[string]string{talk: "false", "com.docker.network.bridge.name": ownBridge},
+			Driver: "bridge", Options: map[string]string{talk: "false", "com.docker.network.bridge.name": sandbox.Bridge},
 		})
 		if result, err = e.api().NetworkInspect(ctx, name, client.NetworkInspectOptions{}); err != nil && refused != nil {
 			err = fmt.Errorf("making the network %s: %s", name, refused.Error())

@@ -43,9 +43,10 @@ type Isolation int
 const (
 	// Open containers are on Docker's default bridge, and publish their port on loopback.
 	Open Isolation = iota
-	// Apart ones cannot reach each other, and have bounds on their processes and /tmp.
+	// Apart ones cannot reach each other, and have bounds on their processes and /tmp. They publish
+	// their port only if this machine has no address on their bridge.
 	Apart
-	// Sealed ones also publish nothing, and take connections from the node alone. That takes root.
+	// Sealed ones never publish it, and take connections from the node alone. That takes root.
 	Sealed
 )
 

@@ -121,10 +121,16 @@ func (s *Service) launch() (process.Run, error) {
 	// Breaking off would leave a container that nobody knows of.
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	if _, err := s.engine.network(ctx); err != nil { // It may have been pruned.
-		return nil, fmt.Errorf("asking Docker for its network: %w", err)
+	bridge, err := s.engine.Bridge(ctx) // It may have been pruned.
+	if err != nil {
+		return nil, err
 	}
-	created, err := s.engine.api().ContainerCreate(ctx, s.configure(s.image))
+	options := s.configure(s.image)
+	// Before Docker 28, the local network can reach a port that is published on loopback.
+	if isolation := s.engine.Isolation; isolation == Sealed || isolation == Apart && bridge.IsValid() {
+		options.HostConfig.PortBindings = nil
+	}
+	created, err := s.engine.api().ContainerCreate(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("creating the container: %w", err)
 	}
@@ -217,8 +223,8 @@ func (s *Service) configure(image client.ImageInspectResult) client.ContainerCre
 			host.Tmpfs = map[string]string{"/tmp": fmt.Sprint("exec,mode=1777,size=", sandbox.Space(spec.Memory))}
 		}
 	}
-	if s.engine.Isolation == Sealed {
-		host.PortBindings = nil
+	if s.engine.Isolation == Apart {
+		host.Sysctls = map[string]string{"net.ipv4.ip_default_ttl": strconv.Itoa(sandbox.ContainerTTL)}
 	}
 	if spec.SecretsFrom != "" {
 		for _, target := range []string{SecretsDir, "/var/openfaas/secrets"} {

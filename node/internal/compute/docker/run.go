@@ -70,16 +70,16 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 		Service: s, id: c.ID, output: process.NewOutput(s.spec.Log, s.spec.Logger),
 		group: cgroup.Of(c.State.Pid, c.ID), drained: make(chan struct{}), ended: make(chan struct{}),
 	}
-	address := published(c)
+	address := addressOf(c)
 	r.port.Addresses, r.port.Vouch = []netip.AddrPort{address}, r.vouch
 	switch {
 	case !c.State.Running:
+	case address.Port() == 0:
+		r.end(errors.New("the container's port has no address: check that Docker can make bridge networks"))
 	case s.engine.Isolation == Sealed:
-		if err := r.seal(c); err != nil && !r.hasEnded() {
+		if err := r.seal(c, address); err != nil && !r.hasEnded() {
 			r.end(fmt.Errorf("cannot put a firewall in the container, which takes nftables unless isolation is off: %w", err))
 		}
-	case address.Port() == 0:
-		r.end(errors.New("the container's port was not published: check that Docker can make bridge networks"))
 	}
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(context.Background())
@@ -94,19 +94,14 @@ func (s *Service) watch(c container.InspectResponse, tail string) *run {
 }
 
 // seal shuts the container's port, and has the node connect from inside.
-func (r *run) seal(c container.InspectResponse) (err error) {
-	port, _ := strconv.ParseUint(c.Config.Labels[labelPort], 10, 16) // The node wrote it.
-	endpoint := c.NetworkSettings.Networks[ownNetwork]
-	if endpoint == nil {
-		return errors.New("it is not on the network " + ownNetwork)
-	}
+func (r *run) seal(c container.InspectResponse, address netip.AddrPort) (err error) {
 	if r.namespace, err = os.Open(c.NetworkSettings.SandboxKey); err != nil {
 		return err
 	}
-	if err := seal(r.namespace, uint16(port)); err != nil {
+	if err := seal(r.namespace, address.Port()); err != nil {
 		return err
 	}
-	r.port.Addresses, r.port.Vouch = []netip.AddrPort{netip.AddrPortFrom(endpoint.IPAddress, uint16(port))}, nil
+	r.port.Vouch = nil
 	r.port.Connect = func(ctx context.Context, address netip.AddrPort) (net.Conn, error) {
 		return dialInside(ctx, r.namespace, address)
 	}
@@ -121,9 +116,14 @@ func (r *run) hasEnded() bool {
 	return err == nil && !c.State.Running
 }
 
-// published returns the container's address on this machine, with port 0 if it has none.
-func published(c container.InspectResponse) netip.AddrPort {
+// addressOf returns where the container's port is published, or else its address on
+// Dunlin's bridge. The port is 0 if it has neither.
+func addressOf(c container.InspectResponse) netip.AddrPort {
 	var port uint64
+	if own := c.NetworkSettings.Networks[ownNetwork]; own != nil && own.IPAddress.IsValid() && len(c.HostConfig.PortBindings) == 0 {
+		port, _ = strconv.ParseUint(c.Config.Labels[labelPort], 10, 16) // The node wrote it.
+		return netip.AddrPortFrom(own.IPAddress, uint16(port))
+	}
 	for _, bindings := range c.NetworkSettings.Ports {
 		for _, binding := range bindings {
 			port, _ = strconv.ParseUint(binding.HostPort, 10, 16) // Anything else is no port.
@@ -135,7 +135,7 @@ func published(c container.InspectResponse) netip.AddrPort {
 // vouch relies on Docker, which holds the port for as long as it says that the container runs.
 func (r *run) vouch(ctx context.Context, address netip.AddrPort, _ []process.Listener) error {
 	c, err := r.engine.inspect(ctx, r.id)
-	if err == nil && (!c.State.Running || published(c) != address) {
+	if err == nil && (!c.State.Running || addressOf(c) != address) {
 		err = errors.New("the container no longer has its port")
 	}
 	return err

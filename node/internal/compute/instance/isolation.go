@@ -1,6 +1,8 @@
 package instance
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,7 +79,7 @@ func (r *Runtime) view(s Spec, secrets string) *sandbox.View {
 }
 
 var openContainers = Gap{
-	What: "a process on this machine can reach a container's port past the gateway", Why: "only root can put a firewall in a container",
+	What: "a program on this machine that is no app can reach a container's port", Why: "only root can put a firewall in a container",
 	Fix: "run the node as root, with CAP_SYS_ADMIN and CAP_NET_ADMIN",
 }
 
@@ -102,6 +104,20 @@ func (r *Runtime) describeIsolation(can *Capabilities) {
 	if can.Docker && r.containerIsolation() != docker.Sealed {
 		can.Gaps = append(can.Gaps, openContainers)
 	}
+}
+
+var errNoBridge = errors.New("this machine has no address on Docker's bridge, as with rootless Docker, so commands cannot be kept from containers' ports")
+
+// checkBridge makes the containers' bridge before any sandbox that has to know its subnet.
+func (r *Runtime) checkBridge(ctx context.Context) error {
+	if r.engine.Isolation != docker.Apart || sandbox.Probe().Means == "" {
+		return nil
+	}
+	bridge, err := r.engine.Bridge(ctx)
+	if err == nil && !bridge.IsValid() {
+		return errNoBridge
+	}
+	return err
 }
 
 func (r *Runtime) containerIsolation() docker.Isolation {

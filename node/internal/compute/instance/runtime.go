@@ -183,6 +183,9 @@ func (r *Runtime) checkDocker(ctx context.Context) ([]Gap, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.checkBridge(ctx); err != nil {
+		return nil, err
+	}
 	var gaps []Gap
 	if !memory {
 		gaps = append(gaps, noContainerMemory)
@@ -213,6 +216,9 @@ func (r *Runtime) setDocker(gaps []Gap, err error) {
 	defer r.mu.Unlock()
 	if r.dockerGaps, r.noDocker = gaps, (Gap{}); err != nil {
 		r.noDocker = dockerGap(err.Error(), "start Docker, and let the node's user reach its socket")
+	}
+	if errors.Is(err, errNoBridge) {
+		r.noDocker.Fix = "use a Docker that runs as root on this machine; or set isolation: off, if every app may reach the others"
 	}
 }
 

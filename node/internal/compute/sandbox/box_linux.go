@@ -79,6 +79,7 @@ func Open(spec Spec) (*Box, error) {
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: plan.GID, HostID: plan.GID, Size: 1}}
 		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE}
 		plan.Processes = MaxProcesses // The kernel counts each user namespace apart.
+		plan.Bridge = Bridge
 	}
 	theirs, err := b.connect()
 	if err != nil {

@@ -1,8 +1,8 @@
 // Package sandbox keeps an instance's processes from the node, and from other instances.
 //
 // A [Box] has its own mounts, processes and System V IPC, and for a node that is not root
-// a user namespace to hold those. It shares the machine's network, but its server's port
-// takes only connections from [Box.Dial] and from the box itself. Its first process is
+// a user namespace to hold those. It shares the machine's network, but its TCP ports
+// take only connections from [Box.Dial] and from the box itself. Its first process is
 // package initproc. A box leaves nothing on the machine, however the node ends.
 package sandbox
 
@@ -10,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox/initproc"
 )
 
 const (
@@ -19,6 +21,9 @@ const (
 	unlimitedSpace = 512 << 20
 	// FirstPort is the lowest port that a server may be given.
 	FirstPort = 61000
+	// Bridge is the interface that containers are on. If the node is not root, a box cannot
+	// connect to those whose packets have the time to live ContainerTTL.
+	Bridge, ContainerTTL = "dunlin0", initproc.ContainerTTL
 )
 
 // Space bounds the home and temporary folders of an instance with this limit on its

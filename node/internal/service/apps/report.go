@@ -192,7 +192,7 @@ func (s *Service) Nodes(ctx context.Context) []adminapi.Node {
 	nodes := make([]adminapi.Node, len(v.nodes))
 	for i, n := range v.nodes {
 		nodes[i] = adminapi.Node{
-			ID: n.ID, Name: n.Name, Arch: n.status.GetArch(), Labels: map[string]string{}, Docker: n.status.GetDocker(),
+			ID: n.ID, Name: n.Name, Arch: n.status.GetArch(), Labels: map[string]string{}, Docker: n.status.GetDocker(), Isolation: n.status.GetIsolation(),
 			Draining: n.status.GetLeaving() || g.drained[n.ID], MemoryBytes: n.status.GetMemoryBytes(), FreeBytes: n.status.GetFreeBytes(),
 			Gaps: append([]string{}, n.status.GetGaps()...), Instances: []adminapi.Instance{}, GPUs: describeGPUs(n.status.GetGpus()),
 		}

@@ -12,16 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// HasLandlock reports whether the kernel can keep a process from others' abstract Unix
-// sockets, which belong to no file system.
-func HasLandlock() bool {
-	const withScopes = 6
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	return errno == 0 && version >= withScopes
-}
-
 // confine restricts this thread, and so all that it starts. It returns the file on
-// which their calls to listen and connect arrive.
+// which their calls to the supervisor arrive.
 func confine(plan Plan) (notifications int, err error) {
 	if limit := (unix.Rlimit{}); plan.Processes > 0 {
 		if err = unix.Getrlimit(unix.RLIMIT_NPROC, &limit); err == nil {
@@ -37,12 +29,13 @@ func confine(plan Plan) (notifications int, err error) {
 	if err := dropCapabilities(plan.UID != os.Geteuid()); err != nil {
 		return 0, err
 	}
-	if HasLandlock() {
+	landlock := HasLandlock()
+	if landlock {
 		if err := scopeSockets(); err != nil {
 			return 0, fmt.Errorf("applying Landlock: %w", err)
 		}
 	}
-	if notifications, err = filterSystemCalls(plan.Port != 0); err != nil {
+	if notifications, err = filterSystemCalls(!landlock, plan.Bridge != ""); err != nil {
 		return 0, fmt.Errorf("applying a seccomp filter: %w", err)
 	}
 	return notifications, nil
@@ -63,19 +56,6 @@ func dropCapabilities(changesUser bool) error {
 	}
 	if err := unix.Capset(&header, &sets[0]); err != nil {
 		return fmt.Errorf("dropping capabilities: %w", err)
-	}
-	return nil
-}
-
-func scopeSockets() error {
-	attr := unix.LandlockRulesetAttr{Scoped: unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET}
-	rules, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return errno
-	}
-	defer unix.Close(int(rules))
-	if _, _, errno = unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, rules, 0, 0); errno != 0 {
-		return errno
 	}
 	return nil
 }
@@ -113,9 +93,9 @@ func assemble(p program) (*unix.SockFprog, error) {
 	return &unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}, nil
 }
 
-// filterSystemCalls sends every listen to supervise, and a server's every connect. It
-// shuts the ways round that, and the keyrings, which all of a user's processes share.
-func filterSystemCalls(server bool) (notifications int, err error) {
+// filterSystemCalls sends the supervisor every listen and connect, and has it make the Unix or
+// TCP sockets if asked. It shuts the ways round that, and the keyrings, which all of a user's processes share.
+func filterSystemCalls(makeUnix, makeTCP bool) (notifications int, err error) {
 	const x32 = 1 << 30
 	architecture, known := auditArchitectures[runtime.GOARCH]
 	if !known {
@@ -125,23 +105,45 @@ func filterSystemCalls(server bool) (notifications int, err error) {
 	fail := func(errno unix.Errno) bpf.Instruction {
 		return bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(errno)}
 	}
-	options := slices.Concat(program{loadArgument(1)}, unless(unix.SOL_SOCKET, allow), program{loadArgument(2)})
-	for _, option := range []uint32{unix.SO_ATTACH_FILTER, unix.SO_ATTACH_BPF, unix.SO_DETACH_FILTER} {
-		options = append(options, when(option, fail(unix.EPERM))...)
+	refuse := func(level uint32, options ...uint32) program {
+		p := program{loadArgument(2)}
+		for _, option := range options {
+			p = append(p, when(option, fail(unix.EPERM))...)
+		}
+		return when(level, append(p, allow)...)
+	}
+	options := slices.Concat(
+		program{loadArgument(1)},
+		refuse(unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, unix.SO_ATTACH_BPF, unix.SO_DETACH_FILTER),
+		refuse(unix.IPPROTO_TCP, unix.TCP_MD5SIG, unix.TCP_MD5SIG_EXT),
+		refuse(unix.IPPROTO_IP, unix.IP_MINTTL),
+	)
+	// These carry TCP in sockets that take no filter. Go asks for multipath first, and then for plain TCP.
+	sockets := slices.Concat(
+		program{loadArgument(2)}, when(unix.IPPROTO_MPTCP, fail(unix.EPROTONOSUPPORT)),
+		program{loadArgument(0)}, when(unix.AF_SMC, fail(unix.EAFNOSUPPORT)), when(unix.AF_RDS, fail(unix.EAFNOSUPPORT)),
+	)
+	// The C library asks about the network's interfaces through a datagram socket, so those stay.
+	const kindMask = 0xf
+	connected := slices.Concat(
+		program{loadArgument(1), bpf.ALUOpConstant{Op: bpf.ALUOpAnd, Val: kindMask}},
+		when(unix.SOCK_STREAM, notify), when(unix.SOCK_SEQPACKET, notify), program{allow},
+	)
+	if makeUnix {
+		sockets = append(sockets, when(unix.AF_UNIX, connected...)...)
+	}
+	if makeTCP {
+		sockets = slices.Concat(sockets, when(unix.AF_INET, connected...), when(unix.AF_INET6, connected...))
 	}
 	p := slices.Concat(
 		program{loadArchitecture}, unless(architecture, bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS}),
 		program{loadCall, bpf.JumpIf{Cond: bpf.JumpBitsNotSet, Val: x32, SkipTrue: 1}, fail(unix.ENOSYS)},
-		when(unix.SYS_LISTEN, notify),
+		when(unix.SYS_LISTEN, notify), when(unix.SYS_CONNECT, notify),
 		when(unix.SYS_SETSOCKOPT, append(options, allow)...),
-		// Multipath sockets take no filter. Go asks for one first, and then for plain TCP.
-		when(unix.SYS_SOCKET, slices.Concat(program{loadArgument(2)}, when(unix.IPPROTO_MPTCP, fail(unix.EPROTONOSUPPORT)), program{allow})...),
+		when(unix.SYS_SOCKET, append(sockets, allow)...),
 	)
 	for _, call := range []uint32{unix.SYS_IO_URING_SETUP, unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY} {
 		p = append(p, when(call, fail(unix.ENOSYS))...)
-	}
-	if server {
-		p = append(p, when(unix.SYS_CONNECT, notify)...)
 	}
 	filter, err := assemble(append(p, allow))
 	if err != nil {

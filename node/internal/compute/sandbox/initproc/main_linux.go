@@ -22,7 +22,7 @@ const (
 
 // Capabilities, system call filters and Landlock are each thread's own. The first thread
 // is confined and starts the function's processes, and the others keep what it takes to
-// guard their port.
+// guard their ports.
 func init() {
 	if len(os.Args) != 1 || os.Args[0] != Name || os.Getpid() != 1 {
 		return
@@ -67,11 +67,14 @@ func run() error {
 	if plan.Signed {
 		ready.Value = 1
 	}
-	notifications, err := confine(plan)
-	if err != nil {
+	s := supervisor{Plan: &plan}
+	if s.listening, err = newPorts(); err != nil {
 		return err
 	}
-	go supervise(notifications, &plan)
+	if s.notifications, err = confine(plan); err != nil {
+		return err
+	}
+	go s.run()
 	go p.reap()
 	for send(ready, nil); ; {
 		fields, files, err := receive()

@@ -2,7 +2,6 @@ package initproc
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -29,35 +28,94 @@ type response struct {
 	flags uint32
 }
 
-// supervise answers the sandbox's calls to listen and connect.
-func supervise(notifications int, plan *Plan) {
+// gift is struct seccomp_notif_addfd.
+type gift struct {
+	id                                 uint64
+	flags, source, target, targetFlags uint32
+}
+
+// errProceed leaves a call to its caller.
+var errProceed = errors.New("the call may go ahead")
+
+// supervisor answers the sandbox's calls to socket, listen and connect.
+type supervisor struct {
+	*Plan
+	notifications int
+	listening     ports
+	unixSockets   elsewhere
+}
+
+func (s *supervisor) run() {
 	// Since Linux 6.6 this hands the caller's core straight over, and back.
-	_ = unix.IoctlSetInt(notifications, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	_ = unix.IoctlSetInt(s.notifications, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	for {
 		var n notification
-		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(notifications), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno {
-		case 0:
-		case unix.EINTR, unix.ENOENT:
-			continue
-		default:
-			end(fmt.Errorf("receiving a system call: %w", errno))
+		if _, err := s.ioctl(unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&n)); errors.Is(err, unix.ENOENT) {
+			continue // The caller has gone.
+		} else if err != nil {
+			end(fmt.Errorf("receiving a system call: %w", err))
 		}
-		r := response{id: n.id}
-		if n.call == unix.SYS_CONNECT {
-			plan.connect(&n)
+		var value int
+		var err error
+		switch n.call {
+		case unix.SYS_SOCKET:
+			value, err = s.socket(&n)
+		case unix.SYS_LISTEN:
+			err = s.listen(&n)
+		case unix.SYS_CONNECT:
+			err = s.connect(&n)
+		}
+		r := response{id: n.id, value: int64(value)}
+		if errors.Is(err, errProceed) {
 			r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-		} else if err := plan.listen(&n); err != nil {
+		} else if err != nil {
 			errno := unix.EPERM
 			errors.As(err, &errno)
 			r.errno = -int32(errno)
 		}
-		// It fails only if the caller has gone.
-		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(notifications), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&r)))
+		_, _ = s.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&r)) // It fails only if the caller has gone.
 	}
 }
 
-// socket returns a copy of the file that is the call's first argument.
-func (n *notification) socket() (int, error) {
+func (s *supervisor) ioctl(request uintptr, argument unsafe.Pointer) (int, error) {
+	for {
+		switch result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(s.notifications), request, uintptr(argument)); errno {
+		case 0:
+			return int(result), nil
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+}
+
+// socket makes one for the caller, and returns the number that it has there.
+func (s *supervisor) socket(n *notification) (_ int, err error) {
+	family, kind, protocol := int(int32(n.args[0])), int(int32(n.args[1])), int(int32(n.args[2]))
+	var socket int
+	if family == unix.AF_UNIX {
+		socket, err = s.unixSockets.open(kind|unix.SOCK_CLOEXEC, protocol)
+	} else {
+		socket, err = unix.Socket(family, kind|unix.SOCK_CLOEXEC, protocol)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(socket)
+	if family == unix.AF_UNIX {
+		err = unix.Fchown(socket, s.UID, s.GID)
+	} else {
+		err = s.shunContainers(socket)
+	}
+	if err != nil {
+		return 0, err
+	}
+	g := gift{id: n.id, source: uint32(socket), targetFlags: uint32(kind & unix.SOCK_CLOEXEC)}
+	return s.ioctl(unix.SECCOMP_IOCTL_NOTIF_ADDFD, unsafe.Pointer(&g))
+}
+
+// file returns a copy of the one that is the call's first argument.
+func (n *notification) file() (int, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.thread))
 	if err != nil {
 		return 0, err
@@ -77,60 +135,49 @@ func (n *notification) socket() (int, error) {
 
 // listen makes the call itself. Were the caller left to, it could put another socket
 // in the place of the one that has been guarded.
-func (p *Plan) listen(n *notification) error {
-	socket, err := n.socket()
+func (s *supervisor) listen(n *notification) error {
+	socket, err := n.file()
 	if err != nil {
 		return err
 	}
 	defer unix.Close(socket)
-	address, err := unix.Getsockname(socket)
-	if err != nil {
-		return err
-	}
-	port, ipv6 := -1, false
-	switch a := address.(type) {
-	case *unix.SockaddrInet4:
-		port = a.Port
-	case *unix.SockaddrInet6:
-		port, ipv6 = a.Port, true
+	backlog := int(int32(n.args[1]))
+	host, port := localAddress(socket)
+	if host == nil {
+		return unix.Listen(socket, backlog)
 	}
 	// The kernel lets one user's sockets share a port, and splits the connections.
-	if shares, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEPORT); shares != 0 && port >= int(p.FirstPort) && port != int(p.Port) {
+	if shares, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEPORT); shares != 0 && port >= s.FirstPort && port != s.Port {
 		return unix.EADDRINUSE
 	}
-	if port >= 0 {
-		if err := p.guard(socket, port, ipv6); err != nil {
-			return err
-		}
+	if err := s.guard(socket, len(host) == 16); err != nil {
+		return err
 	}
-	return unix.Listen(socket, int(int32(n.args[1])))
+	if err := unix.Listen(socket, backlog); err != nil {
+		return err
+	}
+	_, port = localAddress(socket) // One that was not bound has only now been given a port.
+	return s.listening.add(socket, port)
 }
 
-// connect gives the key to a connection that a server makes to itself. Whatever the
+// connect gives the key to a connection that the sandbox makes to itself. Whatever the
 // caller changes meanwhile, it gets no more than its own key.
-func (p *Plan) connect(n *notification) {
-	var address [unix.SizeofSockaddrInet6]byte
-	size := min(int(uint32(n.args[2])&0xffff), len(address))
-	local := []unix.Iovec{{Base: &address[0]}}
-	local[0].SetLen(size)
-	if _, err := unix.ProcessVMReadv(int(n.thread), local, []unix.RemoteIovec{{Base: uintptr(n.args[1]), Len: size}}, 0); err != nil ||
-		binary.BigEndian.Uint16(address[2:]) != p.Port {
-		return
+func (s *supervisor) connect(n *notification) error {
+	host, port := n.destination()
+	if host == nil || !s.listening.has(port) || !isThisMachine(host) {
+		return errProceed
 	}
-	host := address[4:8]
-	switch binary.NativeEndian.Uint16(address[:]) {
-	case unix.AF_INET:
-	case unix.AF_INET6:
-		host = bytes.TrimPrefix(address[8:24], []byte{10: 0xff, 11: 0xff})
-	default:
-		return
+	socket, err := n.file()
+	if err != nil {
+		return errProceed
 	}
-	rest, ipv6 := string(bytes.TrimLeft(host, "\x00")), len(host) == 16
-	if loopback := rest == "" || ipv6 && rest == "\x01" || !ipv6 && host[0] == 127; !loopback {
-		return
+	defer unix.Close(socket)
+	if protocol, _ := unix.GetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PROTOCOL); protocol != unix.IPPROTO_TCP {
+		return errProceed
 	}
-	if socket, err := n.socket(); err == nil {
-		_ = p.Present(socket, host) // Without it, the connection is not taken.
-		_ = unix.Close(socket)
+	// Without TCP MD5 there is no way in over IPv6. A caller that is told so tries IPv4.
+	if errors.Is(s.Present(socket, host), unix.ENOPROTOOPT) {
+		return unix.ECONNREFUSED
 	}
+	return errProceed
 }

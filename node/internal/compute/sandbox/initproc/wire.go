@@ -1,6 +1,6 @@
 // Package initproc is the first process of a sandbox, which is the node's own binary
 // run again. It arranges the mounts, starts the function's processes when asked, reports
-// their ends and guards their port. When it exits, the kernel kills all the rest.
+// their ends and guards their ports. When it exits, the kernel kills all the rest.
 //
 // It takes over while packages are being initialised, so that any program which holds a
 // node can be one. Packages are initialised in the order of their names, once their
@@ -15,6 +15,9 @@ import (
 
 // Name is the process's only argument, by which it knows what it is.
 const Name = "dunlin-sandbox"
+
+// ContainerTTL is the time to live of a container's packets, which tells them from the machine's own.
+const ContainerTTL = 63
 
 // Access says what a sandbox has at a path.
 type Access byte
@@ -33,7 +36,7 @@ type Mount struct {
 	Access Access
 }
 
-// Key opens a guarded port.
+// Key opens a sandbox's ports.
 type Key [16]byte
 
 // Plan is the first message to the process.
@@ -44,13 +47,16 @@ type Plan struct {
 	Space int64
 	// Processes is RLIMIT_NPROC, or 0 to leave that.
 	Processes int
-	// Port takes only connections that have the Key. It is 0 if there is no server.
+	// Port is its server's, or 0.
 	Port uint16
-	Key  Key
-	// Signed says how they show it. The process chooses, and answers with that.
+	// Key is what a connection to any of its ports must have.
+	Key Key
+	// Signed says how one shows it. The process chooses, and answers with that.
 	Signed bool
 	// FirstPort is the lowest port that instances are given.
 	FirstPort uint16
+	// Bridge, if set, names the interface of containers that it must not reach.
+	Bridge string
 	// Groups are the supplementary ones, if UID is not the node's.
 	Groups []uint32
 	// Mounts are made in this order.
@@ -67,7 +73,7 @@ func (p Plan) Encode() []byte {
 	for _, n := range numbers {
 		header = binary.NativeEndian.AppendUint64(header, uint64(n))
 	}
-	fields := []string{string(header), string(p.Key[:])}
+	fields := []string{string(header), string(p.Key[:]), p.Bridge}
 	for _, m := range p.Mounts {
 		fields = append(fields, string(m.Access)+m.Path)
 	}
@@ -82,7 +88,8 @@ func decodePlan(fields []string) (p Plan) {
 		p.Groups = append(p.Groups, uint32(number(i)))
 	}
 	copy(p.Key[:], fields[1])
-	for _, field := range fields[2:] {
+	p.Bridge = fields[2]
+	for _, field := range fields[3:] {
 		p.Mounts = append(p.Mounts, Mount{field[1:], Access(field[0])})
 	}
 	return p
