@@ -2,7 +2,8 @@
 #
 # The image has no shell, so its node serves functions that are given as a url.
 # For those given as a command, copy the binary into an image that has /bin/sh
-# and whatever they need.
+# and whatever they need. An unprivileged container cannot isolate commands, so its
+# node takes deployed ones only with DUNLIN_ISOLATION=off; see docs/isolation.md.
 
 # There is no mkdir here, and the node's folders must be its user's.
 FROM scratch AS folders

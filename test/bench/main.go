@@ -19,17 +19,18 @@ import (
 
 // A benchmark defines its flags and returns the function that runs it.
 var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary string) error{
-	"apps":     appsBenchmark,
-	"async":    asyncBenchmark,
-	"cores":    coresBenchmark,
-	"jobs":     jobsBenchmark,
-	"shares":   sharesBenchmark,
-	"loops":    loopsBenchmark,
-	"proxy":    proxyBenchmark,
-	"releases": releasesBenchmark,
-	"routing":  routingBenchmark,
-	"scale":    scaleBenchmark,
-	"work":     workBenchmark,
+	"apps":      appsBenchmark,
+	"async":     asyncBenchmark,
+	"cores":     coresBenchmark,
+	"isolation": isolationBenchmark,
+	"jobs":      jobsBenchmark,
+	"shares":    sharesBenchmark,
+	"loops":     loopsBenchmark,
+	"proxy":     proxyBenchmark,
+	"releases":  releasesBenchmark,
+	"routing":   routingBenchmark,
+	"scale":     scaleBenchmark,
+	"work":      workBenchmark,
 }
 
 func main() {
