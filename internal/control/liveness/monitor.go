@@ -9,6 +9,7 @@
 package liveness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -28,6 +29,8 @@ const (
 	// An instance is restarted after grace, or after stoppedGrace if the kernel says that it
 	// is stopped. One that has had calls gets their timeout and margin instead.
 	grace, stoppedGrace, margin = 10 * time.Second, 2 * time.Second, 5 * time.Second
+	// A stateful one loses its state by that, so it gets at least this.
+	statefulGrace = time.Minute
 	// Fewer calls than this may just be unlucky ones, and fewer probes a hiccup.
 	unluckyCalls, unluckyProbes = 3, 2
 
@@ -43,7 +46,8 @@ type Monitor struct {
 	// Path is its ready_path, which a probe then asks. Otherwise a probe only finds whether
 	// the server still takes connections.
 	Path string
-	// Stateful spares it a restart for as long as probes succeed.
+	// Stateful spares it for as long as a probe gets any answer. No other instance could
+	// take its calls, and only one that is ready can hand its state over.
 	Stateful bool
 
 	checked, looked time.Duration
@@ -87,8 +91,14 @@ func (m *Monitor) suspicious(s Signs) bool {
 	return m.probing || m.failures > 0 || s.silent && s.replies.waiting > 0
 }
 
+// ErrAnswered is in a probe's error if the path answered, but with a failure.
+var ErrAnswered = errors.New("answered")
+
 // Probed takes the result of the latest probe.
 func (m *Monitor) Probed(err error) {
+	if m.Stateful && errors.Is(err, ErrAnswered) {
+		err = nil
+	}
 	if m.probing, m.unheard, m.ignored, m.failure = false, 0, 0, err; err != nil {
 		if m.failures++; m.failures == 1 {
 			m.failedAt = m.checked
@@ -160,22 +170,26 @@ func (m *Monitor) wantsProbe(now time.Duration, s Signs, answered bool) bool {
 var errStopped = errors.New("it answers nothing, and one of its processes has been stopped from outside, as by SIGSTOP")
 
 func (m *Monitor) judge(s Signs) (out error, restart bool) {
-	r := &s.replies
+	r, least := &s.replies, time.Duration(0)
+	if m.Stateful {
+		least = statefulGrace
+	}
 	switch backlog := s.Open + r.lost; {
 	case s.Suspended && m.unheard > 0:
-		return errStopped, m.unheard >= stoppedGrace
+		return errStopped, m.unheard >= max(stoppedGrace, least)
 	case m.failures >= unluckyProbes:
-		return m.failure, m.checked-m.failedAt >= grace && m.failures > 2*unluckyProbes && s.Open == 0
+		return m.failure, m.checked-m.failedAt >= max(grace, least) && m.failures > 2*unluckyProbes && s.Open == 0
 	case m.unheard >= quickProbe && s.silent, m.unheard >= slowProbe && s.Open == 0:
 		allowed, what := grace, "a new connection"
 		if backlog > 0 {
 			// A server that takes one call at a time works through those that were given up too.
-			allowed = s.Timeout + margin + time.Duration(backlog)*r.slowest
+			// Until it has answered one, each may take all of its timeout.
+			allowed = s.Timeout + margin + time.Duration(backlog)*cmp.Or(r.slowest, s.Timeout)
 		}
 		if m.Path != "" {
 			what = "GET " + m.Path
 		}
-		return fmt.Errorf("it has answered neither a call nor %s for %v", what, m.unheard.Round(time.Second)), m.ignored >= allowed && s.Tunnels == 0
+		return fmt.Errorf("it has answered neither a call nor %s for %v", what, m.unheard.Round(time.Second)), m.ignored >= max(allowed, least) && s.Tunnels == 0
 	case r.overdue >= unluckyCalls && m.stalled >= max(s.Timeout, grace) && r.answers > 0 && !m.Stateful && s.Tunnels == 0 && s.Open == r.waiting:
 		// One that has never answered would be no better for a restart.
 		return fmt.Errorf("its last %d calls got no reply, and it has done nothing for %v", r.lost, m.stalled.Round(time.Second)), true

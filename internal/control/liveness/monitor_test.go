@@ -1,7 +1,7 @@
 package liveness
 
 import (
-	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -66,7 +66,7 @@ func (s *server) run(length time.Duration) (out, restart time.Duration, why erro
 			switch {
 			case j.left > 0:
 			case j.probe && bad && s.unready && (s.healed == 0 || now < trouble+s.healed):
-				s.Probed(errors.New("it answered 503"))
+				s.Probed(fmt.Errorf("it %w 503", ErrAnswered))
 			case j.probe:
 				s.Probed(nil)
 			case !j.lost:
@@ -122,6 +122,8 @@ func TestHungIsToldFromBusy(t *testing.T) {
 		"beside another instance":   {server{work: never, every: load, Signs: Signs{Timeout: 2 * second, Spare: true}}, second, 15 * second, "got no reply"},
 		"and clients give up first": {server{work: never, every: load, patience: 3 * second, Signs: usual}, never, 33 * second, "got no reply"},
 		"but it holds state":        {server{work: never, every: load, Signs: brief, Monitor: Monitor{Stateful: true}}, never, never, ""},
+		"unready, with state":       {server{unready: true, every: load, Signs: usual, Monitor: Monitor{Path: "/ok", Stateful: true}}, never, never, ""},
+		"stopped, with state":       {server{stopped: true, every: load, Signs: usual, Monitor: Monitor{Stateful: true}}, second, 2 * time.Minute, "SIGSTOP"},
 		"starved threads":           {server{work: never, share: 0.05, every: load, Signs: brief, Monitor: path}, never, never, ""},
 		"a starved worker":          {server{serial: true, work: 3 * second, share: 0.05, every: load, Signs: brief, Monitor: path}, 1500 * ms, never, "*"},
 	} {
@@ -142,4 +144,25 @@ func TestTimeThatTheNodeStoodStillDoesNotCount(t *testing.T) {
 			t.Errorf("at %v: %v", now, v.Out)
 		}
 	}
+}
+
+func TestAWorkerThatHasNeverAnsweredMayFinishWhatWasGivenUp(t *testing.T) {
+	const calls, timeout = 40, 2 * second
+	var m Monitor
+	var replies Replies
+	for range calls {
+		replies.Sent(ms)
+		replies.Lost(timeout, true)
+	}
+	for now := timeout; now < 2*calls*timeout; now += Interval {
+		signs := replies.Signs(now)
+		signs.Timeout, signs.CPU = timeout, now
+		if v := m.Check(now, signs); v.Restart {
+			if now < calls*timeout {
+				t.Errorf("it is restarted after %v: %v", now, v.Out)
+			}
+			return
+		}
+	}
+	t.Error("it is never restarted")
 }

@@ -68,6 +68,8 @@ type fake struct {
 	state           atomic.Value
 	paused, stopped atomic.Bool
 	held            atomic.Bool
+	// An unready one fails at /ready, and a suspended one answers nothing.
+	unready, suspended atomic.Bool
 }
 
 func (f *fake) ready() { f.report.Ready(proxy.Config{URL: f.server.URL}) }
@@ -75,6 +77,10 @@ func (f *fake) ready() { f.report.Ready(proxy.Config{URL: f.server.URL}) }
 func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	switch {
+	case f.suspended.Load():
+		<-r.Context().Done()
+	case r.URL.Path == "/ready" && f.unready.Load():
+		w.WriteHeader(http.StatusServiceUnavailable)
 	case r.URL.Path == "/hold":
 		f.held.Store(true)
 		<-f.gate
@@ -89,6 +95,7 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (f *fake) SetPaused(paused bool) error                   { f.paused.Store(paused); return nil }
 func (f *fake) Usage(context.Context) (instance.Usage, error) { return instance.Usage{}, nil }
+func (f *fake) Suspended(context.Context) bool                { return f.suspended.Load() }
 func (f *fake) CPUTime() (time.Duration, error)               { return 0, nil }
 
 func (f *fake) SetQuota(_ context.Context, q instance.Quota) (instance.Quota, error) { return q, nil }

@@ -13,6 +13,9 @@ import (
 // lookTimeout bounds asking Docker whether a container is paused.
 const lookTimeout = 200 * time.Millisecond
 
+// unreadyGap spaces the events of a server that keeps leaving the rotation, as a busy one may.
+const unreadyGap = time.Minute
+
 var errHung = errors.New("it hung, and is restarted")
 
 // health is what is known of a server since it became ready. Guarded by Host.mu.
@@ -23,6 +26,8 @@ type health struct {
 	// out says why it gets no calls, if it gets none. With hung it is to be restarted.
 	out  error
 	hung bool
+	// told is when its being out was last made an event.
+	told time.Time
 }
 
 // reset forgets it all, as when the server has changed or stood still for a pause.
@@ -82,6 +87,10 @@ func (h *Host) check(r *run) {
 		h.probe(r)
 	}
 	changed := verdict.Restart || (verdict.Out == nil) != (c.out == nil)
+	if i := r.of; changed && verdict.Out != nil && !verdict.Restart && time.Since(c.told) >= unreadyGap {
+		c.told = time.Now()
+		h.Journal.Record(i.App, i.Name, "unready", "instance %s gets no calls for now: %v", i.id, verdict.Out)
+	}
 	if c.out, c.hung = verdict.Out, verdict.Restart; changed {
 		h.runChanged(r)
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+
+	"github.com/dunlin-faas/dunlin/internal/control/liveness"
 )
 
 // Suspended reports whether the instance has been stopped from outside, as by SIGSTOP or
@@ -29,7 +31,7 @@ func (s State) Probe(ctx context.Context, path string) error {
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode/100 != 2 && reply.StatusCode != http.StatusTooManyRequests {
-		return fmt.Errorf("GET %s answered %d", path, reply.StatusCode)
+		return fmt.Errorf("GET %s %w %d", path, liveness.ErrAnswered, reply.StatusCode)
 	}
 	return nil
 }
