@@ -66,6 +66,7 @@ func (n *node) openApps() error {
 	hostv1.RegisterHostServiceServer(n.rpc.Registrar(), n.host)
 	n.apps.Attach(n.host)
 	n.admin.AddApps(n.apps)
+	n.gateway.drained = n.apps.Drained
 	return nil
 }
 

@@ -38,6 +38,8 @@ type gateway struct {
 	async http.Handler
 	// openfaas sees every call first.
 	openfaas *openfaas.Service
+	// drained reports whether an operator has drained the node, which goes on running.
+	drained  func() bool
 	servers  *httpserver.Group
 	server   *http.Server
 	listener net.Listener
@@ -158,6 +160,8 @@ func (g *gateway) ready(w http.ResponseWriter) {
 	switch starting := g.dispatcher.Starting(); {
 	case g.draining.Load():
 		http.Error(w, "draining", http.StatusServiceUnavailable)
+	case g.drained():
+		http.Error(w, "drained: 'dunlin drain NODE --undo' ends that", http.StatusServiceUnavailable)
 	case g.dispatcher.Callers.Unsure():
 		http.Error(w, "joining: this node is new, and has not met its peers", http.StatusServiceUnavailable)
 	case len(starting) > 0:

@@ -12,6 +12,9 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 )
 
+// Drained reports whether an operator has drained this node.
+func (s *Service) Drained() bool { return s.goals.Load().drained[s.NodeID] }
+
 // Evacuate has the owners move this node's instances away, which go on serving
 // meanwhile. It returns when they have, when the rest cannot move, or when ctx ends.
 func (s *Service) Evacuate(ctx context.Context) {
