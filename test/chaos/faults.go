@@ -41,11 +41,12 @@ var faults = []fault{
 	{kind: "rolling-restart", inject: rollingRestart, harmless: true},
 	{kind: "cold-restart", inject: coldRestart},
 	{kind: "hung-function", inject: hungFunction},
+	{kind: "hung-instance", inject: hungInstance},
 	{kind: "hung-plugin", inject: hungPlugin, lasting: true, harmless: true},
 }
 
 // shortDeck has each kind once, some of them in pairs to save time.
-const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,one-link,long-partition," +
+const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,hung-instance+one-link,long-partition," +
 	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart"
 
 // injection is one fault under way.
@@ -272,6 +273,42 @@ func hungFunction(ctx context.Context, in *injection) error {
 		in.pending.Go(func() { in.call(ctx, entry, history.Call{Function: "once"}, "/hang", 0) })
 	}
 	return in.hold()
+}
+
+// hungInstance stops one instance for good, and in a long run deadlocks another's handlers.
+// It mends neither: their nodes must replace them.
+func hungInstance(ctx context.Context, in *injection) error {
+	signals := []syscall.Signal{syscall.SIGSTOP}
+	if in.duration > 0 {
+		signals = append(signals, syscall.SIGUSR1)
+	}
+	var victims []*os.Process
+	for _, h := range in.shuffled {
+		all := h.functionProcesses()
+		at := slices.IndexFunc(all, func(p process) bool {
+			return strings.HasPrefix(p.args, in.program) && strings.Contains(p.read("environ"), "DUNLIN_FUNCTION=again\x00")
+		})
+		if at < 0 || len(victims) == len(signals) {
+			continue
+		}
+		if handle, err := os.FindProcess(all[at].pid); err == nil && handle.Signal(signals[len(victims)]) == nil {
+			victims, in.Detail = append(victims, handle), in.Detail+h.Name+" "
+		}
+	}
+	if len(victims) == 0 {
+		return errors.New("there is no instance to hang")
+	}
+	began := in.now()
+	if err := in.hold(); err != nil {
+		return err
+	}
+	defer func() { in.Detail += fmt.Sprintf("gone within %.1fs", (in.now() - began).Seconds()) }()
+	return await(ctx, patience, func() error {
+		if slices.ContainsFunc(victims, func(p *os.Process) bool { return p.Signal(syscall.Signal(0)) == nil }) {
+			return errors.New("a hung instance has not been replaced")
+		}
+		return nil
+	})
 }
 
 func hungPlugin(_ context.Context, in *injection) error {

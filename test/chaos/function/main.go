@@ -1,3 +1,5 @@
+//go:build linux
+
 // Command function is what the fault suite deploys. A call's first line is its ID,
 // which is appended to the file $EXECUTIONS before any work, and is the reply.
 //
@@ -5,18 +7,23 @@
 //	/flaky    fails an async call's first delivery, so that it waits in the store
 //	/hang     never answers
 //	/state    answers with the shipped file "version" and the secret $SECRET
+//
+// After SIGUSR1 no call is answered, as after a deadlock, though connections are still taken.
 package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -49,7 +56,15 @@ func main() {
 			<-r.Context().Done()
 		}
 	})
-	log.Fatal(http.ListenAndServe(":"+os.Getenv("PORT"), nil))
+	deadlocked, stop := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
+	err := http.ListenAndServe(":"+os.Getenv("PORT"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if deadlocked.Err() != nil {
+			select {}
+		}
+		http.DefaultServeMux.ServeHTTP(w, r)
+	}))
+	stop()
+	log.Fatal(err)
 }
 
 // begin records an execution and reads the rest of the body.
