@@ -190,8 +190,7 @@ func (m *Monitor) judge(s Signs) (out error, restart bool) {
 			what = "GET " + m.Path
 		}
 		return fmt.Errorf("it has answered neither a call nor %s for %v", what, m.unheard.Round(time.Second)), m.ignored >= max(allowed, least) && s.Tunnels == 0
-	case r.overdue >= unluckyCalls && m.stalled >= max(s.Timeout, grace) && r.answers > 0 && !m.Stateful && s.Tunnels == 0 && s.Open == r.waiting:
-		// One that has never answered would be no better for a restart.
+	case r.overdue >= unluckyCalls && m.stalled >= max(s.Timeout, grace) && !m.Stateful && s.Tunnels == 0 && s.Open == r.waiting:
 		return fmt.Errorf("its last %d calls got no reply, and it has done nothing for %v", r.lost, m.stalled.Round(time.Second)), true
 	case s.silent && s.Spare && r.waiting > 0 && r.waiting+r.overdue >= unluckyCalls:
 		return fmt.Errorf("its last %d calls have had no reply", r.waiting+r.lost), false

@@ -25,6 +25,8 @@ type server struct {
 	Signs
 	// every spaces the calls, and patience is when their clients leave, unless 0.
 	every, patience time.Duration
+	// fresh gives it no call before the trouble.
+	fresh bool
 }
 
 type job struct {
@@ -42,7 +44,7 @@ func (s *server) run(length time.Duration) (out, restart time.Duration, why erro
 	out = never
 	for now := time.Duration(0); now < trouble+length; now += 10 * ms {
 		bad := now >= trouble
-		if s.every > 0 && now%s.every == 0 && verdict.Out == nil {
+		if s.every > 0 && now%s.every == 0 && verdict.Out == nil && (bad || !s.fresh) {
 			j := &job{sent: now, left: 10 * ms}
 			if bad {
 				j.left, s.long = max(j.left, s.long, s.work), 0
@@ -119,6 +121,7 @@ func TestHungIsToldFromBusy(t *testing.T) {
 		"an upgraded connection":    {server{serial: true, long: never, every: load, Signs: Signs{Timeout: second, Tunnels: 1}}, 1500 * ms, never, "neither"},
 		"one handler of many hangs": {server{long: never, every: load, Signs: brief, Monitor: path}, never, never, ""},
 		"every handler hangs":       {server{work: never, every: load, Signs: brief, Monitor: path}, never, 13 * second, "got no reply"},
+		"from its first call on":    {server{work: never, fresh: true, every: load, Signs: brief}, never, 15 * second, "got no reply"},
 		"beside another instance":   {server{work: never, every: load, Signs: Signs{Timeout: 2 * second, Spare: true}}, second, 15 * second, "got no reply"},
 		"and clients give up first": {server{work: never, every: load, patience: 3 * second, Signs: usual}, never, 33 * second, "got no reply"},
 		"but it holds state":        {server{work: never, every: load, Signs: brief, Monitor: Monitor{Stateful: true}}, never, never, ""},
