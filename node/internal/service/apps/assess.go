@@ -99,6 +99,7 @@ func (v *view) forPlacement(g *goals) (nodes []placement.Node) {
 		node := placement.Node{
 			ID: n.ID, Name: n.Name, Arch: s.GetArch(), Labels: s.GetLabels(), Docker: s.GetDocker(), NoCommands: s.GetNoCommands(),
 			Cordoned: s.GetLeaving() || g.drained[n.ID], Free: s.GetFreeBytes(), LowWater: s.GetLowWaterBytes(),
+			Cores: s.GetCores(), IdleCores: s.GetIdleCores(),
 		}
 		for _, d := range s.GetGpus() {
 			if d.GetFault() == "" {
