@@ -305,7 +305,7 @@ func hungInstance(ctx context.Context, in *injection) error {
 	defer func() { in.Detail += fmt.Sprintf("gone within %.1fs", (in.now() - began).Seconds()) }()
 	return await(ctx, patience, func() error {
 		if slices.ContainsFunc(victims, func(p *os.Process) bool { return p.Signal(syscall.Signal(0)) == nil }) {
-			return errors.New("a hung instance has not been replaced")
+			return fmt.Errorf("%w: a hung instance has not been replaced", errUnsound)
 		}
 		return nil
 	})
