@@ -7,6 +7,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -63,6 +65,22 @@ func install(ctx context.Context, c *localcluster.Cluster, name, sample, keys st
 		return adminapi.App{}, err
 	}
 	return client.Wait(ctx, accepted)
+}
+
+// ship runs the real command on a new folder of that name, with the manifest and one
+// program. If the command fails, the error has its output.
+func ship(c *localcluster.Cluster, name, text, file string, program []byte) error {
+	dir := filepath.Join(c.Dir, name)
+	if err := errors.Join(
+		os.Mkdir(dir, 0o755), os.WriteFile(filepath.Join(dir, "app.yaml"), []byte(text), 0o644), os.WriteFile(filepath.Join(dir, file), program, 0o644),
+	); err != nil {
+		return err
+	}
+	command, err := c.Spawn(name, []string{"DUNLIN_ADMIN_TOKEN=" + c.Token}, c.Binary, "deploy", dir, "--node", c.Nodes[0].URL)
+	if err == nil && command.ExitCode() != 0 {
+		err = fmt.Errorf("exit status %d: %s", command.ExitCode(), command.Log())
+	}
+	return err
 }
 
 // caller keeps a connection for each call that a benchmark has open.

@@ -28,6 +28,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary
 	"loops":     loopsBenchmark,
 	"proxy":     proxyBenchmark,
 	"releases":  releasesBenchmark,
+	"replicas":  replicasBenchmark,
 	"routing":   routingBenchmark,
 	"scale":     scaleBenchmark,
 	"work":      workBenchmark,

@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -87,21 +86,8 @@ func (r *releasesRun) run(ctx context.Context, binary string) (err error) {
 
 // deploy returns an error with the command's output if that fails.
 func (r *releasesRun) deploy(app, function, version, fault string) error {
-	name := fmt.Sprint("deploy", r.deploys.Add(1))
-	dir := filepath.Join(r.cluster.Dir, name)
 	text := fmt.Sprintf(`{app: %s, functions: [{name: %[1]s, %s, files: ., replicas: %d, env: {VERSION: %q, FAULT: %q}}]}`, app, function, releaseNodes, version, fault)
-	if err := errors.Join(
-		os.Mkdir(dir, 0o755),
-		os.WriteFile(filepath.Join(dir, "app.yaml"), []byte(text), 0o644),
-		os.WriteFile(filepath.Join(dir, "release.py"), releaseServer, 0o644),
-	); err != nil {
-		return err
-	}
-	command, err := r.cluster.Spawn(name, []string{"DUNLIN_ADMIN_TOKEN=" + r.cluster.Token}, r.cluster.Binary, "deploy", dir, "--node", r.cluster.Nodes[0].URL)
-	if err == nil && command.ExitCode() != 0 {
-		err = fmt.Errorf("exit status %d: %s", command.ExitCode(), command.Log())
-	}
-	return err
+	return ship(r.cluster, fmt.Sprint("deploy", r.deploys.Add(1)), text, "release.py", releaseServer)
 }
 
 // loaded counts the calls that begin during work, at a steady pace and at each node in turn.

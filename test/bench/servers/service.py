@@ -5,18 +5,21 @@ import socketserver
 import time
 from collections.abc import Iterable
 from urllib.parse import parse_qs
+from urllib.request import urlopen
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 
 def app(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-    """Compute for ?cpu= milliseconds, and then wait for ?wait=."""
+    """Compute for ?cpu= milliseconds, wait for ?wait=, and fetch ?ask=."""
     query = parse_qs(environ["QUERY_STRING"])
     cpu, wait = (float(query.get(k, ["0"])[0]) / 1000 for k in ("cpu", "wait"))
     until = time.thread_time() + cpu
     while time.thread_time() < until:
         sum(range(1000))
     time.sleep(wait)
+    for url in query.get("ask", []):
+        urlopen(url).close()
     start("200 OK", [("Content-Length", "5")])
     return [b"done\n"]
 
