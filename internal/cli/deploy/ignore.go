@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,7 +29,12 @@ const (
 type omission struct {
 	name string // from the shipped folder; a folder's ends in a slash
 	by   string // the ignore file that lists it, if any
+	// missed is set for one that is shipped, though its name says that it holds secrets.
+	missed bool
 }
+
+// dotenv matches .env and .env.production, but not .env.example.
+var dotenv = regexp.MustCompile(`^\.env(\.(local|dev|development|staging|prod|production))*$`)
 
 // packWanted is [archive.Pack] less .git, and what the ignore files list.
 func packWanted(w io.Writer, source string) (hash string, leftOut []omission, err error) {
@@ -51,9 +57,12 @@ func packWanted(w io.Writer, source string) (hash string, leftOut []omission, er
 		case path.Base(name) == gitFolder:
 			leftOut = append(leftOut, omission{name: name + slash})
 		case match.Ignored:
-			leftOut = append(leftOut, omission{name + slash, match.Source})
+			leftOut = append(leftOut, omission{name: name + slash, by: match.Source})
 		case isDir:
 			return false, rules.read(fromTop)
+		case dotenv.MatchString(path.Base(name)):
+			leftOut = append(leftOut, omission{name: name, missed: true})
+			return false, nil
 		default:
 			return false, nil
 		}
@@ -154,21 +163,22 @@ func (r *ignoreRules) readGits(file, folder string) error {
 	return err
 }
 
-// describe has a line for each ignore file that left something out, and one for .git.
+// describe has a line for each ignore file that left something out, one for .git, and one for what was missed.
 func describe(source string, leftOut []omission) (lines []string) {
-	var reasons []string
+	var reasons, missed []string
 	names := map[string][]string{}
 	for _, o := range leftOut {
+		if o.missed {
+			missed = append(missed, o.name)
+			continue
+		}
 		if names[o.by] == nil {
 			reasons = append(reasons, o.by)
 		}
 		names[o.by] = append(names[o.by], o.name)
 	}
 	for _, by := range reasons {
-		line := fmt.Sprintf("left out of %s: %s", source, strings.Join(names[by][:min(len(names[by]), maxNamed)], ", "))
-		if more := len(names[by]) - maxNamed; more > 0 {
-			line += fmt.Sprintf(" and %d more", more)
-		}
+		line := fmt.Sprintf("left out of %s: %s", source, firstOf(names[by]))
 		if by != "" {
 			line += ", by " + by
 		}
@@ -177,7 +187,17 @@ func describe(source string, leftOut []omission) (lines []string) {
 		}
 		lines = append(lines, line)
 	}
+	if len(missed) > 0 {
+		lines = append(lines, fmt.Sprintf("shipped from %s, and not encrypted: %s; list such files in a %s, and use secrets", source, firstOf(missed), ownIgnoreFile))
+	}
 	return lines
+}
+
+func firstOf(names []string) string {
+	if more := len(names) - maxNamed; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNamed], ", "), more)
+	}
+	return strings.Join(names, ", ")
 }
 
 // checkCommand refuses a command whose program is left out, as a build often is.

@@ -74,7 +74,7 @@ func TestAPatternThatCannotMatchIsRefused(t *testing.T) {
 }
 
 func TestWhatIsLeftOutIsSaid(t *testing.T) {
-	dir := tree(t, ".git/config", ".gitignore=.env\nbin", ".env", "bin/server", "run")
+	dir := tree(t, ".git/config", ".gitignore=.env\nbin", ".env", ".env.example", "lib/.env.local", "bin/server", "run")
 	var notes []string
 	c := Client{Note: func(line string) { notes = append(notes, strings.ReplaceAll(line, dir, "D")) }}
 	app := func(program string) manifest.App {
@@ -85,7 +85,8 @@ func TestWhatIsLeftOutIsSaid(t *testing.T) {
 		return app
 	}
 	_, _, err := c.pack(t.Context(), app("./run"))
-	want := "left out of D: .env, bin/, by D/.gitignore; a .dunlinignore would take its place\nleft out of D: .git/"
+	want := "left out of D: .env, bin/, by D/.gitignore; a .dunlinignore would take its place\nleft out of D: .git/\n" +
+		"shipped from D, and not encrypted: lib/.env.local; list such files in a .dunlinignore, and use secrets"
 	if got := strings.Join(notes, "\n"); got != want || err != nil {
 		t.Errorf("got %q and %v", got, err)
 	}
