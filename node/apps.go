@@ -19,7 +19,6 @@ import (
 )
 
 func (n *node) openCatalogue() error {
-	n.journal = host.NewJournal(n.log)
 	stored, err := catalogue.Open(catalogue.Config{
 		Path: filepath.Join(n.config.DataDir, "catalogue.db"), NodeID: n.dir.NodeID(), OnConflict: apps.RecordConflicts(n.journal, n.peers),
 	})

@@ -157,7 +157,7 @@ func (n *node) start() (err error) {
 	_, err = os.Stat(filepath.Join(n.config.DataDir, "catalogue.db"))
 	hadCatalogue := err == nil
 	for _, open := range []func() error{
-		n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys, n.openTokens,
+		n.openJournal, n.openInnerGateway, n.openCatalogue, n.openApps, n.openKeys, n.openTokens,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
 	} {
 		if err = open(); err != nil {
@@ -238,8 +238,9 @@ func (n *node) join(gateway, rpc net.Addr, hadCatalogue bool) error {
 			}
 			n.apps.PeerChanged(m)
 		},
-		OnLeave: func(m discovery.Member, _ discovery.Departure) {
+		OnLeave: func(m discovery.Member, how discovery.Departure) {
 			n.peers.Left(m)
+			n.recordDeparture(m, how)
 			n.apps.PeerLeft(m)
 		},
 		Logger: n.log,

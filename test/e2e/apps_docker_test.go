@@ -50,6 +50,9 @@ func TestImages(t *testing.T) {
 	must.Eventually(t, "it answers again", func() bool { return call(entry, "box?peek").good() })
 	equal(t, "count after the node's crash", count(t, entry, "box"), 2)
 	equal(t, "adoptions", len(u.events("box", "adopt")), 1)
+	call(entry, "box/log?text=adopted").ok(t)
+	must.Eventually(t, "its output is read again", func() bool { return strings.Contains(u.succeeds("logs", "box"), "adopted") })
+	equal(t, "times that a line is kept", strings.Count(u.succeeds("logs", "box"), "from-inside"), 1)
 
 	u.succeeds("pause", "box")
 	call(entry, "box").fails(t, http.StatusServiceUnavailable, httperr.Paused)

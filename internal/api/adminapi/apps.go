@@ -29,9 +29,9 @@ const (
 	// SecretsPath: GET gives []Secret. PUT /NAME takes the value as the body, and
 	// DELETE /NAME removes it; both give Accepted. No route returns a value.
 	SecretsPath = "/system/app-secrets"
-	// LogsPath: GET /APP-OR-FUNCTION?tail=N&follow=true gives one LogLine a line.
+	// LogsPath: GET /APP-OR-FUNCTIONwith a LogQuery gives one LogLine a line.
 	LogsPath = "/system/app-logs"
-	// EventsPath: GET ?app=NAME&limit=N gives []Event of all nodes, oldest first.
+	// EventsPath: GET ?app=NAME&limit=N and a Period gives []Event of all nodes, oldest first.
 	EventsPath = "/system/events"
 )
 

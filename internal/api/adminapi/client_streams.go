@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 )
@@ -41,10 +42,14 @@ func (c Client) PutFiles(ctx context.Context, hash string, archive io.Reader, si
 	return reply.Close()
 }
 
-// Logs passes the last tail lines of an app or a function to each. With follow,
-// it goes on until ctx or the node ends the stream.
-func (c Client) Logs(ctx context.Context, name string, tail int, follow bool, each func(LogLine) error) error {
-	reply, err := c.open(ctx, http.MethodGet, fmt.Sprintf("%s?tail=%d&follow=%t", Named(LogsPath, name), tail, follow), nil)
+// Logs passes the lines of an app or a function to each. To follow, it goes on until
+// ctx or the node ends the stream.
+func (c Client) Logs(ctx context.Context, name string, q LogQuery, each func(LogLine) error) error {
+	query := q.Query()
+	query.Set("tail", strconv.Itoa(q.Tail))
+	query.Set("follow", strconv.FormatBool(q.Follow))
+	query.Set("crashes", strconv.FormatBool(q.Crashes))
+	reply, err := c.open(ctx, http.MethodGet, Named(LogsPath, name)+"?"+query.Encode(), nil)
 	if err != nil {
 		return err
 	}

@@ -56,8 +56,8 @@ func (w *watch) explain(ctx context.Context, back *adminapi.TakenBack) error {
 	output := back.Stderr
 	if len(output) == 0 {
 		// The verdict stands without its output.
-		_ = w.Admin.Logs(ctx, back.Function, searchedLines, false, func(line adminapi.LogLine) error {
-			if line.Stream == "stderr" && (slices.Contains(back.Instances, line.Instance) || line.Instance == "" && line.Time.After(back.Began)) {
+		_ = w.Admin.Logs(ctx, back.Function, adminapi.LogQuery{Tail: searchedLines}, func(line adminapi.LogLine) error {
+			if line.Stream == "stderr" && slices.Contains(back.Instances, line.Instance) {
 				output = append(output, line.Text)
 			}
 			return nil

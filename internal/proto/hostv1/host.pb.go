@@ -1312,13 +1312,14 @@ type LogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// With none, all that the app has or has had.
 	Functions []string `protobuf:"bytes,1,rep,name=functions,proto3" json:"functions,omitempty"`
-	// How many earlier lines are wanted. Negative means all.
+	// How many earlier lines are wanted at least. Negative means all.
 	Tail   int32 `protobuf:"varint,2,opt,name=tail,proto3" json:"tail,omitempty"`
 	Follow bool  `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
-	// Empty for configured functions.
+	// Empty for the functions of those names, whoever's they were.
 	App string `protobuf:"bytes,4,opt,name=app,proto3" json:"app,omitempty"`
-	// Older lines are left out.
+	// Lines outside these times are left out. Zero is no bound.
 	SinceUnixNs int64 `protobuf:"varint,5,opt,name=since_unix_ns,json=sinceUnixNs,proto3" json:"since_unix_ns,omitempty"`
+	UntilUnixNs int64 `protobuf:"varint,7,opt,name=until_unix_ns,json=untilUnixNs,proto3" json:"until_unix_ns,omitempty"`
 	// Only failures, each with the lines that led up to it.
 	Crashes       bool `protobuf:"varint,6,opt,name=crashes,proto3" json:"crashes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1390,6 +1391,13 @@ func (x *LogsRequest) GetSinceUnixNs() int64 {
 	return 0
 }
 
+func (x *LogsRequest) GetUntilUnixNs() int64 {
+	if x != nil {
+		return x.UntilUnixNs
+	}
+	return 0
+}
+
 func (x *LogsRequest) GetCrashes() bool {
 	if x != nil {
 		return x.Crashes
@@ -1397,12 +1405,15 @@ func (x *LogsRequest) GetCrashes() bool {
 	return false
 }
 
-// The earlier lines come first, oldest first, in one message at least.
+// The stream's headers come at once. Then come the earlier lines, oldest first, in one
+// message at least.
 type LogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Lines []*LogLine             `protobuf:"bytes,1,rep,name=lines,proto3" json:"lines,omitempty"`
 	// The next message holds earlier lines too.
-	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	More bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	// In the first message, if there was a tail: how many earlier lines come after it.
+	Remaining     int64 `protobuf:"varint,3,opt,name=remaining,proto3" json:"remaining,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1449,6 +1460,13 @@ func (x *LogsResponse) GetMore() bool {
 		return x.More
 	}
 	return false
+}
+
+func (x *LogsResponse) GetRemaining() int64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
 }
 
 type LogLine struct {
@@ -1529,9 +1547,11 @@ func (x *LogLine) GetInstance() string {
 
 type EventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Empty for all events.
-	App         string `protobuf:"bytes,1,opt,name=app,proto3" json:"app,omitempty"`
-	SinceUnixNs int64  `protobuf:"varint,2,opt,name=since_unix_ns,json=sinceUnixNs,proto3" json:"since_unix_ns,omitempty"`
+	// Patterns for the names of apps. With none, all events.
+	Apps []string `protobuf:"bytes,1,rep,name=apps,proto3" json:"apps,omitempty"`
+	// Events outside these times are left out. Zero is no bound.
+	SinceUnixNs int64 `protobuf:"varint,2,opt,name=since_unix_ns,json=sinceUnixNs,proto3" json:"since_unix_ns,omitempty"`
+	UntilUnixNs int64 `protobuf:"varint,4,opt,name=until_unix_ns,json=untilUnixNs,proto3" json:"until_unix_ns,omitempty"`
 	// How many of the latest are wanted.
 	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1568,16 +1588,23 @@ func (*EventsRequest) Descriptor() ([]byte, []int) {
 	return file_dunlin_host_v1_host_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *EventsRequest) GetApp() string {
+func (x *EventsRequest) GetApps() []string {
 	if x != nil {
-		return x.App
+		return x.Apps
 	}
-	return ""
+	return nil
 }
 
 func (x *EventsRequest) GetSinceUnixNs() int64 {
 	if x != nil {
 		return x.SinceUnixNs
+	}
+	return 0
+}
+
+func (x *EventsRequest) GetUntilUnixNs() int64 {
+	if x != nil {
+		return x.UntilUnixNs
 	}
 	return 0
 }
@@ -2141,26 +2168,29 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\fAbortRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"+\n" +
 	"\rAbortResponse\x12\x1a\n" +
-	"\brestored\x18\x01 \x01(\bR\brestored\"\xa7\x01\n" +
+	"\brestored\x18\x01 \x01(\bR\brestored\"\xcb\x01\n" +
 	"\vLogsRequest\x12\x1c\n" +
 	"\tfunctions\x18\x01 \x03(\tR\tfunctions\x12\x12\n" +
 	"\x04tail\x18\x02 \x01(\x05R\x04tail\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x10\n" +
 	"\x03app\x18\x04 \x01(\tR\x03app\x12\"\n" +
-	"\rsince_unix_ns\x18\x05 \x01(\x03R\vsinceUnixNs\x12\x18\n" +
-	"\acrashes\x18\x06 \x01(\bR\acrashes\"Q\n" +
+	"\rsince_unix_ns\x18\x05 \x01(\x03R\vsinceUnixNs\x12\"\n" +
+	"\runtil_unix_ns\x18\a \x01(\x03R\vuntilUnixNs\x12\x18\n" +
+	"\acrashes\x18\x06 \x01(\bR\acrashes\"o\n" +
 	"\fLogsResponse\x12-\n" +
 	"\x05lines\x18\x01 \x03(\v2\x17.dunlin.host.v1.LogLineR\x05lines\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"\x86\x01\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\x12\x1c\n" +
+	"\tremaining\x18\x03 \x01(\x03R\tremaining\"\x86\x01\n" +
 	"\aLogLine\x12\x17\n" +
 	"\aunix_ns\x18\x01 \x01(\x03R\x06unixNs\x12\x1a\n" +
 	"\bfunction\x18\x02 \x01(\tR\bfunction\x12\x16\n" +
 	"\x06stream\x18\x03 \x01(\tR\x06stream\x12\x12\n" +
 	"\x04text\x18\x04 \x01(\tR\x04text\x12\x1a\n" +
-	"\binstance\x18\x05 \x01(\tR\binstance\"[\n" +
-	"\rEventsRequest\x12\x10\n" +
-	"\x03app\x18\x01 \x01(\tR\x03app\x12\"\n" +
-	"\rsince_unix_ns\x18\x02 \x01(\x03R\vsinceUnixNs\x12\x14\n" +
+	"\binstance\x18\x05 \x01(\tR\binstance\"\x81\x01\n" +
+	"\rEventsRequest\x12\x12\n" +
+	"\x04apps\x18\x01 \x03(\tR\x04apps\x12\"\n" +
+	"\rsince_unix_ns\x18\x02 \x01(\x03R\vsinceUnixNs\x12\"\n" +
+	"\runtil_unix_ns\x18\x04 \x01(\x03R\vuntilUnixNs\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\"?\n" +
 	"\x0eEventsResponse\x12-\n" +
 	"\x06events\x18\x01 \x03(\v2\x15.dunlin.host.v1.EventR\x06events\"\xaa\x01\n" +

@@ -89,6 +89,7 @@ type Node struct {
 	SamplesFile     string
 	SamplesInterval time.Duration
 	MaxFiles        int64 // bytes
+	MaxLogs         int64 // bytes
 	MaxSnapshot     int64 // bytes
 
 	LogLevel  string // debug, info, warn or error

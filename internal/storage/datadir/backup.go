@@ -35,16 +35,19 @@ type Manifest struct {
 	Created time.Time `json:"created"`
 }
 
+// EventsFolder has the node's events. Its files only grow, and one that is cut short can be read.
+const EventsFolder = "events"
+
 // kept reports whether a file, named with slashes from the top of the directory,
 // belongs in a backup. That leaves out the lock, unpacked files, scratch space, the
-// secrets of running functions, unfinished writes, and a key file put here.
+// secrets and output of functions, unfinished writes, and a key file put here.
 func kept(name string) bool {
 	top, _, nested := strings.Cut(name, "/")
 	switch {
 	case !fs.ValidPath(name) || strings.Contains("/"+name, "/.") || strings.ContainsAny(name, "\\\x00"):
 		return false
 	case nested:
-		return slices.Contains([]string{"files", "jobs"}, top)
+		return slices.Contains([]string{EventsFolder, "files", "jobs"}, top)
 	}
 	return strings.HasSuffix(name, ".json") || isDatabase(name)
 }

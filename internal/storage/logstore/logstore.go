@@ -1,27 +1,30 @@
 // Package logstore keeps series of records on disk, such as a function's output. Adding
-// a record never waits for the disk: one goroutine writes batches, at a bounded rate for
-// each series, and nothing while there is nothing new. It does not sync, so the kernel
+// a record never waits for the disk: one goroutine writes batches, at a bounded rate,
+// and nothing while there is nothing new. It does not sync, so the kernel
 // may gather its writes further.
 //
-// The oldest records go when a series, or the whole store, is full. A series that
-// grows fast pushes out only its own.
+// A full store drops the oldest records of its largest series, so one that grows fast
+// pushes out only its own.
 package logstore
 
 import (
 	"cmp"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	maxTotalBytes, maxSeriesBytes, maxSegments = 64 << 20, 8 << 20, 128
+	// diskShare is the inverse of the part of a disk's room that a store may grow to.
+	diskShare = 8
+	// maxUnwritten bounds what all series together keep in memory from one flush to the next.
+	maxUnwritten = 16 << 20
 	// In a full store, what is older than staleAfter goes first.
 	staleAfter = 14 * 24 * time.Hour
-	// A series may write writeRate bytes a second, after a burst of writeBurst's worth.
-	writeRate, writeBurst = 8 << 10, 2 * time.Minute
+	// The busy series share a rate that would fill the store in fillSeconds, or of minRate
+	// bytes a second. Each may be ahead of its part by writeBurst.
+	fillSeconds, minRate, writeBurst = 8192, 8 << 10, 2 * time.Minute
 	// retryAfter is the wait of a series that is over its rate, or could not be written.
 	retryAfter = 10 * time.Second
 )
@@ -32,7 +35,6 @@ type Record struct {
 	App      string    `json:"app,omitempty"`
 	Function string    `json:"function,omitempty"`
 	Instance string    `json:"instance,omitempty"`
-	Revision int32     `json:"revision,omitempty"`
 	// Kind is a line's stream, or an event's kind.
 	Kind   string `json:"kind"`
 	Text   string `json:"text"`
@@ -45,14 +47,18 @@ func (r Record) Size() int { return 160 + len(r.Text) + len(r.Cause) }
 
 // Store is safe for concurrent use.
 type Store struct {
-	dir        string
-	onError    func(error)
-	totalLimit int64
-	timer      *time.Timer
+	dir     string
+	limit   int64
+	onError func(error)
+	timer   *time.Timer
+	// free returns the bytes that are left on the disk.
+	free func() int64
 
 	// flushing is held while files change. It comes before mu.
 	flushing sync.Mutex
 	failing  bool
+	// reached is the most that the store has held. It may keep as much on a disk that fills up.
+	reached int64
 
 	mu        sync.Mutex
 	series    map[string]*series
@@ -68,14 +74,16 @@ type series struct {
 	segments []segment
 	batch    []Record
 	waiting  queue
-	// paidUntil is when what it has written will have been due at writeRate.
+	// paidUntil is when what it has written will have been due.
 	paidUntil time.Time
 }
 
-// Open finds what dir holds. The folder is made by the first write. A store that cannot
-// use the disk keeps its newest records in memory, and tells onError once for each spell.
-func Open(dir string, onError func(error)) *Store {
-	s := &Store{dir: dir, onError: onError, totalLimit: maxTotalBytes, series: map[string]*series{}, followers: map[*View]bool{}}
+// Open finds what dir holds, which may be up to limit bytes. The folder is made by the
+// first write. A store that cannot use the disk keeps its newest records in memory, and
+// tells onError once for each spell. So does one whose limit is 0, without a word.
+func Open(dir string, limit int64, onError func(error)) *Store {
+	s := &Store{dir: dir, limit: limit, onError: onError, series: map[string]*series{}, followers: map[*View]bool{}}
+	s.free = func() int64 { return freeBytes(dir) }
 	s.timer = time.AfterFunc(time.Hour, func() { s.flush(false) })
 	s.timer.Stop()
 	found, err := findSegments(dir)
@@ -84,6 +92,10 @@ func Open(dir string, onError func(error)) *Store {
 	}
 	for name, segments := range found {
 		s.series[name] = &series{name: name, segments: segments}
+		s.reached += s.series[name].stored()
+	}
+	if s.reached > limit {
+		s.flush(false)
 	}
 	return s
 }
@@ -133,22 +145,25 @@ func (s *Store) flush(last bool) {
 	s.timer.Stop()
 	s.due, s.closed = time.Time{}, last
 	var failure error
-	for _, each := range slices.Collect(maps.Values(s.series)) {
+	all, busy := slices.Collect(maps.Values(s.series)), 0
+	for _, each := range all {
+		if time.Until(each.paidUntil) > writeBurst/2 {
+			busy++
+		}
+	}
+	for _, each := range all {
+		if s.limit == 0 {
+			break
+		}
 		if last || time.Until(each.paidUntil) < writeBurst {
-			failure = cmp.Or(failure, s.write(each))
+			failure = cmp.Or(failure, s.write(each, float64(max(minRate, s.limit/fillSeconds))/float64(max(1, busy))))
 		}
 		if len(each.batch)+len(each.waiting.records) > 0 {
 			s.flushWithin(retryAfter)
 		}
 	}
-	for victim := s.overfull(); victim != nil; victim = s.overfull() {
-		path := victim.segments[0].path(s.dir, victim.name)
-		victim.segments = victim.segments[1:]
-		if len(victim.segments)+len(victim.batch)+len(victim.waiting.records) == 0 {
-			delete(s.series, victim.name)
-		}
-		s.unlocked(func() { failure = cmp.Or(failure, os.RemoveAll(path)) })
-	}
+	failure = cmp.Or(failure, s.trimDisk())
+	s.trimMemory()
 	if failure != nil && !s.failing {
 		s.unlocked(func() { s.onError(failure) })
 	}
@@ -161,8 +176,9 @@ func (s *Store) unlocked(work func()) {
 	work()
 }
 
-// write stores a batch that failed earlier, if there is one, and then what waits. It needs both locks.
-func (s *Store) write(each *series) (err error) {
+// write stores a batch that failed earlier, if there is one, and then what waits, at a rate in
+// bytes a second. It needs both locks.
+func (s *Store) write(each *series, rate float64) (err error) {
 	for fresh := false; !fresh; {
 		if fresh = len(each.batch) == 0; fresh {
 			each.batch = each.waiting.take()
@@ -176,33 +192,7 @@ func (s *Store) write(each *series) (err error) {
 			return err
 		}
 		each.segments, each.batch = segments, nil
-		each.paidUntil = time.Now().Add(max(time.Until(each.paidUntil), 0) + time.Duration(cost)*time.Second/writeRate)
+		each.paidUntil = time.Now().Add(max(time.Until(each.paidUntil), 0) + time.Duration(float64(cost)/rate*float64(time.Second)))
 	}
 	return nil
-}
-
-// overfull returns a series that must give up its oldest segment, or nil. It needs s.mu.
-func (s *Store) overfull() *series {
-	var largest, stalest *series
-	var total, most int64
-	oldest := time.Now().Add(-staleAfter)
-	for _, each := range s.series {
-		var bytes int64
-		for _, g := range each.segments {
-			bytes += max(g.size, blockSize)
-		}
-		if total += bytes; bytes > maxSeriesBytes || len(each.segments) > maxSegments {
-			return each
-		}
-		if bytes > most {
-			largest, most = each, bytes
-		}
-		if bytes > 0 && each.segments[0].modified.Before(oldest) {
-			stalest, oldest = each, each.segments[0].modified
-		}
-	}
-	if total <= s.totalLimit {
-		return nil
-	}
-	return cmp.Or(stalest, largest)
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func open(t *testing.T, dir string) *Store {
-	s := Open(dir, func(err error) { t.Error(err) })
+	s := Open(dir, 64<<20, func(err error) { t.Error(err) })
 	t.Cleanup(s.Close)
 	return s
 }
@@ -40,7 +40,7 @@ func textsOf(records iter.Seq[Record]) (texts []string) {
 func holds(t *testing.T, s *Store, series string, since time.Time, want ...string) {
 	t.Helper()
 	v := s.View(every, nil)
-	forward, backward := textsOf(v.Forward(series, since)), textsOf(v.Backward(series, since))
+	forward, backward := textsOf(v.Forward(series, Span{Since: since})), textsOf(v.Backward(series, Span{Since: since}))
 	if slices.Reverse(backward); !slices.Equal(forward, want) || !slices.Equal(backward, want) {
 		t.Errorf("%s holds %.40q, or read backward %.40q; want %.40q", series, forward, backward, want)
 	}
@@ -100,8 +100,8 @@ func TestRecordsAreReadAtOnceWrittenInBatchesAndKept(t *testing.T) {
 }
 
 func TestFormat1(t *testing.T) {
-	got := slices.Collect(open(t, "testdata").View(every, nil).Forward("events", time.Time{}))
-	want := Record{time.Date(2026, 1, 31, 9, 30, 0, 5, time.UTC), "shop", "web", "abc", 7, "run", "on n0", "a deploy", "ci"}
+	got := slices.Collect(open(t, "testdata").View(every, nil).Forward("events", Span{}))
+	want := Record{time.Date(2026, 1, 31, 9, 30, 0, 5, time.UTC), "shop", "web", "abc", "run", "on n0", "a deploy", "ci"}
 	if len(got) != 2 || got[0] != want || got[1].Text != "second batch" {
 		t.Errorf("got %+v", got)
 	}
@@ -121,7 +121,7 @@ func TestATornOrDamagedBatchCostsOnlyItself(t *testing.T) {
 	flipped := slices.Clone(whole)
 	flipped[len(whole)-12] ^= 1
 	damaged := [][]byte{flipped, append(slices.Clone(whole[:first]), make([]byte, 100)...)}
-	for end := int(first); end < len(whole); end += 7 {
+	for end := int(first) + 1; end < len(whole); end += 7 {
 		damaged = append(damaged, whole[:end])
 	}
 	for _, data := range damaged {
@@ -131,7 +131,7 @@ func TestATornOrDamagedBatchCostsOnlyItself(t *testing.T) {
 		s := open(t, dir)
 		add(s, "f", "third")
 		s.Close()
-		holds(t, open(t, dir), "f", time.Time{}, "first", "third")
+		holds(t, open(t, dir), "f", time.Time{}, "first", "lines are missing here: f.00000000.v1.jsonl.gz is damaged or cannot be read", "third")
 	}
 }
 
@@ -139,7 +139,7 @@ func TestAFailingDiskLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "history")
 	synctest.Test(t, func(t *testing.T) {
 		complaints := 0
-		s := Open(dir, func(error) { complaints++ })
+		s := Open(dir, 64<<20, func(error) { complaints++ })
 		defer s.Close()
 		must.Succeed(t, os.WriteFile(dir, nil, 0o600)) // No folder can be made.
 		add(s, "f", "early")
@@ -147,7 +147,7 @@ func TestAFailingDiskLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 		line := strings.Repeat("x", maxQueueBytes/4-Record{}.Size())
 		add(s, "f", "a", "b", line, line, line, line)
 		time.Sleep(time.Minute)
-		want := []string{"early", "2 lines are missing here: they came too fast, or the disk was full", line, line, line, line}
+		want := []string{"early", "2 lines are missing here: they came too fast, or there was no room", line, line, line, line}
 		holds(t, s, "f", time.Time{}, want...)
 		must.Succeed(t, os.Remove(dir))
 		time.Sleep(time.Minute)
@@ -157,21 +157,27 @@ func TestAFailingDiskLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 	})
 }
 
-func TestAFloodIsWrittenAtABoundedRate(t *testing.T) {
+func TestFloodsShareABoundedRate(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		s, random := open(t, dir), rand.NewChaCha8([32]byte{})
-		const seconds = 20
-		for range seconds * 100 {
-			add(s, "chatty", noise(random))
-			time.Sleep(10 * time.Millisecond)
+		flood := func(seconds int) int64 {
+			for range seconds / 2 {
+				for _, name := range []string{"a", "b", "c"} {
+					add(s, name, noise(random), noise(random), noise(random), noise(random), noise(random), noise(random))
+				}
+				time.Sleep(2 * time.Second)
+			}
+			_, bytes := onDisk(t, dir)
+			return bytes
+		}
+		burst := flood(300)
+		if rate := (flood(1000) - burst) / 1000; rate < minRate/2 || rate > minRate*3/2 {
+			t.Errorf("%d bytes a second were written", rate)
 		}
 		add(s, "quiet", "hello")
 		time.Sleep(2 * time.Second)
 		holds(t, open(t, dir), "quiet", time.Time{}, "hello")
-		if _, bytes := onDisk(t, dir); bytes < 1<<19 || bytes > writeRate*(seconds+int64(writeBurst.Seconds()))+maxQueueBytes {
-			t.Errorf("%d bytes were written", bytes)
-		}
 	})
 }
 
@@ -179,7 +185,7 @@ func TestAFullStoreDropsFromTheStaleAndThenTheLargest(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
 		s, random := open(t, dir), rand.NewChaCha8([32]byte{})
-		s.totalLimit = 4 * segmentBytes
+		s.limit = 4 * segmentBytes
 		add(s, "stale", "old")
 		time.Sleep(staleAfter)
 		add(s, "quiet", "kept")
@@ -189,7 +195,7 @@ func TestAFullStoreDropsFromTheStaleAndThenTheLargest(t *testing.T) {
 			add(s, "chatty", last)
 			time.Sleep(time.Minute)
 		}
-		if _, bytes := onDisk(t, dir); bytes > s.totalLimit || bytes < s.totalLimit/2 {
+		if _, bytes := onDisk(t, dir); bytes > s.limit || bytes < s.limit/2 {
 			t.Errorf("it takes %d bytes", bytes)
 		}
 		s = open(t, dir)
@@ -199,15 +205,69 @@ func TestAFullStoreDropsFromTheStaleAndThenTheLargest(t *testing.T) {
 	})
 }
 
-func TestASeriesHasABoundOfItsOwn(t *testing.T) {
+func TestASmallDiskIsNotFilledAndAFullOneErasesNothing(t *testing.T) {
 	dir := t.TempDir()
-	for number := range maxSegments + 3 {
-		must.Succeed(t, os.WriteFile(segment{number: int64(number)}.path(dir, "f"), nil, 0o600))
+	synctest.Test(t, func(t *testing.T) {
+		s, random := open(t, dir), rand.NewChaCha8([32]byte{})
+		const share = 4 * segmentBytes
+		for _, disk := range []int64{diskShare * share, 0} {
+			s.free = func() int64 {
+				_, used := onDisk(t, dir)
+				return max(0, disk-used)
+			}
+			for range 150 {
+				add(s, "f", noise(random))
+				time.Sleep(time.Minute)
+			}
+			if _, bytes := onDisk(t, dir); bytes > share || bytes < share/2 {
+				t.Errorf("it takes %d bytes of a disk with room for %d", bytes, disk)
+			}
+		}
+	})
+}
+
+func TestALimitOfZeroClearsTheDiskAndBoundsMemory(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, dir)
+	add(s, "f", "old")
+	s.Close()
+	s = Open(dir, 0, func(err error) { t.Error(err) })
+	add(s, "quiet", "kept")
+	line := strings.Repeat("x", maxQueueBytes/10)
+	for i := range 40 * 9 {
+		add(s, fmt.Sprint(i%40), line)
 	}
-	open(t, dir).Close()
-	if paths, _ := onDisk(t, dir); len(paths) != maxSegments || paths[0] != (segment{number: 3}).path(dir, "f") {
-		t.Errorf("%d files are left, from %s", len(paths), paths[0])
+	s.Close()
+	held := 0
+	for _, each := range s.series {
+		held += each.unwritten()
 	}
+	if paths, _ := onDisk(t, dir); len(paths) > 0 || held > maxUnwritten || held < maxUnwritten/2 {
+		t.Errorf("it has the files %q, and %d bytes in memory", paths, held)
+	}
+	holds(t, s, "quiet", time.Time{}, "kept")
+}
+
+func TestLatestAgreesWithSortingEverything(t *testing.T) {
+	dir := t.TempDir()
+	synctest.Test(t, func(t *testing.T) {
+		s, random := open(t, dir), rand.New(rand.NewPCG(3, 4))
+		var times []time.Time
+		var texts []string
+		for i := range 100 {
+			time.Sleep(time.Duration(1+random.IntN(3000)) * time.Millisecond)
+			times, texts = append(times, time.Now()), append(texts, fmt.Sprint(i))
+			add(s, fmt.Sprint(random.IntN(1+i/10)), texts[i])
+		}
+		for range 50 {
+			from, limit := random.IntN(100), 1+random.IntN(60)
+			to := from + random.IntN(100-from)
+			got := textsOf(slices.Values(s.View(every, nil).Latest(Span{times[from], times[to]}, limit)))
+			if want := texts[max(from, to+1-limit) : to+1]; !slices.Equal(got, want) {
+				t.Errorf("the latest %d of %d to %d are %v", limit, from, to, got)
+			}
+		}
+	})
 }
 
 func TestMergeKeepsTheOrderOfTime(t *testing.T) {
@@ -240,7 +300,7 @@ func FuzzSegment(f *testing.F) {
 		s := open(t, dir)
 		add(s, "f", "new")
 		s.Close()
-		if got := textsOf(open(t, dir).View(every, nil).Backward("f", time.Time{})); len(got) == 0 || got[0] != "new" {
+		if got := textsOf(open(t, dir).View(every, nil).Backward("f", Span{})); len(got) == 0 || got[0] != "new" {
 			t.Errorf("what was added after it is lost: got %q", got)
 		}
 	})

@@ -23,7 +23,11 @@ func (q *queue) add(records []Record) {
 	for _, r := range records {
 		q.records, q.bytes = append(q.records, r), q.bytes+r.Size()
 	}
-	for q.bytes > maxQueueBytes {
+	q.trim(maxQueueBytes)
+}
+
+func (q *queue) trim(limit int) {
+	for q.bytes > limit {
 		q.lastDropped, q.records[0] = q.records[0], Record{}
 		q.records, q.bytes, q.dropped = q.records[1:], q.bytes-q.lastDropped.Size(), q.dropped+1
 	}
@@ -37,7 +41,7 @@ func (q *queue) all() []Record {
 	last := q.lastDropped
 	note := Record{
 		Time: last.Time, App: last.App, Function: last.Function, Kind: NoteKind,
-		Text: fmt.Sprintf("%d lines are missing here: they came too fast, or the disk was full", q.dropped),
+		Text: fmt.Sprintf("%d lines are missing here: they came too fast, or there was no room", q.dropped),
 	}
 	return append([]Record{note}, q.records...)
 }

@@ -66,9 +66,9 @@ func findSegments(dir string) (map[string][]segment, error) {
 
 // read returns the lines of the segment's batches, up to the first that is torn or
 // damaged, and whether there was none such. A file that has gone has no lines.
-func (g segment) read(dir, series string) (text []byte, whole bool) {
+func (g segment) read(dir, series string) (text []byte, intact bool) {
 	data, err := os.ReadFile(g.path(dir, series))
-	whole = err == nil && int64(len(data)) == g.size
+	intact = errors.Is(err, fs.ErrNotExist) || err == nil && int64(len(data)) >= g.size
 	packed := bytes.NewReader(data[:min(int64(len(data)), g.size)])
 	var unpacked bytes.Buffer
 	for reader := new(gzip.Reader); packed.Len() > 0; text = unpacked.Bytes() {
@@ -80,7 +80,7 @@ func (g segment) read(dir, series string) (text []byte, whole bool) {
 			return text, false
 		}
 	}
-	return text, whole
+	return text, intact
 }
 
 var packers = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
@@ -112,13 +112,12 @@ func appendBatch(dir, series string, segments []segment, batch []Record) (_ []se
 	var g segment
 	if last := len(segments) - 1; last >= 0 {
 		g = segments[last]
-		whole := true
-		if g.text == 0 {
+		info, err := os.Stat(g.path(dir, series)) // Someone may have made room.
+		whole := err == nil && info.Size() == g.size
+		if whole && g.text == 0 {
 			var lines []byte
 			lines, whole = g.read(dir, series)
 			g.text = len(lines)
-		} else if _, err := os.Stat(g.path(dir, series)); err != nil {
-			whole = false // Someone has made room.
 		}
 		if whole && g.size < segmentBytes && g.text < segmentText {
 			segments = segments[:last]

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"iter"
 	"maps"
+	"path/filepath"
 	"slices"
 	"time"
 )
@@ -57,18 +58,26 @@ func (v *View) Close() {
 	delete(v.store.followers, v)
 }
 
-// Forward gives a series' records in the order of their adding, less those before since.
-func (v *View) Forward(name string, since time.Time) iter.Seq[Record] {
+// Span is the times from Since up to and including Until. A zero time is no bound.
+type Span struct{ Since, Until time.Time }
+
+// Holds reports whether the time is in the span.
+func (s Span) Holds(t time.Time) bool { return !t.Before(s.Since) && !s.isOver(t) }
+
+func (s Span) isOver(t time.Time) bool { return !s.Until.IsZero() && t.After(s.Until) }
+
+// Forward gives a series' records within the span, in the order of their adding.
+func (v *View) Forward(name string, span Span) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for _, g := range v.series[name].segments {
-			for _, line := range v.lines(name, g, since) {
-				if r, ok := decode(line, since); ok && !yield(r) {
+			for _, line := range v.lines(name, g, span) {
+				if r, ok := decode(line); ok && span.Holds(r.Time) && !yield(r) {
 					return
 				}
 			}
 		}
 		for _, r := range v.series[name].unwritten {
-			if !r.Time.Before(since) && !yield(r) {
+			if span.Holds(r.Time) && !yield(r) {
 				return
 			}
 		}
@@ -76,16 +85,16 @@ func (v *View) Forward(name string, since time.Time) iter.Seq[Record] {
 }
 
 // Backward gives the same records as Forward, the last first.
-func (v *View) Backward(name string, since time.Time) iter.Seq[Record] {
+func (v *View) Backward(name string, span Span) iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for _, r := range slices.Backward(v.series[name].unwritten) {
-			if !r.Time.Before(since) && !yield(r) {
+			if span.Holds(r.Time) && !yield(r) {
 				return
 			}
 		}
 		for _, g := range slices.Backward(v.series[name].segments) {
-			for _, line := range slices.Backward(v.lines(name, g, since)) {
-				if r, ok := decode(line, since); ok && !yield(r) {
+			for _, line := range slices.Backward(v.lines(name, g, span)) {
+				if r, ok := decode(line); ok && span.Holds(r.Time) && !yield(r) {
 					return
 				}
 			}
@@ -93,20 +102,67 @@ func (v *View) Backward(name string, since time.Time) iter.Seq[Record] {
 	}
 }
 
+// Latest returns up to limit of the newest records of all the view's series, oldest first.
+// It reads the series that changed last first, and seldom has to open the others.
+func (v *View) Latest(span Span, limit int) (latest []Record) {
+	names := v.Names()
+	slices.SortStableFunc(names, func(a, b string) int { return v.series[b].changed().Compare(v.series[a].changed()) })
+	for _, name := range names {
+		had := len(latest)
+		for r := range v.Backward(name, span) {
+			if latest = append(latest, r); len(latest)-had >= limit {
+				break
+			}
+		}
+		if len(latest) == had {
+			continue
+		}
+		slices.Reverse(latest[had:])
+		slices.SortStableFunc(latest, func(a, b Record) int { return a.Time.Compare(b.Time) })
+		if latest = latest[max(0, len(latest)-limit):]; len(latest) == limit && limit > 0 {
+			span.Since = latest[0].Time
+		}
+	}
+	return latest
+}
+
+func (f frozen) changed() (last time.Time) {
+	if n := len(f.unwritten); n > 0 {
+		return f.unwritten[n-1].Time
+	} else if n := len(f.segments); n > 0 {
+		return f.segments[n-1].modified
+	}
+	return last
+}
+
 // stampSlack allows for file systems whose times are coarse.
 const stampSlack = 2 * time.Second
 
-func (v *View) lines(name string, g segment, since time.Time) [][]byte {
-	if g.modified.Add(stampSlack).Before(since) {
+// lines returns what is intact of a segment, and then a note if that is not all.
+func (v *View) lines(name string, g segment, span Span) [][]byte {
+	if g.modified.Add(stampSlack).Before(span.Since) {
 		return nil
 	}
-	text, _ := g.read(v.store.dir, name) // What is intact is worth showing.
-	return slices.Collect(bytes.Lines(text))
+	text, intact := g.read(v.store.dir, name)
+	lines, first := slices.Collect(bytes.Lines(text)), Record{}
+	if len(lines) > 0 {
+		if first, _ = decode(lines[0]); span.isOver(first.Time.Add(-stampSlack)) {
+			return nil
+		}
+	}
+	if !intact {
+		note, _ := json.Marshal(Record{ // A line that is empty is passed over.
+			Time: g.modified, App: first.App, Function: first.Function, Kind: NoteKind,
+			Text: "lines are missing here: " + filepath.Base(g.path("", name)) + " is damaged or cannot be read",
+		})
+		lines = append(lines, note)
+	}
+	return lines
 }
 
-func decode(line []byte, since time.Time) (r Record, ok bool) {
+func decode(line []byte) (r Record, ok bool) {
 	err := json.Unmarshal(line, &r)
-	return r, err == nil && !r.Time.Before(since)
+	return r, err == nil
 }
 
 // Merge interleaves sequences by time, and keeps the order within each.

@@ -1,11 +1,8 @@
 package admin
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"math"
 	"net/http"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
@@ -127,34 +124,4 @@ func (a appRoutes) setSecret(r *http.Request) (any, error) {
 		return nil, err
 	}
 	return a.apps.SetSecretAs(r.Context(), r.PathValue("name"), value, how)
-}
-
-func (a appRoutes) events(r *http.Request) (any, error) {
-	limit, err := number(r, "limit", 100, 1)
-	if err != nil {
-		return nil, err
-	}
-	return a.apps.Events(r.Context(), r.URL.Query().Get("app"), limit)
-}
-
-func (a appRoutes) logs(r *http.Request) (any, error) {
-	tail, err := number(r, "tail", -1, -1)
-	if err != nil {
-		return nil, err
-	}
-	functions, err := a.apps.LogSources(r.Context(), r.PathValue("name"))
-	if err != nil {
-		return nil, err
-	}
-	return Stream(func(w io.Writer, flush func() error) error {
-		encoder := json.NewEncoder(w)
-		return a.apps.Logs(r.Context(), functions, min(tail, math.MaxInt32), isSet(r, "follow"), func(lines []adminapi.LogLine) error {
-			for _, line := range lines {
-				if err := encoder.Encode(line); err != nil {
-					return err
-				}
-			}
-			return flush()
-		})
-	}), nil
 }

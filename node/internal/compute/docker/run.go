@@ -208,6 +208,9 @@ func (r *run) followOutput(ctx context.Context, tail string) {
 	defer stdout.Close()
 	defer stderr.Close()
 	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Follow: true, Tail: tail}
+	if seen := r.spec.Log.Seen; tail != "all" && !seen.IsZero() {
+		options.Since, options.Tail = seen.Format(time.RFC3339Nano), "all"
+	}
 	for again := true; again; again = r.rest(ctx, retryWait) {
 		if stream, err := r.engine.api().ContainerLogs(ctx, r.id, options); err == nil {
 			_, _ = stdcopy.StdCopy(stdout, stderr, stream) // A broken stream is taken up again.

@@ -53,10 +53,10 @@ func (h *Host) runnable(f config.Function) Runnable {
 // specOf gathers what a run needs to start, on the device if one is named.
 func (h *Host) specOf(ctx context.Context, r *run, device string) (spec instance.Spec, err error) {
 	i := r.of
-	spec = instance.Spec{Function: i.Function, ID: r.id, Configured: i.App == "", Dir: i.dir, Scratch: i.scratch}
-	h.mu.Lock()
-	spec.Log = h.logOf(i.Name)
-	h.mu.Unlock()
+	spec = instance.Spec{Function: i.Function, ID: r.id, Configured: i.App == "", Dir: i.dir, Scratch: i.scratch, Log: r.log}
+	if r.adopts {
+		r.log.Seen = h.lastOutput(i)
+	}
 	if device != "" {
 		spec.OnDevice(device)
 	}

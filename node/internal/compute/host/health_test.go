@@ -14,7 +14,7 @@ import (
 func (r *rig) expectEvent(kind, words string) {
 	r.t.Helper()
 	must.Eventually(r.t, "there is an event of the kind "+kind, func() bool {
-		return slices.ContainsFunc(r.Journal.all(), func(e *hostv1.Event) bool { return e.GetKind() == kind && strings.Contains(e.GetMessage(), words) })
+		return slices.ContainsFunc(must.Get(r.Events(r.t.Context(), nil)).GetEvents(), func(e *hostv1.Event) bool { return e.GetKind() == kind && strings.Contains(e.GetMessage(), words) })
 	})
 }
 

@@ -7,8 +7,8 @@
 // share one lifecycle (run.go). deployed.go, migrate.go and adopt.go add what only a
 // deployed one does, and tasks.go what a task does. health.go restarts a server that hangs.
 //
-// It decides nothing about where instances belong, and stores nothing: after a
-// restart the owners place them again.
+// It decides nothing about where instances belong, and stores only their history (logs.go,
+// journal.go): after a restart the owners place them again.
 //
 // Methods that say "locked" must be called with Host.mu held.
 package host
@@ -29,9 +29,11 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/storage/logstore"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/scheduler"
 )
@@ -69,6 +71,7 @@ type Host struct {
 	Options
 	runtime *instance.Runtime
 	memory  int64
+	output  *logstore.Store
 
 	alive      context.Context // ends at Close
 	end        context.CancelFunc
@@ -76,9 +79,9 @@ type Host struct {
 
 	mu           sync.Mutex
 	reservations *placement.Ledger
-	instances    map[string]*replica   // the deployed ones, by ID
-	functions    map[string][]*replica // the deployed and configured ones, by name, oldest first
-	logs         map[string]*instance.Log
+	instances    map[string]*replica      // the deployed ones, by ID
+	functions    map[string][]*replica    // the deployed and configured ones, by name, oldest first
+	paces        map[string]*process.Pace // by function
 	gpus         *devices
 	leaving      bool
 	// taskMillicores adds up the quotas of the tasks that run.
@@ -103,7 +106,7 @@ func New(o Options) (*Host, error) {
 	h := &Host{
 		Options: o, runtime: rt, memory: budget(o.Config.Memory), available: -1,
 		instances: map[string]*replica{}, functions: map[string][]*replica{},
-		logs: map[string]*instance.Log{},
+		paces: map[string]*process.Pace{}, output: openHistory(filepath.Join(o.Config.DataDir, "logs"), o.Config.MaxLogs, o.Log),
 	}
 	h.reservations = placement.NewLedger(h.memory)
 	h.alive, h.end = context.WithCancel(context.Background())
@@ -168,6 +171,7 @@ func (h *Host) Close() {
 	h.mu.Unlock()
 	h.background.Wait()
 	h.runtime.Close()
+	h.output.Close()
 }
 
 // Status implements HostService.
@@ -246,11 +250,6 @@ func (h *Host) describe(i *replica) *hostv1.Instance {
 		}
 	}
 	return told
-}
-
-// Events implements HostService.
-func (h *Host) Events(context.Context, *hostv1.EventsRequest) (*hostv1.EventsResponse, error) {
-	return &hostv1.EventsResponse{Events: h.Journal.all()}, nil
 }
 
 // FilesInUse returns the hashes of the archives that instances here need.

@@ -115,7 +115,7 @@ func TestFailuresAreReportedAndRecoveredFrom(t *testing.T) {
 	if i := r.expectState("one", placement.StateFailed); i.GetFailure() != "it crashed" || i.GetFailures() != 1 || len(i.GetStderr()) != 1 {
 		t.Errorf("it is told as %v", i)
 	}
-	if events := r.Journal.all(); events[len(events)-1].GetMessage() != "instance one: it crashed" {
+	if events := must.Get(r.Events(t.Context(), nil)).GetEvents(); events[len(events)-1].GetMessage() != "instance one: it crashed" {
 		t.Errorf("the events are %v", events)
 	}
 	f.ready()

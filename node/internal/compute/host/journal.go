@@ -1,35 +1,49 @@
 package host
 
 import (
+	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/logstore"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/scope"
 )
 
-const maxEvents, maxEventText = 1000, 2000
+const (
+	maxEventText = 2000
+	// journalBytes is for the disk, and maxEventsAnswer for one message.
+	journalBytes, maxEventsAnswer = 16 << 20, 16 << 20
+	// eventDelay is how long an event waits for others to be written with.
+	eventDelay = 250 * time.Millisecond
+	// An app's changes are kept apart from what its instances do, so that a crash loop
+	// does not push out its deploys.
+	changeSeries, instanceSeries = "changes", "instances"
+)
 
 // Journal keeps a node's events, and logs each. It is safe for concurrent use.
 //
 //	journal.By(scope.Author(ctx)).Because("revision %d fails", 7).Record(app, "", "rollback", "back to revision %d", 6)
 type Journal struct {
 	log           *zap.Logger
-	kept          *keptEvents
+	kept          *logstore.Store
 	author, cause string
 }
 
-type keptEvents struct {
-	mu     sync.Mutex
-	events []*hostv1.Event
+// OpenJournal returns the journal in a folder. A disk that fails is reported in the log.
+func OpenJournal(dir string, log *zap.Logger) *Journal {
+	return &Journal{log: log, kept: openHistory(dir, journalBytes, log)}
 }
 
-// NewJournal returns an empty journal.
-func NewJournal(log *zap.Logger) *Journal { return &Journal{log: log, kept: new(keptEvents)} }
+// NewJournal returns an empty journal that uses no disk.
+func NewJournal(log *zap.Logger) *Journal { return &Journal{log: log, kept: openHistory("", 0, log)} }
+
+// Close writes the last events.
+func (j *Journal) Close() { j.kept.Close() }
 
 // By returns a view of the journal whose events have that author.
 func (j *Journal) By(author string) *Journal {
@@ -50,26 +64,50 @@ func (j *Journal) Record(app, function, kind, format string, args ...any) {
 	text := eventText(format, args...)
 	j.log.Info("event", zap.String("kind", kind), zap.String("app", app), zap.String("function", function), zap.String("message", text),
 		zap.String("cause", j.cause), zap.String("author", j.author))
-	j.kept.mu.Lock()
-	defer j.kept.mu.Unlock()
-	if len(j.kept.events) == maxEvents {
-		j.kept.events = j.kept.events[1:]
+	to := series{kind: changeSeries, app: app}
+	if function != "" && j.author == "" {
+		to.kind = instanceSeries
 	}
-	j.kept.events = append(j.kept.events, &hostv1.Event{
-		UnixNs: time.Now().UnixNano(), App: app, Function: function, Kind: kind, Message: text, Cause: j.cause, Author: j.author,
+	j.kept.Append(to.String(), eventDelay, logstore.Record{
+		Time: time.Now(), App: app, Function: function, Kind: kind, Text: text, Cause: j.cause, Author: j.author,
 	})
 }
 
-func (j *Journal) all() []*hostv1.Event {
-	j.kept.mu.Lock()
-	defer j.kept.mu.Unlock()
-	return slices.Clone(j.kept.events)
+// Last returns the latest message of a kind that concerns no app, or "".
+func (j *Journal) Last(kind string) string {
+	own := series{kind: changeSeries}.String()
+	for r := range j.kept.View(func(name string) bool { return name == own }, nil).Backward(own, logstore.Span{}) {
+		if r.Kind == kind {
+			return r.Text
+		}
+	}
+	return ""
+}
+
+// Events implements HostService.
+func (h *Host) Events(_ context.Context, r *hostv1.EventsRequest) (*hostv1.EventsResponse, error) {
+	view := h.Journal.kept.View(func(name string) bool {
+		app := parseSeries(name).app
+		return len(r.GetApps()) == 0 || app != "" && scope.Match(r.GetApps(), app)
+	}, nil)
+	limit := adminapi.MaxEvents
+	if r.GetLimit() > 0 {
+		limit = min(limit, int(r.GetLimit()))
+	}
+	answer, size := new(hostv1.EventsResponse), 0
+	for _, e := range slices.Backward(view.Latest(spanOf(r.GetSinceUnixNs(), r.GetUntilUnixNs()), limit)) {
+		if size += e.Size(); size > maxEventsAnswer {
+			break
+		}
+		answer.Events = append(answer.Events, &hostv1.Event{
+			UnixNs: e.Time.UnixNano(), App: e.App, Function: e.Function, Kind: e.Kind, Message: e.Text, Cause: e.Cause, Author: e.Author,
+		})
+	}
+	slices.Reverse(answer.Events)
+	return answer, nil
 }
 
 func eventText(format string, args ...any) string {
 	text := fmt.Sprintf(format, args...)
 	return validText(text[:min(len(text), maxEventText)])
 }
-
-// validText mends what a protobuf string may not hold.
-func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

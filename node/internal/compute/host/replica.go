@@ -152,7 +152,7 @@ func (h *Host) start(i *replica, from survivor) error {
 	if i.calls == nil {
 		i.calls = h.Dispatcher.NewInstance(i.Name, i.revision, i.MaxConcurrency)
 	}
-	main := &run{of: i, id: i.id, frozen: from.paused}
+	main := &run{of: i, id: i.id, frozen: from.paused, adopts: from.runID != ""}
 	// A configured function is outside the node's budget, and a job has reserved for its task.
 	if i.origin == deployed {
 		if main.id, main.memory = from.runID, i.Memory; main.id == "" {

@@ -24,6 +24,9 @@ type run struct {
 	// floats is set for a program on a GPU that no app's owner has placed. It waits
 	// for a device with room, and moves to another if that one fails.
 	floats bool
+	// adopts is set if its container has outlived the node.
+	adopts bool
+	log    *instance.Log
 	cancel context.CancelFunc
 	ended  chan struct{} // closed once it has stopped, and released all
 	// freezing orders its launches against pauses and resumes. It comes before Host.mu.
@@ -76,7 +79,7 @@ func (h *Host) begin(r *run, device string) error {
 	}
 	var ctx context.Context
 	ctx, r.cancel = context.WithCancel(h.alive)
-	r.changed, r.ended = make(chan struct{}), make(chan struct{})
+	r.changed, r.ended, r.log = make(chan struct{}), make(chan struct{}), h.newLog(r.of)
 	h.background.Go(func() { h.keep(ctx, r) })
 	return nil
 }
@@ -157,16 +160,16 @@ func (h *Host) serve(ctx context.Context, r *run) {
 	h.unlocked(func() { err = h.launch(ctx, r, device) })
 	if r.launchErr = err; err != nil {
 		if ctx.Err() == nil {
-			h.follow(r, instance.State{Failure: &instance.Failure{Cause: err}})
+			h.fail(r, err)
 		}
 		return
 	}
 	r.announce()
 	h.await(ctx, r, func() bool { return r.health.hung || r.floats && r.claim.lost() })
 	if ctx.Err() == nil && r.health.hung {
-		h.follow(r, instance.State{Failure: &instance.Failure{Cause: fmt.Errorf("%w: %w", errHung, r.health.out)}})
+		h.fail(r, fmt.Errorf("%w: %w", errHung, r.health.out))
 	} else if ctx.Err() == nil {
-		h.follow(r, instance.State{Failure: &instance.Failure{Cause: errors.New(r.claim.device.Fault)}})
+		h.fail(r, errors.New(r.claim.device.Fault))
 	}
 	running := r.running
 	r.running = nil
@@ -194,6 +197,12 @@ func (h *Host) launch(ctx context.Context, r *run, device string) error {
 	defer h.mu.Unlock()
 	r.running = running
 	return err
+}
+
+// fail takes a failure that the host has found, of which the program's driver knows nothing. Locked.
+func (h *Host) fail(r *run, cause error) {
+	r.log.Note(cause.Error())
+	h.follow(r, instance.State{Failure: &instance.Failure{Cause: cause}})
 }
 
 // follow takes a readiness or a failure. Locked.

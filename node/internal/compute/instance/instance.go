@@ -38,7 +38,7 @@ var (
 	ErrNoQuotas = cgroup.ErrUnavailable
 )
 
-// NewLog returns a log of at most limit lines, or of 500 for 0.
+// NewLog returns a log of at most limit lines, or of 200 for 0.
 func NewLog(limit int) *Log { return process.NewLog(limit) }
 
 // State is an instance's condition after a change: either Pool or Failure is set.

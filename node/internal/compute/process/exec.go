@@ -199,7 +199,7 @@ func (e *Exec) logFailure(r *http.Request, c *child) {
 	if r.Context().Err() == nil {
 		failure := callFailure(c)
 		e.program.Logger.Warn("function failed", zap.Error(failure))
-		e.program.Log.note("a call failed: " + failure.Cause.Error())
+		e.program.Log.Note("a call failed: " + failure.Cause.Error())
 	}
 }
 

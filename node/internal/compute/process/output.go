@@ -16,7 +16,7 @@ import (
 const (
 	// maxLine is the length at which a line of output is split.
 	maxLine      = 4 << 10
-	defaultLines = 500
+	defaultLines = 200
 	// tailLines is how much of stderr explains a failure.
 	tailLines = 10
 
@@ -37,35 +37,48 @@ type Line struct {
 	// Seq counts a Log's lines from 1. A jump shows that lines were dropped.
 	Seq    uint64
 	Time   time.Time
-	Stream string // "stdout", "stderr", or "dunlin" for the node's word on a failure
+	Stream string // "stdout", "stderr", or NoteStream
 	Text   string
 }
 
-// Log keeps the latest lines. It is safe for concurrent use.
+// NoteStream is the Stream of the node's word on a failure.
+const NoteStream = "dunlin"
+
+// Log keeps the latest lines. It is safe for concurrent use, once its fields are set.
 type Log struct {
+	// Sink, if set, is given each line too. It must not block.
+	Sink func(Line)
+	// Pace may be shared with the logs of a function's other instances.
+	Pace *Pace
+	// Seen is the time up to which the output of a container to be adopted has been read.
+	Seen  time.Time
 	limit int
 
 	mu     sync.Mutex
 	lines  []Line
 	oldest int
 	last   uint64
+}
+
+// Pace bounds the output that goes to the node's log. The zero value is ready for use.
+type Pace struct {
+	mu sync.Mutex
 	// paidUntil is when the lines passed to the node's log will have been due at logRate.
 	paidUntil time.Time
 	// unreported counts the lines that were not passed on, until the node's log says so.
 	unreported int
 }
 
-// NewLog returns a log of at most limit lines, or of 500 if limit is not positive.
+// NewLog returns a log of at most limit lines, or of 200 if limit is not positive.
 func NewLog(limit int) *Log {
 	if limit <= 0 {
 		limit = defaultLines
 	}
-	return &Log{limit: limit}
+	return &Log{limit: limit, Pace: new(Pace)}
 }
 
 func (l *Log) add(line Line) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.last++
 	line.Seq = l.last
 	if len(l.lines) < l.limit {
@@ -74,24 +87,27 @@ func (l *Log) add(line Line) {
 		l.lines[l.oldest] = line
 		l.oldest = (l.oldest + 1) % l.limit
 	}
+	if l.mu.Unlock(); l.Sink != nil {
+		l.Sink(line)
+	}
 }
 
 // admit reports whether a line of that size may go to the node's log. If not, logger
 // hears within a second how many were left out.
-func (l *Log) admit(now time.Time, size int, logger *zap.Logger) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if ahead := max(l.paidUntil.Sub(now), 0); ahead < logBurst {
-		l.paidUntil = now.Add(ahead + time.Duration(size)*time.Second/logRate)
+func (p *Pace) admit(now time.Time, size int, logger *zap.Logger) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if ahead := max(p.paidUntil.Sub(now), 0); ahead < logBurst {
+		p.paidUntil = now.Add(ahead + time.Duration(size)*time.Second/logRate)
 		return true
 	}
 	droppedLines.Add(1)
-	if l.unreported++; l.unreported == 1 {
+	if p.unreported++; p.unreported == 1 {
 		time.AfterFunc(time.Second, func() {
-			l.mu.Lock()
-			lines := l.unreported
-			l.unreported = 0
-			l.mu.Unlock()
+			p.mu.Lock()
+			lines := p.unreported
+			p.unreported = 0
+			p.mu.Unlock()
 			logger.Warn("the function prints too fast, so lines are dropped from this log", zap.Int("lines", lines))
 		})
 	}
@@ -113,8 +129,9 @@ func (l *Log) After(seq uint64) []Line {
 	return lines
 }
 
-func (l *Log) note(text string) {
-	l.add(Line{Time: time.Now(), Stream: "dunlin", Text: printable([]byte(text[:min(len(text), maxLine)]))})
+// Note adds the node's word on a failure.
+func (l *Log) Note(text string) {
+	l.add(Line{Time: time.Now(), Stream: NoteStream, Text: printable([]byte(text[:min(len(text), maxLine)]))})
 }
 
 // Output takes what one process or container prints to the function's log and the
@@ -150,7 +167,7 @@ func (o *Output) Capture(src io.Reader, stream string) {
 		if stream == "stderr" {
 			o.tail.add(line)
 		}
-		if o.logger.Core().Enabled(zap.InfoLevel) && o.log.admit(line.Time, size, o.logger) {
+		if o.logger.Core().Enabled(zap.InfoLevel) && o.log.Pace.admit(line.Time, size, o.logger) {
 			o.logger.Info("function output", zap.String("stream", stream), zap.String("line", line.Text))
 		}
 	}

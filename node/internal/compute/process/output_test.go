@@ -15,7 +15,7 @@ import (
 func TestLogCanBeFollowed(t *testing.T) {
 	log := NewLog(3)
 	for range 5 {
-		log.note("old")
+		log.Note("old")
 	}
 	for after, want := range map[uint64][]uint64{0: {3, 4, 5}, 3: {4, 5}, 5: nil, math.MaxUint64: nil} {
 		var got []uint64
@@ -26,7 +26,7 @@ func TestLogCanBeFollowed(t *testing.T) {
 			t.Errorf("after %d come %v", after, got)
 		}
 	}
-	log.note("new")
+	log.Note("new")
 	if lines := log.After(5); len(lines) != 1 || lines[0].Text != "new" {
 		t.Errorf("got %v", lines)
 	}

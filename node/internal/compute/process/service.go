@@ -212,7 +212,7 @@ func (s *Service) supervise() {
 			wait = restarts.Min
 		}
 		s.plan.Logger.Warn("function is down", zap.Error(failure), zap.Duration("restart_in", wait))
-		s.plan.Log.note(failure.Cause.Error())
+		s.plan.Log.Note(failure.Cause.Error())
 		s.onChange(State{Err: failure})
 		if !backoff.Sleep(s.open, wait) {
 			return

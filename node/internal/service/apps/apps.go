@@ -49,7 +49,6 @@ type Host interface {
 	Status(context.Context, *hostv1.StatusRequest) (*hostv1.StatusResponse, error)
 	Leave()
 	FilesInUse() map[string]bool
-	ForgetLogs(keep func(function string) bool)
 	Configured(function string) *host.Runnable
 	CanRun(*host.Runnable) error
 }

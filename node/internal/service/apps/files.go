@@ -147,7 +147,6 @@ func (s *Service) keepFiles() {
 		s.Log.Warn("cannot remove unused files", zap.Error(err))
 	}
 	s.dropFormerSecrets(g)
-	s.host.ForgetLogs(func(name string) bool { return g.functions[name].app != nil })
 }
 
 func (r *record) archives() map[string]bool {

@@ -41,7 +41,6 @@ type fakeHost struct {
 
 func (*fakeHost) Adopt(func(app, function, revision string) *hostv1.RunRequest) {}
 func (*fakeHost) FilesInUse() map[string]bool                                   { return map[string]bool{} }
-func (*fakeHost) ForgetLogs(func(string) bool)                                  {}
 
 func (h *fakeHost) Leave() {
 	h.mu.Lock()

@@ -97,9 +97,14 @@ func (s *Service) PeerChanged(m discovery.Member) {
 // PeerLeft takes a member that is gone.
 func (s *Service) PeerLeft(m discovery.Member) {
 	s.restock.Raise()
-	o := s.owner
+	o, members := s.owner, s.Peers.Members()
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	for app := range cmp.Or(o.heard[m.ID], new(lastHeard)).apps {
+		if !m.Draining && ownerAmong(members, app) == s.NodeID {
+			s.Journal.Because("node %s has gone", m.Name).Record(app, "", "lost", "its instances on %s are lost", m.Name)
+		}
+	}
 	delete(o.roster, m.ID)
 	delete(o.heard, m.ID)
 	o.nudged.Raise()

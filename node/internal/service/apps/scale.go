@@ -2,6 +2,7 @@ package apps
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/control/placement"
@@ -14,6 +15,8 @@ type scaler struct {
 	revision string
 	wanted   int
 	fed      time.Time
+	// why is set from a change of wanted until that has had its event.
+	why string
 	// answered is each instance's total then.
 	answered map[string]uint64
 }
@@ -22,7 +25,8 @@ type scaler struct {
 func (t *tended) scale(g *goals, a *app, f *manifest.Function, v *view) int {
 	s, revision := t.scalers[f.Name], g.revisionOf(a, f)
 	if s == nil || s.revision != revision {
-		s = &scaler{Scaler: placement.NewScaler(v.began, g.firstGuess(a, f, v)), revision: revision, fed: v.began}
+		guess := g.firstGuess(a, f, v)
+		s = &scaler{Scaler: placement.NewScaler(v.began, guess), revision: revision, wanted: guess, fed: v.began}
 		t.scalers[f.Name] = s
 	}
 	sample := s.sample(v.of(a.name, f.Name))
@@ -37,7 +41,11 @@ func (t *tended) scale(g *goals, a *app, f *manifest.Function, v *view) int {
 			scaling.Max = min(scaling.Max, scaling.Nodes) // Its instances share no node.
 		}
 	}
-	s.fed, s.wanted = v.began, s.Observe(v.began, sample, scaling)
+	wanted := s.Observe(v.began, sample, scaling)
+	if wanted != s.wanted && scaling.Min < scaling.Max {
+		s.why = fmt.Sprintf("%.3g calls are in flight, for %d to %d replicas", sample.InFlight, scaling.Min, scaling.Max)
+	}
+	s.fed, s.wanted = v.began, wanted
 	return s.wanted
 }
 
@@ -67,10 +75,11 @@ func (s *scaler) sample(instances []placed) (sample placement.Sample) {
 	return sample
 }
 
-// recordScaling makes an event of each trial of more instances, and of each that failed. Locked.
+// recordScaling makes an event of each change in demand, and of each trial of more instances. Locked.
 func (o *owner) recordScaling(app string, t *tended) {
 	for name, s := range t.scalers {
-		if reason := s.Reason(); reason != "" {
+		if reason := cmp.Or(s.Reason(), s.why); reason != "" {
+			s.why = ""
 			o.Journal.Because("%s", reason).Record(app, name, "scale", "the replicas wanted are now %d", s.wanted)
 		}
 	}

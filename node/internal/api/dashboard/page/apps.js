@@ -71,6 +71,6 @@ export function eventsView({ events }, state) {
       ['Time', (e) => clock(e.time), 'quiet'],
       ['Kind', (e) => badge(e.kind)],
       ['Node', (e) => name(e.node), 'extra'],
-      ['What', (e) => [(e.app || e.function) && [h('b', name([e.app, e.function].filter(Boolean).join('/'))), ' '], h('bdi', e.message)], 'text all'],
+      ['What', (e) => [(e.app || e.function) && [h('b', name([e.app, e.function].filter(Boolean).join('/'))), ' '], h('bdi', e.message + (e.author ? `, by ${e.author}` : '') + (e.cause ? ` (cause: ${e.cause})` : ''))], 'text all'],
     ], shown)));
 }
