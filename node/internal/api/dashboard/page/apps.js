@@ -6,10 +6,11 @@ import { badge, bar, card, empty, gauge, name, notice, silent, some, table } fro
 
 function instances(f, state, key) {
   const well = (i) => Number(i.state === 'ready');
+  const trouble = (i) => i.hung || i.failure || i.gpu_problem;
   const rows = f.instances.toSorted((a, b) => well(a) - well(b) || byName(a.node, b.node));
   return some(state, key, rows, 6, (shown) => table([
-    ['Node', (i) => [name(i.node), i.gpu && h('span.quiet', ' GPU'), (i.failure || i.gpu_problem) && h('div.bad.text', i.failure || i.gpu_problem)], 'third'],
-    ['State', (i) => [badge(i.state), !i.current && h('span.quiet', ' old')]],
+    ['Node', (i) => [name(i.node), i.gpu && h('span.quiet', ' GPU'), trouble(i) && h('div.bad.text', trouble(i))], 'third'],
+    ['State', (i) => [badge(i.hung ? 'unready' : i.state), !i.current && h('span.quiet', ' old')]],
     ['Age', (i) => ms(1000 * i.age_s), 'number extra'],
     ['Memory', (i) => bytes(i.memory_bytes), 'number'],
     ['In flight', (i) => number(i.in_flight), 'number extra'],
