@@ -25,6 +25,14 @@ const (
 	stageFolder = "backing-up"
 )
 
+const (
+	// StoreFolder has a folder for each copy in the replicated store. Copies come and go,
+	// so a running node's backup has only those that a [Store] adds.
+	StoreFolder = "store"
+	// StaleMark is a file in such a folder. It says that the copy may have gone back in time.
+	StaleMark = "stale"
+)
+
 // ErrBusy means that another backup is being made.
 var ErrBusy = errors.New("another backup of this node is under way")
 
@@ -47,7 +55,7 @@ func kept(name string) bool {
 	case !fs.ValidPath(name) || strings.Contains("/"+name, "/.") || strings.ContainsAny(name, "\\\x00"):
 		return false
 	case nested:
-		return slices.Contains([]string{EventsFolder, "files", "jobs"}, top)
+		return slices.Contains([]string{EventsFolder, "files", "jobs", StoreFolder}, top)
 	}
 	return strings.HasSuffix(name, ".json") || isDatabase(name)
 }
@@ -89,7 +97,10 @@ func (s *Stage) Copy(path string, snapshot io.WriterTo) error {
 // Link adds the files in and below the folder that the stage lacks. They must be
 // files that are replaced or deleted, never changed.
 func (s *Stage) Link(folder string) error {
-	return walkKept(s.from, folder, func(_, path string) error {
+	return walkKept(s.from, folder, func(name, path string) error {
+		if folder == s.from && strings.HasPrefix(name, StoreFolder+"/") {
+			return nil
+		}
 		place, err := s.place(path)
 		if err != nil {
 			return err

@@ -123,6 +123,10 @@ func Restore(r io.Reader, path string) (m Manifest, err error) {
 	if err = errors.Join(root.WriteFile(restoringFile, nil, 0o600), SyncFolder(path)); err == nil {
 		m, err = unpack(r, func(name string, size int64, content io.Reader) error { return extract(root, name, size, content) })
 	}
+	copies, _ := fs.Glob(root.FS(), StoreFolder+"/*/*.db") // The pattern is valid.
+	for _, name := range copies {
+		err = errors.Join(err, root.WriteFile(filepath.Join(filepath.Dir(name), StaleMark), nil, 0o600))
+	}
 	if err == nil {
 		err = settle(path)
 	}

@@ -1,0 +1,48 @@
+package adminapi
+
+import "time"
+
+// The routes of the replicated store. Both answer with a Store.
+const (
+	StorePath        = "/system/store"
+	StoreRecoverPath = StorePath + "/recover"
+)
+
+// The states of a group.
+const (
+	// StoreRedundant means that the group would carry on without any one node.
+	StoreRedundant = "redundant"
+	// StoreExposed means that it works, but might not after the loss of a node.
+	StoreExposed = "exposed"
+	// StoreUnavailable means that it has no leader.
+	StoreUnavailable = "unavailable"
+)
+
+// Store lists groups, and the nodes that gave no answer.
+type Store struct {
+	Groups   []StoreGroup `json:"groups"`
+	Failures []string     `json:"failures,omitempty"`
+}
+
+// StoreGroup is what one node has accepted, wherever that is now. A node is given by
+// its name, or its ID while it is away.
+type StoreGroup struct {
+	ID   string `json:"id"`
+	Kind string `json:"kind"`
+	Home string `json:"home"`
+	// Leader is, in the answer to a recovery, the node whose copy is taken.
+	Leader string `json:"leader,omitempty"`
+	// Copies lists the nodes whose copies are sound and up to date.
+	Copies []string `json:"copies"`
+	State  string   `json:"state"`
+	// Reason says why it is not redundant.
+	Reason string `json:"reason,omitempty"`
+	// Written is when the best copy last took a change.
+	Written time.Time `json:"written,omitzero"`
+}
+
+// StoreRecovery asks to go on without the copies that cannot be reached.
+type StoreRecovery struct {
+	// Force must be set for anything to change.
+	Force bool `json:"force"`
+}
