@@ -2,12 +2,13 @@ package node
 
 import (
 	"context"
+	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/discovery"
-	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/service/async"
@@ -27,8 +28,8 @@ func (n *node) openAsync() error {
 		*identity.Verifier
 	}{n.dispatcher, n.dispatcher.Callers}
 	calls, err := async.Open(async.Options{
-		Settings: n.config.AsyncSettings, Path: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
-		Cipher: atrest.New(n.key), Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, Site: n.site,
+		Settings: n.config.AsyncSettings, Store: n.store, FormerPath: filepath.Join(n.config.DataDir, "async.db"), NodeID: n.dir.NodeID(),
+		Dispatcher: routing, Peers: n.peers, Metrics: n.metrics.Registerer(), Log: n.log, Site: n.site, Vouch: n.vouch,
 		Learning: func() bool {
 			peers, self := n.cluster.Peers(), n.cluster.Self().GossipAddr
 			if len(peers) == 0 {
@@ -54,4 +55,19 @@ func (n *node) openAsync() error {
 		calls.Drain(ctx, func() { n.gateway.active.Add(-1) })
 	})
 	return nil
+}
+
+// vouch gives a tenant's context only for an address at which a node takes calls, since
+// any other server could act as that tenant with it.
+func (n *node) vouch(address, tenant string, lasts time.Duration) string {
+	target, err := netip.ParseAddrPort(strings.Replace(address, "localhost:", "127.0.0.1:", 1))
+	if err != nil {
+		return ""
+	}
+	own := addrPort(n.config.Listen)
+	if (!own.Addr().IsValid() && strings.HasPrefix(n.config.Listen, ":") || own.Addr().IsUnspecified()) && target.Addr().IsLoopback() && target.Port() == own.Port() ||
+		slices.ContainsFunc(n.peers.Members(), func(m discovery.Member) bool { return addrPort(m.GatewayAddr) == target }) {
+		return n.dispatcher.TaskContext(tenant, lasts)
+	}
+	return ""
 }

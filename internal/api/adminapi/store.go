@@ -24,8 +24,7 @@ type Store struct {
 	Failures []string     `json:"failures,omitempty"`
 }
 
-// StoreGroup is what one node has accepted, wherever that is now. A node is given by
-// its name, or its ID while it is away.
+// StoreGroup is what one node has accepted, wherever that is now. Nodes are given by name.
 type StoreGroup struct {
 	ID   string `json:"id"`
 	Kind string `json:"kind"`
@@ -37,6 +36,8 @@ type StoreGroup struct {
 	State  string   `json:"state"`
 	// Reason says why it is not redundant.
 	Reason string `json:"reason,omitempty"`
+	// Stranded means that it has no majority, until copies return or it is recovered.
+	Stranded bool `json:"stranded,omitempty"`
 	// Written is when the best copy last took a change.
 	Written time.Time `json:"written,omitzero"`
 }

@@ -141,7 +141,7 @@ type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its place in the store, in order of arrival.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// The ID of the node that stores it, a dot, and a secret.
+	// The home of its queue, a dot, and a secret.
 	Ticket     string `protobuf:"bytes,2,opt,name=ticket,proto3" json:"ticket,omitempty"`
 	Id         string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	Tenant     string `protobuf:"bytes,4,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -166,7 +166,9 @@ type Call struct {
 	RequestBytes int64 `protobuf:"varint,17,opt,name=request_bytes,json=requestBytes,proto3" json:"request_bytes,omitempty"`
 	ResultBytes  int64 `protobuf:"varint,18,opt,name=result_bytes,json=resultBytes,proto3" json:"result_bytes,omitempty"`
 	// The caller proved who it is, so the callback may go to a private address.
-	KnownCaller   bool `protobuf:"varint,19,opt,name=known_caller,json=knownCaller,proto3" json:"known_caller,omitempty"`
+	KnownCaller bool `protobuf:"varint,19,opt,name=known_caller,json=knownCaller,proto3" json:"known_caller,omitempty"`
+	// The callback's path names a function that the caller may call.
+	Chained       bool `protobuf:"varint,20,opt,name=chained,proto3" json:"chained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +332,13 @@ func (x *Call) GetResultBytes() int64 {
 func (x *Call) GetKnownCaller() bool {
 	if x != nil {
 		return x.KnownCaller
+	}
+	return false
+}
+
+func (x *Call) GetChained() bool {
+	if x != nil {
+		return x.Chained
 	}
 	return false
 }
@@ -733,18 +742,189 @@ func (x *Count) GetDead() int32 {
 	return 0
 }
 
+// Queue is a group of the store of which the node has a copy. An answer covers only
+// those that are held.
+type Queue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	// The ID of the node that it was made for, and its name. Both are empty if the copy
+	// cannot be read.
+	Home          string `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	HomeName      string `protobuf:"bytes,3,opt,name=home_name,json=homeName,proto3" json:"home_name,omitempty"`
+	Held          bool   `protobuf:"varint,4,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Queue) Reset() {
+	*x = Queue{}
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Queue) ProtoMessage() {}
+
+func (x *Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Queue.ProtoReflect.Descriptor instead.
+func (*Queue) Descriptor() ([]byte, []int) {
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Queue) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *Queue) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Queue) GetHomeName() string {
+	if x != nil {
+		return x.HomeName
+	}
+	return ""
+}
+
+func (x *Queue) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+type ClaimRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A hash of the tenant, the function and the ID.
+	Key           uint64 `protobuf:"fixed64,1,opt,name=key,proto3" json:"key,omitempty"`
+	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimRequest) Reset() {
+	*x = ClaimRequest{}
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimRequest) ProtoMessage() {}
+
+func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
+func (*ClaimRequest) Descriptor() ([]byte, []int) {
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ClaimRequest) GetKey() uint64 {
+	if x != nil {
+		return x.Key
+	}
+	return 0
+}
+
+func (x *ClaimRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type ClaimResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimResponse) Reset() {
+	*x = ClaimResponse{}
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimResponse) ProtoMessage() {}
+
+func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimResponse.ProtoReflect.Descriptor instead.
+func (*ClaimResponse) Descriptor() ([]byte, []int) {
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ClaimResponse) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
 type SubmitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only its ID, tenant, function, callback host and known_caller are read.
-	Call          *Call    `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
-	Request       *Request `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// Only its ID, tenant, function, callback host, known_caller and chained are read.
+	Call    *Call    `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	Request *Request `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// If the node holds a queue with this home, the call goes there, and not to its own.
+	Home          string `protobuf:"bytes,3,opt,name=home,proto3" json:"home,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SubmitRequest) Reset() {
 	*x = SubmitRequest{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[6]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +936,7 @@ func (x *SubmitRequest) String() string {
 func (*SubmitRequest) ProtoMessage() {}
 
 func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[6]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +949,7 @@ func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
 func (*SubmitRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{6}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SubmitRequest) GetCall() *Call {
@@ -786,6 +966,13 @@ func (x *SubmitRequest) GetRequest() *Request {
 	return nil
 }
 
+func (x *SubmitRequest) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
 type SubmitResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ticket        string                 `protobuf:"bytes,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
@@ -795,7 +982,7 @@ type SubmitResponse struct {
 
 func (x *SubmitResponse) Reset() {
 	*x = SubmitResponse{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[7]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -807,7 +994,7 @@ func (x *SubmitResponse) String() string {
 func (*SubmitResponse) ProtoMessage() {}
 
 func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[7]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -820,7 +1007,7 @@ func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
 func (*SubmitResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{7}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SubmitResponse) GetTicket() string {
@@ -831,15 +1018,17 @@ func (x *SubmitResponse) GetTicket() string {
 }
 
 type FetchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ticket        string                 `protobuf:"bytes,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Ticket string                 `protobuf:"bytes,1,opt,name=ticket,proto3" json:"ticket,omitempty"`
+	// Ask no other node, and answer with the queues if the call is not here.
+	Local         bool `protobuf:"varint,2,opt,name=local,proto3" json:"local,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FetchRequest) Reset() {
 	*x = FetchRequest{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[8]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1040,7 @@ func (x *FetchRequest) String() string {
 func (*FetchRequest) ProtoMessage() {}
 
 func (x *FetchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[8]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1053,7 @@ func (x *FetchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchRequest.ProtoReflect.Descriptor instead.
 func (*FetchRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{8}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FetchRequest) GetTicket() string {
@@ -874,18 +1063,26 @@ func (x *FetchRequest) GetTicket() string {
 	return ""
 }
 
+func (x *FetchRequest) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
 type FetchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Call  *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
 	// Set once the call is done or dead.
-	Result        *Result `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Result        *Result  `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Queues        []*Queue `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FetchResponse) Reset() {
 	*x = FetchResponse{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[9]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1094,7 @@ func (x *FetchResponse) String() string {
 func (*FetchResponse) ProtoMessage() {}
 
 func (x *FetchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[9]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1107,7 @@ func (x *FetchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FetchResponse.ProtoReflect.Descriptor instead.
 func (*FetchResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{9}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FetchResponse) GetCall() *Call {
@@ -927,6 +1124,13 @@ func (x *FetchResponse) GetResult() *Result {
 	return nil
 }
 
+func (x *FetchResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 type ListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Filter        *Filter                `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
@@ -937,7 +1141,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[10]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1153,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[10]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1166,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{10}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListRequest) GetFilter() *Filter {
@@ -983,13 +1187,14 @@ type ListResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Calls         []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	Counts        []*Count               `protobuf:"bytes,2,rep,name=counts,proto3" json:"counts,omitempty"`
+	Queues        []*Queue               `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[11]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1206,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[11]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1219,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{11}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListResponse) GetCalls() []*Call {
@@ -1031,6 +1236,13 @@ func (x *ListResponse) GetCounts() []*Count {
 	return nil
 }
 
+func (x *ListResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 type RetryRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Filter        *Filter                `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
@@ -1040,7 +1252,7 @@ type RetryRequest struct {
 
 func (x *RetryRequest) Reset() {
 	*x = RetryRequest{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[12]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1264,7 @@ func (x *RetryRequest) String() string {
 func (*RetryRequest) ProtoMessage() {}
 
 func (x *RetryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[12]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1277,7 @@ func (x *RetryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryRequest.ProtoReflect.Descriptor instead.
 func (*RetryRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{12}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RetryRequest) GetFilter() *Filter {
@@ -1079,14 +1291,15 @@ type RetryResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Changed int32                  `protobuf:"varint,1,opt,name=changed,proto3" json:"changed,omitempty"`
 	// The matching calls that were being delivered or posted, and were left alone.
-	Busy          int32 `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
+	Busy          int32    `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
+	Queues        []*Queue `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RetryResponse) Reset() {
 	*x = RetryResponse{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[13]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1311,7 @@ func (x *RetryResponse) String() string {
 func (*RetryResponse) ProtoMessage() {}
 
 func (x *RetryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[13]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1324,7 @@ func (x *RetryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryResponse.ProtoReflect.Descriptor instead.
 func (*RetryResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{13}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RetryResponse) GetChanged() int32 {
@@ -1128,6 +1341,13 @@ func (x *RetryResponse) GetBusy() int32 {
 	return 0
 }
 
+func (x *RetryResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 type DiscardRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Filter        *Filter                `protobuf:"bytes,1,opt,name=filter,proto3" json:"filter,omitempty"`
@@ -1137,7 +1357,7 @@ type DiscardRequest struct {
 
 func (x *DiscardRequest) Reset() {
 	*x = DiscardRequest{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[14]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1149,7 +1369,7 @@ func (x *DiscardRequest) String() string {
 func (*DiscardRequest) ProtoMessage() {}
 
 func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[14]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1162,7 +1382,7 @@ func (x *DiscardRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardRequest.ProtoReflect.Descriptor instead.
 func (*DiscardRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{14}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DiscardRequest) GetFilter() *Filter {
@@ -1176,13 +1396,14 @@ type DiscardResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Changed       int32                  `protobuf:"varint,1,opt,name=changed,proto3" json:"changed,omitempty"`
 	Busy          int32                  `protobuf:"varint,2,opt,name=busy,proto3" json:"busy,omitempty"`
+	Queues        []*Queue               `protobuf:"bytes,3,rep,name=queues,proto3" json:"queues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DiscardResponse) Reset() {
 	*x = DiscardResponse{}
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[15]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1194,7 +1415,7 @@ func (x *DiscardResponse) String() string {
 func (*DiscardResponse) ProtoMessage() {}
 
 func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_async_v1_async_proto_msgTypes[15]
+	mi := &file_dunlin_async_v1_async_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1207,7 +1428,7 @@ func (x *DiscardResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiscardResponse.ProtoReflect.Descriptor instead.
 func (*DiscardResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{15}
+	return file_dunlin_async_v1_async_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DiscardResponse) GetChanged() int32 {
@@ -1224,11 +1445,18 @@ func (x *DiscardResponse) GetBusy() int32 {
 	return 0
 }
 
+func (x *DiscardResponse) GetQueues() []*Queue {
+	if x != nil {
+		return x.Queues
+	}
+	return nil
+}
+
 var File_dunlin_async_v1_async_proto protoreflect.FileDescriptor
 
 const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdunlin/async/v1/async.proto\x12\x0fdunlin.async.v1\"\xe0\x04\n" +
+	"\x1bdunlin/async/v1/async.proto\x12\x0fdunlin.async.v1\"\xfa\x04\n" +
 	"\x04Call\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\tR\x06ticket\x12\x0e\n" +
@@ -1251,7 +1479,8 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\x11callback_attempts\x18\x10 \x01(\x05R\x10callbackAttempts\x12#\n" +
 	"\rrequest_bytes\x18\x11 \x01(\x03R\frequestBytes\x12!\n" +
 	"\fresult_bytes\x18\x12 \x01(\x03R\vresultBytes\x12!\n" +
-	"\fknown_caller\x18\x13 \x01(\bR\vknownCaller\"2\n" +
+	"\fknown_caller\x18\x13 \x01(\bR\vknownCaller\x12\x18\n" +
+	"\achained\x18\x14 \x01(\bR\achained\"2\n" +
 	"\x06Header\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"\xe3\x01\n" +
@@ -1283,33 +1512,49 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\x06queued\x18\x03 \x01(\x05R\x06queued\x12\x18\n" +
 	"\arunning\x18\x04 \x01(\x05R\arunning\x12\x12\n" +
 	"\x04done\x18\x05 \x01(\x05R\x04done\x12\x12\n" +
-	"\x04dead\x18\x06 \x01(\x05R\x04dead\"n\n" +
+	"\x04dead\x18\x06 \x01(\x05R\x04dead\"b\n" +
+	"\x05Queue\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\tR\x04home\x12\x1b\n" +
+	"\thome_name\x18\x03 \x01(\tR\bhomeName\x12\x12\n" +
+	"\x04held\x18\x04 \x01(\bR\x04held\"4\n" +
+	"\fClaimRequest\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x06R\x03key\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\"#\n" +
+	"\rClaimResponse\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"\x82\x01\n" +
 	"\rSubmitRequest\x12)\n" +
 	"\x04call\x18\x01 \x01(\v2\x15.dunlin.async.v1.CallR\x04call\x122\n" +
-	"\arequest\x18\x02 \x01(\v2\x18.dunlin.async.v1.RequestR\arequest\"(\n" +
+	"\arequest\x18\x02 \x01(\v2\x18.dunlin.async.v1.RequestR\arequest\x12\x12\n" +
+	"\x04home\x18\x03 \x01(\tR\x04home\"(\n" +
 	"\x0eSubmitResponse\x12\x16\n" +
-	"\x06ticket\x18\x01 \x01(\tR\x06ticket\"&\n" +
+	"\x06ticket\x18\x01 \x01(\tR\x06ticket\"<\n" +
 	"\fFetchRequest\x12\x16\n" +
-	"\x06ticket\x18\x01 \x01(\tR\x06ticket\"k\n" +
+	"\x06ticket\x18\x01 \x01(\tR\x06ticket\x12\x14\n" +
+	"\x05local\x18\x02 \x01(\bR\x05local\"\x9b\x01\n" +
 	"\rFetchResponse\x12)\n" +
 	"\x04call\x18\x01 \x01(\v2\x15.dunlin.async.v1.CallR\x04call\x12/\n" +
-	"\x06result\x18\x02 \x01(\v2\x17.dunlin.async.v1.ResultR\x06result\"T\n" +
+	"\x06result\x18\x02 \x01(\v2\x17.dunlin.async.v1.ResultR\x06result\x12.\n" +
+	"\x06queues\x18\x03 \x03(\v2\x16.dunlin.async.v1.QueueR\x06queues\"T\n" +
 	"\vListRequest\x12/\n" +
 	"\x06filter\x18\x01 \x01(\v2\x17.dunlin.async.v1.FilterR\x06filter\x12\x14\n" +
-	"\x05limit\x18\x02 \x01(\x05R\x05limit\"k\n" +
+	"\x05limit\x18\x02 \x01(\x05R\x05limit\"\x9b\x01\n" +
 	"\fListResponse\x12+\n" +
 	"\x05calls\x18\x01 \x03(\v2\x15.dunlin.async.v1.CallR\x05calls\x12.\n" +
-	"\x06counts\x18\x02 \x03(\v2\x16.dunlin.async.v1.CountR\x06counts\"?\n" +
+	"\x06counts\x18\x02 \x03(\v2\x16.dunlin.async.v1.CountR\x06counts\x12.\n" +
+	"\x06queues\x18\x03 \x03(\v2\x16.dunlin.async.v1.QueueR\x06queues\"?\n" +
 	"\fRetryRequest\x12/\n" +
-	"\x06filter\x18\x01 \x01(\v2\x17.dunlin.async.v1.FilterR\x06filter\"=\n" +
+	"\x06filter\x18\x01 \x01(\v2\x17.dunlin.async.v1.FilterR\x06filter\"m\n" +
 	"\rRetryResponse\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\x05R\achanged\x12\x12\n" +
-	"\x04busy\x18\x02 \x01(\x05R\x04busy\"A\n" +
+	"\x04busy\x18\x02 \x01(\x05R\x04busy\x12.\n" +
+	"\x06queues\x18\x03 \x03(\v2\x16.dunlin.async.v1.QueueR\x06queues\"A\n" +
 	"\x0eDiscardRequest\x12/\n" +
-	"\x06filter\x18\x01 \x01(\v2\x17.dunlin.async.v1.FilterR\x06filter\"?\n" +
+	"\x06filter\x18\x01 \x01(\v2\x17.dunlin.async.v1.FilterR\x06filter\"o\n" +
 	"\x0fDiscardResponse\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\x05R\achanged\x12\x12\n" +
-	"\x04busy\x18\x02 \x01(\x05R\x04busy*c\n" +
+	"\x04busy\x18\x02 \x01(\x05R\x04busy\x12.\n" +
+	"\x06queues\x18\x03 \x03(\v2\x16.dunlin.async.v1.QueueR\x06queues*c\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fSTATE_QUEUED\x10\x01\x12\x11\n" +
@@ -1322,9 +1567,10 @@ const file_dunlin_async_v1_async_proto_rawDesc = "" +
 	"\x14CALLBACK_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10CALLBACK_PENDING\x10\x01\x12\x11\n" +
 	"\rCALLBACK_SENT\x10\x02\x12\x13\n" +
-	"\x0fCALLBACK_FAILED\x10\x032\xfc\x02\n" +
+	"\x0fCALLBACK_FAILED\x10\x032\xc4\x03\n" +
 	"\fAsyncService\x12I\n" +
 	"\x06Submit\x12\x1e.dunlin.async.v1.SubmitRequest\x1a\x1f.dunlin.async.v1.SubmitResponse\x12F\n" +
+	"\x05Claim\x12\x1d.dunlin.async.v1.ClaimRequest\x1a\x1e.dunlin.async.v1.ClaimResponse\x12F\n" +
 	"\x05Fetch\x12\x1d.dunlin.async.v1.FetchRequest\x1a\x1e.dunlin.async.v1.FetchResponse\x12C\n" +
 	"\x04List\x12\x1c.dunlin.async.v1.ListRequest\x1a\x1d.dunlin.async.v1.ListResponse\x12F\n" +
 	"\x05Retry\x12\x1d.dunlin.async.v1.RetryRequest\x1a\x1e.dunlin.async.v1.RetryResponse\x12L\n" +
@@ -1343,7 +1589,7 @@ func file_dunlin_async_v1_async_proto_rawDescGZIP() []byte {
 }
 
 var file_dunlin_async_v1_async_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_dunlin_async_v1_async_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_dunlin_async_v1_async_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_dunlin_async_v1_async_proto_goTypes = []any{
 	(State)(0),              // 0: dunlin.async.v1.State
 	(Callback)(0),           // 1: dunlin.async.v1.Callback
@@ -1353,16 +1599,19 @@ var file_dunlin_async_v1_async_proto_goTypes = []any{
 	(*Result)(nil),          // 5: dunlin.async.v1.Result
 	(*Filter)(nil),          // 6: dunlin.async.v1.Filter
 	(*Count)(nil),           // 7: dunlin.async.v1.Count
-	(*SubmitRequest)(nil),   // 8: dunlin.async.v1.SubmitRequest
-	(*SubmitResponse)(nil),  // 9: dunlin.async.v1.SubmitResponse
-	(*FetchRequest)(nil),    // 10: dunlin.async.v1.FetchRequest
-	(*FetchResponse)(nil),   // 11: dunlin.async.v1.FetchResponse
-	(*ListRequest)(nil),     // 12: dunlin.async.v1.ListRequest
-	(*ListResponse)(nil),    // 13: dunlin.async.v1.ListResponse
-	(*RetryRequest)(nil),    // 14: dunlin.async.v1.RetryRequest
-	(*RetryResponse)(nil),   // 15: dunlin.async.v1.RetryResponse
-	(*DiscardRequest)(nil),  // 16: dunlin.async.v1.DiscardRequest
-	(*DiscardResponse)(nil), // 17: dunlin.async.v1.DiscardResponse
+	(*Queue)(nil),           // 8: dunlin.async.v1.Queue
+	(*ClaimRequest)(nil),    // 9: dunlin.async.v1.ClaimRequest
+	(*ClaimResponse)(nil),   // 10: dunlin.async.v1.ClaimResponse
+	(*SubmitRequest)(nil),   // 11: dunlin.async.v1.SubmitRequest
+	(*SubmitResponse)(nil),  // 12: dunlin.async.v1.SubmitResponse
+	(*FetchRequest)(nil),    // 13: dunlin.async.v1.FetchRequest
+	(*FetchResponse)(nil),   // 14: dunlin.async.v1.FetchResponse
+	(*ListRequest)(nil),     // 15: dunlin.async.v1.ListRequest
+	(*ListResponse)(nil),    // 16: dunlin.async.v1.ListResponse
+	(*RetryRequest)(nil),    // 17: dunlin.async.v1.RetryRequest
+	(*RetryResponse)(nil),   // 18: dunlin.async.v1.RetryResponse
+	(*DiscardRequest)(nil),  // 19: dunlin.async.v1.DiscardRequest
+	(*DiscardResponse)(nil), // 20: dunlin.async.v1.DiscardResponse
 }
 var file_dunlin_async_v1_async_proto_depIdxs = []int32{
 	0,  // 0: dunlin.async.v1.Call.state:type_name -> dunlin.async.v1.State
@@ -1376,26 +1625,32 @@ var file_dunlin_async_v1_async_proto_depIdxs = []int32{
 	4,  // 8: dunlin.async.v1.SubmitRequest.request:type_name -> dunlin.async.v1.Request
 	2,  // 9: dunlin.async.v1.FetchResponse.call:type_name -> dunlin.async.v1.Call
 	5,  // 10: dunlin.async.v1.FetchResponse.result:type_name -> dunlin.async.v1.Result
-	6,  // 11: dunlin.async.v1.ListRequest.filter:type_name -> dunlin.async.v1.Filter
-	2,  // 12: dunlin.async.v1.ListResponse.calls:type_name -> dunlin.async.v1.Call
-	7,  // 13: dunlin.async.v1.ListResponse.counts:type_name -> dunlin.async.v1.Count
-	6,  // 14: dunlin.async.v1.RetryRequest.filter:type_name -> dunlin.async.v1.Filter
-	6,  // 15: dunlin.async.v1.DiscardRequest.filter:type_name -> dunlin.async.v1.Filter
-	8,  // 16: dunlin.async.v1.AsyncService.Submit:input_type -> dunlin.async.v1.SubmitRequest
-	10, // 17: dunlin.async.v1.AsyncService.Fetch:input_type -> dunlin.async.v1.FetchRequest
-	12, // 18: dunlin.async.v1.AsyncService.List:input_type -> dunlin.async.v1.ListRequest
-	14, // 19: dunlin.async.v1.AsyncService.Retry:input_type -> dunlin.async.v1.RetryRequest
-	16, // 20: dunlin.async.v1.AsyncService.Discard:input_type -> dunlin.async.v1.DiscardRequest
-	9,  // 21: dunlin.async.v1.AsyncService.Submit:output_type -> dunlin.async.v1.SubmitResponse
-	11, // 22: dunlin.async.v1.AsyncService.Fetch:output_type -> dunlin.async.v1.FetchResponse
-	13, // 23: dunlin.async.v1.AsyncService.List:output_type -> dunlin.async.v1.ListResponse
-	15, // 24: dunlin.async.v1.AsyncService.Retry:output_type -> dunlin.async.v1.RetryResponse
-	17, // 25: dunlin.async.v1.AsyncService.Discard:output_type -> dunlin.async.v1.DiscardResponse
-	21, // [21:26] is the sub-list for method output_type
-	16, // [16:21] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	8,  // 11: dunlin.async.v1.FetchResponse.queues:type_name -> dunlin.async.v1.Queue
+	6,  // 12: dunlin.async.v1.ListRequest.filter:type_name -> dunlin.async.v1.Filter
+	2,  // 13: dunlin.async.v1.ListResponse.calls:type_name -> dunlin.async.v1.Call
+	7,  // 14: dunlin.async.v1.ListResponse.counts:type_name -> dunlin.async.v1.Count
+	8,  // 15: dunlin.async.v1.ListResponse.queues:type_name -> dunlin.async.v1.Queue
+	6,  // 16: dunlin.async.v1.RetryRequest.filter:type_name -> dunlin.async.v1.Filter
+	8,  // 17: dunlin.async.v1.RetryResponse.queues:type_name -> dunlin.async.v1.Queue
+	6,  // 18: dunlin.async.v1.DiscardRequest.filter:type_name -> dunlin.async.v1.Filter
+	8,  // 19: dunlin.async.v1.DiscardResponse.queues:type_name -> dunlin.async.v1.Queue
+	11, // 20: dunlin.async.v1.AsyncService.Submit:input_type -> dunlin.async.v1.SubmitRequest
+	9,  // 21: dunlin.async.v1.AsyncService.Claim:input_type -> dunlin.async.v1.ClaimRequest
+	13, // 22: dunlin.async.v1.AsyncService.Fetch:input_type -> dunlin.async.v1.FetchRequest
+	15, // 23: dunlin.async.v1.AsyncService.List:input_type -> dunlin.async.v1.ListRequest
+	17, // 24: dunlin.async.v1.AsyncService.Retry:input_type -> dunlin.async.v1.RetryRequest
+	19, // 25: dunlin.async.v1.AsyncService.Discard:input_type -> dunlin.async.v1.DiscardRequest
+	12, // 26: dunlin.async.v1.AsyncService.Submit:output_type -> dunlin.async.v1.SubmitResponse
+	10, // 27: dunlin.async.v1.AsyncService.Claim:output_type -> dunlin.async.v1.ClaimResponse
+	14, // 28: dunlin.async.v1.AsyncService.Fetch:output_type -> dunlin.async.v1.FetchResponse
+	16, // 29: dunlin.async.v1.AsyncService.List:output_type -> dunlin.async.v1.ListResponse
+	18, // 30: dunlin.async.v1.AsyncService.Retry:output_type -> dunlin.async.v1.RetryResponse
+	20, // 31: dunlin.async.v1.AsyncService.Discard:output_type -> dunlin.async.v1.DiscardResponse
+	26, // [26:32] is the sub-list for method output_type
+	20, // [20:26] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_async_v1_async_proto_init() }
@@ -1409,7 +1664,7 @@ func file_dunlin_async_v1_async_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_async_v1_async_proto_rawDesc), len(file_dunlin_async_v1_async_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AsyncService_Submit_FullMethodName  = "/dunlin.async.v1.AsyncService/Submit"
+	AsyncService_Claim_FullMethodName   = "/dunlin.async.v1.AsyncService/Claim"
 	AsyncService_Fetch_FullMethodName   = "/dunlin.async.v1.AsyncService/Fetch"
 	AsyncService_List_FullMethodName    = "/dunlin.async.v1.AsyncService/List"
 	AsyncService_Retry_FullMethodName   = "/dunlin.async.v1.AsyncService/Retry"
@@ -33,10 +34,14 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// AsyncService reaches the calls in one node's store.
+// AsyncService reaches the queues that one node holds. The first release has no Claim,
+// and one queue, which it does not name.
 type AsyncServiceClient interface {
-	// Submit stores a call that a draining node has taken from its client.
+	// Submit stores a call that another node has taken from its client. It fails with
+	// RESOURCE_EXHAUSTED if there is no room, and ABORTED if it may have been stored.
 	Submit(ctx context.Context, in *SubmitRequest, opts ...grpc.CallOption) (*SubmitResponse, error)
+	// Claim names the node that first claimed a call ID here.
+	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
 	// Fetch returns one call, or fails with NOT_FOUND.
 	Fetch(ctx context.Context, in *FetchRequest, opts ...grpc.CallOption) (*FetchResponse, error)
 	// List returns the newest of the matching calls, and counts them all.
@@ -59,6 +64,16 @@ func (c *asyncServiceClient) Submit(ctx context.Context, in *SubmitRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SubmitResponse)
 	err := c.cc.Invoke(ctx, AsyncService_Submit_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *asyncServiceClient) Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClaimResponse)
+	err := c.cc.Invoke(ctx, AsyncService_Claim_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -109,10 +124,14 @@ func (c *asyncServiceClient) Discard(ctx context.Context, in *DiscardRequest, op
 // All implementations must embed UnimplementedAsyncServiceServer
 // for forward compatibility.
 //
-// AsyncService reaches the calls in one node's store.
+// AsyncService reaches the queues that one node holds. The first release has no Claim,
+// and one queue, which it does not name.
 type AsyncServiceServer interface {
-	// Submit stores a call that a draining node has taken from its client.
+	// Submit stores a call that another node has taken from its client. It fails with
+	// RESOURCE_EXHAUSTED if there is no room, and ABORTED if it may have been stored.
 	Submit(context.Context, *SubmitRequest) (*SubmitResponse, error)
+	// Claim names the node that first claimed a call ID here.
+	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
 	// Fetch returns one call, or fails with NOT_FOUND.
 	Fetch(context.Context, *FetchRequest) (*FetchResponse, error)
 	// List returns the newest of the matching calls, and counts them all.
@@ -133,6 +152,9 @@ type UnimplementedAsyncServiceServer struct{}
 
 func (UnimplementedAsyncServiceServer) Submit(context.Context, *SubmitRequest) (*SubmitResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Submit not implemented")
+}
+func (UnimplementedAsyncServiceServer) Claim(context.Context, *ClaimRequest) (*ClaimResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Claim not implemented")
 }
 func (UnimplementedAsyncServiceServer) Fetch(context.Context, *FetchRequest) (*FetchResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Fetch not implemented")
@@ -181,6 +203,24 @@ func _AsyncService_Submit_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AsyncServiceServer).Submit(ctx, req.(*SubmitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AsyncService_Claim_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClaimRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AsyncServiceServer).Claim(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AsyncService_Claim_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AsyncServiceServer).Claim(ctx, req.(*ClaimRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -267,6 +307,10 @@ var AsyncService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Submit",
 			Handler:    _AsyncService_Submit_Handler,
+		},
+		{
+			MethodName: "Claim",
+			Handler:    _AsyncService_Claim_Handler,
 		},
 		{
 			MethodName: "Fetch",

@@ -27,9 +27,11 @@ const (
 
 // Member is one copy. Its ID is drawn when it is made, and never used again.
 type Member struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
-	Node          string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	Node  string                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// What the node was called when it took the copy.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -78,6 +80,13 @@ func (x *Member) GetNode() string {
 	return ""
 }
 
+func (x *Member) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Header is what a copy stores besides its log and its records.
 type Header struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -97,7 +106,8 @@ type Header struct {
 	CompactedIndex uint64 `protobuf:"varint,9,opt,name=compacted_index,json=compactedIndex,proto3" json:"compacted_index,omitempty"`
 	CompactedTerm  uint64 `protobuf:"varint,10,opt,name=compacted_term,json=compactedTerm,proto3" json:"compacted_term,omitempty"`
 	// When the log last grew, in nanoseconds since 1970.
-	WrittenNs     int64 `protobuf:"varint,11,opt,name=written_ns,json=writtenNs,proto3" json:"written_ns,omitempty"`
+	WrittenNs     int64  `protobuf:"varint,11,opt,name=written_ns,json=writtenNs,proto3" json:"written_ns,omitempty"`
+	HomeName      string `protobuf:"bytes,12,opt,name=home_name,json=homeName,proto3" json:"home_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +217,13 @@ func (x *Header) GetWrittenNs() int64 {
 		return x.WrittenNs
 	}
 	return 0
+}
+
+func (x *Header) GetHomeName() string {
+	if x != nil {
+		return x.HomeName
+	}
+	return ""
 }
 
 // Record is a key's value, or a change to it.
@@ -409,7 +426,7 @@ type Standing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It is about to stop.
 	Leaving bool `protobuf:"varint,1,opt,name=leaving,proto3" json:"leaving,omitempty"`
-	// An operator has drained it.
+	// An operator has drained it, or its disk is nearly full.
 	Drained       bool `protobuf:"varint,2,opt,name=drained,proto3" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1271,10 +1288,11 @@ var File_dunlin_store_v1_store_proto protoreflect.FileDescriptor
 
 const file_dunlin_store_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x1bdunlin/store/v1/store.proto\x12\x0fdunlin.store.v1\",\n" +
+	"\x1bdunlin/store/v1/store.proto\x12\x0fdunlin.store.v1\"@\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\tR\x04node\"\xd4\x02\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xf1\x02\n" +
 	"\x06Header\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x12\n" +
@@ -1290,7 +1308,8 @@ const file_dunlin_store_v1_store_proto_rawDesc = "" +
 	"\x0ecompacted_term\x18\n" +
 	" \x01(\x04R\rcompactedTerm\x12\x1d\n" +
 	"\n" +
-	"written_ns\x18\v \x01(\x03R\twrittenNs\"s\n" +
+	"written_ns\x18\v \x01(\x03R\twrittenNs\x12\x1b\n" +
+	"\thome_name\x18\f \x01(\tR\bhomeName\"s\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12)\n" +

@@ -16,6 +16,7 @@ type AsyncSettings struct {
 	AsyncConcurrency, AsyncAttempts, AsyncCallbackAttempts  int
 	AsyncBackoff, AsyncMaxAge, AsyncResultTTL, AsyncDeadTTL time.Duration
 	AsyncCallbacks                                          allowlist.List
+	AsyncAcceptAlone bool
 }
 
 var asyncSettings = []setting{
@@ -23,7 +24,7 @@ var asyncSettings = []setting{
 		count(1, 1<<24, func(n *Node) *int { return &n.AsyncMaxCalls })},
 	{"async_max_store", "1GiB", "space for those calls",
 		size(4<<10, func(n *Node) *int64 { return &n.AsyncMaxStore })},
-	{"async_max_results", "256MiB", "space for the results of async calls",
+	{"async_max_results", "256MiB", "space for the results of async calls; when it is full, new calls are refused",
 		size(4<<10, func(n *Node) *int64 { return &n.AsyncMaxResults })},
 	{"async_max_body", "16MiB", "largest body of an async call, and of its result; up to 256MiB",
 		plain("size", yamlfile.SizeBetween[int64](1, 256<<20), func(n *Node) *int64 { return &n.AsyncMaxBody })},
@@ -43,4 +44,6 @@ var asyncSettings = []setting{
 		period(func(n *Node) *time.Duration { return &n.AsyncDeadTTL })},
 	{"async_callbacks", "any", "where results may be posted: any, none, or networks, addresses and names, as a list or with commas",
 		plain("targets", allowlist.Parse, func(n *Node) *allowlist.List { return &n.AsyncCallbacks })},
+	{"async_accept_alone", "false", "accept async calls on this node's disk alone while no majority of their copies can be reached",
+		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.AsyncAcceptAlone })},
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/storev1"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
@@ -32,6 +33,8 @@ type group struct {
 	closed  atomic.Pointer[storev1.Copy]
 	// lost is set if the copy must never run again.
 	lost, removed atomic.Bool
+	// locked is set if it last failed for lack of a cluster key.
+	locked atomic.Bool
 	// busy is set while a chore runs.
 	busy atomic.Bool
 
@@ -120,6 +123,7 @@ func (g *group) open() {
 		return
 	}
 	g.running.Store(r)
+	g.locked.Store(false)
 	g.inquiry, g.inquiryWait = time.Now().Add(restTicks*g.store.tick), 0
 	r.start()
 }
@@ -135,6 +139,7 @@ func (g *group) fail(cause error) {
 	g.reopenWait = backoff.Policy{Min: 2 * g.store.tick, Max: wakeTicks * g.store.tick}.Next(g.reopenWait)
 	g.reopen = time.Now().Add(g.reopenWait)
 	g.closed.Store(g.withFault(g.closed.Load(), cause))
+	g.locked.Store(errors.Is(cause, atrest.ErrNoKey))
 	if g.lost.Store(lost(cause)); lost(cause) {
 		g.store.Log.Warn("a copy in the store is unusable, and waits to be replaced from the others; see `dunlin store`",
 			zap.String("folder", g.folder.path), zap.Error(cause))

@@ -328,7 +328,7 @@ func (l *leadership) invite(node string) {
 			if l.inviting, l.replan = false, true; err != nil || answer.Id == 0 {
 				l.refused[node] = time.Now()
 			} else if r.leading == l {
-				l.change(&storev1.Member{Id: answer.Id, Node: node}, single(raftpb.ConfChangeAddLearnerNode, answer.Id))
+				l.change(&storev1.Member{Id: answer.Id, Node: node, Name: r.store.nameOf(node)}, single(raftpb.ConfChangeAddLearnerNode, answer.Id))
 			}
 		})
 	})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"os"
 	"sync/atomic"
@@ -85,15 +86,20 @@ func (f folder) record(c Change) (r *storev1.Record, err error) {
 // HasRoom reports whether new work of that size leaves the disk its reserve.
 func (l *Lease) HasRoom(size int64) bool { return l.r.hasRoom(size, true) }
 
-func (r *replica) hasRoom(size int64, reserve bool) bool {
+// room returns the bytes that are free on a folder's disk, and those that new work must leave.
+func room(path string) (free, reserve float64) {
 	var disk unix.Statfs_t
-	if unix.Statfs(r.folder.path, &disk) != nil || disk.Blocks == 0 {
-		return true // The write itself will tell.
+	if unix.Statfs(path, &disk) != nil || disk.Blocks == 0 {
+		return math.Inf(1), 0 // The write itself will tell.
 	}
 	block := float64(disk.Bsize)
-	room := float64(disk.Bavail)*block - commitRoom
-	if reserve {
-		room -= min(diskReserve, float64(disk.Blocks)*block/8)
+	return float64(disk.Bavail)*block - commitRoom, min(diskReserve, float64(disk.Blocks)*block/8)
+}
+
+func (r *replica) hasRoom(size int64, isNew bool) bool {
+	room, reserve := room(r.folder.path)
+	if isNew {
+		room -= reserve
 	}
 	if size > maxInline {
 		return float64(size) < room
@@ -216,7 +222,7 @@ func (l *Lease) Scan(prefix string, visit func(key string, value []byte) error) 
 func (l *Lease) Shared() bool { return l.shared.Load() }
 
 // Wanted reports whether another node should lead: the group's home, or any in place of
-// one that is drained or leaving.
+// one that is drained, leaving or short of disk.
 func (l *Lease) Wanted() bool { return l.wanted.Load() }
 
 // HandOver passes the lease to such a node, and reports whether it has ended. Writes may

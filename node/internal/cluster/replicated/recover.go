@@ -26,10 +26,10 @@ import (
 const everything = math.MaxUint64
 
 // founding is the header of a new group, whose one voter has applied up to index.
-func (s *Store) founding(kind, home string, index, term uint64) *storev1.Header {
+func (s *Store) founding(kind, home, homeName string, index, term uint64) *storev1.Header {
 	self := newCopyID()
 	return &storev1.Header{
-		Group: newID(), Kind: kind, Home: home, Self: self, Members: []*storev1.Member{{Id: self, Node: s.NodeID}},
+		Group: newID(), Kind: kind, Home: home, HomeName: homeName, Self: self, Members: []*storev1.Member{{Id: self, Node: s.NodeID, Name: s.nameOf(s.NodeID)}},
 		ConfState: encode(&raftpb.ConfState{Voters: []uint64{self}}), HardState: encode(&raftpb.HardState{Term: new(term), Commit: new(index)}),
 		Applied: index, CompactedIndex: index, CompactedTerm: term, WrittenNs: time.Now().UnixNano(),
 	}
@@ -59,7 +59,7 @@ func (g *group) refound(d *disk, header *storev1.Header, forced bool) error {
 		for _, file := range d.files {
 			index = max(index, file.Index)
 		}
-		header = s.founding(header.Kind, header.Home, index, state.GetTerm()+1)
+		header = s.founding(header.Kind, header.Home, header.HomeName, index, state.GetTerm()+1)
 		if err := d.commit(header, nil); err != nil {
 			return err
 		}
@@ -137,15 +137,29 @@ func census(ctx context.Context, nodes peers.Nodes) (groups [][]sighting, failur
 	return groups, failures
 }
 
-// judge says how a group stands, and whether only a recovery can help it.
-func judge(nodes peers.Nodes, copies []sighting) (g adminapi.StoreGroup, stranded bool) {
-	name := func(node string) string { return peers.NameOf(nodes, node) }
+// nameIn returns a node's name, as the group remembers it if the node is away.
+func nameIn(nodes peers.Nodes, h *storev1.Header, node string) string {
+	name := peers.NameOf(nodes, node)
+	if name != node {
+		return name
+	}
+	if i := slices.IndexFunc(h.Members, func(m *storev1.Member) bool { return m.Node == node }); i >= 0 {
+		return cmp.Or(h.Members[i].Name, node)
+	} else if node == h.Home {
+		return cmp.Or(h.HomeName, node)
+	}
+	return node
+}
+
+// judge says how a group stands.
+func judge(nodes peers.Nodes, copies []sighting) (g adminapi.StoreGroup) {
 	best := copies[0]
 	leader := slices.IndexFunc(copies, func(c sighting) bool { return c.Leader == c.node })
 	if leader >= 0 {
 		best = copies[leader]
 	}
 	h := best.Header
+	name := func(node string) string { return nameIn(nodes, h, node) }
 	g = adminapi.StoreGroup{ID: h.Group, Kind: h.Kind, Home: name(h.Home), State: adminapi.StoreUnavailable, Copies: []string{}}
 	if h.WrittenNs != 0 {
 		g.Written = time.Unix(0, h.WrittenNs).UTC()
@@ -183,8 +197,8 @@ func judge(nodes peers.Nodes, copies []sighting) (g adminapi.StoreGroup, strande
 	case 2*sound > len(best.Voters):
 		troubles = append(troubles, "it is choosing a leader")
 	}
-	g.Reason = strings.Join(troubles, "; ")
-	return g, leader < 0 && 2*sound <= len(best.Voters)
+	g.Reason, g.Stranded = strings.Join(troubles, "; "), leader < 0 && 2*sound <= len(best.Voters)
+	return g
 }
 
 // Survey asks every node, and says how each group stands. A group whose copies are all
@@ -193,8 +207,7 @@ func Survey(ctx context.Context, nodes peers.Nodes) adminapi.Store {
 	groups, failures := census(ctx, nodes)
 	report := adminapi.Store{Groups: []adminapi.StoreGroup{}, Failures: failures}
 	for _, copies := range groups {
-		g, _ := judge(nodes, copies)
-		report.Groups = append(report.Groups, g)
+		report.Groups = append(report.Groups, judge(nodes, copies))
 	}
 	return report
 }
@@ -205,8 +218,8 @@ func Recover(ctx context.Context, nodes peers.Nodes, dryRun bool) adminapi.Store
 	groups, failures := census(ctx, nodes)
 	report := adminapi.Store{Groups: []adminapi.StoreGroup{}, Failures: failures}
 	for _, copies := range groups {
-		g, stranded := judge(nodes, copies)
-		if !stranded {
+		g := judge(nodes, copies)
+		if !g.Stranded {
 			continue
 		}
 		var err error

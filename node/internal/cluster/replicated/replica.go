@@ -269,6 +269,7 @@ func (r *replica) commit(entries []*raftpb.Entry) error {
 	if err := r.disk.commit(r.header, entries); err != nil {
 		return err
 	}
+	r.store.commits.Add(1)
 	// A backup may have copied a record that names one of them.
 	if len(r.disk.garbage) > 0 && r.store.backups.Load() == 0 {
 		r.publish() // Whoever misses a file must find its entry applied.

@@ -80,6 +80,7 @@ func (v server) Step(ctx context.Context, request *storev1.StepRequest) (*storev
 }
 
 func (v server) Invite(_ context.Context, request *storev1.InviteRequest) (*storev1.InviteResponse, error) {
+	v.s.checkRoom()
 	s, own := v.s, v.s.standing()
 	s.mu.Lock()
 	defer s.mu.Unlock()

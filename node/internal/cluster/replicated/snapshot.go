@@ -165,7 +165,7 @@ func (g *group) install(request *storev1.InstallRequest) error {
 	return err
 }
 
-// dropped reports whether a later header shows that a copy is no longer a member.
+// dropped reports whether a header that is no older shows that a copy is no longer a member.
 func dropped(own *storev1.Copy, later *storev1.Header) bool {
-	return later.Applied > own.Header.Applied && !slices.ContainsFunc(later.Members, func(m *storev1.Member) bool { return m.Id == own.Header.Self })
+	return later.Applied >= own.Header.Applied && !slices.ContainsFunc(later.Members, func(m *storev1.Member) bool { return m.Id == own.Header.Self })
 }

@@ -3,6 +3,8 @@ package replicated
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,10 +62,14 @@ type Store struct {
 	rateLog func() *zap.Logger
 	serving map[string]func(*Lease)
 
-	life    *periodic.Group
-	changed periodic.Signal
-	leaving atomic.Bool
-	backups atomic.Int32
+	life     *periodic.Group
+	changed  periodic.Signal
+	leaving  atomic.Bool
+	backups  atomic.Int32
+	commits  atomic.Int64
+	founding sync.Mutex
+	// cramped is set while the disk has less than its reserve.
+	cramped atomic.Bool
 
 	mu      sync.Mutex
 	started bool
@@ -131,6 +138,7 @@ func (s *Store) Start() {
 			for _, g := range s.all() {
 				if due == nil {
 					due = time.After(5 * s.tick)
+					s.checkRoom()
 				}
 				if g.busy.CompareAndSwap(false, true) {
 					s.life.Go(func() {
@@ -148,6 +156,12 @@ func (s *Store) Start() {
 	})
 }
 
+// checkRoom ends a shortage only at twice the reserve, or a copy's going could bring it back.
+func (s *Store) checkRoom() {
+	free, reserve := room(s.Dir.Path())
+	s.cramped.Store(free < reserve || free < 2*reserve && s.cramped.Load())
+}
+
 // Close stops the copies, and waits for their leases' holders.
 func (s *Store) Close() {
 	s.life.Close()
@@ -163,11 +177,36 @@ func (s *Store) Close() {
 }
 
 // Create makes a group with this node as its home, and that content. A lease follows.
-func (s *Store) Create(kind string, content iter.Seq2[Change, error]) (err error) {
+func (s *Store) Create(kind string, content iter.Seq2[Change, error]) error {
+	return s.create(newID(), kind, content)
+}
+
+// Import is Create for data that a crash may leave to be imported again. It does nothing if
+// this node has the group of that source, which must be unique in the cluster. Call it, and
+// remove the source, before Start.
+func (s *Store) Import(kind string, source []byte, content iter.Seq2[Change, error]) error {
+	sum := sha256.Sum256(append([]byte(s.NodeID+kind), source...))
+	id := hex.EncodeToString(sum[:8])
+	if g := s.group(id); g != nil && g.exists(databaseFile) {
+		return nil
+	}
+	// An earlier try may have left a part.
+	if err := os.RemoveAll(filepath.Join(s.top, id)); err != nil {
+		return err
+	}
+	return s.create(id, kind, content)
+}
+
+func (s *Store) nameOf(node string) string {
+	return strings.ToValidUTF8(peers.NameOf(s.Peers, node), "?")
+}
+
+func (s *Store) create(id, kind string, content iter.Seq2[Change, error]) (err error) {
 	if len(s.all()) >= maxGroups {
 		return errTooMany
 	}
-	header := s.founding(kind, s.NodeID, 1, 1)
+	header := s.founding(kind, s.NodeID, s.nameOf(s.NodeID), 1, 1)
+	header.Group = id
 	g := s.newGroup(header.Group)
 	defer func() {
 		if err != nil {
@@ -271,18 +310,22 @@ func (s *Store) markEnded(group string, upTo uint64) {
 	}
 }
 
+// standing treats a nearly full disk as a drain, so that leases and copies go elsewhere.
 func (s *Store) standing() *storev1.Standing {
-	return &storev1.Standing{Leaving: s.leaving.Load(), Drained: s.Drained()}
+	return &storev1.Standing{Leaving: s.leaving.Load(), Drained: s.Drained() || s.cramped.Load()}
 }
 
 // Copy is what this node knows of a group of which it has a copy.
 type Copy struct {
-	Group, Home string
+	Group, Home, HomeName string
 	// Leader is the ID of the node that leads it, if one is known.
 	Leader string
 	// Fault says why the copy does not run, if it does not. Lost means that it never will.
 	Fault string
 	Lost  bool
+
+	// locked means that it waits for a cluster key, and alone that it is the only voter.
+	locked, alone bool
 }
 
 // Copies lists this node's copies of a kind. One that is too damaged to tell has every
@@ -290,10 +333,55 @@ type Copy struct {
 func (s *Store) Copies(kind string) (copies []Copy) {
 	for _, g := range s.all() {
 		if c := g.describe(); c.Header.Kind == kind || c.Header.Self == 0 && g.lost.Load() {
-			copies = append(copies, Copy{c.Header.Group, c.Header.Home, c.Leader, c.Fault, g.lost.Load()})
+			copies = append(copies, Copy{
+				Group: c.Header.Group, Home: c.Header.Home, HomeName: c.Header.HomeName, Leader: c.Leader, Fault: c.Fault,
+				Lost: g.lost.Load(), locked: g.locked.Load(), alone: slices.Equal(c.Voters, []uint64{c.Header.Self}),
+			})
 		}
 	}
 	return copies
+}
+
+// Own lists those of the copies whose home is this node, and that it can hope to write to.
+func (s *Store) Own(kind string) []Copy {
+	return slices.DeleteFunc(s.Copies(kind), func(c Copy) bool { return c.Home != s.NodeID || c.Lost || c.locked })
+}
+
+// Found is Create, unless [Store.Own] lists a group. With alone, only a group that needs no
+// other node will do.
+func (s *Store) Found(kind string, alone bool, content iter.Seq2[Change, error]) (made bool, err error) {
+	s.founding.Lock()
+	defer s.founding.Unlock()
+	if slices.ContainsFunc(s.Own(kind), func(c Copy) bool { return !alone || c.alone }) {
+		return false, nil
+	}
+	err = s.Create(kind, content)
+	return err == nil, err
+}
+
+// Commits counts the synced commits to this node's copies.
+func (s *Store) Commits() int64 { return s.commits.Load() }
+
+// Trouble says, without asking any node, why a group of which this node has a copy may take no writes.
+func (s *Store) Trouble(group string) string {
+	g := s.group(group)
+	if g == nil {
+		return "this node has no copy"
+	}
+	c := g.describe()
+	if c.Fault != "" {
+		return "this node's copy does not run: " + c.Fault
+	}
+	var others []string
+	for _, m := range c.Header.Members {
+		if m.Node != s.NodeID && slices.Contains(c.Voters, m.Id) {
+			others = append(others, nameIn(s.Peers, c.Header, m.Node))
+		}
+	}
+	if len(others) == 0 {
+		return "this node's copy is not ready"
+	}
+	return fmt.Sprintf("%v; this node needs %s", ErrNoMajority, strings.Join(others, " or "))
 }
 
 // BeginLeaving says that the node will stop. It takes no more copies, and its leases are wanted.

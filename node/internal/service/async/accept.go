@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +21,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 	"github.com/dunlin-faas/dunlin/node/internal/transport/proxy"
@@ -91,6 +94,7 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 		if call.CallbackHost, err = s.guard.vet(callback, call.KnownCaller); err != nil {
 			return err
 		}
+		call.Chained = s.mayChain(caller, callback)
 	}
 	body := &upload{from: r.Body, service: s}
 	defer body.release()
@@ -101,15 +105,28 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	if request.Body, err = body.readAll(w, r.ContentLength); err != nil {
 		return err
 	}
-	ticket := s.handOver(r.Context(), call, request)
-	if ticket == "" {
-		if ticket, err = s.submit(call, request); err != nil {
-			return err
-		}
+	ticket, err := s.place(r.Context(), offer{call, request})
+	if err != nil {
+		return err
 	}
 	w.Header().Set("Location", adminapi.AsyncResultPrefix+ticket)
 	w.WriteHeader(http.StatusAccepted)
 	return nil
+}
+
+// mayChain reports whether a callback's path is that of a function which the caller may call.
+func (s *Service) mayChain(caller identity.Caller, callback string) bool {
+	u, err := url.Parse(callback)
+	if err != nil {
+		return false
+	}
+	path, ok := strings.CutPrefix(u.EscapedPath(), dispatch.Prefix)
+	if !ok {
+		path, ok = strings.CutPrefix(path, prefix)
+	}
+	function, _, _ := strings.Cut(path, "/")
+	known, err := s.Dispatcher.Permit(caller, function)
+	return ok && known && err == nil
 }
 
 // upload reads a body within the memory that all uploads share.
@@ -148,85 +165,116 @@ func (u *upload) readAll(w http.ResponseWriter, length int64) (body []byte, err 
 	return body, err
 }
 
+// offer is a call that has yet to be stored.
+type offer struct {
+	call    *asyncv1.Call
+	request *asyncv1.Request
+}
+
+// named reports whether the client chose the call's ID.
+func (o offer) named() bool {
+	return slices.ContainsFunc(o.request.Headers, func(h *asyncv1.Header) bool { return h.Name == callIDHeader && string(h.Value) == o.call.Id })
+}
+
 // ticket names a call, and is what lets anyone fetch its result. If the client
 // chose the ID, the ticket follows from the whole request. The same call sent
 // again then finds its first copy, and a guessed ID finds nothing.
-func (s *Service) ticket(call *asyncv1.Call, request *asyncv1.Request) string {
+func (q *queue) ticket(o offer) string {
 	secret := make([]byte, secretSize)
-	if headersFromWire(request.Headers).Get(callIDHeader) != call.Id {
+	if !o.named() {
 		rand.Read(secret)
-		return s.NodeID + "." + hex.EncodeToString(secret)
+		return q.lease.Home + "." + hex.EncodeToString(secret)
 	}
-	sum := hmac.New(sha256.New, s.store.salt)
-	fmt.Fprintf(sum, "%q %q %q\n", call.Tenant, call.Function, request.Target)
-	for _, h := range request.Headers {
+	sum := hmac.New(sha256.New, q.salt)
+	fmt.Fprintf(sum, "%q %q %q\n", o.call.Tenant, o.call.Function, o.request.Target)
+	for _, h := range o.request.Headers {
 		if !volatile(h.Name) {
 			fmt.Fprintf(sum, "%q %q\n", h.Name, h.Value)
 		}
 	}
 	fmt.Fprintln(sum)
-	sum.Write(request.Body)
-	return s.NodeID + "." + hex.EncodeToString(sum.Sum(nil)[:secretSize])
+	sum.Write(o.request.Body)
+	return q.lease.Home + "." + hex.EncodeToString(sum.Sum(nil)[:secretSize])
 }
 
-// submit returns once the call, or an earlier copy of it, is on disk.
-func (s *Service) submit(from *asyncv1.Call, request *asyncv1.Request) (ticket string, err error) {
-	began, stored := time.Now(), boltstore.Marshal(request)
+// submit returns once the call, or an earlier copy of it, is in the store. It fails with an
+// error for the client, [replicated.ErrNoMajority] or [replicated.ErrUnsure].
+func (q *queue) submit(o offer) (ticket string, err error) {
+	began, stored, from := time.Now(), boltstore.Marshal(o.request), o.call
 	now := began.UnixNano()
 	call := &asyncv1.Call{
-		Ticket: s.ticket(from, request), Id: from.Id, Tenant: from.Tenant, Function: from.Function, CallbackHost: from.CallbackHost, KnownCaller: from.KnownCaller,
+		Ticket: q.ticket(o), Id: from.Id, Tenant: from.Tenant, Function: from.Function,
+		CallbackHost: from.CallbackHost, KnownCaller: from.KnownCaller, Chained: from.Chained,
 		State: queued, AcceptedNs: now, QueuedNs: now, DueNs: now, RequestBytes: int64(len(stored)),
 	}
-	e, err := s.reserve(call)
+	e, err := q.reserve(call)
 	if e == nil {
 		return call.Ticket, err
 	}
-	err = s.store.write(change{call: call, request: stored})
+	if err = replicated.ErrDiskFull; q.lease.HasRoom(call.RequestBytes) {
+		err = q.write(change{call: call, request: stored})
+	}
 
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	close(e.storing)
 	if e.storing = nil; err != nil {
-		s.settle(e, removal(call), began)
-		s.metrics.refused.WithLabelValues("disk").Inc()
-		s.rateLog().Error("cannot store an async call, so it is refused", zap.Error(err))
-		return "", httperr.New(httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
+		if q.settle(e, removal(call), began); errors.Is(err, replicated.ErrNoMajority) || errors.Is(err, replicated.ErrUnsure) {
+			return "", err
+		}
+		q.metrics.refused.WithLabelValues("disk").Inc()
+		q.rateLog().Error("cannot store an async call, so it is refused", zap.Error(err))
+		return "", errDisk
 	}
 	e.queuedAt = began
-	s.put(e, began)
-	s.metrics.accepted.Inc()
+	q.put(e, began)
+	q.metrics.accepted.Inc()
 	return call.Ticket, nil
+}
+
+var errDisk = httperr.New(httperr.StoreFull, "the call was not accepted: the node's disk is full or failing")
+
+// has reports whether a call is stored, and waits if it is being stored. Locked.
+func (q *queue) has(ticket string) bool {
+	for earlier := q.entries[ticket]; earlier != nil; earlier = q.entries[ticket] {
+		storing := earlier.storing
+		if storing == nil {
+			q.metrics.duplicates.Inc()
+			return true
+		}
+		q.mu.Unlock()
+		<-storing
+		q.mu.Lock()
+	}
+	return false
 }
 
 // reserve finds room for a call and returns its entry, taken. That is nil if the
 // call is stored already.
-func (s *Service) reserve(call *asyncv1.Call) (*entry, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for earlier := s.entries[call.Ticket]; earlier != nil; earlier = s.entries[call.Ticket] {
-		storing := earlier.storing
-		if storing == nil {
-			s.metrics.duplicates.Inc()
-			return nil, nil
-		}
-		s.mu.Unlock()
-		<-storing
-		s.mu.Lock()
+func (q *queue) reserve(call *asyncv1.Call) (*entry, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.has(call.Ticket) {
+		return nil, nil
 	}
-	o := ownerOf(call)
-	if call.RequestBytes > s.held.limit.bytes {
-		return nil, httperr.New(httperr.BodyTooLarge, "the call is over the async_max_store of %d bytes", s.held.limit.bytes)
-	}
-	if !s.held.fits(o, call.RequestBytes) || s.held.owners[o].calls == 0 && len(s.held.owners) >= maxOwners {
-		s.metrics.refused.WithLabelValues("store").Inc()
+	switch o := ownerOf(call); {
+	case call.RequestBytes > q.held.limit.bytes:
+		return nil, httperr.New(httperr.BodyTooLarge, "the call is over the async_max_store of %d bytes", q.held.limit.bytes)
+	case !q.held.fits(o, call.RequestBytes) || q.held.owners[o].calls == 0 && len(q.held.owners) >= maxOwners:
+		q.metrics.refused.WithLabelValues("store").Inc()
 		return nil, httperr.New(httperr.StoreFull,
 			"the call was not accepted: the store has no more room for function %s of tenant %s, which has %d calls unfinished or dead; see async_max_calls and async_max_store",
-			o.name, o.tenant, s.held.owners[o].calls)
+			o.name, o.tenant, q.held.owners[o].calls)
+	case !q.kept.hasSpace(o):
+		q.metrics.refused.WithLabelValues("results").Inc()
+		return nil, httperr.New(httperr.StoreFull,
+			"the call was not accepted: the store has no more room for results of function %s of tenant %s, which has %d bytes of them; discard those, or see async_max_results and async_result_ttl",
+			o.name, o.tenant, q.kept.owners[o].bytes)
 	}
-	s.sequence++
-	call.Sequence = s.sequence
+	q.sequence++
+	call.Sequence = q.sequence
 	e := &entry{call: call, storing: make(chan struct{})}
-	s.entries[call.Ticket] = e
-	s.account(call, 1)
+	q.entries[call.Ticket] = e
+	q.account(call, 1)
 	return e, nil
 }

@@ -13,17 +13,20 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
+	"github.com/dunlin-faas/dunlin/node/internal/routing/callcontext"
 )
 
 const callbackTimeout = 30 * time.Second
 
 // post sends a taken entry's result to its callback.
-func (s *Service) post(e *entry) signal {
-	again, err := s.send(e.call)
-	if err != nil && s.life.Err() != nil {
+func (q *queue) post(e *entry) signal {
+	again, err := q.send(e.call)
+	if err != nil && q.life.Err() != nil {
 		return nothing // It is still pending on disk.
 	}
 	next, label := proto.CloneOf(e.call), "sent"
@@ -31,11 +34,11 @@ func (s *Service) post(e *entry) signal {
 	switch {
 	case err == nil:
 		next.Callback = callbackSent
-	case again && int(next.CallbackAttempts) < s.Settings.AsyncCallbackAttempts:
-		next.DueNs, label = time.Now().Add(backoff.Jitter(s.retryDelay(int(next.CallbackAttempts)))).UnixNano(), "retried"
+	case again && int(next.CallbackAttempts) < q.Settings.AsyncCallbackAttempts:
+		next.DueNs, label = time.Now().Add(backoff.Jitter(q.retryDelay(int(next.CallbackAttempts)))).UnixNano(), "retried"
 	default:
 		next.Callback, label = callbackFailed, "failed"
-		s.rateLog().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
+		q.rateLog().Warn("cannot post the result of an async call", zap.String("call", next.Id), zap.String("host", next.CallbackHost), zap.Error(err))
 	}
 	// A dead letter keeps the cause of its death.
 	if next.State == done {
@@ -43,8 +46,8 @@ func (s *Service) post(e *entry) signal {
 			next.Error = excerpt("callback: " + err.Error())
 		}
 	}
-	s.record(e, change{call: next})
-	s.metrics.callbacks.WithLabelValues(label).Inc()
+	q.record(e, change{call: next})
+	q.metrics.callbacks.WithLabelValues(label).Inc()
 	if err != nil {
 		return nothing
 	}
@@ -53,25 +56,25 @@ func (s *Service) post(e *entry) signal {
 
 // postBeforeLeaving gives the callback of a call that ended during a drain one try.
 // The entry has been handed back.
-func (s *Service) postBeforeLeaving(e *entry) {
-	s.mu.Lock()
-	wanted := s.draining && e.lane != nil && e.call.Callback == callbackPending
+func (q *queue) postBeforeLeaving(e *entry) {
+	q.mu.Lock()
+	wanted := q.draining.Load() && e.lane != nil && e.call.Callback == callbackPending
 	if wanted {
 		e.take()
 	}
-	s.mu.Unlock()
+	q.mu.Unlock()
 	if wanted {
-		s.post(e)
+		q.post(e)
 	}
 }
 
 // send makes one try, and after a failure says whether another is worth while.
-func (s *Service) send(c *asyncv1.Call) (again bool, err error) {
+func (q *queue) send(c *asyncv1.Call) (again bool, err error) {
 	result := new(asyncv1.Result)
-	if err := s.store.read(resultBucket, c.Sequence, result); err != nil {
-		return false, err
+	if err := q.read(resultKey, c.Sequence, result); err != nil {
+		return errors.Is(err, atrest.ErrNoKey), err
 	}
-	ctx, cancel := context.WithTimeout(s.life, callbackTimeout)
+	ctx, cancel := context.WithTimeout(q.life, callbackTimeout)
 	defer cancel()
 	asked := headersFromWire(result.RequestHeaders)
 	r, err := http.NewRequestWithContext(ctx, http.MethodPost, asked.Get(callbackHeader), bytes.NewReader(result.Body))
@@ -83,6 +86,12 @@ func (s *Service) send(c *asyncv1.Call) (again bool, err error) {
 	r.Header.Set("X-Function-Name", c.Function)
 	r.Header.Set("X-Function-Status", strconv.Itoa(int(result.Status)))
 	r.Header.Set("X-Duration-Seconds", fmt.Sprintf("%f", time.Duration(result.DurationNs).Seconds()))
+	r.Header.Set(adminapi.AsyncStateHeader, stateNames[c.State])
+	if c.Chained {
+		if context := q.Vouch(c.CallbackHost, c.Tenant, callbackTimeout); context != "" {
+			r.Header.Set(callcontext.Header, context)
+		}
+	}
 	if start := asked.Get(startTimeHeader); start != "" {
 		r.Header.Set(startTimeHeader, start)
 	}
@@ -92,7 +101,7 @@ func (s *Service) send(c *asyncv1.Call) (again bool, err error) {
 	}
 	// A transport follows no redirect, and its errors leave out the URL and any
 	// secret in it.
-	reply, err := s.guard.posters[c.KnownCaller].RoundTrip(r)
+	reply, err := q.guard.posters[c.KnownCaller].RoundTrip(r)
 	if err != nil {
 		return !errors.Is(err, allowlist.ErrDenied), err
 	}

@@ -16,7 +16,7 @@ func steady(now time.Time, unixNs int64, ahead time.Duration) time.Time {
 }
 
 // adopt makes the call the entry's, and returns when its next step is due.
-func (s *Service) adopt(e *entry, c *asyncv1.Call, now time.Time) (due time.Time) {
+func (q *queue) adopt(e *entry, c *asyncv1.Call, now time.Time) (due time.Time) {
 	if e.call == nil || e.call.QueuedNs != c.QueuedNs {
 		e.queuedAt = steady(now, c.QueuedNs, 0)
 	}
@@ -31,5 +31,5 @@ func (s *Service) adopt(e *entry, c *asyncv1.Call, now time.Time) (due time.Time
 	if failures == 0 {
 		return steady(now, c.DueNs, 0)
 	}
-	return steady(now, c.DueNs, s.retryDelay(int(failures)))
+	return steady(now, c.DueNs, q.retryDelay(int(failures)))
 }

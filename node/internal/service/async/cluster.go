@@ -4,23 +4,23 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/discovery"
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
 const (
-	askTimeout, handOverTimeout = 20 * time.Second, 2 * time.Second
-	handOverTries               = 2
+	askTimeout = 20 * time.Second
+	// moveTime is how long a question waits for a queue that no node holds, as it may be on its way.
+	moveTime = 2 * time.Second
 )
 
 var (
@@ -30,51 +30,71 @@ var (
 	callbackNames = map[asyncv1.Callback]string{callbackPending: "pending", callbackSent: "sent", callbackFailed: "failed"}
 )
 
-// askAll hands each node's answer to use, and says which gave none.
-func askAll[T any](
+// coverage has, by group, the queues that answers have named.
+type coverage map[string]*asyncv1.Queue
+
+func (c coverage) add(queues []*asyncv1.Queue) {
+	for _, q := range queues {
+		if !c[q.Group].GetHeld() {
+			c[q.Group] = q
+		}
+	}
+}
+
+// gaps describes the queues for which no node has answered.
+func (c coverage) gaps() (gaps []string) {
+	for _, q := range c {
+		if !q.Held {
+			gaps = append(gaps, cmp.Or(q.HomeName, q.Home, "group "+q.Group)+": no node can answer for its calls now; see `dunlin store`")
+		}
+	}
+	return gaps
+}
+
+// settling polls for as long as a queue may take to move.
+func settling(ctx context.Context, done func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, moveTime)
+	defer cancel()
+	_ = backoff.Policy{Min: 50 * time.Millisecond, Max: moveTime / 4}.Poll(ctx, done) // The last try stands.
+}
+
+// askAll hands each node's answer to use, and says which nodes and queues gave none.
+func askAll[T interface{ GetQueues() []*asyncv1.Queue }](
 	ctx context.Context, s *Service, question func(context.Context, asyncv1.AsyncServiceClient) (T, error), use func(node string, answer T),
-) (failures []string) {
+) (failures []string, gaps bool) {
+	covered := coverage{}
 	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), askTimeout, func(ctx context.Context, node peers.Node) (T, error) {
 		return question(ctx, asyncv1.NewAsyncServiceClient(node))
 	}) {
 		if a.Err != nil {
 			failures = append(failures, a.Name+": "+status.Convert(a.Err).Message())
 		} else {
+			covered.add(a.Value.GetQueues())
 			use(a.Name, a.Value)
 		}
 	}
-	slices.Sort(failures)
-	return failures
-}
-
-// handOver has a peer store a call that arrives during a drain, since this node
-// may never return. It returns no ticket if the call is to be stored here.
-func (s *Service) handOver(ctx context.Context, call *asyncv1.Call, request *asyncv1.Request) (ticket string) {
-	if !s.isDraining() {
-		return ""
-	}
-	others := slices.DeleteFunc(s.Peers.Members()[1:], func(m discovery.Member) bool { return m.Draining })
-	for _, i := range rand.Perm(len(others))[:min(len(others), handOverTries)] {
-		answer, err := peers.Ask(ctx, s.Peers, others[i].ID, handOverTimeout, func(ctx context.Context, node peers.Node) (*asyncv1.SubmitResponse, error) {
-			return asyncv1.NewAsyncServiceClient(node).Submit(ctx, &asyncv1.SubmitRequest{Call: call, Request: request})
-		})
-		if err == nil {
-			return answer.Ticket
-		}
-	}
-	return ""
+	missing := covered.gaps()
+	return slices.Compact(slices.Sorted(slices.Values(append(failures, missing...)))), len(missing) > 0
 }
 
 // List returns the newest of the cluster's matching calls, and counts them all.
-func (s *Service) List(ctx context.Context, f adminapi.AsyncFilter, limit int) (adminapi.AsyncList, error) {
-	list := adminapi.AsyncList{Calls: []adminapi.AsyncCall{}, Counts: []adminapi.AsyncCount{}}
+func (s *Service) List(ctx context.Context, f adminapi.AsyncFilter, limit int) (list adminapi.AsyncList, err error) {
 	filter, err := filterToWire(f)
 	if err != nil {
 		return list, err
 	}
-	limit = min(limit, maxListed)
+	settling(ctx, func() bool {
+		var gaps bool
+		list, gaps = s.list(ctx, filter, min(limit, maxListed))
+		return !gaps
+	})
+	return list, nil
+}
+
+func (s *Service) list(ctx context.Context, filter *asyncv1.Filter, limit int) (list adminapi.AsyncList, gaps bool) {
+	list = adminapi.AsyncList{Calls: []adminapi.AsyncCall{}, Counts: []adminapi.AsyncCount{}}
 	counts := map[owner]adminapi.AsyncCount{}
-	list.Failures = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.ListResponse, error) {
+	list.Failures, gaps = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (*asyncv1.ListResponse, error) {
 		return c.List(ctx, &asyncv1.ListRequest{Filter: filter, Limit: int32(limit)})
 	}, func(node string, answer *asyncv1.ListResponse) {
 		for _, c := range answer.Calls {
@@ -95,7 +115,7 @@ func (s *Service) List(ctx context.Context, f adminapi.AsyncFilter, limit int) (
 	slices.SortFunc(list.Counts, func(a, b adminapi.AsyncCount) int {
 		return cmp.Or(cmp.Compare(a.Function, b.Function), cmp.Compare(a.Tenant, b.Tenant))
 	})
-	return list, nil
+	return list, gaps
 }
 
 // Retry queues the cluster's matching dead letters and failed callbacks again.
@@ -118,6 +138,7 @@ func (s *Service) Discard(ctx context.Context, f adminapi.AsyncFilter) (adminapi
 type tally interface {
 	GetChanged() int32
 	GetBusy() int32
+	GetQueues() []*asyncv1.Queue
 }
 
 func (s *Service) changeEverywhere(
@@ -127,7 +148,7 @@ func (s *Service) changeEverywhere(
 	if err != nil {
 		return sum, err
 	}
-	sum.Failures = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (tally, error) {
+	sum.Failures, _ = askAll(ctx, s, func(ctx context.Context, c asyncv1.AsyncServiceClient) (tally, error) {
 		return change(ctx, c, filter)
 	}, func(_ string, t tally) {
 		sum.Changed += int(t.GetChanged())

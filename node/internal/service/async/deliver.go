@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
+	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
@@ -32,40 +34,43 @@ const (
 )
 
 // prepare returns the delivery of a taken entry. Locked.
-func (s *Service) prepare(e *entry) work {
-	ctx, cancel := context.WithCancel(s.life)
-	pace := s.deliveries.paces[ownerOf(e.call)]
+func (q *queue) prepare(e *entry) work {
+	ctx, cancel := context.WithCancel(q.life)
+	pace := q.deliveries.paces[ownerOf(e.call)]
 	pace.unsent++
-	s.unsent[e] = cancel
+	q.unsent[e] = cancel
 	mark := func(sent bool) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if e.sent = sent; s.unsent[e] != nil {
-			delete(s.unsent, e)
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if e.sent = sent; q.unsent[e] != nil {
+			delete(q.unsent, e)
 			pace.unsent--
-			s.rouse()
+			q.deliveries.touch(pace.owner)
+			q.rouse()
 		}
 	}
 	return func() signal {
 		defer cancel()
-		request, out := s.deliver(proxy.Patient(ctx, func() { mark(true) }), e)
+		request, out := q.deliver(proxy.Patient(ctx, func() { mark(true) }), e)
 		mark(false)
 		if ctx.Err() != nil && out.verdict != answered {
-			s.postpone(e, 0, e.note)
+			q.postpone(e, 0, e.note)
 			return nothing
 		}
-		defer s.postBeforeLeaving(e)
-		return s.conclude(e, request, out)
+		defer q.postBeforeLeaving(e)
+		return q.conclude(e, request, out)
 	}
 }
 
 // deliver makes the call once. The request is nil if it cannot be read.
-func (s *Service) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outcome) {
+func (q *queue) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outcome) {
 	c, stored := e.call, new(asyncv1.Request)
-	if err := s.store.read(requestBucket, c.Sequence, stored); err != nil {
+	if err := q.read(requestKey, c.Sequence, stored); errors.Is(err, atrest.ErrNoKey) || q.life.Err() != nil {
+		return nil, failure(turnedAway, http.StatusServiceUnavailable, httperr.Internal, fmt.Sprint("cannot read the stored request yet: ", err))
+	} else if err != nil {
 		return nil, failure(unsent, http.StatusServiceUnavailable, httperr.Internal, "cannot read the stored request: "+err.Error())
 	}
-	if limit := s.Settings.AsyncMaxAge; time.Since(e.queuedAt) > limit {
+	if limit := q.Settings.AsyncMaxAge; time.Since(e.queuedAt) > limit {
 		message := fmt.Sprintf("the call was not delivered within the async_max_age of %s", limit)
 		if cause := e.trouble(); cause != "" {
 			message += ": " + cause
@@ -87,26 +92,26 @@ func (s *Service) deliver(ctx context.Context, e *entry) (*asyncv1.Request, outc
 	}
 	r.Header.Set(callIDHeader, c.Id)
 	r.Header.Set(attemptHeader, strconv.Itoa(int(c.Attempts)+1))
-	w, began := newRecorder(s.Settings.AsyncMaxBody), time.Now()
-	s.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Depth: int(stored.Depth), Barred: identity.Barred(stored.Barred), Background: true})
+	w, began := newRecorder(q.Settings.AsyncMaxBody), time.Now()
+	q.Dispatcher.Serve(w, r, dispatch.Handling{Tenant: c.Tenant, Depth: int(stored.Depth), Barred: identity.Barred(stored.Barred), Background: true})
 	out := w.outcome()
 	out.result.DurationNs = int64(time.Since(began))
 	return stored, out
 }
 
 // postpone hands back an entry whose delivery does not count.
-func (s *Service) postpone(e *entry, wait time.Duration, why string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (q *queue) postpone(e *entry, wait time.Duration, why string) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	e.refusals, e.note = e.refusals+1, why
-	s.put(e, time.Now().Add(wait))
+	q.put(e, time.Now().Add(wait))
 }
 
 // conclude takes a call to its next state.
-func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) signal {
+func (q *queue) conclude(e *entry, request *asyncv1.Request, out outcome) signal {
 	if out.verdict == turnedAway {
-		s.metrics.deliveries.WithLabelValues("turned_away").Inc()
-		s.postpone(e, max(out.retryAfter, backoff.Jitter(refusalBackoff.Delay(e.refusals+1))), out.problem)
+		q.metrics.deliveries.WithLabelValues("turned_away").Inc()
+		q.postpone(e, max(out.retryAfter, backoff.Jitter(refusalBackoff.Delay(e.refusals+1))), out.problem)
 		return refused
 	}
 	now, next := time.Now(), proto.CloneOf(e.call)
@@ -115,19 +120,19 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 		next.Attempts++
 	}
 	switch {
-	case out.verdict == failed && int(next.Attempts) < s.Settings.AsyncAttempts:
-		next.DueNs = now.Add(backoff.Jitter(s.retryDelay(int(next.Attempts)))).UnixNano()
-		s.record(e, change{call: next})
-		s.metrics.deliveries.WithLabelValues("failed").Inc()
+	case out.verdict == failed && int(next.Attempts) < q.Settings.AsyncAttempts:
+		next.DueNs = now.Add(backoff.Jitter(q.retryDelay(int(next.Attempts)))).UnixNano()
+		q.record(e, change{call: next})
+		q.metrics.deliveries.WithLabelValues("failed").Inc()
 		return nothing
 	case out.verdict == answered:
 		next.State, next.RequestBytes = done, 0
 	default:
 		next.State = dead
-		if size := int64(proto.Size(out.result)); size > smallResult && !s.hasRoom(ownerOf(next), size) {
+		if size := int64(proto.Size(out.result)); size > smallResult && !q.hasRoom(ownerOf(next), size) {
 			out = failure(failed, int(next.Status), httperr.FunctionFailed, out.problem+"; the store had no room for its reply")
 		}
-		s.rateLog().Warn("an async call is a dead letter; see `dunlin async dead`",
+		q.rateLog().Warn("an async call is a dead letter; see `dunlin async dead`",
 			zap.String("call", next.Id), zap.String("function", next.Function), zap.String("cause", next.Error))
 	}
 	if next.CallbackHost != "" && request != nil {
@@ -135,19 +140,19 @@ func (s *Service) conclude(e *entry, request *asyncv1.Request, out outcome) sign
 	}
 	result := boltstore.Marshal(out.result)
 	next.FinishedNs, next.ResultBytes = now.UnixNano(), int64(len(result))
-	s.record(e, change{call: next, result: result})
-	s.metrics.deliveries.WithLabelValues(stateNames[next.State]).Inc()
+	q.record(e, change{call: next, result: result})
+	q.metrics.deliveries.WithLabelValues(stateNames[next.State]).Inc()
 	if next.State == dead {
 		return nothing
 	}
-	s.metrics.latency.Observe(max(0, now.Sub(time.Unix(0, next.AcceptedNs)).Seconds()))
+	q.metrics.latency.Observe(max(0, now.Sub(time.Unix(0, next.AcceptedNs)).Seconds()))
 	return passed
 }
 
-func (s *Service) hasRoom(o owner, bytes int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.held.fits(o, bytes)
+func (q *queue) hasRoom(o owner, bytes int64) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.held.fits(o, bytes)
 }
 
 // retryDelay is the longest wait after so many failed deliveries or callbacks.

@@ -20,7 +20,7 @@ const (
 	callbackFailed  = asyncv1.Callback_CALLBACK_FAILED
 )
 
-// entry is a stored call. It is guarded by Service.mu, but whoever has taken it
+// entry is a stored call. It is guarded by queue.mu, but whoever has taken it
 // may read it freely.
 type entry struct {
 	// call is as on disk. It is replaced, never changed.
@@ -53,91 +53,107 @@ func (e *entry) load() int64 {
 }
 
 // account counts a call in, with sign 1, or out, with -1. Locked.
-func (s *Service) account(c *asyncv1.Call, sign int) {
+func (q *queue) account(c *asyncv1.Call, sign int) {
 	o := ownerOf(c)
 	if c.State == done && c.Callback != callbackPending {
-		s.kept.add(o, c.ResultBytes, sign)
+		ledger, _ := q.shelf(c)
+		ledger.add(o, c.ResultBytes, sign)
 		return
 	}
-	s.held.add(o, c.RequestBytes+c.ResultBytes, sign)
+	q.held.add(o, c.RequestBytes+c.ResultBytes, sign)
 	switch c.State {
 	case queued:
-		s.queued += sign
+		q.queued += sign
 	case dead:
-		s.deadLetters += sign
+		q.deadLetters += sign
 	default:
-		s.owed.add(o, c.ResultBytes, sign)
+		q.owed.add(o, c.ResultBytes, sign)
 	}
+}
+
+// shelf returns where a result is counted, and where it waits.
+func (q *queue) shelf(c *asyncv1.Call) (*ledger, backlog) {
+	if c.Callback == callbackSent {
+		return q.posted, q.postedResults
+	}
+	return q.kept, q.results
 }
 
 // put hands back a taken entry. If it has a next step, that waits until due. Locked.
-func (s *Service) put(e *entry, due time.Time) {
+func (q *queue) put(e *entry, due time.Time) {
 	switch c := e.call; {
 	case c.State == queued:
-		s.deliveries.waiting.add(ownerOf(c), e, due)
+		q.deliveries.add(ownerOf(c), e, due)
 	case c.Callback == callbackPending:
-		s.callbacks.waiting.add(owner{c.Tenant, c.CallbackHost}, e, due)
+		q.callbacks.add(owner{c.Tenant, c.CallbackHost}, e, due)
 	case c.State == dead:
-		s.dead.add(ownerOf(c), e, e.finishedAt.Add(s.Settings.AsyncDeadTTL))
+		q.dead.add(ownerOf(c), e, e.finishedAt.Add(q.Settings.AsyncDeadTTL))
 	default:
-		s.results.add(ownerOf(c), e, e.finishedAt.Add(s.Settings.AsyncResultTTL))
+		_, results := q.shelf(c)
+		results.add(ownerOf(c), e, e.finishedAt.Add(q.Settings.AsyncResultTTL))
 	}
-	s.rouse()
+	q.rouse()
 }
 
 // settle hands back a taken entry whose change is on disk. Locked.
-func (s *Service) settle(e *entry, c change, now time.Time) {
-	s.account(e.call, -1)
+func (q *queue) settle(e *entry, c change, now time.Time) {
+	q.account(e.call, -1)
+	if e.call.State == done { // It may have held back its function's deliveries.
+		q.deliveries.touch(ownerOf(e.call))
+		q.rouse()
+	}
 	if c.remove {
-		delete(s.entries, e.call.Ticket)
+		delete(q.entries, e.call.Ticket)
 		return
 	}
 	e.refusals, e.note = 0, ""
-	s.account(c.call, 1)
-	s.put(e, s.adopt(e, c.call, now))
+	q.account(c.call, 1)
+	q.put(e, q.adopt(e, c.call, now))
 }
 
 // record stores the outcome of a delivery or callback, and hands the entry back.
-// While the disk refuses, the outcome waits in memory, so that the work is not
+// While the store refuses, the outcome waits in memory, so that the work is not
 // done twice.
-func (s *Service) record(e *entry, c change) {
+func (q *queue) record(e *entry, c change) {
 	for tries := 1; ; tries++ {
-		err := s.store.write(c)
-		s.mu.Lock()
+		err := q.write(c)
+		q.mu.Lock()
 		if err == nil {
-			s.settle(e, c, time.Now())
-			s.mu.Unlock()
+			q.settle(e, c, time.Now())
+			q.mu.Unlock()
 			return
 		}
 		e.note = "its outcome cannot be stored: " + err.Error()
-		s.mu.Unlock()
-		s.metrics.writeFailures.Inc()
-		s.rateLog().Error("cannot store the outcome of an async call; trying again", zap.String("call", c.call.Id), zap.Error(err))
-		if !backoff.Sleep(s.life, backoff.Jitter(refusalBackoff.Delay(tries))) {
+		if q.mu.Unlock(); q.life.Err() != nil {
+			return
+		}
+		q.metrics.writeFailures.Inc()
+		q.rateLog().Error("cannot store the outcome of an async call; trying again", zap.String("call", c.call.Id), zap.Error(err))
+		if !backoff.Sleep(q.life, backoff.Jitter(refusalBackoff.Delay(tries))) {
 			return
 		}
 	}
 }
 
 // rewrite makes one change to each taken entry, all or none, and hands them back.
-func (s *Service) rewrite(taken []*entry, edit func(*asyncv1.Call) change) error {
+func (q *queue) rewrite(taken []*entry, edit func(*asyncv1.Call) change) error {
 	changes := make([]change, len(taken))
 	for i, e := range taken {
 		changes[i] = edit(e.call)
 	}
-	err := s.store.write(changes...)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	err := q.write(changes...)
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	now := time.Now()
 	for i, e := range taken {
 		if err == nil {
-			s.settle(e, changes[i], now)
+			q.settle(e, changes[i], now)
 		} else {
-			s.put(e, e.due)
+			q.put(e, e.due)
 		}
 	}
 	if err != nil {
-		s.metrics.writeFailures.Inc()
+		q.metrics.writeFailures.Inc()
 	}
 	return err
 }

@@ -50,20 +50,28 @@ func adjust[K comparable](all map[K]usage, key K, change usage) {
 	}
 }
 
-// greediest returns the largest owner of the largest tenant, if the ledger is
-// over its limit.
-func (l *ledger) greediest() (worst owner, over bool) {
+// hasSpace is fits for bytes alone, where the size of what is to come is not known. Since
+// others may have overshot the limit, an owner that has little may go on up to twice that.
+func (l *ledger) hasSpace(o owner) bool {
+	free, own := l.limit.bytes-l.total.bytes, l.owners[o].bytes
+	return own/int64(l.greed) <= free && l.tenants[o.tenant].bytes/int64(2*l.greed) <= free ||
+		own <= l.limit.bytes/64 && -free < l.limit.bytes
+}
+
+func (l *ledger) tooMany() bool { return l.total.calls > l.limit.calls }
+
+// greediest returns the largest owner of the largest tenant: by calls if there are too
+// many, and else by bytes.
+func (l *ledger) greediest() (worst owner) {
 	size := func(u usage) int64 { return u.bytes }
-	if l.total.calls > l.limit.calls {
+	if l.tooMany() {
 		size = func(u usage) int64 { return int64(u.calls) }
-	} else if l.total.bytes <= l.limit.bytes {
-		return worst, false
 	}
 	for o, u := range l.owners {
 		lead := size(l.tenants[o.tenant]) - size(l.tenants[worst.tenant])
-		if !over || lead > 0 || lead == 0 && size(u) > size(l.owners[worst]) {
-			worst, over = o, true
+		if lead > 0 || lead == 0 && size(u) > size(l.owners[worst]) {
+			worst = o
 		}
 	}
-	return worst, over
+	return worst
 }

@@ -1,6 +1,7 @@
 package async
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -20,24 +21,38 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
-// maxResult is above the largest async_max_body that a peer can have.
-const maxResult = 257 << 20
+const (
+	// maxResult is above the largest async_max_body that a peer can have.
+	maxResult   = 257 << 20
+	maxSearches = 8
+)
 
-// ticketForm has the ID of the call's node as its group.
+var (
+	errNoCall = status.Error(codes.NotFound, "no call has this ticket; it may have expired, or been discarded")
+	errAway   = status.Error(codes.Unavailable, "no node can answer for the call now, since too few of its copies can be reached")
+)
+
+// ticketForm has the home of the call's queue as its group.
 var ticketForm = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([0-9a-f]{16})\.[0-9a-f]{32}$`) })
 
 // serveResult answers as the function did, or with a 202 while it has not.
 func (s *Service) serveResult(w http.ResponseWriter, r *http.Request, ticket string) error {
 	h := w.Header()
 	h.Set("Cache-Control", "no-store")
-	found, err := s.fetch(r.Context(), ticket)
-	if err != nil {
-		return err
+	found, holder, err := s.fetch(r.Context(), ticket)
+	switch message := status.Convert(err).Message(); status.Code(err) {
+	case codes.OK:
+	case codes.NotFound:
+		return httperr.New(httperr.NotFound, "%s", message)
+	case codes.DataLoss:
+		return httperr.New(httperr.Internal, "cannot read the result: %s", message)
+	default:
+		return httperr.New(httperr.Unreachable, "%s", message)
 	}
 	call, result := found.GetCall(), found.GetResult()
 	if result == nil {
 		result = &asyncv1.Result{Status: http.StatusAccepted}
-		result.Body, _ = json.Marshal(describe(call, s.nameOf(ticket))) // It always encodes.
+		result.Body, _ = json.Marshal(describe(call, peers.NameOf(s.Peers, holder))) // It always encodes.
 		result.Body = append(result.Body, '\n')
 		h.Set("Content-Type", "application/json")
 		h.Set("Retry-After", "1")
@@ -55,31 +70,72 @@ func (s *Service) serveResult(w http.ResponseWriter, r *http.Request, ticket str
 	return nil
 }
 
-func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.FetchResponse, err error) {
-	request := &asyncv1.FetchRequest{Ticket: ticket}
-	if parts := ticketForm().FindStringSubmatch(ticket); parts == nil || parts[1] == s.NodeID {
-		found, err = server{s: s}.Fetch(ctx, request)
-	} else {
-		found, err = peers.Ask(ctx, s.Peers, parts[1], askTimeout, func(ctx context.Context, node peers.Node) (*asyncv1.FetchResponse, error) {
-			return asyncv1.NewAsyncServiceClient(node).Fetch(ctx, request, grpc.MaxCallRecvMsgSize(maxResult))
-		})
+// homeOf is empty for what is no ticket.
+func homeOf(ticket string) string {
+	if parts := ticketForm().FindStringSubmatch(ticket); parts != nil {
+		return parts[1]
 	}
-	switch status.Code(err) {
-	case codes.OK:
-		return found, nil
-	case codes.NotFound:
-		return nil, httperr.New(httperr.NotFound, "no call has this ticket; it may have expired, or been discarded")
-	case codes.DataLoss:
-		return nil, httperr.New(httperr.Internal, "cannot read the result: %s", status.Convert(err).Message())
-	}
-	return nil, httperr.New(httperr.Unreachable, "the call is on node %s, which cannot answer for it now", s.nameOf(ticket))
+	return ""
 }
 
-// nameOf returns the name of a ticket's node, or its ID if it is away.
-func (s *Service) nameOf(ticket string) string {
-	parts := ticketForm().FindStringSubmatch(ticket)
-	if parts == nil {
-		return ""
+// fetch returns a call, and the node that holds it. It fails with NotFound only if each
+// queue that could have the call has been asked.
+func (s *Service) fetch(ctx context.Context, ticket string) (found *asyncv1.FetchResponse, holder string, err error) {
+	home := homeOf(ticket)
+	if home == "" {
+		return nil, "", errNoCall
 	}
-	return peers.NameOf(s.Peers, parts[1])
+	request := &asyncv1.FetchRequest{Ticket: ticket, Local: true}
+	question := func(ctx context.Context, node peers.Node) (*asyncv1.FetchResponse, error) {
+		if node.ID == s.NodeID {
+			return server{s: s}.Fetch(ctx, request)
+		}
+		return asyncv1.NewAsyncServiceClient(node).Fetch(ctx, request, grpc.MaxCallRecvMsgSize(maxResult))
+	}
+	if found, err = question(ctx, peers.Node{ID: s.NodeID}); found.GetCall() != nil || status.Code(err) == codes.DataLoss {
+		return found, s.NodeID, err
+	}
+	if holder = cmp.Or(s.holders.get(home), home); holder != s.NodeID {
+		if found, err = peers.Ask(ctx, s.Peers, holder, askTimeout, question); found.GetCall() != nil || status.Code(err) == codes.DataLoss {
+			return found, holder, err
+		}
+	}
+	settling(ctx, func() bool {
+		found, holder, err = s.search(ctx, home, question)
+		return status.Code(err) != codes.Unavailable
+	})
+	return found, holder, err
+}
+
+// search asks every node, until one has the call.
+func (s *Service) search(
+	ctx context.Context, home string, question func(context.Context, peers.Node) (*asyncv1.FetchResponse, error),
+) (*asyncv1.FetchResponse, string, error) {
+	select {
+	case s.searches <- struct{}{}:
+		defer func() { <-s.searches }()
+	case <-ctx.Done():
+		return nil, "", errAway
+	}
+	ctx, enough := context.WithCancel(ctx)
+	defer enough()
+	covered, seen, silent := coverage{}, false, false
+	for _, a := range peers.AskEach(ctx, s.Peers, s.Peers.Members(), askTimeout, func(ctx context.Context, node peers.Node) (*asyncv1.FetchResponse, error) {
+		found, err := question(ctx, node)
+		if found.GetCall() != nil {
+			enough()
+		}
+		return found, err
+	}) {
+		if a.Value.GetCall() != nil || status.Code(a.Err) == codes.DataLoss {
+			s.holders.set(home, a.ID)
+			return a.Value, a.ID, a.Err
+		}
+		covered.add(a.Value.GetQueues())
+		seen, silent = seen || a.ID == home, silent || a.Err != nil && status.Code(a.Err) != codes.NotFound
+	}
+	if silent || len(covered.gaps()) > 0 || !seen && len(covered) == 0 {
+		return nil, "", errAway
+	}
+	return nil, "", errNoCall
 }

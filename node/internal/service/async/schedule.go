@@ -6,38 +6,39 @@ import (
 	"go.uber.org/zap"
 )
 
-const (
-	// tick is how often waiting entries are looked at when nothing else happens.
-	tick = 25 * time.Millisecond
-	// tidyEvery is how often results expire.
-	tidyEvery = 250 * time.Millisecond
-	// maxRewrite bounds the calls that one write removes or retries.
-	maxRewrite = 1024
-)
+// maxRewrite bounds the calls that one write removes or retries.
+const maxRewrite = 1024
 
-func (s *Service) rouse() { s.wake.Raise() }
+func (q *queue) rouse() { q.wake.Raise() }
 
 // schedule starts deliveries and callbacks as they become possible.
-func (s *Service) schedule() {
+func (q *queue) schedule() {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
 		select {
-		case <-s.wake:
+		case <-q.wake:
 		case <-timer.C:
-		case <-s.life.Done():
+		case <-q.life.Done():
 			return
 		}
-		s.mu.Lock()
-		// Results pile up behind a callback target that is down, so they hold back
-		// the calls that would add to them.
-		s.startAll(s.deliveries, func(o owner) bool { return s.owed.owners[o].calls == 0 || s.owed.fits(o, 0) }, s.prepare)
-		s.startAll(s.callbacks, func(owner) bool { return true }, func(e *entry) work { return func() signal { return s.post(e) } })
-		if len(s.deliveries.waiting)+len(s.callbacks.waiting) > 0 {
-			timer.Reset(tick)
+		q.mu.Lock()
+		if q.delivers() {
+			q.startAll(q.deliveries, q.mayDeliver, q.prepare)
+			q.startAll(q.callbacks, func(owner) bool { return true }, func(e *entry) work { return func() signal { return q.post(e) } })
+			timer.Reset(min(q.deliveries.rest(), q.callbacks.rest()))
 		}
-		s.mu.Unlock()
+		q.mu.Unlock()
 	}
+}
+
+// delivers reports whether steps may start. Locked.
+func (q *queue) delivers() bool { return !q.paused && !q.draining.Load() && q.life.Err() == nil }
+
+// mayDeliver holds back the calls whose results would have no room, as behind a callback
+// target that is down. Locked.
+func (q *queue) mayDeliver(o owner) bool {
+	return (q.owed.owners[o].calls == 0 || q.owed.fits(o, 0)) && q.kept.hasSpace(o)
 }
 
 // work is one step of a taken entry. It hands the entry back.
@@ -53,58 +54,42 @@ const (
 )
 
 // startAll starts as much as the pool allows. Locked.
-func (s *Service) startAll(p *pool, may func(owner) bool, prepare func(*entry) work) {
-	for now := time.Now(); !s.draining; {
+func (q *queue) startAll(p *pool, may func(owner) bool, prepare func(*entry) work) {
+	for now := time.Now(); ; {
 		e, o := p.next(now, may)
 		if e == nil {
 			return
 		}
 		load, step := e.load(), prepare(e)
-		s.working.Go(func() {
+		q.working.Go(func() {
 			signal := step()
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if active := p.active.owners[o].calls; signal == passed {
-				p.paces[o].passed(active)
-			} else if signal == refused {
-				p.paces[o].refused(time.Now(), active)
-			}
-			p.active.add(o, load, -1)
-			s.rouse()
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			p.ended(o, load, signal, time.Now())
+			q.rouse()
 		})
 	}
 }
 
 // tidy removes results and dead letters whose time is up, and results that are
 // beyond their bounds.
-func (s *Service) tidy() {
-	ticker := time.NewTicker(tidyEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-s.life.Done():
+func (q *queue) tidy() {
+	for more := true; more && q.life.Err() == nil; {
+		taken, early := q.takeStale(time.Now())
+		if err := q.rewrite(taken, removal); err != nil {
+			q.rateLog().Warn("cannot remove old async results", zap.Error(err))
 			return
 		}
-		for more := true; more && s.life.Err() == nil; {
-			taken, early := s.takeStale(time.Now())
-			if err := s.rewrite(taken, removal); err != nil {
-				s.rateLog().Error("cannot remove old async results", zap.Error(err))
-				break
-			}
-			s.metrics.evicted.Add(float64(early))
-			more = len(taken) == maxRewrite
-		}
+		q.metrics.evicted.Add(float64(early))
+		more = len(taken) == maxRewrite
 	}
 }
 
 // takeStale also counts those of the entries that go before their time.
-func (s *Service) takeStale(now time.Time) (taken []*entry, early int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.deliveries.forget()
-	s.callbacks.forget()
-	for _, b := range []backlog{s.results, s.dead} {
+func (q *queue) takeStale(now time.Time) (taken []*entry, early int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, b := range []backlog{q.results, q.postedResults, q.dead} {
 		for _, l := range b {
 			for l.Len() > 0 && !l.first().due.After(now) && len(taken) < maxRewrite {
 				taken = append(taken, l.first().take())
@@ -113,19 +98,25 @@ func (s *Service) takeStale(now time.Time) (taken []*entry, early int) {
 	}
 	// They are counted out only for now, to see how many more must go.
 	for _, e := range taken {
-		s.account(e.call, -1)
+		q.account(e.call, -1)
 	}
-	for ; len(taken) < maxRewrite; early++ {
-		o, over := s.kept.greediest()
-		if !over || s.results[o] == nil {
-			break
+	evict := func(from *ledger, results backlog, over func() bool) {
+		for ; len(taken) < maxRewrite && over(); early++ {
+			l := results[from.greediest()]
+			if l == nil {
+				return
+			}
+			e := l.first().take()
+			q.account(e.call, -1)
+			taken = append(taken, e)
 		}
-		e := s.results[o].first().take()
-		s.account(e.call, -1)
-		taken = append(taken, e)
 	}
+	// A result that has not been posted never goes for lack of space, which refuses new calls
+	// instead. Their number is a bound on memory, and would otherwise be one on the rate of calls.
+	evict(q.kept, q.results, q.kept.tooMany)
+	evict(q.posted, q.postedResults, func() bool { return q.posted.tooMany() || q.posted.total.bytes > q.posted.limit.bytes })
 	for _, e := range taken {
-		s.account(e.call, 1)
+		q.account(e.call, 1)
 	}
 	return taken, early
 }

@@ -1,17 +1,22 @@
-// Package async owns the calls on /async-function/. A call is on disk before it
-// is acknowledged, and stays there until it is done or a dead letter. It is
+// Package async owns the calls on /async-function/. A call is in the replicated store
+// before it is acknowledged, and stays there until it is done or a dead letter. It is
 // delivered at least once, through the dispatcher.
 //
-// Read accept.go, schedule.go, deliver.go and callback.go in that order. All that
-// is stored has an entry in memory, which changes only after the disk has. Whoever
+// The calls that a node accepts are a group of the store, with that node as its home.
+// Whichever node has the group's lease runs it as a queue. A ticket begins with the home's
+// ID, which names the queue and is only the first place to look for it.
+//
+// Read accept.go, place.go, queue.go, schedule.go, deliver.go and callback.go in that order.
+// All that is stored has an entry in memory, which changes only after the store has. Whoever
 // takes an entry has it alone, and hands it back with settle or put.
 //
-// Methods that say "locked" must be called with Service.mu held.
+// Methods that say "locked" must be called with queue.mu held.
 package async
 
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,13 +24,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
-	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
-	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
@@ -46,18 +51,22 @@ type Dispatcher interface {
 	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
 }
 
-// Options are what Open needs. No function is called before Start.
+// Options are what Open needs. The store must not have started, and no function is called before it has.
 type Options struct {
-	Settings   config.AsyncSettings
-	Path       string
-	Cipher     *atrest.Cipher
+	Settings config.AsyncSettings
+	Store    *replicated.Store
+	// FormerPath is where the first release kept its calls.
+	FormerPath string
 	NodeID     string
 	Dispatcher Dispatcher
 	Peers      peers.Nodes
 	// Learning reports whether there may be functions that the node has yet to hear of.
 	Learning func() bool
 	// Site describes the addresses around the node, for judging callbacks.
-	Site    func() (allowlist.Site, error)
+	Site func() (allowlist.Site, error)
+	// Vouch returns a context that carries a tenant for that long, if the host and port are
+	// those of one of the cluster's gateways.
+	Vouch   func(address, tenant string, lasts time.Duration) string
 	Metrics prometheus.Registerer
 	Log     *zap.Logger
 }
@@ -65,119 +74,88 @@ type Options struct {
 // Service is one node's async calls. It is safe for concurrent use.
 type Service struct {
 	Options
-	store   *store
 	guard   *guard
 	metrics meters
-	// seldom logs what can happen to every call.
+	// rateLog logs what can happen to every call.
 	rateLog  func() *zap.Logger
 	inMemory int64
 	// uploading counts the bytes of the bodies that are not yet stored.
 	uploading atomic.Int64
+	draining  atomic.Bool
+	// failing is since when the node's own queue has taken no call, if it does not.
+	failing atomic.Pointer[time.Time]
+	// claims has the node that first claimed each call ID, and holders the one that last
+	// answered for each home.
+	claims  recent[uint64]
+	holders recent[string]
+	// searches bounds the questions to all nodes that strangers' tickets cause.
+	searches chan struct{}
 
-	life       context.Context // ends at Close
-	end        context.CancelFunc
-	background sync.WaitGroup
-	// working counts the deliveries and callbacks.
-	working sync.WaitGroup
-	wake    periodic.Signal
-
-	mu       sync.Mutex
-	entries  map[string]*entry // by ticket
-	sequence uint64
-	// held is the calls that may not be dropped: those that are unfinished or dead,
-	// or whose callback is pending. owed is the results of the last, and kept those
-	// of all others that are done.
-	held, owed, kept *ledger
-	// An entry that nobody has taken waits in one of these. The last two are in
-	// order of expiry.
-	deliveries, callbacks *pool
-	results, dead         backlog
-	queued, deadLetters   int
-	// unsent has the deliveries that still wait in this node's queue.
-	unsent   map[*entry]context.CancelFunc
-	draining bool
+	background *periodic.Group
+	// changing orders the changes to queues, which is replaced and never changed.
+	changing sync.Mutex
+	queues   atomic.Pointer[[]*queue]
 }
 
-// Open loads the store, creating it if there is none.
+// Open moves the calls of the first release into the store, if there are any.
 func Open(o Options) (*Service, error) {
-	store, calls, err := openStore(o.Path, o.Cipher)
-	if err != nil {
+	if err := importFormer(o.FormerPath, o.Store); err != nil {
 		return nil, err
 	}
-	limits := o.Settings
-	inMemory := max(minInMemory, 2*limits.AsyncMaxBody)
 	s := &Service{
-		Options: o, store: store, inMemory: inMemory, wake: make(chan struct{}, 1),
-		guard:   newGuard(limits.AsyncCallbacks, o.Site),
-		rateLog: ratelog.Logger(o.Log, 5, 10*time.Second),
-		entries: map[string]*entry{}, unsent: map[*entry]context.CancelFunc{},
-		held:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxStore}, storeGreed),
-		owed:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxResults}, storeGreed),
-		kept:       newLedger(usage{limits.AsyncMaxCalls, limits.AsyncMaxResults}, storeGreed),
-		deliveries: newPool(usage{limits.AsyncConcurrency, inMemory}),
-		callbacks:  newPool(usage{maxPosting, inMemory}),
-		results:    backlog{}, dead: backlog{},
+		Options: o, inMemory: max(minInMemory, 2*o.Settings.AsyncMaxBody), guard: newGuard(o.Settings.AsyncCallbacks, o.Site),
+		rateLog: ratelog.Logger(o.Log, 5, 10*time.Second), searches: make(chan struct{}, maxSearches), background: periodic.NewGroup(),
 	}
-	s.life, s.end = context.WithCancel(context.Background())
-	for _, call := range calls {
-		s.load(call)
-	}
-	if n := len(store.locked); n > 0 {
-		s.sequence = max(s.sequence, store.locked[n-1])
-		o.Log.Warn("async calls wait in the store until they can be read", zap.Int("calls", n), zap.Error(store.whyLocked))
-	}
+	s.queues.Store(new([]*queue))
 	s.addMetrics()
+	o.Store.Serve(kind, s.serve)
 	return s, nil
 }
 
-// load takes up a call that was stored before the start.
-func (s *Service) load(call *asyncv1.Call) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.entries[call.Ticket] != nil {
-		return // It has been sent again since.
-	}
-	e := new(entry)
-	s.entries[call.Ticket], s.sequence = e, max(s.sequence, call.Sequence)
-	s.account(call, 1)
-	s.put(e, s.adopt(e, call, time.Now()))
+// holding returns this node's queues with that home, or all of them, by group.
+func (s *Service) holding(home string) []*queue {
+	return slices.DeleteFunc(slices.Clone(*s.queues.Load()), func(q *queue) bool { return q.life.Err() != nil || !allows(home, q.lease.Home) })
 }
 
-// Start begins to deliver.
+// Start makes the node's queue as soon as that could have three copies, so that from then on
+// the node knows when it has no majority. In a smaller cluster the first call makes it.
 func (s *Service) Start() {
-	s.mu.Lock()
-	queued, dead := s.queued, s.deadLetters
-	s.mu.Unlock()
-	if queued+dead > 0 {
-		s.Log.Info("async calls are in the store", zap.Int("queued", queued), zap.Int("dead", dead))
-	}
-	s.background.Go(s.schedule)
-	s.background.Go(s.tidy)
-	s.background.Go(s.unlock)
+	s.background.Go(func() {
+		_ = backoff.Policy{Min: 100 * time.Millisecond, Max: time.Second}.Poll(s.background, func() bool {
+			return len(s.Peers.Members()) >= 3 && !s.retiring() && s.found(false) == nil
+		}) // The node is stopping.
+	})
 }
 
 // Drain starts no more deliveries, and takes back those that wait for a slot. It
 // returns at once, and calls done when the rest have ended, or ctx has.
 func (s *Service) Drain(ctx context.Context, done func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.draining = true
-	for _, cancel := range s.unsent {
-		cancel()
+	s.draining.Store(true)
+	queues := s.holding("")
+	for _, q := range queues {
+		q.pause(true)
 	}
 	s.background.Go(func() {
-		stop := context.AfterFunc(ctx, s.end)
-		defer stop()
-		s.working.Wait()
+		for _, q := range queues {
+			defer context.AfterFunc(ctx, q.end)()
+		}
+		for _, q := range queues {
+			q.working.Wait()
+		}
 		done()
 	})
 }
 
-// Close breaks off what still runs. It is delivered again after a restart.
+// Close breaks off what still runs. Whoever holds its queue next delivers it again.
 func (s *Service) Close() {
-	s.end()
-	s.background.Wait()
-	s.working.Wait()
+	s.draining.Store(true)
+	queues := *s.queues.Load()
+	for _, q := range queues {
+		q.end()
+	}
+	s.background.Close()
+	for _, q := range queues {
+		<-q.over
+	}
 	s.guard.close()
-	s.store.close()
 }

@@ -1,34 +1,38 @@
 package async
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
-	"path/filepath"
-	"slices"
-	"sync"
-	"sync/atomic"
+	"fmt"
+	"time"
 
-	"go.etcd.io/bbolt"
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
-	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 )
 
 const (
-	// One commit takes waiting writes up to about this size.
-	maxBatchBytes = 8 << 20
-	// New calls leave this much of the disk, or an eighth of a small one, so that
-	// the calls already accepted can still be finished.
-	diskReserve = 64 << 20
+	// kind is that of a queue's group, and format the version of what that holds.
+	kind, format       = "async", "1"
+	formatKey, saltKey = "format", "salt"
+	// A call's sequence number follows each of these, so that a commit of many new calls
+	// touches few pages. The values are messages behind a checksum.
+	callKey, requestKey, resultKey = "c/", "q/", "r/"
 )
 
-var (
-	errDiskFull = errors.New("the disk is nearly full")
-	errMissing  = errors.New("it is not in the store")
-	errClosed   = errors.New("the store is closed")
-)
+func key(prefix string, sequence uint64) string {
+	return string(binary.BigEndian.AppendUint64([]byte(prefix), sequence))
+}
+
+func yieldBasics(salt []byte, yield func(replicated.Change, error) bool) (more bool) {
+	return yield(replicated.Change{Key: formatKey, Value: []byte(format)}, nil) && yield(replicated.Change{Key: saltKey, Value: salt}, nil)
+}
+
+func emptyQueue(yield func(replicated.Change, error) bool) { yieldBasics([]byte(rand.Text()), yield) }
 
 // change is the next state of one call. A request or result that the call's sizes
 // no longer mention is deleted.
@@ -38,159 +42,63 @@ type change struct {
 	remove          bool
 }
 
-// store is the file of calls. Whatever is written while one commit syncs goes into
-// the next, so a lone write waits for no timer and many share one sync.
-type store struct {
-	db      *boltstore.DB
-	dir     string
-	salt    []byte
-	cipher  *atrest.Cipher
-	commits atomic.Int64
-	// locked has the calls that could not be read at the start, for lack of a cluster key.
-	locked    []uint64
-	whyLocked error
-
-	writes  chan *write
-	closing chan struct{}
-	writer  sync.WaitGroup
-}
-
-type write struct {
-	changes []change
-	done    chan error
-}
-
-func openStore(path string, cipher *atrest.Cipher) (*store, []*asyncv1.Call, error) {
-	s := &store{dir: filepath.Dir(path), cipher: cipher, writes: make(chan *write), closing: make(chan struct{})}
-	calls, err := s.openFile(path)
-	if err != nil {
-		return nil, nil, err
+// load takes up what the group holds. Damage to the format or the salt of an only copy
+// costs no call.
+func (q *queue) load() (err error) {
+	stored, err := q.lease.Get(formatKey)
+	if err == nil && string(stored) != format {
+		return fmt.Errorf("it was %w, in format %q; upgrade this node", datadir.ErrNewerVersion, stored)
 	}
-	s.writer.Go(s.run)
-	return s, calls, nil
-}
-
-func (s *store) close() {
-	close(s.closing)
-	s.writer.Wait()
-	_ = s.db.Close() // Every commit has been synced.
-}
-
-func (s *store) read(bucket []byte, sequence uint64, into proto.Message) error {
-	return s.db.View(func(tx *bbolt.Tx) error {
-		record := tx.Bucket(bucket).Get(key(sequence))
-		if record == nil {
-			return errMissing
+	if q.salt, err = q.lease.Get(saltKey); errors.Is(err, datadir.ErrDamaged) || errors.Is(err, replicated.ErrNotFound) {
+		q.salt = []byte(rand.Text())
+	} else if err != nil {
+		return err
+	}
+	now := time.Now()
+	return q.lease.Scan(callKey, func(_ string, record []byte) error {
+		call, e := new(asyncv1.Call), new(entry)
+		if err := boltstore.Unmarshal(record, call); err != nil {
+			return err
 		}
-		return s.decrypt(bucket, key(sequence), record, into)
+		q.entries[call.Ticket], q.sequence = e, max(q.sequence, call.Sequence)
+		q.account(call, 1)
+		q.put(e, q.adopt(e, call, now))
+		return nil
 	})
 }
 
-// write returns once all the changes are synced, or none is made.
-func (s *store) write(changes ...change) error {
+func (q *queue) read(prefix string, sequence uint64, into proto.Message) error {
+	record, err := q.lease.Get(key(prefix, sequence))
+	if err != nil {
+		return err
+	}
+	return boltstore.Unmarshal(record, into)
+}
+
+// write makes all the changes or none. If it cannot tell which, the queue has ended.
+func (q *queue) write(changes ...change) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	w := &write{changes, make(chan error, 1)}
-	select {
-	case s.writes <- w:
-		return <-w.done
-	case <-s.closing:
-		return errClosed
-	}
-}
-
-func (s *store) run() {
-	for {
-		select {
-		case first := <-s.writes:
-			s.commit(s.spare(s.gather(first)))
-		case <-s.closing:
-			return
-		}
-	}
-}
-
-func (s *store) gather(first *write) []*write {
-	batch := []*write{first}
-	for size := 0; ; {
-		for _, c := range batch[len(batch)-1].changes {
-			size += len(c.request) + len(c.result)
-		}
-		if size >= maxBatchBytes {
-			return batch
-		}
-		select {
-		case w := <-s.writes:
-			batch = append(batch, w)
-		default:
-			return batch
-		}
-	}
-}
-
-// spare refuses the new calls that would eat into the disk's reserve, and returns
-// the other writes.
-func (s *store) spare(batch []*write) []*write {
-	var disk unix.Statfs_t
-	if unix.Statfs(s.dir, &disk) != nil || disk.Blocks == 0 {
-		return batch // The commit itself will tell.
-	}
-	block := float64(disk.Bsize)
-	room := float64(disk.Bavail)*block + float64(s.db.Stats().FreeAlloc) - min(diskReserve, float64(disk.Blocks)*block/8)
-	return slices.DeleteFunc(batch, func(w *write) bool {
-		size := float64(len(w.changes[0].request))
-		if size > 0 && size > room {
-			w.done <- errDiskFull
-			return true
-		}
-		room -= size
-		return false
-	})
-}
-
-// commit halves a batch that fails, so that one write that is too large for the
-// disk does not take the others with it.
-func (s *store) commit(batch []*write) {
-	if len(batch) == 0 {
-		return
-	}
-	err := s.db.Update(func(tx *bbolt.Tx) error {
-		for _, w := range batch {
-			for _, c := range w.changes {
-				if err := s.apply(tx, c); err != nil {
-					return err
-				}
+	var all []replicated.Change
+	for _, c := range changes {
+		set := func(prefix string, record []byte, wanted bool) {
+			if gone := c.remove || !wanted; gone || record != nil {
+				all = append(all, replicated.Change{Key: key(prefix, c.call.Sequence), Value: record, Delete: gone})
 			}
 		}
-		return nil
-	})
-	if err != nil && len(batch) > 1 {
-		s.commit(batch[:len(batch)/2])
-		s.commit(batch[len(batch)/2:])
-		return
-	}
-	if err == nil {
-		s.commits.Add(1)
-	}
-	for _, w := range batch {
-		w.done <- err
-	}
-}
-
-func (s *store) apply(tx *bbolt.Tx, c change) error {
-	k := key(c.call.Sequence)
-	set := func(name, record []byte, wanted bool) error {
-		bucket := tx.Bucket(name)
-		bucket.FillPercent = 0.9 // Keys are only ever added at the end.
-		switch {
-		case c.remove || !wanted:
-			return bucket.Delete(k)
-		case record != nil:
-			return bucket.Put(k, s.encrypt(name, k, record))
+		var record []byte
+		if !c.remove {
+			record = boltstore.Marshal(c.call)
 		}
-		return nil
+		set(callKey, record, true)
+		set(requestKey, c.request, c.call.RequestBytes > 0)
+		set(resultKey, c.result, c.call.ResultBytes > 0 || c.request != nil) // A new call has none to delete.
 	}
-	return errors.Join(set(callBucket, boltstore.Marshal(c.call), true),
-		set(requestBucket, c.request, c.call.RequestBytes > 0), set(resultBucket, c.result, c.call.ResultBytes > 0))
+	q.writing.RLock()
+	defer q.writing.RUnlock()
+	if q.life.Err() != nil {
+		return replicated.ErrNoMajority
+	}
+	return q.lease.Write(q.life, all...)
 }
