@@ -15,5 +15,6 @@ func (n *node) openStore() (err error) {
 	}
 	n.run(n.store)
 	n.store.Register(n.rpc.Registrar())
+	n.admin.AddStore(n.peers)
 	return n.metrics.Registerer().Register(n.store)
 }

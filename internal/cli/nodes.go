@@ -23,14 +23,18 @@ func newNodesCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var nodes []adminapi.Node
-			return t.show(cmd, adminapi.NodesPath, &nodes, func() error { return printNodes(cmd.OutOrStdout(), nodes) })
+			return t.show(cmd, adminapi.NodesPath, &nodes, func() error {
+				var store adminapi.Store
+				_ = t.ask(cmd, http.MethodGet, adminapi.StorePath, nil, &store) // A node of the first release has none.
+				return printNodes(cmd.OutOrStdout(), nodes, store.Groups)
+			})
 		},
 	}
 	t.addAdminFlags(cmd)
 	return cmd
 }
 
-func printNodes(w io.Writer, nodes []adminapi.Node) error {
+func printNodes(w io.Writer, nodes []adminapi.Node, groups []adminapi.StoreGroup) error {
 	out := newTable(w, "NAME", "STATE", "ARCH", "DOCKER", "ISOLATION", "MEMORY", "FREE", "INSTANCES", "LABELS")
 	// Like machines have the same gaps, so each is told once.
 	var notes []string
@@ -64,6 +68,12 @@ func printNodes(w io.Writer, nodes []adminapi.Node) error {
 		}
 	}
 	addGPUs(out, nodes, note)
+	for _, g := range groups {
+		text := fmt.Sprintf("stored work is %s: %s; see 'dunlin store'", g.State, g.Reason)
+		if g.State != adminapi.StoreRedundant && !slices.Contains(affected[text], g.Home) {
+			note(adminapi.Node{Name: g.Home}, text)
+		}
+	}
 	for i, text := range notes {
 		notes[i] = listed(affected[text]) + ": " + text
 	}
@@ -104,7 +114,7 @@ func newDrainCommand() *cobra.Command {
 	var undo bool
 	cmd := &cobra.Command{
 		Use:     "drain NODE",
-		Short:   "Move a node's instances away, and give it no new ones",
+		Short:   "Move a node's instances and stored work away, and give it no new ones",
 		Example: "  dunlin drain pi-3\n  dunlin drain pi-3 --undo",
 		Args:    needs(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -126,6 +136,9 @@ func newDrainCommand() *cobra.Command {
 			ctx, cancel := context.WithTimeout(cmd.Context(), time.Duration(c.timeout))
 			defer cancel()
 			node, err := client.WaitEmpty(ctx, args[0])
+			if err == nil {
+				err = client.WaitHandedOver(ctx, node)
+			}
 			if err != nil {
 				return forTerminal(err)
 			}

@@ -16,7 +16,7 @@ import (
 var plants = map[string]func(context.Context, *injection) error{"wipe": wipe, "leak": leak}
 
 // wipe has every disk forget what was acknowledged during the round: each gets an
-// older catalogue back, and loses its async calls.
+// older catalogue back, and loses its part of the store.
 func wipe(ctx context.Context, in *injection) error {
 	saved := map[string][]byte{}
 	in.hold = func() (err error) {
@@ -36,7 +36,7 @@ func wipe(ctx context.Context, in *injection) error {
 	}
 	in.hold = func() (err error) {
 		for path, old := range saved {
-			err = errors.Join(err, os.WriteFile(path, old, 0o600), os.Remove(filepath.Join(filepath.Dir(path), "async.db")))
+			err = errors.Join(err, os.WriteFile(path, old, 0o600), os.RemoveAll(filepath.Join(filepath.Dir(path), "store")))
 		}
 		return err
 	}

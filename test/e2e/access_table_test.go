@@ -63,6 +63,8 @@ var whoMay = map[string]map[string]verbs{
 		"/system/app-secrets/{name}":            {"PUT": changesOwn, "DELETE": changesOwn},
 		"/system/app-logs/{name}":               {"GET": readsOwn},
 		"/system/events":                        {"GET": readsOwn},
+		"/system/store":                         {"GET": readers},
+		"/system/store/recover":                 {"POST": adminOnly},
 		"/system/async":                         {"GET": readsOwn},
 		"/system/async/retry":                   {"POST": changesOwn},
 		"/system/async/discard":                 {"POST": changesOwn},

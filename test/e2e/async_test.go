@@ -7,8 +7,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -266,21 +264,13 @@ func TestAsyncCallsSurviveKills(t *testing.T) {
 	c.await()
 	flow.pass(20)
 	flow.stop()
-	awaitMetric(t, n, "async_unfinished_calls", 0)
 	for text, r := range acknowledged.Range {
 		accepted, want := r.(reply), adminapi.AsyncDone
 		if doomed(text.(string)) {
 			want = adminapi.AsyncDead
 		}
-		result := get(n, accepted.header.Get("Location"))
+		result := accepted.reaches(t, n, want)
 		equal(t, "result", result.callState()+" "+result.body, fmt.Sprintf("%s %s %s", want, accepted.id(), text))
 	}
 	t.Log(count.Load(), "calls were acknowledged")
-
-	stop(t, n.Process)
-	path := filepath.Join(n.DataDir, "async.db")
-	must.Succeed(t, os.WriteFile(path, noise(1<<16), 0o600))
-	must.Succeed(t, n.Start())
-	equal(t, "exit status with a damaged store", n.ExitCode(), 1)
-	contains(t, n.Log(), path, "damaged")
 }

@@ -60,7 +60,7 @@ func TestDashboardShowsOtherNodesTraffic(t *testing.T) {
 	}
 	for route, want := range map[string]string{
 		"calls": `"entry":"n1"`, "missed": `"items":null`, "call?id=seen": `"places"`, "cores": `"node":"n2"`,
-		"apps": "[]", "events": "[", "shares": `"tenants"`, "async": `"counts"`, "jobs": `"jobs"`,
+		"apps": "[]", "events": "[", "shares": `"tenants"`, "async": `"counts"`, "jobs": `"jobs"`, "store": `"groups"`,
 	} {
 		contains(t, w.get(route).ok(t).body, want)
 	}

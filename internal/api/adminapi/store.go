@@ -8,6 +8,9 @@ const (
 	StoreRecoverPath = StorePath + "/recover"
 )
 
+// StoreCopies is how many nodes keep each group.
+const StoreCopies = 3
+
 // The states of a group.
 const (
 	// StoreRedundant means that the group would carry on without any one node.
@@ -30,10 +33,12 @@ type StoreGroup struct {
 	Kind string `json:"kind"`
 	Home string `json:"home"`
 	// Leader is, in the answer to a recovery, the node whose copy is taken.
-	Leader string `json:"leader,omitempty"`
+	Leader   string `json:"leader,omitempty"`
+	LeaderID string `json:"leader_id,omitempty"`
 	// Copies lists the nodes whose copies are sound and up to date.
-	Copies []string `json:"copies"`
-	State  string   `json:"state"`
+	Copies  []string `json:"copies"`
+	CopyIDs []string `json:"copy_ids"`
+	State   string   `json:"state"`
 	// Reason says why it is not redundant.
 	Reason string `json:"reason,omitempty"`
 	// Stranded means that it has no majority, until copies return or it is recovered.

@@ -43,6 +43,7 @@ var audiences = map[string]Audience{
 	"GET " + adminapi.CallsPath:           Readers,
 	"GET " + adminapi.CallsPath + "/{id}": Readers,
 	"GET " + adminapi.PolicyPath:          Readers,
+	"GET " + adminapi.StorePath:           Readers,
 	"GET " + adminapi.CoresPath:           Readers,
 	"GET " + adminapi.ClusterKeysPath:     Readers,
 	"GET " + adminapi.DashboardPath:       Readers,

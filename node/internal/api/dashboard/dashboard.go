@@ -42,6 +42,7 @@ var relayed = map[string]string{
 	"shares": adminapi.SharesPath,
 	"async":  adminapi.AsyncPath + "?limit=0",
 	"jobs":   adminapi.JobsPath,
+	"store":  adminapi.StorePath,
 }
 
 // New returns the handler of the ui port.

@@ -37,7 +37,7 @@ func near(t *testing.T, what string, got, want float64) {
 
 func TestDataNeedsTheTokenAndTheOwnOrigin(t *testing.T) {
 	h := newFixture(2, plainText).handler()
-	for _, route := range []string{"traffic", "cores", "calls", "missed", "call?id=call-1-late", "apps", "events", "shares", "async", "jobs"} {
+	for _, route := range []string{"traffic", "cores", "calls", "missed", "call?id=call-1-late", "apps", "events", "shares", "async", "jobs", "store"} {
 		for header, want := range map[string]int{
 			"Sec-Fetch-Site: same-origin": 200, "Origin: http://127.0.0.1:9080": 200,
 			"Authorization: ": 401, "Authorization: Bearer wrong": 401,

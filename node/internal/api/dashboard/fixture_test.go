@@ -179,6 +179,9 @@ func (f *fixture) routes() map[string]any {
 		adminapi.AsyncPath: adminapi.AsyncList{
 			Counts: []adminapi.AsyncCount{{Function: text("thumb"), Tenant: text("lab/user0"), Queued: 40, Dead: 1}}, Failures: []string{text("edge-5 is silent")},
 		},
+		adminapi.StorePath: adminapi.Store{Groups: []adminapi.StoreGroup{
+			{Kind: "async", Home: f.name(0), State: adminapi.StoreExposed, Copies: []string{f.name(0)}, Reason: text("the copy on edge-5 is away or lost")},
+		}},
 		adminapi.JobsPath: adminapi.JobList{Jobs: []adminapi.Job{{
 			ID: text("j-41f0"), Function: text("sort"), Tenant: text("lab/user0"), State: "running", Reason: text("waits for memory"),
 			Submitted: at, ElapsedMS: 9e3, Memory: 2 << 30, Floor: 256 << 20, Total: 40, Running: 8, Done: 21, Failed: 1,

@@ -3,10 +3,12 @@ package replicated
 import (
 	"cmp"
 	"slices"
+
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 )
 
 const (
-	wantedCopies = 3
+	wantedCopies = adminapi.StoreCopies
 	// maxSeats bounds a group's members while some are being replaced.
 	maxSeats = 6
 )

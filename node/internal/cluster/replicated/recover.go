@@ -160,7 +160,10 @@ func judge(nodes peers.Nodes, copies []sighting) (g adminapi.StoreGroup) {
 	}
 	h := best.Header
 	name := func(node string) string { return nameIn(nodes, h, node) }
-	g = adminapi.StoreGroup{ID: h.Group, Kind: h.Kind, Home: name(h.Home), State: adminapi.StoreUnavailable, Copies: []string{}}
+	g = adminapi.StoreGroup{ID: h.Group, Kind: h.Kind, Home: name(h.Home), State: adminapi.StoreUnavailable, Copies: []string{}, CopyIDs: []string{}}
+	if leader >= 0 {
+		g.LeaderID = best.node
+	}
 	if h.WrittenNs != 0 {
 		g.Written = time.Unix(0, h.WrittenNs).UTC()
 	}
@@ -180,7 +183,7 @@ func judge(nodes peers.Nodes, copies []sighting) (g adminapi.StoreGroup) {
 			}
 			fallthrough
 		default:
-			g.Copies = append(g.Copies, name(m.Node))
+			g.Copies, g.CopyIDs = append(g.Copies, name(m.Node)), append(g.CopyIDs, m.Node)
 		}
 	}
 	switch {
@@ -209,6 +212,9 @@ func Survey(ctx context.Context, nodes peers.Nodes) adminapi.Store {
 	for _, copies := range groups {
 		report.Groups = append(report.Groups, judge(nodes, copies))
 	}
+	slices.SortStableFunc(report.Groups, func(a, b adminapi.StoreGroup) int {
+		return cmp.Or(cmp.Compare(a.Home, b.Home), cmp.Compare(a.Kind, b.Kind))
+	})
 	return report
 }
 

@@ -62,12 +62,13 @@ type Store struct {
 	rateLog func() *zap.Logger
 	serving map[string]func(*Lease)
 
-	life     *periodic.Group
-	changed  periodic.Signal
-	leaving  atomic.Bool
-	backups  atomic.Int32
-	commits  atomic.Int64
-	founding sync.Mutex
+	life    *periodic.Group
+	changed periodic.Signal
+	leaving atomic.Bool
+	backups atomic.Int32
+	commits atomic.Int64
+	// finding makes Found one step.
+	finding sync.Mutex
 	// cramped is set while the disk has less than its reserve.
 	cramped atomic.Bool
 
@@ -350,8 +351,8 @@ func (s *Store) Own(kind string) []Copy {
 // Found is Create, unless [Store.Own] lists a group. With alone, only a group that needs no
 // other node will do.
 func (s *Store) Found(kind string, alone bool, content iter.Seq2[Change, error]) (made bool, err error) {
-	s.founding.Lock()
-	defer s.founding.Unlock()
+	s.finding.Lock()
+	defer s.finding.Unlock()
 	if slices.ContainsFunc(s.Own(kind), func(c Copy) bool { return !alone || c.alone }) {
 		return false, nil
 	}

@@ -79,8 +79,9 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	if err != nil {
 		return err
 	}
+	barred := caller.Barred
 	if known {
-		caller.Barred = 0 // What has been acknowledged runs, whatever the access becomes.
+		barred = 0 // What has been acknowledged runs, whatever the access becomes.
 	}
 	err = s.Dispatcher.Vet(call.Function, dispatch.Prefix+strings.TrimPrefix(r.URL.Path, prefix), r.Header)
 	if err != nil && (!hasSlug(err, httperr.UnknownFunction) || !config.ValidFunctionName(call.Function) || !s.Learning()) {
@@ -100,7 +101,7 @@ func (s *Service) accept(w http.ResponseWriter, r *http.Request) (err error) {
 	defer body.release()
 	request := &asyncv1.Request{
 		Target: []byte(target), Headers: headersToWire(r.Header, storable), Host: []byte(r.Host), RemoteAddress: r.RemoteAddr, Tls: r.TLS != nil,
-		Depth: uint32(caller.Depth), Barred: uint32(caller.Barred),
+		Depth: uint32(caller.Depth), Barred: uint32(barred),
 	}
 	if request.Body, err = body.readAll(w, r.ContentLength); err != nil {
 		return err

@@ -152,8 +152,23 @@ func TestResultsDoNotPileUpBehindACallback(t *testing.T) {
 	}
 	held := f.call("f", body)
 	f.await(f.call("other", ""), "done")
-	time.Sleep(2 * tick)
+	time.Sleep(2 * growEvery)
 	equal(t, "state", f.describe(held).State, "queued")
 	close(up)
 	f.await(held, "done")
+}
+
+func TestACallbackToAFunctionKeepsTheTenantAndTellsFailure(t *testing.T) {
+	posted := make(chan string, 1)
+	target := listen(t, func(_ http.ResponseWriter, r *http.Request) {
+		posted <- r.Header.Get(adminapi.AsyncStateHeader) + " " + r.Header.Get("X-Dunlin-Context")
+	})
+	f := open(t, options(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }))
+	f.Start()
+	for path, want := range map[string]string{
+		"/function/next": "dead for b/b", "/async-function/next/x?y": "dead for b/b", "/function/unknown": "dead ", "/hook": "dead ",
+	} {
+		f.call("f", "", callbackHeader, target.URL+path, "X-Dunlin-Tenant", "b/b")
+		equal(t, path, <-posted, want)
+	}
 }

@@ -14,10 +14,10 @@ func TestCallsStoredOnAClockThatWasAheadAreDelivered(t *testing.T) {
 	o := options(t, echo)
 	f := open(t, o)
 	locations := []string{f.call("f", "new"), f.call("f", "failed before")}
-	for _, e := range f.entries {
+	for _, e := range f.queue().entries {
 		c := proto.CloneOf(e.call)
 		c.DueNs, c.QueuedNs, c.Attempts = c.DueNs+int64(time.Hour), c.QueuedNs+int64(time.Hour), int32(c.Sequence-1)
-		must.Succeed(t, f.store.write(change{call: c}))
+		must.Succeed(t, f.queue().write(change{call: c}))
 	}
 	f.stop()
 	f = open(t, o)
@@ -32,10 +32,10 @@ func TestWaitsDoNotFollowTheWallClock(t *testing.T) {
 	f := open(t, options(t, echo))
 	f.Start()
 	f.await(f.call("f", "body"), adminapi.AsyncDone)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	equal(t, "entries", len(f.entries), 1)
-	for _, e := range f.entries {
+	f.queue().mu.Lock()
+	defer f.queue().mu.Unlock()
+	equal(t, "entries", len(f.queue().entries), 1)
+	for _, e := range f.queue().entries {
 		for name, at := range map[string]time.Time{"due": e.due, "queuedAt": e.queuedAt, "finishedAt": e.finishedAt} {
 			equal(t, name+" is monotonic", at != at.Round(0), true)
 		}

@@ -34,10 +34,8 @@ func TestAFileThatCannotGrowLosesNothing(t *testing.T) {
 	})
 	f := open(t, o)
 	lift := limitFiles(t, 1<<20)
-	all := f.fill("f", strings.Repeat("x", 100<<10))
-	if len(all) == 0 {
-		t.Fatal("no call fitted")
-	}
+	all := []string{f.call("f", strings.Repeat("x", 100<<10))}
+	equal(t, "calls that fit", len(f.fill("f", reply)), 0)
 	f.Start()
 	must.Eventually(t, "a result waits for the disk", func() bool { return strings.Contains(f.describe(all[0]).Error, "cannot be stored") })
 	lift()
@@ -54,7 +52,7 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	}
 	t.Cleanup(func() { must.Succeed(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	o, body := options(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }), strings.Repeat("x", 10<<10)
-	o.Path = filepath.Join(dir, "async.db")
+	o.dir = dir
 	f := open(t, o)
 	all := []string{f.call("f", body)}
 

@@ -2,12 +2,14 @@ package async
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,11 +19,14 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/clusterkey"
+	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/testing/fakecluster"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/identity"
 )
@@ -55,33 +60,76 @@ func echo(w http.ResponseWriter, r *http.Request) {
 
 var cipher = atrest.New(clusterkey.Generate())
 
-func options(t *testing.T, serve http.HandlerFunc) Options {
-	const id = "0123456789abcdef"
-	settings := config.Default().AsyncSettings
-	settings.AsyncBackoff = time.Millisecond
-	return Options{
-		Settings: settings, Path: filepath.Join(t.TempDir(), "async.db"), NodeID: id, Dispatcher: functions(serve),
-		Cipher:   cipher,
-		Peers:    new(fakecluster.Cluster).Node(id),
-		Learning: func() bool { return false }, Site: noSite, Log: zap.NewNop(),
-	}
+// setup outlasts a restart.
+type setup struct {
+	Options
+	dir     string
+	cluster *fakecluster.Cluster
+	drained *atomic.Bool
 }
 
-// fixture is a service that delivers nothing until Start.
+func options(t *testing.T, serve http.HandlerFunc) setup {
+	settings := config.Default().AsyncSettings
+	settings.AsyncBackoff, settings.AsyncCallbacks = time.Millisecond, must.Get(allowlist.Parse("any"))
+	return setup{Options{
+		Settings: settings, Dispatcher: functions(serve), Learning: func() bool { return false }, Site: noSite, Log: zap.NewNop(),
+		Vouch: func(_, tenant string, _ time.Duration) string { return "for " + tenant },
+	}, t.TempDir(), new(fakecluster.Cluster), new(atomic.Bool)}
+}
+
+// fixture is a node that delivers nothing until Start. Its stop says nothing to any other.
 type fixture struct {
 	*Service
 	t    *testing.T
 	stop func()
 }
 
-func open(t *testing.T, o Options) fixture {
+func open(t *testing.T, o setup) fixture {
 	t.Helper()
-	o.Metrics = prometheus.NewRegistry()
-	s, err := Open(o)
+	f, err := tryOpen(t, o)
 	must.Succeed(t, err)
-	f := fixture{s, t, sync.OnceFunc(s.Close)}
-	t.Cleanup(f.stop)
 	return f
+}
+
+func tryOpen(t *testing.T, o setup) (fixture, error) {
+	dir := must.Get(datadir.Open(o.dir))
+	node := o.cluster.Node(dir.NodeID())
+	o.Metrics, o.NodeID, o.Peers, o.FormerPath = prometheus.NewRegistry(), dir.NodeID(), node, filepath.Join(o.dir, "async.db")
+	o.Store = must.Get(replicated.Open(replicated.Options{
+		Dir: dir, Cipher: cipher, Peers: node, Drained: o.drained.Load, Log: o.Log, Tick: 50 * time.Millisecond,
+	}))
+	s, err := Open(o.Options)
+	if err != nil {
+		o.Store.Close()
+		return fixture{}, errors.Join(err, dir.Close())
+	}
+	s.Register(node)
+	o.Store.Register(node)
+	node.Join(t)
+	o.Store.Start()
+	f := fixture{s, t, sync.OnceFunc(func() {
+		node.Leave()
+		s.Close()
+		o.Store.Close()
+		must.Succeed(t, dir.Close())
+	})}
+	t.Cleanup(f.stop)
+	if len(node.Members()) == 1 && len(o.Store.Own(kind)) > 0 {
+		f.queue()
+	}
+	return f, nil
+}
+
+// queue waits for the node's own.
+func (f fixture) queue() (q *queue) {
+	f.t.Helper()
+	must.Eventually(f.t, "the node holds its queue", func() bool {
+		for _, q = range f.holding(f.NodeID) {
+			return true
+		}
+		return false
+	})
+	return q
 }
 
 // try makes a call. The headers are names and values in turn.
@@ -136,7 +184,7 @@ func (f fixture) await(location, state string) (w *httptest.ResponseRecorder) {
 
 func (f fixture) describe(location string) adminapi.AsyncCall {
 	f.t.Helper()
-	found, err := f.fetch(f.t.Context(), strings.TrimPrefix(location, adminapi.AsyncResultPrefix))
+	found, _, err := f.fetch(f.t.Context(), strings.TrimPrefix(location, adminapi.AsyncResultPrefix))
 	must.Succeed(f.t, err)
 	return describe(found.Call, "")
 }

@@ -33,7 +33,9 @@ func (q *queue) schedule() {
 }
 
 // delivers reports whether steps may start. Locked.
-func (q *queue) delivers() bool { return !q.paused && !q.draining.Load() && q.life.Err() == nil }
+func (q *queue) delivers() bool {
+	return q.started.Load() && !q.paused && !q.draining.Load() && q.life.Err() == nil
+}
 
 // mayDeliver holds back the calls whose results would have no room, as behind a callback
 // target that is down. Locked.

@@ -24,6 +24,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/zap"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/spec/allowlist"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
@@ -51,7 +52,7 @@ type Dispatcher interface {
 	Serve(http.ResponseWriter, *http.Request, dispatch.Handling)
 }
 
-// Options are what Open needs. The store must not have started, and no function is called before it has.
+// Options are what Open needs. The store must not have started, and no function is called before Start.
 type Options struct {
 	Settings config.AsyncSettings
 	Store    *replicated.Store
@@ -80,8 +81,8 @@ type Service struct {
 	rateLog  func() *zap.Logger
 	inMemory int64
 	// uploading counts the bytes of the bodies that are not yet stored.
-	uploading atomic.Int64
-	draining  atomic.Bool
+	uploading         atomic.Int64
+	started, draining atomic.Bool
 	// failing is since when the node's own queue has taken no call, if it does not.
 	failing atomic.Pointer[time.Time]
 	// claims has the node that first claimed each call ID, and holders the one that last
@@ -117,12 +118,16 @@ func (s *Service) holding(home string) []*queue {
 	return slices.DeleteFunc(slices.Clone(*s.queues.Load()), func(q *queue) bool { return q.life.Err() != nil || !allows(home, q.lease.Home) })
 }
 
-// Start makes the node's queue as soon as that could have three copies, so that from then on
-// the node knows when it has no majority. In a smaller cluster the first call makes it.
+// Start begins to deliver. It makes the node's queue as soon as that could have three copies, so that
+// from then on the node knows when it has no majority. In a smaller cluster the first call makes it.
 func (s *Service) Start() {
+	s.started.Store(true)
+	for _, q := range s.holding("") {
+		q.rouse()
+	}
 	s.background.Go(func() {
 		_ = backoff.Policy{Min: 100 * time.Millisecond, Max: time.Second}.Poll(s.background, func() bool {
-			return len(s.Peers.Members()) >= 3 && !s.retiring() && s.found(false) == nil
+			return len(s.Peers.Members()) >= adminapi.StoreCopies && !s.retiring() && s.found(false) == nil
 		}) // The node is stopping.
 	})
 }

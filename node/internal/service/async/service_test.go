@@ -3,13 +3,16 @@ package async
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
+	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
@@ -79,7 +82,7 @@ func TestNothingIsKeptForEver(t *testing.T) {
 		must.Eventually(t, "the call has expired", func() bool { return f.get(location).Code == http.StatusNotFound })
 	}
 	f.stop()
-	equal(t, "calls left on disk", len(open(t, o).entries), 0)
+	equal(t, "calls left on disk", len(open(t, o).queue().entries), 0)
 }
 
 func TestOnlyTheSameRequestIsADuplicate(t *testing.T) {
@@ -91,7 +94,7 @@ func TestOnlyTheSameRequestIsADuplicate(t *testing.T) {
 		group.Go(func() { f.try("f", "body", callIDHeader, "1", tracing, fmt.Sprint(i)) })
 	}
 	group.Wait()
-	equal(t, "calls stored", len(f.entries), 1)
+	equal(t, "calls stored", len(f.queue().entries), 1)
 	first := f.call("f", "body", callIDHeader, "1")
 	f.stop()
 
@@ -104,7 +107,7 @@ func TestOnlyTheSameRequestIsADuplicate(t *testing.T) {
 	f.call("f", "body", callIDHeader, "1", "X-Own-Secret", "s")
 	f.call("f", "body")
 	f.call("f", "body")
-	equal(t, "calls stored", len(f.entries), 8)
+	equal(t, "calls stored", len(f.queue().entries), 8)
 	equal(t, "status of a fetch by ID", f.get(prefix+"@result/1").Code, http.StatusNotFound)
 }
 
@@ -122,9 +125,9 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestAFullStoreLeavesRoomForOthersAndLosesNothing(t *testing.T) {
-	for name, bound := range map[string]func(*Options){
-		"calls": func(o *Options) { o.Settings.AsyncMaxCalls = 50 },
-		"bytes": func(o *Options) { o.Settings.AsyncMaxStore = 50 << 10 },
+	for name, bound := range map[string]func(*setup){
+		"calls": func(o *setup) { o.Settings.AsyncMaxCalls = 50 },
+		"bytes": func(o *setup) { o.Settings.AsyncMaxStore = 50 << 10 },
 	} {
 		t.Run(name, func(t *testing.T) {
 			o, body := options(t, echo), strings.Repeat("x", 980)
@@ -177,21 +180,88 @@ func TestABacklogHoldsUpNoOther(t *testing.T) {
 	equal(t, "stuck deliveries", stuck.Load(), 4)
 }
 
-func TestResultsOfTheLargestTenantGoFirst(t *testing.T) {
+func TestAResultIsKeptForItsTimeAndNewCallsAreRefusedFirst(t *testing.T) {
 	o, body := options(t, echo), strings.Repeat("x", 1000)
 	o.Settings.AsyncMaxResults = 5500
 	f := open(t, o)
-	f.Start()
-	modest := f.call("f", body, "X-Dunlin-Tenant", "b/b")
-	f.await(modest, "done")
-	var all []string
-	for i := range 8 {
+	all := []string{f.call("modest", "small")}
+	for range 20 { // Those that run at once overshoot the limit.
 		all = append(all, f.call("f", body))
-		f.await(all[i], "done")
 	}
-	must.Eventually(t, "old results are gone", func() bool { return f.get(all[3]).Code == http.StatusNotFound })
-	for _, location := range append(all[4:], modest) {
+	f.Start()
+	f.await(all[0], "done")
+	must.Eventually(t, "the function's calls are refused", func() bool {
+		q := f.queue()
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		return !q.kept.hasSpace(owner{"a/a", "f"}) && q.deliveries.active.total.calls == 0
+	})
+	contains(t, f.try("f", "").Body.String(), "async_max_results")
+	f.await(f.call("modest", "small"), "done")
+	f.queue().tidy()
+	for _, location := range all {
+		equal(t, "a call is gone", f.get(location).Code == http.StatusNotFound, false)
+	}
+	must.Eventually(t, "the calls that waited run as there is room", func() bool {
+		must.Get(f.Discard(t.Context(), adminapi.AsyncFilter{State: "done"}))
+		return len(must.Get(f.List(t.Context(), adminapi.AsyncFilter{}, 1)).Calls) == 0
+	})
+}
+
+func TestOnlyPostedOrCountlessResultsGoEarly(t *testing.T) {
+	target := listen(t, func(http.ResponseWriter, *http.Request) {})
+	o := options(t, echo)
+	o.Settings.AsyncMaxResults, o.Settings.AsyncMaxCalls = 2500, 5
+	f := open(t, o)
+	f.Start()
+	modest := f.call("f", "", "X-Dunlin-Tenant", "b/b")
+	f.await(modest, "done")
+	var posted, tiny []string
+	for i := range 3 {
+		posted = append(posted, f.call("g", strings.Repeat("x", 1000), callbackHeader, target.URL))
+		f.awaitCallback(posted[i], "sent")
+	}
+	for i := range 5 {
+		tiny = append(tiny, f.call("f", ""))
+		f.await(tiny[i], "done")
+	}
+	for _, location := range []string{posted[0], tiny[0]} {
+		must.Eventually(t, "the oldest is gone", func() bool { return f.get(location).Code == http.StatusNotFound })
+	}
+	for _, location := range slices.Concat(posted[1:], tiny[1:], []string{modest}) {
 		equal(t, "status", f.get(location).Code, http.StatusOK)
+	}
+}
+
+func TestAPoolLooksOnlyAtOwnersThatMayGo(t *testing.T) {
+	p, now, looks := newPool(usage{8, 1 << 20}), time.Now(), 0
+	may := func(owner) bool {
+		looks++
+		return true
+	}
+	add := func(tenant string, due time.Time) {
+		p.add(owner{tenant, "f"}, &entry{call: &asyncv1.Call{State: queued}}, due)
+	}
+	for i := range 3000 {
+		add(fmt.Sprint(i), now.Add(time.Hour))
+	}
+	p.next(now, may)
+	equal(t, "owners that are still looked at", len(p.ready), 0)
+	equal(t, "the pool rests", p.rest() > time.Minute, true)
+	for range 3 {
+		add("busy", now)
+	}
+	p.next(now, may)
+	add("idle", now)
+	_, o := p.next(now, may)
+	equal(t, "the next tenant", o.tenant, "idle")
+	equal(t, "looks", looks, 2)
+	for started := 0; started < 3002; started++ {
+		e, o := p.next(now.Add(time.Hour), may)
+		if e == nil {
+			t.Fatalf("only %d calls started", started)
+		}
+		p.ended(o, 0, passed, now)
 	}
 }
 
@@ -204,8 +274,8 @@ func TestPaceOpensAndHalves(t *testing.T) {
 	equal(t, "window after a call that it did not hold back", p.window, 12)
 	p.passed(12)
 	equal(t, "window after one that it did", p.window, 13)
-	p.refused(now, 13)
-	p.refused(now, 12)
+	p.refused(now, 13, 1)
+	p.refused(now, 12, 1)
 	equal(t, "window after a burst of refusals", p.window, 6)
 	equal(t, "open during the pause", p.open(now, 0), false)
 	equal(t, "open after it", p.open(now.Add(refusalBackoff.Min), 0), true)

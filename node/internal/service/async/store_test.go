@@ -2,31 +2,23 @@ package async
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/asyncv1"
 	"github.com/dunlin-faas/dunlin/internal/storage/boltstore"
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 )
-
-// flip changes a bit of the first call's record in a bucket, and returns the file.
-func flip(t *testing.T, path string, bucket []byte) []byte {
-	db := must.Get(bbolt.Open(path, 0o600, nil))
-	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error {
-		record := bytes.Clone(tx.Bucket(bucket).Get(key(1)))
-		record[len(record)/2] ^= 1
-		return tx.Bucket(bucket).Put(key(1), record)
-	}))
-	must.Succeed(t, db.Close())
-	return must.Get(os.ReadFile(path))
-}
 
 func TestTheAPIKeyIsNotStored(t *testing.T) {
 	f := open(t, options(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header) }))
@@ -36,110 +28,71 @@ func TestTheAPIKeyIsNotStored(t *testing.T) {
 	equal(t, "the API key is delivered", strings.Contains(got, "the-api-key"), false)
 }
 
-func TestAnUnusableStoreIsRefusedAndLeftAlone(t *testing.T) {
-	o := options(t, echo)
-	f := open(t, o)
-	for range 30 {
-		f.call("a-function", strings.Repeat("x", 3000))
+// writeFormer stores a queued call as the first release did.
+func writeFormer(t *testing.T, path, ticket string) {
+	db := must.Get(formerSchema.Open(path, func(*bbolt.Tx) error { return nil }))
+	request, k := boltstore.Marshal(&asyncv1.Request{Body: bytes.Repeat([]byte("former"), 10_000)}), []byte(key("", 7))
+	call := &asyncv1.Call{
+		Sequence: 7, Ticket: ticket, Tenant: "a/a", Function: "f", State: queued, QueuedNs: time.Now().UnixNano(), RequestBytes: int64(len(request)),
 	}
-	f.stop()
-	good, err := os.ReadFile(o.Path)
-	must.Succeed(t, err)
-	equal(t, "the store holds clear text", bytes.Contains(good, []byte("a-function")) || bytes.Contains(good, []byte("xxxxxxxx")), false)
-
-	flipped := flip(t, o.Path, callBucket)
-	db, err := bbolt.Open(o.Path, 0o600, nil)
-	must.Succeed(t, err)
-	must.Succeed(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket(boltstore.MetaBucket).Put([]byte("format"), []byte("3")) }))
-	must.Succeed(t, db.Close())
-	newer, err := os.ReadFile(o.Path)
-	must.Succeed(t, err)
-
-	for name, c := range map[string]struct {
-		content []byte
-		says    string
-	}{
-		"newer":     {newer, `format "3"`},
-		"empty":     {nil, "damaged"},
-		"text":      {[]byte("not a store"), "damaged"},
-		"truncated": {good[:len(good)/4], "damaged"},
-		"flipped":   {flipped, "checksum"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			o := options(t, echo)
-			must.Succeed(t, os.WriteFile(o.Path, c.content, 0o600))
-			if _, err := Open(o); err == nil || !strings.Contains(err.Error(), c.says) {
-				t.Errorf("got %v; want an error that says %s", err, c.says)
-			}
-			after, err := os.ReadFile(o.Path)
-			must.Succeed(t, err)
-			equal(t, "the file is as it was", bytes.Equal(after, c.content), true)
-		})
-	}
+	must.Succeed(t, errors.Join(db.Update(func(tx *bbolt.Tx) error {
+		return errors.Join(tx.Bucket(boltstore.MetaBucket).Put([]byte(saltKey), []byte("old salt")),
+			tx.Bucket(callBucket).Put(k, boltstore.Marshal(call)), tx.Bucket(requestBucket).Put(k, request))
+	}), db.Close()))
 }
 
-func TestALostPageIsNoticedOrHarmless(t *testing.T) {
-	const calls = 12
+func TestTheFormerFileIsImportedOnce(t *testing.T) {
 	o := options(t, echo)
 	f := open(t, o)
-	for range calls {
-		f.call("f", strings.Repeat("x", 1000))
-	}
 	f.stop()
-	good, err := os.ReadFile(o.Path)
-	must.Succeed(t, err)
-	size, noticed := os.Getpagesize(), 0
-	// Without one of the first two pages, bbolt goes back a commit, as after a crash.
-	for start := 2 * size; start < len(good); start += size {
-		content := bytes.Clone(good)
-		clear(content[start : start+size])
-		must.Succeed(t, os.WriteFile(o.Path, content, 0o600))
-		s, found, err := openStore(o.Path, cipher)
-		if err != nil {
-			contains(t, err.Error(), "damaged")
-			noticed++
-			continue
-		}
-		equal(t, "calls", len(found), calls)
-		s.close()
+	ticket := f.NodeID + "." + strings.Repeat("0", 32)
+	for range 2 { // A crash may come before the file is removed.
+		writeFormer(t, f.FormerPath, ticket)
+		f = open(t, o)
+		equal(t, "queues", len(f.Store.Copies(kind)), 1)
+		equal(t, "salt", string(f.queue().salt), "old salt")
+		f.stop()
 	}
-	if noticed == 0 {
-		t.Error("no damage was noticed")
-	}
+	_, err := os.Stat(f.FormerPath)
+	equal(t, "the file is gone", errors.Is(err, os.ErrNotExist), true)
+	f = open(t, o)
+	f.Start()
+	f.await(f.call("f", "new"), "done")
+	equal(t, "result", f.await(adminapi.AsyncResultPrefix+ticket, "done").Body.String() == strings.Repeat("former", 10_000), true)
+}
+
+func TestADamagedFormerFileIsRefusedAndLeftAlone(t *testing.T) {
+	o := options(t, echo)
+	path := filepath.Join(o.dir, "async.db")
+	writeFormer(t, path, "a-ticket")
+	damaged := bytes.ReplaceAll(must.Get(os.ReadFile(path)), []byte("a-ticket"), []byte("b-ticket"))
+	must.Succeed(t, os.WriteFile(path, damaged, 0o600))
+	_, err := tryOpen(t, o)
+	contains(t, fmt.Sprint(err), "checksum")
+	equal(t, "the file is as it was", bytes.Equal(must.Get(os.ReadFile(path)), damaged), true)
 }
 
 func TestADamagedRequestIsADeadLetter(t *testing.T) {
 	o := options(t, echo)
 	f := open(t, o)
-	bad, good := f.call("f", "pay 100"), f.call("f", "fine")
+	bad, good := f.call("f", strings.Repeat("pay 100", 10_000)), f.call("f", "fine")
 	f.stop()
-	flip(t, o.Path, requestBucket)
+	file := must.Get(filepath.Glob(filepath.Join(o.dir, "store/*/????????????????")))[0]
+	content := must.Get(os.ReadFile(file))
+	content[len(content)/2] ^= 1
+	must.Succeed(t, os.WriteFile(file, content, 0o600))
 	f = open(t, o)
 	f.Start()
 	contains(t, f.await(bad, "dead").Body.String(), "checksum")
 	f.await(good, "done")
 }
 
-func TestWaitingWritesShareACommit(t *testing.T) {
-	const writes = 20
-	s, _, err := openStore(options(t, echo).Path, cipher)
-	must.Succeed(t, err)
-	defer s.close()
-	// An open transaction stands in for a slow sync.
-	tx, err := s.db.Begin(true)
-	must.Succeed(t, err)
-	var begun, ended sync.WaitGroup
-	for i := range uint64(writes) {
-		begun.Add(1)
-		ended.Go(func() {
-			begun.Done()
-			equal(t, "error", s.write(change{call: &asyncv1.Call{Sequence: i}}), nil)
-		})
-	}
-	begun.Wait()
-	must.Succeed(t, tx.Rollback())
-	ended.Wait()
-	if commits := s.commits.Load(); commits > writes/2 {
-		t.Errorf("%d writes took %d commits", writes, commits)
-	}
+func TestAQueueOfANewerFormatIsNotRun(t *testing.T) {
+	f := open(t, options(t, echo))
+	f.call("f", "")
+	lease := f.queue().lease
+	must.Succeed(t, lease.Write(t.Context(), replicated.Change{Key: formatKey, Value: []byte("2")}))
+	q := f.newQueue(lease)
+	defer q.end()
+	contains(t, fmt.Sprint(q.load()), "newer release")
 }

@@ -18,7 +18,7 @@ const views = [
   { title: 'Apps', needs: () => ['apps'], draw: appsView },
   { title: 'Cores', needs: () => ['cores'], draw: coresView },
   { title: 'Tenants', needs: () => ['shares'], draw: tenantsView },
-  { title: 'Jobs', needs: () => ['jobs', 'async'], draw: jobsView },
+  { title: 'Jobs', needs: () => ['jobs', 'async', 'store'], draw: jobsView },
   { title: 'Events', needs: () => ['events'], draw: eventsView },
 ];
 
