@@ -63,8 +63,9 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	}
 	all = append(all, f.fill("f", body)...)
 	f.stop()
-	f = open(t, o)
+	f = must.Get(tryOpen(t, o))
 	must.Succeed(t, os.Remove(other))
+	f.queue()
 
 	// Then the store fills it. It must empty itself unaided, and take calls again.
 	if all = append(all, f.fill("f", body)...); len(all) < 100 {

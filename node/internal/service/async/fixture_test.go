@@ -88,6 +88,9 @@ func open(t *testing.T, o setup) fixture {
 	t.Helper()
 	f, err := tryOpen(t, o)
 	must.Succeed(t, err)
+	if len(f.Peers.Members()) == 1 && len(f.Store.Own(kind)) > 0 {
+		f.queue()
+	}
 	return f
 }
 
@@ -114,9 +117,6 @@ func tryOpen(t *testing.T, o setup) (fixture, error) {
 		must.Succeed(t, dir.Close())
 	})}
 	t.Cleanup(f.stop)
-	if len(node.Members()) == 1 && len(o.Store.Own(kind)) > 0 {
-		f.queue()
-	}
 	return f, nil
 }
 

@@ -10,6 +10,9 @@ type usage struct {
 
 func (u usage) plus(v usage) usage { return usage{u.calls + v.calls, u.bytes + v.bytes} }
 
+// maxOvershoot is how many times its limit a ledger may be over, before no owner has space.
+const maxOvershoot = 8
+
 // An owner alone may have four fifths of the store, and half of the deliveries.
 const storeGreed, poolGreed = 4, 1
 
@@ -51,11 +54,11 @@ func adjust[K comparable](all map[K]usage, key K, change usage) {
 }
 
 // hasSpace is fits for bytes alone, where the size of what is to come is not known. Since
-// others may have overshot the limit, an owner that has little may go on up to twice that.
+// others may have overshot the limit, an owner that has little may go on.
 func (l *ledger) hasSpace(o owner) bool {
 	free, own := l.limit.bytes-l.total.bytes, l.owners[o].bytes
 	return own/int64(l.greed) <= free && l.tenants[o.tenant].bytes/int64(2*l.greed) <= free ||
-		own <= l.limit.bytes/64 && -free < l.limit.bytes
+		own <= l.limit.bytes/64 && -free/maxOvershoot < l.limit.bytes
 }
 
 func (l *ledger) tooMany() bool { return l.total.calls > l.limit.calls }

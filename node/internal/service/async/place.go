@@ -49,7 +49,7 @@ func (s *Service) place(ctx context.Context, o offer) (ticket string, err error)
 		}
 	}
 	ways := []func(context.Context, offer) (string, error){s.keep, s.passAround}
-	if s.retiring() {
+	if s.retiring() && (len(s.holding(s.NodeID)) > 0 || len(s.Store.Own(kind)) == 0) {
 		slices.Reverse(ways)
 	}
 	for _, way := range ways {
@@ -129,6 +129,9 @@ func (s *Service) claim(ctx context.Context, o offer) string {
 		return first
 	}
 	nodes, key := s.ranked(o)
+	if i := slices.IndexFunc(nodes, func(node string) bool { return node != s.NodeID }); i >= 0 && s.retiring() {
+		first = nodes[i]
+	}
 	for _, node := range slices.Backward(nodes[:min(len(nodes), 2)]) {
 		if node == s.NodeID {
 			first = s.claims.first(key, first)
@@ -205,15 +208,8 @@ func (s *Service) keepAlone(ctx context.Context, o offer) (string, error) {
 	return s.keep(ctx, o)
 }
 
-// passAround has a peer store a call, in this node's queue if a peer holds that.
+// passAround has a peer store a call in its own queue.
 func (s *Service) passAround(ctx context.Context, o offer) (ticket string, err error) {
-	for _, c := range s.Store.Own(kind) {
-		if s.retiring() && c.Leader != "" && c.Leader != s.NodeID {
-			if ticket, err = s.pass(ctx, o, c.Leader, s.NodeID); err == nil {
-				return ticket, nil
-			}
-		}
-	}
 	nodes, _ := s.ranked(o)
 	nodes = slices.DeleteFunc(nodes, func(node string) bool { return node == s.NodeID })
 	for _, node := range nodes[:min(len(nodes), passTries)] {
