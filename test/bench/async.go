@@ -29,7 +29,7 @@ const (
 	// minAcceptRate is the target, in calls a second, and minShare that beside a baseline.
 	minAcceptRate, minShare = 2000, 0.5
 	// maxWrites is the target for the bytes that each copy writes for a byte of a large body.
-	maxWrites, largeBody = 1.5, 1 << 20
+	maxWrites, bulkyBody = 1.5, 1 << 20
 	// tmpfsMagic is the type of a Linux file system in memory.
 	tmpfsMagic = 0x01021994
 )
@@ -107,7 +107,7 @@ func (a *asyncRun) run(ctx context.Context, binary string) error {
 	var v verdicts
 	base := func(value func(asyncRound) float64) float64 { return median(baselines, value) }
 	switch {
-	case a.size >= largeBody:
+	case a.size >= bulkyBody:
 		v.check(writes <= maxWrites, "each byte is written %.2f times on each copy; the target is at most %.1f", writes, maxWrites)
 		if a.baseline != "" {
 			fmt.Printf("The baseline writes it %.2f times.\n", base(func(r asyncRound) float64 { return r.writes }))

@@ -77,7 +77,7 @@ func TestAsyncCalls(t *testing.T) {
 		bothWays(t, entry, worker, func(t *testing.T, n *node) {
 			for target, size := range map[string]int{"": 1, "?a=%20b": 10, "/": 70_000, "//a/../%2Fb%ff?x=1&x=%zz": 1 << 20} {
 				options := func() []option {
-					return []option{body(noise(size)), header("Authorization", "Bearer mine"), header("X-Odd", "caf\xe9"), header("X-Call-Id", fmt.Sprint("same", size))}
+					return []option{body(noise(size)), header("Authorization", "Bearer mine"), header("X-Odd", "caf\xe9"), header("X-Call-Id", fmt.Sprint("same", n.Name, size))}
 				}
 				want := call(n, "work"+target, options()...).echo(t)
 				want.Headers.Del("X-Start-Time")

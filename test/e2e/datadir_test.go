@@ -138,8 +138,8 @@ func inClear(t *testing.T, dir string, texts ...string) (found []string) {
 func TestStoredDataIsEncryptedAndOutlivesItsKey(t *testing.T) {
 	t.Parallel()
 	c := storedCluster(t)
-	peer := c.add(host(settings{"memory": "1MiB"}))
 	dir, own := storedCopy(t)
+	peer := c.add(host(settings{"memory": "1MiB", "async_max_age": own["async_max_age"]})) // It holds the calls for a while.
 	secrets := []string{"later", "FINISHED", "one.txt", "Bearer hunter2", "a new body"}
 	equal(t, "texts in clear in format 1", len(inClear(t, dir, secrets...)), 3)
 	rewrite(t, filepath.Join(dir, "peers.json"), func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("PEER"), []byte(peer.Gossip)) })

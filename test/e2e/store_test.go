@@ -70,8 +70,12 @@ func TestAsyncCallsOutliveTheirNodes(t *testing.T) {
 
 func TestACallbackToAFunctionKeepsItsTenant(t *testing.T) {
 	t.Parallel()
-	address := freeAddress(t)
-	_, nodes := form(t, settings{"listen": address, "async_callbacks": address, "async_attempts": 1})
+	c, nodes := form(t, settings{"async_attempts": 1})
+	address := strings.TrimPrefix(nodes[0].URL, "http://")
+	stop(t, nodes[0].Process)
+	nodes[0].Settings["async_callbacks"] = address
+	c.start(nodes[0])
+	c.await()
 	seen := make(chan string, 4)
 	next := register(func(_ http.ResponseWriter, r *http.Request) {
 		seen <- r.Header.Get("X-Dunlin-Tenant") + " " + r.Header.Get(adminapi.AsyncStateHeader)

@@ -109,8 +109,8 @@ func (g *group) open() {
 	}
 	var r *replica
 	switch stale := g.exists(datadir.StaleMark); {
-	// No vote of another copy rests on the only voter's, but its ID may be in use.
-	case header.Group != g.folder.group || stale && slices.Equal(confOf(header).Voters, []uint64{header.Self}):
+	// An only copy has promised nothing to any other, but its ID may be in use.
+	case header.Group != g.folder.group || stale && len(header.Members) == 1:
 		err = g.refound(d, header, false)
 	case stale:
 		err = errStale
