@@ -3,6 +3,7 @@ package async
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,8 +28,11 @@ var (
 // importFormer makes a queue of that file, and then removes it. The salt goes along, so
 // that a call which is sent again still finds its first copy.
 func importFormer(path string, store *replicated.Store) error {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if err != nil {
+		return err
 	}
 	db, err := formerSchema.Open(path, func(tx *bbolt.Tx) error {
 		if first, _ := tx.Bucket(callBucket).Cursor().First(); first == nil {
@@ -38,7 +42,8 @@ func importFormer(path string, store *replicated.Store) error {
 			return err
 		}
 		salt := tx.Bucket(boltstore.MetaBucket).Get([]byte(saltKey))
-		return store.Import(kind, salt, func(yield func(replicated.Change, error) bool) {
+		// A file from a backup must not take the ID of the group that its original has become.
+		return store.Import(kind, fmt.Append(nil, salt, info.ModTime().UnixNano()), func(yield func(replicated.Change, error) bool) {
 			more := yieldBasics(salt, yield)
 			for prefix, bucket := range map[string][]byte{callKey: callBucket, requestKey: requestBucket, resultKey: resultBucket} {
 				cursor := tx.Bucket(bucket).Cursor()

@@ -48,6 +48,7 @@ func TestTheFormerFileIsImportedOnce(t *testing.T) {
 	ticket := f.NodeID + "." + strings.Repeat("0", 32)
 	for range 2 { // A crash may come before the file is removed.
 		writeFormer(t, f.FormerPath, ticket)
+		must.Succeed(t, os.Chtimes(f.FormerPath, time.Time{}, time.Unix(1e9, 0)))
 		f = open(t, o)
 		equal(t, "queues", len(f.Store.Copies(kind)), 1)
 		equal(t, "salt", string(f.queue().salt), "old salt")
