@@ -12,11 +12,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"text/tabwriter"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -216,13 +216,13 @@ func sumOver(ctx context.Context, cluster *localcluster.Cluster, name string, la
 }
 
 // bytesWritten is what a process has sent to any disk.
-func bytesWritten(pid int) (written float64, err error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", pid))
-	if err == nil {
-		_, line, _ := strings.Cut(string(text), "\nwrite_bytes:")
-		_, err = fmt.Sscan(line, &written)
+func bytesWritten(pid int) (float64, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
 	}
-	return written, err
+	counts, err := process.IO()
+	return float64(counts.WriteBytes), err
 }
 
 // submit returns each call's ID, and how long its 202 took.

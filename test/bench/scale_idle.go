@@ -33,7 +33,7 @@ func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
 		return err
 	}
 	fmt.Printf("loopback carries %.0f bytes/s with no nodes. For each node:\n", background.bytes)
-	fmt.Printf("%5s %10s %12s %12s %11s %13s %10s\n", "nodes", "converged", "% of a core", "resident MB", "private MB", "bytes/s sent", "packets/s")
+	fmt.Printf("%5s %10s %12s %12s %11s %13s %10s %15s\n", "nodes", "converged", "% of a core", "resident MB", "private MB", "bytes/s sent", "packets/s", "bytes/s to disk")
 	for _, size := range slices.Compact([]int{min(10, r.nodes), r.nodes}) {
 		started := time.Now()
 		for len(c.Nodes) < size {
@@ -48,8 +48,8 @@ func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
 			return err
 		}
 		n := float64(size)
-		fmt.Printf("%5d %9.1fs %12.2f %12.1f %11.1f %13.0f %10.1f\n",
-			size, converged.Seconds(), 100*use.cores/n, use.resident/n, use.private/n, use.bytes/n, use.packets/n)
+		fmt.Printf("%5d %9.1fs %12.2f %12.1f %11.1f %13.0f %10.1f %15.0f\n",
+			size, converged.Seconds(), 100*use.cores/n, use.resident/n, use.private/n, use.bytes/n, use.packets/n, use.written/n)
 	}
 	deaths := 0
 	for _, n := range c.Nodes {
@@ -59,8 +59,8 @@ func (r *scaleRun) idle(ctx context.Context, c *localcluster.Cluster) error {
 	return nil
 }
 
-// idleUse is summed over the nodes. Cores, bytes and packets are rates.
-type idleUse struct{ cores, bytes, packets, resident, private float64 }
+// idleUse is summed over the nodes. Cores, bytes, packets and written are rates.
+type idleUse struct{ cores, bytes, packets, written, resident, private float64 }
 
 func measureIdle(ctx context.Context, nodes []*localcluster.Node, length time.Duration) (idleUse, error) {
 	start := time.Now()
@@ -72,6 +72,7 @@ func measureIdle(ctx context.Context, nodes []*localcluster.Node, length time.Du
 	use, err := totals(nodes)
 	seconds := time.Since(start).Seconds()
 	use.cores, use.bytes, use.packets = (use.cores-before.cores)/seconds, (use.bytes-before.bytes)/seconds, (use.packets-before.packets)/seconds
+	use.written = (use.written - before.written) / seconds
 	return use, err
 }
 
@@ -79,8 +80,10 @@ func measureIdle(ctx context.Context, nodes []*localcluster.Node, length time.Du
 func totals(nodes []*localcluster.Node) (use idleUse, err error) {
 	for _, n := range nodes {
 		cpu, cpuErr := cpuTime(n.PID())
+		written, writtenErr := bytesWritten(n.PID())
+		use.written += written
 		resident, private, err := residentMemory(n.PID())
-		if err = errors.Join(cpuErr, err); err != nil {
+		if err = errors.Join(cpuErr, writtenErr, err); err != nil {
 			return use, err
 		}
 		use.cores, use.resident, use.private = use.cores+cpu.Seconds(), use.resident+resident, use.private+private

@@ -163,6 +163,24 @@ func (f folder) gather(ctx context.Context, leader string, files []*storev1.File
 	return nil
 }
 
+// gather fetches files as part of the copy's work, so that none arrives after it has been halted.
+func (r *replica) gather(ctx context.Context, leader string, files []*storev1.File) error {
+	if len(files) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.life, cancel)()
+	done := make(chan error, 1)
+	r.do(func() { r.working.Go(func() { done <- r.folder.gather(ctx, leader, files) }) })
+	select {
+	case err := <-done:
+		return err
+	case <-r.life.Done():
+		return errStopped
+	}
+}
+
 // readFile writes a file's content, and repairs it from another copy if need be.
 func (r *replica) readFile(ctx context.Context, file *storev1.File, to io.Writer) error {
 	n, err := r.folder.read(file, 0, to)

@@ -63,7 +63,7 @@ func (v server) Step(ctx context.Context, request *storev1.StepRequest) (*storev
 	}
 	applied := r.describe().Header.Applied
 	files := slices.DeleteFunc(request.Files, func(f *storev1.File) bool { return f.Index <= applied })
-	if err := r.folder.gather(ctx, request.From.GetNode(), files); err != nil {
+	if err := r.gather(ctx, request.From.GetNode(), files); err != nil {
 		return nil, status.Errorf(codes.Unavailable, "cannot fetch a file: %v", err)
 	}
 	answer := new(storev1.StepResponse)
