@@ -581,10 +581,11 @@ func (x *StepRequest) GetFloor() uint64 {
 
 type StepResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The answers of a copy that awaits its first snapshot.
+	// What raft has to say to the sender, once the copy has stored what was sent.
 	Messages [][]byte `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
 	// For a sender that is leaving and sent no messages: it should stay a moment.
-	Needed        bool `protobuf:"varint,2,opt,name=needed,proto3" json:"needed,omitempty"`
+	Needed        bool      `protobuf:"varint,2,opt,name=needed,proto3" json:"needed,omitempty"`
+	Standing      *Standing `protobuf:"bytes,3,opt,name=standing,proto3" json:"standing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,6 +632,13 @@ func (x *StepResponse) GetNeeded() bool {
 		return x.Needed
 	}
 	return false
+}
+
+func (x *StepResponse) GetStanding() *Standing {
+	if x != nil {
+		return x.Standing
+	}
+	return nil
 }
 
 type InviteRequest struct {
@@ -1334,10 +1342,11 @@ const file_dunlin_store_v1_store_proto_rawDesc = "" +
 	"\bmessages\x18\x05 \x03(\fR\bmessages\x12+\n" +
 	"\x05files\x18\x06 \x03(\v2\x15.dunlin.store.v1.FileR\x05files\x12\x18\n" +
 	"\aresting\x18\a \x01(\bR\aresting\x12\x14\n" +
-	"\x05floor\x18\b \x01(\x04R\x05floor\"B\n" +
+	"\x05floor\x18\b \x01(\x04R\x05floor\"y\n" +
 	"\fStepResponse\x12\x1a\n" +
 	"\bmessages\x18\x01 \x03(\fR\bmessages\x12\x16\n" +
-	"\x06needed\x18\x02 \x01(\bR\x06needed\"%\n" +
+	"\x06needed\x18\x02 \x01(\bR\x06needed\x125\n" +
+	"\bstanding\x18\x03 \x01(\v2\x19.dunlin.store.v1.StandingR\bstanding\"%\n" +
 	"\rInviteRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\" \n" +
 	"\x0eInviteResponse\x12\x0e\n" +
@@ -1427,29 +1436,30 @@ var file_dunlin_store_v1_store_proto_depIdxs = []int32{
 	0,  // 3: dunlin.store.v1.StepRequest.from:type_name -> dunlin.store.v1.Member
 	5,  // 4: dunlin.store.v1.StepRequest.standing:type_name -> dunlin.store.v1.Standing
 	3,  // 5: dunlin.store.v1.StepRequest.files:type_name -> dunlin.store.v1.File
-	0,  // 6: dunlin.store.v1.InstallRequest.from:type_name -> dunlin.store.v1.Member
-	2,  // 7: dunlin.store.v1.InstallRequest.records:type_name -> dunlin.store.v1.Record
-	3,  // 8: dunlin.store.v1.ReadFileRequest.file:type_name -> dunlin.store.v1.File
-	1,  // 9: dunlin.store.v1.Copy.header:type_name -> dunlin.store.v1.Header
-	14, // 10: dunlin.store.v1.DescribeResponse.copies:type_name -> dunlin.store.v1.Copy
-	15, // 11: dunlin.store.v1.DescribeResponse.ended:type_name -> dunlin.store.v1.Ended
-	6,  // 12: dunlin.store.v1.StoreService.Step:input_type -> dunlin.store.v1.StepRequest
-	8,  // 13: dunlin.store.v1.StoreService.Invite:input_type -> dunlin.store.v1.InviteRequest
-	10, // 14: dunlin.store.v1.StoreService.Install:input_type -> dunlin.store.v1.InstallRequest
-	12, // 15: dunlin.store.v1.StoreService.ReadFile:input_type -> dunlin.store.v1.ReadFileRequest
-	16, // 16: dunlin.store.v1.StoreService.Describe:input_type -> dunlin.store.v1.DescribeRequest
-	18, // 17: dunlin.store.v1.StoreService.Recover:input_type -> dunlin.store.v1.RecoverRequest
-	7,  // 18: dunlin.store.v1.StoreService.Step:output_type -> dunlin.store.v1.StepResponse
-	9,  // 19: dunlin.store.v1.StoreService.Invite:output_type -> dunlin.store.v1.InviteResponse
-	11, // 20: dunlin.store.v1.StoreService.Install:output_type -> dunlin.store.v1.InstallResponse
-	13, // 21: dunlin.store.v1.StoreService.ReadFile:output_type -> dunlin.store.v1.ReadFileResponse
-	17, // 22: dunlin.store.v1.StoreService.Describe:output_type -> dunlin.store.v1.DescribeResponse
-	19, // 23: dunlin.store.v1.StoreService.Recover:output_type -> dunlin.store.v1.RecoverResponse
-	18, // [18:24] is the sub-list for method output_type
-	12, // [12:18] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	5,  // 6: dunlin.store.v1.StepResponse.standing:type_name -> dunlin.store.v1.Standing
+	0,  // 7: dunlin.store.v1.InstallRequest.from:type_name -> dunlin.store.v1.Member
+	2,  // 8: dunlin.store.v1.InstallRequest.records:type_name -> dunlin.store.v1.Record
+	3,  // 9: dunlin.store.v1.ReadFileRequest.file:type_name -> dunlin.store.v1.File
+	1,  // 10: dunlin.store.v1.Copy.header:type_name -> dunlin.store.v1.Header
+	14, // 11: dunlin.store.v1.DescribeResponse.copies:type_name -> dunlin.store.v1.Copy
+	15, // 12: dunlin.store.v1.DescribeResponse.ended:type_name -> dunlin.store.v1.Ended
+	6,  // 13: dunlin.store.v1.StoreService.Step:input_type -> dunlin.store.v1.StepRequest
+	8,  // 14: dunlin.store.v1.StoreService.Invite:input_type -> dunlin.store.v1.InviteRequest
+	10, // 15: dunlin.store.v1.StoreService.Install:input_type -> dunlin.store.v1.InstallRequest
+	12, // 16: dunlin.store.v1.StoreService.ReadFile:input_type -> dunlin.store.v1.ReadFileRequest
+	16, // 17: dunlin.store.v1.StoreService.Describe:input_type -> dunlin.store.v1.DescribeRequest
+	18, // 18: dunlin.store.v1.StoreService.Recover:input_type -> dunlin.store.v1.RecoverRequest
+	7,  // 19: dunlin.store.v1.StoreService.Step:output_type -> dunlin.store.v1.StepResponse
+	9,  // 20: dunlin.store.v1.StoreService.Invite:output_type -> dunlin.store.v1.InviteResponse
+	11, // 21: dunlin.store.v1.StoreService.Install:output_type -> dunlin.store.v1.InstallResponse
+	13, // 22: dunlin.store.v1.StoreService.ReadFile:output_type -> dunlin.store.v1.ReadFileResponse
+	17, // 23: dunlin.store.v1.StoreService.Describe:output_type -> dunlin.store.v1.DescribeResponse
+	19, // 24: dunlin.store.v1.StoreService.Recover:output_type -> dunlin.store.v1.RecoverResponse
+	19, // [19:25] is the sub-list for method output_type
+	13, // [13:19] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_store_v1_store_proto_init() }

@@ -22,6 +22,8 @@ const (
 	databaseFile = "copy.db"
 	// partSize is about how much of the records is read or sent at once.
 	partSize = 1 << 20
+	// maxUnstored bounds the changes that are applied in memory, and on disk only in the log.
+	maxUnstored = 1 << 20
 )
 
 var logBucket, recordBucket, headerKey = []byte("log"), []byte("records"), []byte("header")
@@ -36,6 +38,8 @@ type disk struct {
 	// key after the next commit.
 	files   map[string]*storev1.File
 	garbage []string
+	// unstored is the size of the changes since the last commit.
+	unstored int
 
 	mu sync.RWMutex
 	// applied has the changes that the next commit will store. The log has them already.
@@ -173,6 +177,7 @@ func (d *disk) apply(index uint64, records []*storev1.Record) {
 	defer d.mu.Unlock()
 	for _, r := range records {
 		key := string(r.Key)
+		d.unstored += len(key) + len(r.Value) + entryOverhead/4
 		old := d.files[key]
 		if old.GetIndex() > index {
 			continue // A snapshot brought that file ahead of its entry, which will not bring it again.
@@ -193,8 +198,8 @@ func (d *disk) dirty() bool { return len(d.applied) > 0 }
 // the first of them on.
 func (d *disk) commit(header *storev1.Header, entries []*raftpb.Entry) error {
 	err := d.db.Update(func(tx *bbolt.Tx) (err error) {
-		records, log := tx.Bucket(recordBucket), tx.Bucket(logBucket)
-		records.FillPercent, log.FillPercent = 0.9, 1 // Most keys are added at the end of a range.
+		records := tx.Bucket(recordBucket)
+		records.FillPercent = 0.9 // Most keys are added at the end of a range.
 		for _, key := range slices.Sorted(maps.Keys(d.applied)) {
 			if r := d.applied[key]; r.Delete {
 				err = errors.Join(err, records.Delete(r.Key))
@@ -205,21 +210,31 @@ func (d *disk) commit(header *storev1.Header, entries []*raftpb.Entry) error {
 		if header == nil {
 			return err
 		}
-		if err = errors.Join(err, deleteRange(log, 0, header.CompactedIndex)); len(entries) > 0 {
-			err = errors.Join(err, deleteRange(log, entries[0].GetIndex(), 1<<64-1))
-		}
-		for _, e := range entries {
-			key := indexKey(e.GetIndex())
-			err = errors.Join(err, log.Put(key, d.cipher.Seal(label(logBucket, key), encode(e))))
-		}
-		return errors.Join(err, tx.Bucket(boltstore.MetaBucket).Put(headerKey, boltstore.Marshal(header)))
+		return errors.Join(err, deleteRange(tx.Bucket(logBucket), 0, header.CompactedIndex), d.putLog(tx, header, entries))
 	})
 	if err == nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.applied = map[string]*storev1.Record{}
+		d.applied, d.unstored = map[string]*storev1.Record{}, 0
 	}
 	return err
+}
+
+// commitLog is commit, but leaves the records as they are.
+func (d *disk) commitLog(header *storev1.Header, entries []*raftpb.Entry) error {
+	return d.db.Update(func(tx *bbolt.Tx) error { return d.putLog(tx, header, entries) })
+}
+
+func (d *disk) putLog(tx *bbolt.Tx, header *storev1.Header, entries []*raftpb.Entry) (err error) {
+	log := tx.Bucket(logBucket)
+	if log.FillPercent = 1; len(entries) > 0 {
+		err = deleteRange(log, entries[0].GetIndex(), 1<<64-1)
+	}
+	for _, e := range entries {
+		key := indexKey(e.GetIndex())
+		err = errors.Join(err, log.Put(key, d.cipher.Seal(label(logBucket, key), encode(e))))
+	}
+	return errors.Join(err, tx.Bucket(boltstore.MetaBucket).Put(headerKey, boltstore.Marshal(header)))
 }
 
 func deleteRange(log *bbolt.Bucket, first, last uint64) (err error) {

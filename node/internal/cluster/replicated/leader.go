@@ -55,9 +55,11 @@ type leadership struct {
 
 	// A write is queued, then proposed, and then held for a second copy.
 	queued, held []*write
-	proposed     map[uint64]*write
+	proposed     map[uint64][]*write
 	// moved is when a write was last committed, or came with none before it.
 	moved time.Time
+	// sent is when the last batch was proposed.
+	sent time.Time
 
 	// changing is set while a change of members is in the log, and inviting before that.
 	changing, inviting bool
@@ -79,7 +81,7 @@ func (r *replica) lead(term uint64) {
 	now := time.Now()
 	l := &leadership{
 		Lease:    &Lease{Group: r.header.Group, Home: r.header.Home, Epoch: term, r: r},
-		proposed: map[uint64]*write{}, refused: map[string]time.Time{}, moved: now, changing: len(r.conf.VotersOutgoing) > 0, replan: true,
+		proposed: map[uint64][]*write{}, refused: map[string]time.Time{}, moved: now, changing: len(r.conf.VotersOutgoing) > 0, replan: true,
 	}
 	l.Context, l.end = context.WithCancel(r.life)
 	for _, p := range r.peers {
@@ -127,16 +129,17 @@ func (l *leadership) queue(w *write) {
 }
 
 func (l *leadership) committed(id, index uint64) {
-	if w := l.proposed[id]; w != nil {
-		delete(l.proposed, id)
+	for _, w := range l.proposed[id] {
 		l.moved = time.Now()
 		w.index, w.at, l.held = index, l.moved, append(l.held, w)
 	}
+	delete(l.proposed, id)
 }
 
 // work runs at each turn of the loop.
 func (l *leadership) work(now time.Time) {
-	if len(l.queued) > 0 {
+	// Writes gather while a batch is on its way, since a commit costs much the same for many as for one.
+	if len(l.queued) > 0 && (len(l.proposed) == 0 || now.Sub(l.sent) > l.ticks(1)/4) {
 		l.propose(now)
 	}
 	if l.replan || l.forming(now) && now.Sub(l.planned) > l.ticks(1)/20 {
@@ -176,37 +179,47 @@ func (l *leadership) forming(now time.Time) bool {
 	return !l.growing.IsZero() && now.Sub(l.growing) < l.ticks(growthTicks)
 }
 
-// propose sends the queued writes in one message.
+// propose sends the queued writes in one message, and in as few entries as may be.
 func (l *leadership) propose(now time.Time) {
 	m := &raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(l.r.id)}
+	// Messages that are put end to end read as one, with all the records and the last ID.
+	var writes [][]*write
 	for _, w := range l.queued {
-		m.Entries = append(m.Entries, &raftpb.Entry{Data: w.data})
+		last := len(writes) - 1
+		if last < 0 || len(m.Entries[last].Data)+len(w.data) > partSize/4 {
+			m.Entries, writes, last = append(m.Entries, new(raftpb.Entry)), append(writes, nil), last+1
+		}
+		m.Entries[last].Data, writes[last] = append(m.Entries[last].Data, w.data...), append(writes[last], w)
 	}
 	if len(l.proposed) == 0 {
 		l.moved = now
 	}
 	err := l.r.raft.Step(m)
-	for _, w := range l.queued {
-		if err != nil {
+	for _, entry := range writes {
+		if err == nil {
+			l.proposed[entry[len(entry)-1].id] = entry
+			continue
+		}
+		for _, w := range entry {
 			w.done <- ErrNoMajority // The lease is being handed over.
-		} else {
-			l.proposed[w.id] = w
 		}
 	}
-	l.queued = nil
+	l.queued, l.sent = nil, now
 }
 
 // tick reports whether the group may rest.
 func (l *leadership) tick(now time.Time) (idle bool) {
 	l.plan(now)
 	limit := l.ticks(stuckTicks)
-	for _, w := range l.proposed {
-		limit += transferTime(w.files)
+	for _, writes := range l.proposed {
+		for _, w := range writes {
+			limit += transferTime(w.files)
+		}
 	}
 	if len(l.proposed) > 0 && now.Sub(l.moved) > limit {
 		l.r.stop(errStuck)
 	}
-	idle = len(l.proposed)+len(l.held) == 0 && now.Sub(l.moved) > l.ticks(restTicks) && l.growing.IsZero() && l.heir == 0 && l.hasMajority(now)
+	idle = len(l.queued)+len(l.proposed)+len(l.held) == 0 && now.Sub(l.moved) > l.ticks(restTicks) && l.growing.IsZero() && l.heir == 0 && l.hasMajority(now)
 	l.r.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
 		if p := l.r.peers[id]; p != nil && l.answers(p, now) && progress.Match < l.r.header.Applied {
 			idle = false

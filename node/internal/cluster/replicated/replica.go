@@ -59,7 +59,11 @@ type replica struct {
 	header *storev1.Header
 	conf   *raftpb.ConfState
 	peers  map[uint64]*peer
-	timer  *time.Timer
+	// callers are the peers that have any.
+	callers []*peer
+	timer   *time.Timer
+	// stored is the index up to which the records on disk have been changed.
+	stored uint64
 	// floor is the index up to which the leader says that no copy needs the log.
 	floor   uint64
 	resting bool
@@ -89,7 +93,7 @@ func contained(work func() error) (err error) {
 func loadReplica(s *Store, f folder, d *disk, header *storev1.Header) (*replica, error) {
 	r := &replica{
 		store: s, folder: f, disk: d, id: header.Self, log: s.Log.With(zap.String("group", header.Group)),
-		inbox: make(chan func(), maxTurn), header: header, conf: confOf(header), peers: map[uint64]*peer{},
+		inbox: make(chan func(), maxTurn), header: header, stored: header.Applied, conf: confOf(header), peers: map[uint64]*peer{},
 	}
 	entries, err := d.readLog(header)
 	if err == nil {
@@ -223,6 +227,7 @@ func (r *replica) advance() error {
 		}
 		if !r.raft.HasReady() {
 			r.publish()
+			r.endTurn()
 			return nil
 		}
 		if err := r.handle(r.raft.Ready()); err != nil {
@@ -262,14 +267,25 @@ func (r *replica) handle(ready raft.Ready) error {
 	return nil
 }
 
+// commit stores the header and the entries. Under a stream of those it stores what has been
+// applied only now and then, so a value that is soon replaced is written to the log alone.
 func (r *replica) commit(entries []*raftpb.Entry) error {
-	if r.memory.compact(r.floor); len(entries) > 0 {
+	if r.store.commits.Add(1); len(entries) > 0 {
 		r.header.WrittenNs = time.Now().UnixNano()
 	}
+	if len(entries) > 0 && r.disk.unstored < maxUnstored && len(r.disk.garbage) == 0 && !r.store.cramped.Load() {
+		header := proto.CloneOf(r.header)
+		header.Applied = r.stored
+		if err := r.disk.commitLog(header, entries); err != nil {
+			return err
+		}
+		return r.memory.Append(entries)
+	}
+	r.memory.compact(r.floor)
 	if err := r.disk.commit(r.header, entries); err != nil {
 		return err
 	}
-	r.store.commits.Add(1)
+	r.stored = r.header.Applied
 	// A backup may have copied a record that names one of them.
 	if len(r.disk.garbage) > 0 && r.store.backups.Load() == 0 {
 		r.publish() // Whoever misses a file must find its entry applied.

@@ -66,17 +66,19 @@ func (v server) Step(ctx context.Context, request *storev1.StepRequest) (*storev
 	if err := r.gather(ctx, request.From.GetNode(), files); err != nil {
 		return nil, status.Errorf(codes.Unavailable, "cannot fetch a file: %v", err)
 	}
-	answer := new(storev1.StepResponse)
-	if len(request.Messages) > 0 && r.do(func() { r.receive(request) }) {
+	answer, replies := new(storev1.StepResponse), make(chan [][]byte, 1)
+	r.do(func() {
+		if r.receive(request, replies); len(request.Messages) == 0 {
+			answer.Needed = r.leading == nil || r.leading.needsAll(time.Now())
+		}
+	})
+	select {
+	case answer.Messages = <-replies:
+		answer.Standing = v.s.standing()
 		return answer, nil
-	}
-	if !r.call(func() {
-		r.receive(request)
-		answer.Needed = r.leading == nil || r.leading.needsAll(time.Now())
-	}) {
+	case <-r.life.Done():
 		return nil, errCopyClosed
 	}
-	return answer, nil
 }
 
 func (v server) Invite(_ context.Context, request *storev1.InviteRequest) (*storev1.InviteResponse, error) {

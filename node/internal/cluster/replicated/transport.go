@@ -29,7 +29,10 @@ type peer struct {
 	node string
 	// Entries may wait for their files, so they do not share a lane with heartbeats.
 	entries, others lane
-	standing        *storev1.Standing
+	// callers are its requests that wait for the end of the turn, and replies what they take back.
+	callers  []chan<- [][]byte
+	replies  [][]byte
+	standing *storev1.Standing
 	// heard is when it last sent a message. failing is set if one to it has failed since.
 	heard         time.Time
 	failing, lost bool
@@ -72,11 +75,39 @@ func (r *replica) send(m *raftpb.Message) {
 		return
 	case raftpb.MsgApp, raftpb.MsgTimeoutNow:
 		l = &p.entries
+	case raftpb.MsgAppResp, raftpb.MsgHeartbeatResp:
+		if len(p.callers) > 0 {
+			p.replies = append(p.replies, encode(m))
+			return
+		}
+	}
+	// An append without entries tells only of the commit index, which the next one does too.
+	if last := len(l.waiting) - 1; last >= 0 && m.GetType() == raftpb.MsgApp && isNotice(l.waiting[last]) {
+		l.waiting = l.waiting[:last]
 	}
 	if len(l.waiting) < maxQueued {
 		l.waiting = append(l.waiting, m)
 	}
-	r.dispatch(p, l)
+	if !isNotice(m) {
+		r.dispatch(p, l)
+	}
+}
+
+func isNotice(m *raftpb.Message) bool { return m.GetType() == raftpb.MsgApp && len(m.Entries) == 0 }
+
+// endTurn sends what has been held back.
+func (r *replica) endTurn() {
+	for _, p := range r.callers {
+		for _, caller := range p.callers {
+			caller <- p.replies
+			p.replies = nil
+		}
+		p.callers = nil
+	}
+	r.callers = r.callers[:0]
+	for _, p := range r.peers {
+		r.dispatch(p, &p.entries)
+	}
 }
 
 // dispatch sends what waits in a lane, unless it is busy.
@@ -99,7 +130,7 @@ func (r *replica) dispatch(p *peer, l *lane) {
 				r.raft.ReportUnreachable(p.id)
 			}
 			if len(answer.GetMessages()) > 0 {
-				r.hear(p, answer.Messages)
+				r.hear(p, answer.Standing, answer.Messages)
 			}
 			if p.lost && r.leading != nil {
 				r.leading.replan = true
@@ -117,8 +148,8 @@ func (r *replica) step(ctx context.Context, node string, request *storev1.StepRe
 	})
 }
 
-// receive takes a request whose files are on disk.
-func (r *replica) receive(request *storev1.StepRequest) {
+// receive takes a request whose files are on disk. Raft's replies go to caller, which must have room.
+func (r *replica) receive(request *storev1.StepRequest, caller chan<- [][]byte) {
 	from := request.From
 	p := r.peers[from.GetId()]
 	if p == nil {
@@ -129,11 +160,8 @@ func (r *replica) receive(request *storev1.StepRequest) {
 		p = &peer{id: from.GetId(), node: from.GetNode()}
 		r.peers[p.id] = p
 	}
-	if r.leading != nil && p.standing.GetLeaving() != request.Standing.GetLeaving() {
-		r.leading.replan = true
-	}
-	p.standing = request.Standing
-	r.hear(p, request.Messages)
+	p.callers, r.callers = append(p.callers, caller), append(r.callers, p)
+	r.hear(p, request.Standing, request.Messages)
 	if len(request.Messages) == 0 || r.raft.BasicStatus().Lead != p.id {
 		return
 	}
@@ -146,8 +174,11 @@ func (r *replica) receive(request *storev1.StepRequest) {
 	}
 }
 
-func (r *replica) hear(p *peer, messages [][]byte) {
-	p.heard, p.failing, p.lost = time.Now(), false, false
+func (r *replica) hear(p *peer, standing *storev1.Standing, messages [][]byte) {
+	if r.leading != nil && p.standing.GetLeaving() != standing.GetLeaving() {
+		r.leading.replan = true
+	}
+	p.standing, p.heard, p.failing, p.lost = standing, time.Now(), false, false
 	for _, data := range messages {
 		m := new(raftpb.Message)
 		if decode(data, m) != nil || m.GetFrom() != p.id || m.GetType() == raftpb.MsgSnap {
