@@ -269,11 +269,12 @@ func (r *replica) handle(ready raft.Ready) error {
 
 // commit stores the header and the entries. Under a stream of those it stores what has been
 // applied only now and then, so a value that is soon replaced is written to the log alone.
+// That needs room for the moment when all of it is in both places.
 func (r *replica) commit(entries []*raftpb.Entry) error {
 	if r.store.commits.Add(1); len(entries) > 0 {
 		r.header.WrittenNs = time.Now().UnixNano()
 	}
-	if len(entries) > 0 && r.disk.unstored < maxUnstored && len(r.disk.garbage) == 0 && !r.store.cramped.Load() {
+	if len(entries) > 0 && r.disk.unstored < maxUnstored && len(r.disk.garbage) == 0 && r.store.roomy.Load() {
 		header := proto.CloneOf(r.header)
 		header.Applied = r.stored
 		if err := r.disk.commitLog(header, entries); err != nil {

@@ -69,8 +69,8 @@ type Store struct {
 	commits atomic.Int64
 	// finding makes Found one step.
 	finding sync.Mutex
-	// cramped is set while the disk has less than its reserve.
-	cramped atomic.Bool
+	// cramped is set while the disk has less than its reserve, and roomy while it has plenty.
+	cramped, roomy atomic.Bool
 
 	mu      sync.Mutex
 	started bool
@@ -160,6 +160,7 @@ func (s *Store) Start() {
 // checkRoom ends a shortage only at twice the reserve, or a copy's going could bring it back.
 func (s *Store) checkRoom() {
 	free, reserve := room(s.Dir.Path())
+	s.roomy.Store(free > 2*diskReserve)
 	s.cramped.Store(free < reserve || free < 2*reserve && s.cramped.Load())
 }
 

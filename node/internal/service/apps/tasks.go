@@ -45,6 +45,3 @@ func (s *Service) FunctionNames() []string {
 	}
 	return names
 }
-
-// Drained reports whether an operator has drained this node.
-func (s *Service) Drained() bool { return s.goals.Load().drained[s.NodeID] }

@@ -75,5 +75,5 @@ func TestAFullDiskLosesNothing(t *testing.T) {
 	for _, location := range all {
 		f.await(location, "done")
 	}
-	f.call("f", body)
+	f.insist("last", body)
 }

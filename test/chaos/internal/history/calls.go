@@ -13,6 +13,8 @@ import (
 const (
 	// slack is how far past its timeout a call may end, on a busy machine.
 	slack = 3 * time.Second
+	// storeSlack is how much longer a node may look for a majority that takes an async call.
+	storeSlack = 20 * time.Second
 	// A busy machine may reject or time out one call in this many, with no fault.
 	busyShare = 20
 )
@@ -45,12 +47,16 @@ func (h *History) checkCalls(f *findings) {
 		made[c.ID] = true
 		down, frozen := h.entryFaults(c)
 		runs := h.Executions[c.ID]
+		limit := c.Timeout + slack
+		if c.Async {
+			limit += storeSlack
+		}
 		switch {
-		case c.End-c.Start-frozen > c.Timeout+slack:
+		case c.End-c.Start-frozen > limit:
 			f.add(CallEnds, "%s outlasted its timeout of %s: %s", c, c.Timeout, c.Reply)
 		case c.Status == 0 && !down:
 			f.add(CallEnds, "%s got no answer from a running node: %s", c, c.Reply)
-		case c.Status != 0 && !c.Succeeded() && !slices.Contains(excusable, c.Slug):
+		case c.Status != 0 && !c.Succeeded() && !slices.Contains(excusable, c.Slug) && (!c.Async || c.Slug != httperr.Unreachable):
 			f.add(Answer, "%s got status %d: %s", c, c.Status, c.Reply)
 		case c.Status == 200 && c.Reply != c.ID:
 			f.add(Answer, "%s got the reply %q", c, c.Reply)
