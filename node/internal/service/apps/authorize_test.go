@@ -163,8 +163,24 @@ func TestAnImageNamedInAdvanceWaitsForItsRegistry(t *testing.T) {
 	}
 	before := obstacle()
 	must.Get(n.Deploy(t.Context(), appOf("next", `"name":"next","image":"r.example/next:1","pull_secret":"login"`)))
-	if after := obstacle(); before != "" || !strings.Contains(after, "with a login") {
+	if after := obstacle(); before != "" || !strings.Contains(after, "private to another app") {
 		t.Errorf("its obstacle was %q, and is %q", before, after)
+	}
+}
+
+func TestATokenRunsNoImageThatOnlyTheNodesHave(t *testing.T) {
+	n, token, _ := withNeighbours(t)
+	pinned := func(app, function, image, pin string) manifest.App {
+		return appOf(app, fmt.Sprintf(`"name":%q,"image":%q,"pins":{%[2]q:[%q]}`, function, image, pin))
+	}
+	loaded, pushed := "sha256:"+strings.Repeat("1", 64), "own@sha256:"+strings.Repeat("2", 64)
+	if err := n.checkProvenance(token, pinned("shop", "f", "own:1", loaded)); !forbidden(err) {
+		t.Errorf("an image that was loaded on a node: got %v", err)
+	}
+	must.Succeed(t, n.checkProvenance(token, pinned("shop", "f", "own:1", pushed)))
+	must.Succeed(t, n.checkProvenance(token, pinned("shop", "box", "r.example/shop:1", loaded))) // The admin has deployed that tag.
+	if held := n.holdings(pinned("bank", "f", "own:1", loaded).Functions); !slices.Contains(held, heldImage+repositoryOf("own")) {
+		t.Errorf("an app with a loaded image holds only %v", held)
 	}
 }
 

@@ -48,7 +48,7 @@ func (s *Service) holdings(functions []manifest.Function) (keys []string) {
 	for _, f := range functions {
 		keys = append(keys, heldFunction+f.Name)
 		for _, image := range f.Images() {
-			if s.hasLogin(f, image) {
+			if s.isPrivate(f, image) {
 				keys = append(keys, heldImage+repositoryOf(image))
 			}
 		}

@@ -94,17 +94,27 @@ func (s *Service) checkProvenance(ctx context.Context, spec manifest.App) error 
 			case slices.Contains(present.Images(), image) && slices.Equal(present.Pins[image], pins):
 			case imageIDForm.MatchString(image):
 				return who.Refuse("the image %.80q could be the ID of another's; name it with a tag", image)
-			case len(pins) == 1 && strings.Contains(pins[0], "@"): // Its registry gave that to this function's login.
+			case fromRegistry(pins): // It gave that to this function's login.
+			case len(pins) > 0 && !slices.Contains(present.Images(), image):
+				return who.Refuse("the nodes have %.200q, but no registry offers it to function %s, so it may be another's; push it, or have the admin deploy it once", image, f.Name)
 			case private[heldImage+repositoryOf(image)]:
-				return who.Refuse("another app pulls %.200q with a login; give function %s a tag of it, and a pull_secret that the registry takes", image, f.Name)
+				return who.Refuse("%.200q is private to another app; give function %s a tag of it, and a pull_secret that the registry takes", image, f.Name)
 			}
 		}
 	}
 	return nil
 }
 
+// fromRegistry reports whether an image's pins are its registry's word, and not the nodes' copies.
+func fromRegistry(pins []string) bool { return len(pins) == 1 && strings.Contains(pins[0], "@") }
+
+// isPrivate reports whether the function has the image by a login, or from the nodes alone.
+func (s *Service) isPrivate(f manifest.Function, image string) bool {
+	return len(f.Pins[image]) > 0 && !fromRegistry(f.Pins[image]) || s.hasLogin(f, image)
+}
+
 // imageObstacle holds back an image that a token named before any node had it, once
-// another app has pulled it with a login.
+// it has become private to another app.
 func (g *goals) imageObstacle(a *app, f *manifest.Function) string {
 	for _, image := range f.Images() {
 		if a.By == "" || a.By == scope.Admin || len(f.Pins[image]) > 0 || strings.Contains(image, "@") {
@@ -113,7 +123,7 @@ func (g *goals) imageObstacle(a *app, f *manifest.Function) string {
 		key := heldImage + repositoryOf(image)
 		for _, other := range g.apps {
 			if other.name != a.name && other.Held[key] != 0 {
-				return fmt.Sprintf("another app pulls %s with a login, and its registry has not granted it to this one; deploy again", image)
+				return fmt.Sprintf("%s is private to another app, and its registry has not granted it to this one; deploy again", image)
 			}
 		}
 	}
