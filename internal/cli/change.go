@@ -34,7 +34,7 @@ func (c *changer) addChangeFlags(cmd *cobra.Command) {
 
 func (c *changer) addWaitFlags(cmd *cobra.Command) {
 	c.timeout = timeLimit(2 * time.Minute)
-	cmd.Flags().BoolVar(&c.noWait, "no-wait", false, "return once the change is on the node's disk")
+	cmd.Flags().BoolVar(&c.noWait, "no-wait", false, "return once the change is stored")
 	cmd.Flags().Var(&c.timeout, "timeout", "how long to wait; the change stands either way")
 }
 
@@ -69,10 +69,14 @@ func (c *changer) change(cmd *cobra.Command, method, path string, in any) error 
 	if err := client.Admin.Do(cmd.Context(), method, path, in, &accepted); err != nil {
 		return withHint(err)
 	}
+	printNotes(cmd, accepted)
+	return c.follow(cmd, client, accepted)
+}
+
+func printNotes(cmd *cobra.Command, accepted adminapi.Accepted) {
 	for _, note := range accepted.Notes {
 		fmt.Fprintln(cmd.ErrOrStderr(), printable(note))
 	}
-	return c.follow(cmd, client, accepted)
 }
 
 func (c *changer) follow(cmd *cobra.Command, client deploy.Client, accepted adminapi.Accepted) error {

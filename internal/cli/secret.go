@@ -92,6 +92,7 @@ func (c *changer) setSecret(cmd *cobra.Command, name string, value []byte) error
 	if err := client.Admin.Do(cmd.Context(), http.MethodPut, adminapi.Named(adminapi.SecretsPath, name)+c.release.Query(), value, &accepted); err != nil {
 		return withHint(err)
 	}
+	printNotes(cmd, accepted)
 	ctx, cancel := context.WithTimeout(cmd.Context(), time.Duration(c.timeout))
 	defer cancel()
 	for _, release := range accepted.Releases {

@@ -22,6 +22,9 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/manifest"
 )
 
+// copyTimeout allows for a second node's copy of an app's files, which the first waits for.
+const copyTimeout = 30 * time.Minute
+
 // Client changes apps through one node.
 type Client struct {
 	Admin adminapi.Client
@@ -50,6 +53,9 @@ func (c Client) Deploy(ctx context.Context, app manifest.App) (accepted adminapi
 		if err := c.upload(ctx, s); err != nil {
 			return accepted, err
 		}
+	}
+	if len(sources) > 0 {
+		c.Admin.Timeout = max(c.Admin.Timeout, copyTimeout)
 	}
 	err = c.Admin.Do(ctx, http.MethodPut, adminapi.Named(adminapi.AppsPath, app.Name)+c.Release.Query(), app, &accepted)
 	for _, note := range accepted.Notes {

@@ -121,8 +121,8 @@ func (s *Service) storeNamespace(r *http.Request, n namespace) (any, error) {
 		return nil, err
 	}
 	s.Journal.By(scope.Author(r.Context())).Record("", "", "namespace", "namespace %s was set", n.Name)
-	s.Catalogue.Spread(r.Context(), e)
-	return n, nil
+	_, err = s.Catalogue.Spread(r.Context(), e)
+	return n, err
 }
 
 func (s *Service) deleteNamespace(r *http.Request) (any, error) {
@@ -142,5 +142,5 @@ func (s *Service) deleteNamespace(r *http.Request) (any, error) {
 		return nil, err
 	}
 	s.Journal.By(scope.Author(r.Context())).Record("", "", "namespace", "namespace %s was deleted", n.Name)
-	return s.Catalogue.Spread(r.Context(), e), nil
+	return s.Catalogue.Spread(r.Context(), e)
 }

@@ -168,6 +168,14 @@ func (s *Store) Has(hash string) bool {
 	return true
 }
 
+// Size is that of a stored archive, or else 0.
+func (s *Store) Size(hash string) int64 {
+	if info, err := os.Stat(filepath.Join(s.archives, hash)); err == nil {
+		return info.Size()
+	}
+	return 0
+}
+
 // Open returns a stored archive, for the caller to close.
 func (s *Store) Open(hash string) (*os.File, error) {
 	if err := archive.CheckHash(hash); err != nil {

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 )
 
@@ -22,8 +21,6 @@ const (
 
 	// SyncInterval is the usual time between syncs with a random peer.
 	SyncInterval = 30 * time.Second
-	// spreadWait is how long an answer waits for the peers to have a change too.
-	spreadWait = 500 * time.Millisecond
 	// firstInterval applies until one sync has succeeded.
 	firstInterval = time.Second
 )
@@ -122,14 +119,6 @@ func (r *Replicator) Wait(ctx context.Context, written Entry, enough int) (have,
 		case <-r.ctx.Done():
 		}
 	}
-}
-
-// Spread finishes a write: it waits a moment for the peers to have it.
-func (r *Replicator) Spread(ctx context.Context, e Entry) adminapi.Accepted {
-	ctx, cancel := context.WithTimeout(ctx, spreadWait)
-	defer cancel()
-	copies, _ := r.Wait(ctx, e, 0)
-	return adminapi.Accepted{Version: e.Stamp.Time, Copies: copies}
 }
 
 func (r *Replicator) run() {

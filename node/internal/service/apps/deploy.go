@@ -21,7 +21,7 @@ import (
 const checkWait = 500 * time.Millisecond
 
 // spread finishes a write to the catalogue.
-func (s *Service) spread(ctx context.Context, e catalogue.Entry) adminapi.Accepted {
+func (s *Service) spread(ctx context.Context, e catalogue.Entry) (adminapi.Accepted, error) {
 	s.read()
 	return s.Catalogue.Spread(ctx, e)
 }
@@ -56,18 +56,22 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 		return json.Marshal(r)
 	})
 	if errors.Is(err, errUnchanged) {
-		return now.accepted(name, true), nil
+		// The change may have failed to spread when it was first made.
+		accepted := now.accepted(name, true)
+		spread, err := s.Catalogue.Spread(ctx, catalogue.Entry{})
+		accepted.Copies, accepted.Notes = spread.Copies, spread.Notes
+		return accepted, err
 	}
 	if err != nil {
 		return adminapi.Accepted{}, err
 	}
 	s.Journal.By(scope.Author(ctx)).Record(name, "", kind, "%s", did)
-	accepted := s.spread(ctx, e)
+	accepted, err := s.spread(ctx, e)
 	accepted.App, accepted.Revision = name, r.Number
 	if r.Trial != nil && r.Trial != before {
 		accepted.Revision, accepted.Trial = r.Trial.Number, true
 	}
-	return accepted, nil
+	return accepted, err
 }
 
 // changeLive is change for an app that must exist and not have been killed.
@@ -158,9 +162,9 @@ func (s *Service) DeployAs(ctx context.Context, spec manifest.App, how adminapi.
 		for _, note := range notes {
 			s.Journal.By(scope.Author(ctx)).Record(spec.Name, "", "image", "%s", note)
 		}
-		accepted.Notes = append(notes, s.read().formerValues(spec.Name)...)
+		accepted.Notes = slices.Concat(accepted.Notes, notes, s.read().formerValues(spec.Name))
 		s.filesDeployed(spec)
-		s.awaitSpares(ctx, spec)
+		err = s.awaitSpares(ctx, spec)
 	}
 	return accepted, err
 }
@@ -268,5 +272,9 @@ func (s *Service) SetDrained(ctx context.Context, nameOrID string, drained bool)
 		return adminapi.Accepted{}, err
 	}
 	s.Journal.By(scope.Author(ctx)).Record("", "", "drain", "node %s %s", m.Name, did)
-	return s.spread(ctx, e), nil
+	accepted, err := s.spread(ctx, e)
+	if err == nil && drained {
+		err = s.awaitHeirs(ctx, m.ID)
+	}
+	return accepted, err
 }

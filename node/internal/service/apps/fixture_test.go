@@ -109,6 +109,7 @@ func startCluster(t *testing.T, names ...string) map[string]*testNode {
 		n.Attach(h)
 		hostv1.RegisterHostServiceServer(n.member, h)
 		shared.Register(n.member)
+		files.Register(n.member)
 		n.member.Join(t)
 		nodes[name] = n
 	}

@@ -185,6 +185,6 @@ func (s *Service) Rollback(ctx context.Context, name string, number int) (admina
 		r.revision, r.Earlier = r.Earlier[at], r.Earlier[at+1:]
 		return fmt.Sprintf("revision %d was rolled back to %d", from, r.Number), cmp.Or(s.authorize(ctx, r.Spec), g.checkNames(r.Spec))
 	})
-	accepted.Notes = append(notes, s.read().formerValues(name)...)
+	accepted.Notes = slices.Concat(accepted.Notes, notes, s.read().formerValues(name))
 	return accepted, err
 }

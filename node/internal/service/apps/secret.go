@@ -111,7 +111,9 @@ func (s *Service) renewSecrets(ctx context.Context, name string, how adminapi.Re
 		return accepted, fmt.Errorf("app %s: %w", name, err)
 	default:
 		s.Journal.By(scope.Author(ctx)).Because("a secret of the app was set").Record(name, "", "deploy", "%s", did)
-		accepted.Copies = s.Catalogue.Spread(ctx, e).Copies
+		spread, err := s.Catalogue.Spread(ctx, e)
+		accepted.Copies = spread.Copies
+		return accepted, err
 	}
 	return accepted, nil
 }
@@ -135,15 +137,16 @@ func (s *Service) SetSecretAs(ctx context.Context, name string, value []byte, ho
 		return adminapi.Accepted{}, err
 	}
 	s.Journal.By(scope.Author(ctx)).Record("", "", "secret", "secret %s was set", name)
-	accepted, users := s.spread(ctx, e), s.read().appsUsing(name)
+	accepted, unspread := s.spread(ctx, e)
+	users := s.read().appsUsing(name)
 	if len(users) == 0 {
-		return accepted, nil
+		return accepted, unspread
 	}
 	ctx = context.WithoutCancel(ctx) // The value is stored, so its releases must follow.
 	v, failures := s.assessWithin(ctx, checkWait), make([]error, len(users))
 	accepted.Releases = make([]adminapi.Accepted, len(users))
 	sideBySide(users, func(i int, a *app) { accepted.Releases[i], failures[i] = s.renewSecrets(ctx, a.name, how, v) })
-	return accepted, cmp.Or(failures...)
+	return accepted, cmp.Or(append(failures, unspread)...)
 }
 
 // replaceSecret stores a value, and keeps the one before for the revisions that pin it.
@@ -237,7 +240,7 @@ func (s *Service) RemoveSecret(ctx context.Context, name string) (adminapi.Accep
 		return adminapi.Accepted{}, err
 	}
 	s.Journal.By(scope.Author(ctx)).Record("", "", "secret", "secret %s was removed", name)
-	return s.spread(ctx, e), nil
+	return s.spread(ctx, e)
 }
 
 // Secrets lists the secrets, without their values.

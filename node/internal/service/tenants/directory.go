@@ -87,7 +87,7 @@ func (s *Service) put(ctx context.Context, prefix, name string, r record) (admin
 		return adminapi.Accepted{}, err
 	}
 	s.readDirectory()
-	return s.Catalogue.Spread(ctx, e), nil
+	return s.Catalogue.Spread(ctx, e)
 }
 
 func (s *Service) remove(ctx context.Context, prefix, name, what string) (adminapi.Accepted, error) {
@@ -99,7 +99,7 @@ func (s *Service) remove(ctx context.Context, prefix, name, what string) (admina
 		return adminapi.Accepted{}, err
 	}
 	s.readDirectory()
-	return s.Catalogue.Spread(ctx, e), nil
+	return s.Catalogue.Spread(ctx, e)
 }
 
 // Tenants lists what has been declared.

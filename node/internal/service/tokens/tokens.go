@@ -186,7 +186,12 @@ func (s *Service) Create(ctx context.Context, t adminapi.Token) (adminapi.Token,
 		return t, err
 	}
 	s.read()
-	s.catalogue.Spread(ctx, e)
+	if _, err := s.catalogue.Spread(ctx, e); err != nil {
+		// Nobody has its secret, so it would only keep the name from another try.
+		_, _ = s.catalogue.Delete(keyPrefix + t.Name)
+		s.read()
+		return t, httperr.New(httperr.Unreachable, "the token is not made, since no other node has stored it; see `dunlin peers`")
+	}
 	t.Secret = secret
 	return t, nil
 }
@@ -201,5 +206,5 @@ func (s *Service) Remove(ctx context.Context, name string) (adminapi.Accepted, e
 		return adminapi.Accepted{}, err
 	}
 	s.read()
-	return s.catalogue.Spread(ctx, e), nil
+	return s.catalogue.Spread(ctx, e)
 }
