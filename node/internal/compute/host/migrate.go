@@ -28,11 +28,16 @@ import (
 //     hold the new ones.
 //  3. Its snapshot goes to the successor, which then serves.
 //  4. The source stops. After any failure it is the successor that does.
+//
+// The way back to an earlier revision must not depend on the bad one's calls. Those that
+// outlast step 2 are broken, and a source that fails most takes none during step 1.
 const (
 	// quietTimeout bounds step 2, and handoverTimeout step 3.
 	quietTimeout, handoverTimeout = 10 * time.Second, time.Minute
+	// failingQuiet bounds step 2 for a source that fails.
+	failingQuiet = 500 * time.Millisecond
 	// A successor that has had no state for this long is removed: its source is gone.
-	orphanTimeout = quietTimeout + handoverTimeout + 10*time.Second
+	orphanTimeout = 2*quietTimeout + handoverTimeout + 10*time.Second
 	abortTimeout  = 10 * time.Second
 	chunkSize     = 256 << 10
 )
@@ -44,7 +49,7 @@ func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.M
 		return nil, status.Error(codes.FailedPrecondition, "the source does not know the target")
 	}
 	target := hostv1.NewHostServiceClient(conn)
-	i, err := h.beginMigration(r.GetId())
+	i, err := h.beginMigration(r.GetId(), successor)
 	if err != nil {
 		return nil, err
 	}
@@ -54,11 +59,11 @@ func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.M
 		err = fmt.Errorf("the new instance did not start: %s", status.Convert(err).Message())
 	} else {
 		// A state is not trusted to a newer revision that listens and then dies.
-		if successor.GetRevision() != i.revision && successor.GetAppRevision() >= i.AppRevision {
+		if successor.GetRevision() != i.revision && !i.returnsTo(successor) {
 			backoff.Sleep(h.alive, release.SteadyFor)
 		}
 		// From here on, the caller's leaving must not cut a step short.
-		err = h.handOver(i, target, successor.GetId(), &result)
+		err = h.handOver(i, target, successor, &result)
 	}
 	if err != nil && h.abort(target, successor.GetId()) {
 		err = nil // Only the answer was lost.
@@ -74,7 +79,21 @@ func (h *Host) Migrate(ctx context.Context, r *hostv1.MigrateRequest) (*hostv1.M
 	return &result, nil
 }
 
-func (h *Host) beginMigration(id string) (*replica, error) {
+func (i *replica) returnsTo(successor *hostv1.RunRequest) bool {
+	return successor.GetRevision() != i.revision && successor.GetAppRevision() < i.AppRevision
+}
+
+// fails reports whether half of its calls or more have failed, been given up or are stuck. Locked.
+func (i *replica) fails() bool {
+	n, ages := i.calls.Counts()
+	bad := n.Failed + n.Abandoned
+	if slices.ContainsFunc(ages, func(age time.Duration) bool { return age >= release.SteadyFor }) {
+		bad++
+	}
+	return bad > 0 && bad >= n.Calls-n.Failed
+}
+
+func (h *Host) beginMigration(id string, successor *hostv1.RunRequest) (*replica, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	i, err := h.find(id)
@@ -84,13 +103,20 @@ func (h *Host) beginMigration(id string) (*replica, error) {
 	if i.migrating || !i.serving() {
 		return nil, status.Errorf(codes.FailedPrecondition, "the instance is %s, not ready", i.state())
 	}
-	i.migrating = true
+	if i.migrating = true; i.returnsTo(successor) && i.fails() {
+		i.withheld = true
+		h.changed(i)
+	}
 	return i, nil
 }
 
-func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor string, result *hostv1.MigrateResponse) error {
+func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor *hostv1.RunRequest, result *hostv1.MigrateResponse) error {
 	start := time.Now()
 	h.mu.Lock()
+	wait := quietTimeout
+	if i.withheld {
+		wait, i.withheld = failingQuiet, false
+	}
 	serving, endpoints, server := i.serving(), i.endpoints(), i.main.server
 	i.withheld = true
 	h.changed(i)
@@ -98,9 +124,18 @@ func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor s
 	if !serving {
 		return errors.New("the instance failed meanwhile")
 	}
-	quiet, cancel := context.WithTimeout(h.alive, quietTimeout)
-	defer cancel()
-	if dispatch.Drain(quiet, endpoints, false) != nil {
+	ended := func() bool {
+		quiet, cancel := context.WithTimeout(h.alive, wait)
+		defer cancel()
+		return dispatch.Drain(quiet, endpoints, false) == nil
+	}
+	quiet := ended()
+	if !quiet && i.returnsTo(successor) {
+		server.Pool.Interrupt()
+		wait = quietTimeout
+		quiet = ended()
+	}
+	if !quiet {
 		return fmt.Errorf("its calls did not end within %s", quietTimeout)
 	}
 
@@ -115,7 +150,7 @@ func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor s
 		}
 	}
 	result.StateBytes = int64(len(state))
-	err = sendState(ctx, target, successor, state, i.Stateful)
+	err = sendState(ctx, target, successor.GetId(), state, i.Stateful)
 	if result.PauseNs = int64(time.Since(start)); err != nil {
 		return fmt.Errorf("the restore failed: %s", status.Convert(err).Message())
 	}

@@ -148,6 +148,11 @@ func (p *Pool) Close() {
 // Abort is Close, and also breaks the calls and tunnels in flight.
 func (p *Pool) Abort() {
 	p.Close()
+	p.Interrupt()
+}
+
+// Interrupt breaks the calls and tunnels in flight.
+func (p *Pool) Interrupt() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for c := range p.conns {
