@@ -134,14 +134,14 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 		}
 		return nil, err
 	})
-	journal := o.Journal
-	if a.Trial != nil && run.GetAppRevision() == int32(a.Trial.Number) && run.GetRevision() != a.revision.hashes()[action.Function] {
+	journal, stored := o.Journal, g.apps[a.name] // In a, stateful functions may have had their turn.
+	if stored.roleOf(action.Function) != unchanged && run.GetRevision() == stored.next.hashes[action.Function] {
 		journal = journal.By(a.Trial.By).Because("revision %d is on trial", a.Trial.Number)
 	}
 	if err != nil {
 		journal.Record(a.name, action.Function, "error", "%s", withoutOutput(o.failure(action, err)))
 	} else {
-		journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), a.numbered(action.Function, action.Reason))
+		journal.Record(a.name, action.Function, string(action.Kind), "%s: %s", o.where(action), stored.numbered(action.Function, action.Reason))
 	}
 	return migration, err
 }
