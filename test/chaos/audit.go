@@ -41,8 +41,14 @@ func (r *run) audit(ctx context.Context, healed history.Span) error {
 	a.Took = a.At - healed.End
 	r.history.Audits = append(r.history.Audits, a)
 	for _, h := range r.hosts {
-		for _, key := range h.newConflicts() {
-			r.history.Conflicts = append(r.history.Conflicts, history.Conflict{Key: key, Node: h.Name, Seen: a.At})
+		log := h.newLog()
+		for _, match := range conflictEvent.FindAllStringSubmatch(log, -1) {
+			r.history.Conflicts = append(r.history.Conflicts, history.Conflict{Key: match[1], Node: h.Name, Seen: a.At})
+		}
+		if strings.Contains(log, siteTakenBack) {
+			for _, key := range []string{appKey + site, secretKey + site} {
+				r.history.Undone = append(r.history.Undone, history.Conflict{Key: key, Node: h.Name, Seen: a.At})
+			}
 		}
 	}
 	return err
@@ -50,15 +56,14 @@ func (r *run) audit(ctx context.Context, healed history.Span) error {
 
 var conflictEvent = regexp.MustCompile(`"kind":"conflict".*a change to (\S+) made here`)
 
-// newConflicts reads the log, which unlike `dunlin events` outlives a restart.
-func (h *host) newConflicts() (keys []string) {
+const siteTakenBack = `"kind":"taken-back","app":"` + site + `"`
+
+// newLog returns the whole lines that the node has logged since the last time.
+func (h *host) newLog() string {
 	log := h.Log()
 	end := strings.LastIndexByte(log, '\n') + 1
-	for _, match := range conflictEvent.FindAllStringSubmatch(log[min(h.logRead, end):end], -1) {
-		keys = append(keys, match[1])
-	}
-	h.logRead = end
-	return keys
+	log, h.logRead = log[min(h.logRead, end):end], end
+	return log
 }
 
 func (h *host) observe(ctx context.Context, cgroups []string) history.Node {

@@ -42,12 +42,13 @@ var faults = []fault{
 	{kind: "cold-restart", inject: coldRestart},
 	{kind: "hung-function", inject: hungFunction},
 	{kind: "hung-instance", inject: hungInstance},
+	{kind: "broken-release", inject: brokenRelease, lasting: true},
 	{kind: "hung-plugin", inject: hungPlugin, lasting: true, harmless: true},
 }
 
 // shortDeck has each kind once, some of them in pairs to save time.
 const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,hung-instance+one-link,long-partition," +
-	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart"
+	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart,broken-release"
 
 // injection is one fault under way.
 type injection struct {

@@ -127,7 +127,8 @@ func (r *run) write(ctx context.Context, h *host, key, value, method string, bod
 	admin := h.Admin
 	admin.Timeout = maxHold + patience
 	var accepted adminapi.Accepted
-	err := admin.Do(ctx, method, adminapi.Named(route, filepath.Base(key))+adminapi.Release{Force: true}.Query(), body, &accepted)
+	how := adminapi.Release{Force: r.duration == 0} // A short run has no time for a trial in each round.
+	err := admin.Do(ctx, method, adminapi.Named(route, filepath.Base(key))+how.Query(), body, &accepted)
 	if w.End, w.Version = r.now(), accepted.Version; err != nil {
 		w.Error = err.Error()
 	}

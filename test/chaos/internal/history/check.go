@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -13,6 +14,7 @@ const (
 	Harmless  = "harmless fault"
 	AsyncKept = "async kept"
 	WriteKept = "write kept"
+	TakenBack = "release taken back"
 	Converges = "converges"
 	NoLeak    = "no leak"
 	StaysUp   = "stays up"
@@ -38,6 +40,7 @@ func (h *History) Check() []Violation {
 	h.checkCalls(&f)
 	for _, fault := range h.Faults {
 		h.checkHarm(&f, fault)
+		h.checkRelease(&f, fault)
 		if fault.Merge > MergeLimit {
 			f.add(Converges, "the nodes had not found each other %s after the %s at %s", brief(fault.Merge), fault.Kind, brief(fault.Start))
 		}
@@ -54,6 +57,19 @@ func (h *History) Check() []Violation {
 		f.add(NoLeak, "after the last stop: %s", leftover)
 	}
 	return f
+}
+
+// checkRelease allows a busy machine twice the share of failures that the benchmark does.
+func (h *History) checkRelease(f *findings, fault Fault) {
+	r := fault.Release
+	alone := !slices.ContainsFunc(h.Faults, func(other Fault) bool { return other.Release == nil && other.overlap(fault.Span) > 0 })
+	switch {
+	case r == nil:
+	case !r.TakenBack:
+		f.add(TakenBack, "the broken release at %s has replaced the good one", brief(fault.Start))
+	case alone && r.Failed*10 > r.Calls:
+		f.add(TakenBack, "the broken release at %s failed %d of %d calls", brief(fault.Start), r.Failed, r.Calls)
+	}
 }
 
 func brief(d time.Duration) time.Duration { return d.Round(10 * time.Millisecond) }

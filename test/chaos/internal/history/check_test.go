@@ -102,6 +102,8 @@ func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
 		{"a report does not excuse that", WriteKept, func(h *History) { h.Audits[1] = soundAudit(time.Minute, 10, "old"); conflict(h, "k", time.Minute) }},
 		{"a key is gone", WriteKept, func(h *History) { h.Writes = append(h.Writes, Write{Span: seconds(3, 4), Key: "other", Version: 5}) }},
 		{"an old value runs", WriteKept, func(h *History) { last(h).Values["k"] = "old" }},
+		{"its release was taken back", "", func(h *History) { last(h).Values["k"], h.Undone = "old", []Conflict{{Key: "k", Seen: time.Minute}} }},
+		{"an earlier one was", WriteKept, func(h *History) { last(h).Values["k"], h.Undone = "old", []Conflict{{Key: "k", Seen: time.Second}} }},
 		{"a version that nobody wrote", WriteKept, func(h *History) { h.Audits[1] = soundAudit(time.Minute, 30, "new") }},
 		{"an unanswered write wins", "", func(h *History) { h.Writes[1].Version = 0 }},
 		{"an unanswered write is lost", "", func(h *History) { h.Writes[1].Version, h.Audits[1] = 0, soundAudit(time.Minute, 10, "old") }},
@@ -115,6 +117,13 @@ func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
 			loseAcrossPartition(h)
 			h.Writes[2].Version, h.Audits[1] = 20, soundAudit(time.Minute, 20, "other side")
 			conflict(h, "k", time.Minute)
+		}},
+
+		{"a broken release is taken back", "", func(h *History) { h.Faults[0].Release = &Release{100, 4, true} }},
+		{"it stays", TakenBack, func(h *History) { h.Faults[0].Release = &Release{100, 4, false} }},
+		{"it fails many calls", TakenBack, func(h *History) { h.Faults[0].Release = &Release{100, 20, true} }},
+		{"another fault does", "", func(h *History) {
+			h.Faults = append(h.Faults, Fault{Span: seconds(1, 40), Release: &Release{100, 20, true}})
 		}},
 
 		{"a node does not answer", Converges, func(h *History) { *last(h) = Node{Name: "b", Error: "refused"} }},

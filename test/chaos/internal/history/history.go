@@ -13,7 +13,9 @@ type History struct {
 	Executions map[string]int
 	Writes     []Write
 	Conflicts  []Conflict
-	Faults     []Fault
+	// Undone has, in the same form, the keys whose release a node reported as taken back.
+	Undone []Conflict
+	Faults []Fault
 	// Audits has one entry from before the first fault, and one after each round.
 	Audits []Audit
 	// Crashes describes each node that ended without being told to.
@@ -82,6 +84,14 @@ type Fault struct {
 	Split Span
 	// Merge is how long after healing the nodes all took each other for alive.
 	Merge time.Duration
+	// Release is set if the fault was a broken one.
+	Release *Release
+}
+
+// Release is what became of a broken release, and of the calls to its function meanwhile.
+type Release struct {
+	Calls, Failed int
+	TakenBack     bool
 }
 
 // Audit is the cluster's state after healing, with no call or write under way. It

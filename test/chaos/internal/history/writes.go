@@ -58,7 +58,8 @@ func (h *History) judge(writes []Write, a Audit, n Node) string {
 		return ""
 	}
 	winner := writes[at]
-	if served && value != winner.Value {
+	undone := func(c Conflict) bool { return c.Key == key && winner.Start <= c.Seen && c.Seen <= a.At }
+	if served && value != winner.Value && !slices.ContainsFunc(h.Undone, undone) {
 		return fmt.Sprintf("%s, is not what runs: a call through %s found %q in place of %q", winner, n.Name, value, winner.Value)
 	}
 	for _, w := range writes {
