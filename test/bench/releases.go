@@ -49,6 +49,7 @@ var brokenReleases = []struct{ name, function, fault, shows string }{
 // releasesRun deploys with the real command and default settings, to a replica on each node.
 type releasesRun struct {
 	good, rate int
+	parts      string
 	cluster    *localcluster.Cluster
 	deploys    atomic.Int64
 	verdicts
@@ -58,12 +59,21 @@ func releasesBenchmark(flags *flag.FlagSet) func(context.Context, string) error 
 	r := new(releasesRun)
 	flags.IntVar(&r.good, "good", 50, "good releases in a row")
 	flags.IntVar(&r.rate, "rate", 100, "calls a second to each function")
+	flags.StringVar(&r.parts, "parts", "idle,broken,good", "the releases to make")
 	return r.run
 }
 
 func (r *releasesRun) run(ctx context.Context, binary string) (err error) {
 	if r.good < 1 || r.rate < 1 || r.rate > 10_000 {
 		return errors.New("-good must be at least 1, and -rate from 1 to 10,000")
+	}
+	var steps []func(context.Context) error
+	for part := range strings.SplitSeq(r.parts, ",") {
+		step := map[string]func(context.Context) error{"idle": r.idle, "broken": r.broken, "good": r.sound}[part]
+		if step == nil {
+			return fmt.Errorf("-parts has %q; use idle, broken or good", part)
+		}
+		steps = append(steps, step)
 	}
 	if r.cluster, err = localcluster.New(binary); err != nil {
 		return err
@@ -76,7 +86,10 @@ func (r *releasesRun) run(ctx context.Context, binary string) (err error) {
 	}
 	forming, cancel := context.WithTimeout(ctx, roundLimit)
 	defer cancel()
-	for _, step := range []func(context.Context) error{func(context.Context) error { return r.cluster.Await(forming) }, r.idle, r.broken, r.sound} {
+	if err := r.cluster.Await(forming); err != nil {
+		return err
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -150,13 +163,15 @@ func (r *releasesRun) broken(ctx context.Context) error {
 			failure = r.deploy(app, b.function, "new", b.fault)
 			took = time.Since(began)
 		})
-		fmt.Fprintln(os.Stderr, failure)
 		serves := true
 		for call := range 30 {
 			body, err := fetch(ctx, "GET", r.cluster.Nodes[call%releaseNodes].URL+"/function/"+app)
 			serves = serves && err == nil && body == "old"
 		}
 		explained := strings.HasPrefix(fmt.Sprint(failure), "exit status 1:") && strings.Contains(failure.Error(), b.shows)
+		if !explained {
+			fmt.Fprintln(os.Stderr, failure)
+		}
 		r.check(explained && serves && float64(failed) < maxSpoilt*float64(calls),
 			"%s: %d of %d calls failed (%.1f%%) in %.1f s; exit 1 with its stderr: %t; the old revision serves: %t",
 			b.name, failed, calls, 100*float64(failed)/float64(max(calls, 1)), took.Seconds(), explained, serves)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/api/httperr"
 	"github.com/dunlin-faas/dunlin/internal/spec/openfaas"
 	"github.com/dunlin-faas/dunlin/internal/testing/dockertest"
@@ -119,6 +120,10 @@ func TestFaasCLIWithImages(t *testing.T) {
 	cli.change(202, "PUT /system/secrets", `{"name":"key","rawValue":"dHdv"}`, "/system/secrets", reply.good)
 	cli.change(202, "PUT"+functions, strings.Replace(deployment, "cat", "env", 1), box, faasShows(`"envProcess":"env"`))
 	must.Eventually(t, "the update serves", func() bool { return invoke("box/env?name=fprocess") == "env" && invoke(secret) == "two" })
+	awaitSettled(t, nodes[0], "box")
+	cli.send(202, "PUT"+functions, strings.Replace(deployment, `"envProcess"`, `"envVars":{"FAIL":"bad build"},"envProcess"`, 1))
+	awaitApp(t, nodes[0], "box", "has taken a broken update back", func(a adminapi.App) bool { return a.TakenBack != nil && a.Settled })
+	equal(t, "fprocess after that", cli.describe("box").EnvProcess+" "+invoke("box/env?name=fprocess"), "env env")
 
 	cli.change(202, "DELETE"+functions, `{"functionName":"box"}`, box, faasGone)
 	cli.send(404, "DELETE"+functions, `{"functionName":"box"}`)
