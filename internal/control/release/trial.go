@@ -49,10 +49,10 @@ const (
 	// revision's mean run times if that is longer.
 	slowAfter, slowRuns   = time.Second, 4
 	stuckAfter, stuckRuns = 5 * time.Second, 10
-	// A revision crawls if, once warm, its calls take crawlRuns times the old mean, and
-	// crawlBy longer, at each of crawlLooks in a row. By Markov's inequality one that is no
-	// slower does so at one look in crawlRuns at most, however its run times are spread.
-	crawlRuns, crawlBy, crawlLooks = 10, 250 * time.Millisecond, 6
+	// A revision is too slow if, once warm, its calls take slowdownRuns times the old mean, and
+	// slowdownBy longer, at each of slowdownLooks in a row. By Markov's inequality one that is no
+	// slower does so at one look in slowdownRuns at most, however its run times are spread.
+	slowdownRuns, slowdownBy, slowdownLooks = 10, 250 * time.Millisecond, 6
 	// maxCrashes is too many even if the old revision crashes as often.
 	maxCrashes = 3
 )
@@ -131,8 +131,8 @@ type Trial struct {
 	upSince, lastCall      time.Time
 	oldCrashes, newCrashes int
 	share                  float64
-	instances, crawled     int
-	crawling               bool
+	instances, slowLooks   int
+	slower                 bool
 	failures, lateness     sequence
 }
 
@@ -192,7 +192,7 @@ func (t *Trial) Observe(now time.Time, old, next Side) Decision {
 	case !d.Steady:
 	case !doubt && (!t.hadOld || quiet >= SteadyFor):
 		d.Verdict = Good
-	case !doubt && !t.crawling && (support >= enough || up >= patience && t.New.Calls > 0):
+	case !doubt && !t.slower && (support >= enough || up >= patience && t.New.Calls > 0):
 		d.Verdict = Good
 	case up < limit && quiet < patience:
 	case t.gross():
@@ -218,10 +218,10 @@ func (t *Trial) count(now time.Time, old, next Side) {
 		return
 	}
 	usual := t.Old.Mean()
-	if t.crawling = usual > 0 && n.Mean() >= max(crawlRuns*usual, usual+crawlBy); !t.crawling {
-		t.crawled = 0
+	if t.slower = usual > 0 && n.Mean() >= max(slowdownRuns*usual, usual+slowdownBy); !t.slower {
+		t.slowLooks = 0
 	} else if t.New.Calls > int64(warmUpCalls*t.instances) {
-		t.crawled++
+		t.slowLooks++
 	}
 }
 
@@ -240,7 +240,7 @@ func (t *Trial) fault(old, next Side) string {
 	if t.lateness.evidence() >= proof && t.excess(t.New.Late-t.forgiven(), t.Old.Late) >= lateMargin {
 		return t.compare("were late", t.New.Late, t.Old.Late)
 	}
-	if t.crawled >= crawlLooks {
+	if t.slowLooks >= slowdownLooks {
 		return fmt.Sprintf("its calls took %s on average, against the old revision's %s", t.New.Mean().Round(time.Millisecond), t.Old.Mean().Round(100*time.Microsecond))
 	}
 	age := max(stuckAfter, stuckRuns*t.Old.Mean())

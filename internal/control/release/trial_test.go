@@ -186,12 +186,12 @@ func TestOnlyAGrossAndLastingSlowdownCountsWithoutAnSLA(t *testing.T) {
 		sla       bool
 		want      Verdict
 	}{
-		"it crawls":               {always(5 * ms), always(500 * ms), false, Worse},
-		"it does, within its SLA": {always(5 * ms), always(500 * ms), true, Good},
-		"it is still quick":       {always(ms), always(100 * ms), false, Good},
-		"it takes twice as long":  {always(400 * ms), always(800 * ms), false, Good},
-		"both have long calls":    {uneven, uneven, false, Good},
-		"it warms up":             {always(5 * ms), func(call int64) time.Duration { return max(5*ms, time.Duration(9-call)*300*ms) }, false, Good},
+		"it is far slower":       {always(5 * ms), always(500 * ms), false, Worse},
+		"it is, within its SLA":  {always(5 * ms), always(500 * ms), true, Good},
+		"it is still quick":      {always(ms), always(100 * ms), false, Good},
+		"it takes twice as long": {always(400 * ms), always(800 * ms), false, Good},
+		"both have long calls":   {uneven, uneven, false, Good},
+		"it warms up":            {always(5 * ms), func(call int64) time.Duration { return max(5*ms, time.Duration(9-call)*300*ms) }, false, Good},
 	} {
 		for range 100 {
 			trial, got := Trial{HasSLA: c.sla}, Decision{}

@@ -134,7 +134,7 @@ func (o *owner) take(ctx context.Context, g *goals, a *app, action placement.Act
 		}
 		return nil, err
 	})
-	journal, stored := o.Journal, g.apps[a.name] // In a, stateful functions may have had their turn.
+	journal, stored := o.Journal, g.apps[a.name] // In a, stateful functions may have been advanced.
 	if stored.roleOf(action.Function) != unchanged && run.GetRevision() == stored.next.hashes[action.Function] {
 		journal = journal.By(a.Trial.By).Because("revision %d is on trial", a.Trial.Number)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/release"
 )
 
-// comparison is one function's part in a hearing: it says which instances the trial
+// comparison is one function's part in a trial: it says which instances the trial
 // needs, and puts their calls to the judge.
 type comparison struct {
 	name  string
@@ -42,7 +42,7 @@ type totals struct {
 	failures int32
 }
 
-func newComparison(s scene, name string) *comparison {
+func newComparison(s snapshot, name string) *comparison {
 	c := &comparison{name: name, role: s.a.roleOf(name), trial: new(release.Trial), looked: s.a.learned, limit: math.MaxInt}
 	if c.role == inTurn {
 		c.trial = release.After(s.a.Trial.Before[name])
@@ -65,13 +65,13 @@ func (p placed) counts() release.Counts {
 }
 
 // instances lists those of the new revision.
-func (c *comparison) instances(s scene) []placed {
+func (c *comparison) instances(s snapshot) []placed {
 	return s.v.running(s.a.name, c.name, s.a.next.hashes[c.name])
 }
 
 // place updates what the trial asks of placement, and says why the new revision cannot
 // run, once that is plain. goal and stuck are for the app as its trial has it.
-func (c *comparison) place(s scene, goal placement.App, stuck []placement.Pending, h *hearing) (obstacle string) {
+func (c *comparison) place(s snapshot, goal placement.App, stuck []placement.Pending, state *trialState) (obstacle string) {
 	if at := slices.IndexFunc(stuck, func(p placement.Pending) bool { return p.Function == c.name }); at >= 0 {
 		return c.block(s, stuck[at].Reason)
 	}
@@ -91,7 +91,7 @@ func (c *comparison) place(s scene, goal placement.App, stuck []placement.Pendin
 	}
 	present := len(c.instances(s)) > 0
 	if c.role == beside {
-		if !present && c.mustWait(s, h) {
+		if !present && c.mustWait(s, state) {
 			return ""
 		}
 		c.planCanary(s, f)
@@ -110,7 +110,7 @@ func (c *comparison) place(s scene, goal placement.App, stuck []placement.Pendin
 }
 
 // block returns the reason once there has been one for newsWait.
-func (c *comparison) block(s scene, reason string) string {
+func (c *comparison) block(s snapshot, reason string) string {
 	if reason == "" {
 		c.blocked = time.Time{}
 		return ""
@@ -136,18 +136,18 @@ func unplaceable(f placement.Function, nodes ...placement.Node) string {
 
 // mustWait reports whether a new instance would get more than its share if it came now:
 // because a node has not heard of the trial, or the old revision is not up yet.
-func (c *comparison) mustWait(s scene, h *hearing) bool {
+func (c *comparison) mustWait(s snapshot, state *trialState) bool {
 	old := s.v.running(s.a.name, c.name, s.a.hashes[c.name])
 	return s.v.spreading(s.a) || !slices.ContainsFunc(old, func(p placed) bool { return p.is(placement.StateReady) }) &&
 		slices.ContainsFunc(old, func(p placed) bool {
-			return p.is(placement.StateStarting) && p.GetFailures() == 0 || p.is(placement.StateCold) && s.v.began.Sub(h.opened) < newsWait
+			return p.is(placement.StateStarting) && p.GetFailures() == 0 || p.is(placement.StateCold) && s.v.began.Sub(state.opened) < newsWait
 		})
 }
 
 // planCanary asks for one new instance and, once that is up, for one on each node of the
 // old revision that has room. Each node then splits its own calls, so like is compared
 // with like, and the share holds whatever routing does.
-func (c *comparison) planCanary(s scene, f placement.Function) {
+func (c *comparison) planCanary(s snapshot, f placement.Function) {
 	old, instances := map[string]int{}, c.instances(s)
 	c.old, c.covered = 0, 0
 	for _, p := range s.v.running(s.a.name, c.name, s.a.hashes[c.name]) {
@@ -171,7 +171,7 @@ func (c *comparison) planCanary(s scene, f placement.Function) {
 
 // makeRoom gives up one old instance, if the new revision then fits and the function
 // can do without.
-func (c *comparison) makeRoom(s scene, f placement.Function) {
+func (c *comparison) makeRoom(s snapshot, f placement.Function) {
 	old := s.v.running(s.a.name, c.name, s.a.hashes[c.name])
 	idle := s.a.spec(c.name).Replicas.Min == 0 && len(old) == 1 && len(old[0].GetRunningNs()) == 0
 	if c.limit < math.MaxInt || len(old) < 2 && !idle {
@@ -213,7 +213,7 @@ func (c *comparison) share(percent, earned float64) float64 {
 }
 
 // judge puts what has happened since the last look to the trial.
-func (c *comparison) judge(s scene) release.Decision {
+func (c *comparison) judge(s snapshot) release.Decision {
 	if c.role == unchanged {
 		c.passed = true
 		return release.Decision{Steady: true}
@@ -262,11 +262,11 @@ func (c *comparison) judge(s scene) release.Decision {
 	return d
 }
 
-// maxNamed bounds the instances that a ruling names.
+// maxNamed bounds the instances that a decision names.
 const maxNamed = 16
 
-func (c *comparison) takenBack(s scene, reason string) *adminapi.TakenBack {
-	s.t.lastWords = lastWords{s.a.Trial.Began, c.stderr}
+func (c *comparison) takenBack(s snapshot, reason string) *adminapi.TakenBack {
+	s.t.crashOutput = crashOutput{s.a.Trial.Began, c.stderr}
 	ids := map[string]bool{}
 	for _, p := range c.instances(s) {
 		ids[p.GetId()] = true

@@ -56,11 +56,11 @@ type tended struct {
 	scalers   map[string]*scaler
 	setbacks  map[string]*setback // by function
 	// pending is what was last recorded as an event, by function.
-	pending   map[string]string
-	hearing   *hearing
-	lastWords lastWords
-	// lacking is since when it has been due a release for a secret's sake, if it is.
-	lacking time.Time
+	pending     map[string]string
+	trial       *trialState
+	crashOutput crashOutput
+	// secretDueSince is since when it has been due a release for a secret's sake, if it is.
+	secretDueSince time.Time
 }
 
 type lastHeard struct {
@@ -277,18 +277,18 @@ func (o *owner) tend(g *goals, a *app, v *view, cluster []placement.Node, others
 		return true
 	}
 	if unfinished = o.renew(g, a, t, v) || a.Trial != nil && a.Status == placement.Running; !t.busy {
-		o.hear(g, a, t, v, cluster)
+		o.evaluateTrial(g, a, t, v, cluster)
 	}
 	if t.busy {
 		return true
 	}
-	a = t.hearing.staged(a)
+	a = t.trial.staged(a)
 	maps.DeleteFunc(t.scalers, func(name string, _ *scaler) bool { return a.hashes[name] == "" })
 	goal, stuck := g.goalOf(a, func(f *manifest.Function) int {
 		unfinished = unfinished || f.Replicas.Min < f.Replicas.Max && a.Status == placement.Running
 		return t.scale(g, a, f, v)
 	})
-	t.hearing.amend(a, &goal)
+	t.trial.amend(a, &goal)
 	o.recordScaling(a.name, t)
 	result, err := placement.Plan(goal, others, cluster)
 	if err != nil {

@@ -83,7 +83,7 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 			continue
 		}
 		t, wanted := cmp.Or(o.apps[name], new(tended)), map[string]int{}
-		staged := t.hearing.staged(a)
+		staged := t.trial.staged(a)
 		goal, pending := g.goalOf(staged, func(f *manifest.Function) int {
 			wanted[f.Name] = g.firstGuess(staged, f, v)
 			if s := t.scalers[f.Name]; s != nil && s.revision == g.revisionOf(staged, f) {
@@ -91,18 +91,18 @@ func (o *owner) report(ctx context.Context, names []string) (list []adminapi.App
 			}
 			return wanted[f.Name]
 		})
-		t.hearing.amend(staged, &goal)
+		t.trial.amend(staged, &goal)
 		// An error here is logged by the round that meets it too.
 		result, err := placement.Plan(goal, others, cluster)
 		told := adminapi.App{
 			Name: name, Status: string(a.Status), Revision: a.Number, Version: a.stamp.Time - a.steps, Step: a.steps, Deployed: a.Deployed, By: a.By,
-			Trial: t.hearing.describe(a), TakenBack: t.lastWords.addTo(a.TakenBack),
+			Trial: t.trial.describe(a), TakenBack: t.crashOutput.addTo(a.TakenBack),
 			Earlier: a.earlierNumbers(), Owner: v.nameOf(ownerAmong(members, name)), Waiting: o.waiting(a, v),
 		}
 		// An action under way may yet start what the view does not show, and a killed
 		// app has not exited until its last process has.
 		moving := t.busy || v.began.Before(t.idleSince) || a.Status == placement.Exited && v.hasInstancesOf(name) || v.spreading(a)
-		moving = moving || !t.hearing.settles(a) || g.lacksSecrets(a)
+		moving = moving || !t.trial.settles(a) || g.lacksSecrets(a)
 		told.Settled = err == nil && len(pending) == 0 && told.Waiting == "" && !moving && placement.Settled(goal, cluster)
 		pending = append(pending, result.Pending...)
 		for function, s := range t.setbacks {
