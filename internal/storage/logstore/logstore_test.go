@@ -1,6 +1,7 @@
 package logstore
 
 import (
+	"bytes"
 	"encoding/base64"
 	"fmt"
 	"iter"
@@ -160,19 +161,23 @@ func TestAFailingDiskLosesOnlyWhatMemoryCannotHold(t *testing.T) {
 func TestFloodsShareABoundedRate(t *testing.T) {
 	dir := t.TempDir()
 	synctest.Test(t, func(t *testing.T) {
-		s, random := open(t, dir), rand.NewChaCha8([32]byte{})
-		flood := func(seconds int) int64 {
-			for range seconds / 2 {
+		s := open(t, dir)
+		// Each write is a gzip member, and costs a block.
+		flood := func(seconds int) (cost int) {
+			for range seconds * 4 {
 				for _, name := range []string{"a", "b", "c"} {
-					add(s, name, noise(random), noise(random), noise(random), noise(random), noise(random), noise(random))
+					s.Append(name, 0, Record{Time: time.Now()})
 				}
-				time.Sleep(2 * time.Second)
+				time.Sleep(time.Second / 4)
 			}
-			_, bytes := onDisk(t, dir)
-			return bytes
+			paths, _ := onDisk(t, dir)
+			for _, path := range paths {
+				cost += blockSize * bytes.Count(must.Get(os.ReadFile(path)), []byte{0x1f, 0x8b, 8, 0, 0, 0})
+			}
+			return cost
 		}
-		burst := flood(300)
-		if rate := (flood(1000) - burst) / 1000; rate < minRate/2 || rate > minRate*3/2 {
+		burst := flood(80)
+		if rate := (flood(30) - burst) / 30; rate < minRate/2 || rate > minRate*3/2 {
 			t.Errorf("%d bytes a second were written", rate)
 		}
 		add(s, "quiet", "hello")
