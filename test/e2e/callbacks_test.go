@@ -13,7 +13,7 @@ import (
 // Every address here is on loopback, and is the test's own server, node or instance.
 func TestCallbacksReachNoInstanceAndPrivateServersOnlyWithAKey(t *testing.T) {
 	t.Parallel()
-	c, nodes := hosts(t, 1, settings{"async_callbacks": "public"})
+	c, nodes := hosts(t, 1, nil)
 	n, u := nodes[0], c.as(t, nodes[0])
 	u.deploy("site", server(t, "site"))
 	key := header("X-Dunlin-Key", strings.TrimSpace(u.succeeds("tenant", "key", "create", "lab")))

@@ -42,7 +42,7 @@ var asyncSettings = []setting{
 		period(func(n *Node) *time.Duration { return &n.AsyncResultTTL })},
 	{"async_dead_ttl", "336h", "how long a dead letter is kept",
 		period(func(n *Node) *time.Duration { return &n.AsyncDeadTTL })},
-	{"async_callbacks", "any", "where results may be posted: any, none, or networks, addresses and names, as a list or with commas",
+	{"async_callbacks", "public", "where results may be posted: public (private addresses only for callers with a key), any, none, or networks, addresses and names, as a list or with commas",
 		plain("targets", allowlist.Parse, func(n *Node) *allowlist.List { return &n.AsyncCallbacks })},
 	{"async_accept_alone", "false", "accept async calls on this node's disk alone while no majority of their copies can be reached",
 		plain("bool", yamlfile.ParseBool, func(n *Node) *bool { return &n.AsyncAcceptAlone })},
