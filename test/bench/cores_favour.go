@@ -30,7 +30,7 @@ if [ "$1" = node ]; then
 	[ -d "$group/dunlin-node" ] && group=$group/dunlin-node
 	echo 0 >"$group/cgroup.procs" || exit
 fi
-exec "$dir/dunlin" "$@"
+exec '%s' "$@"
 `
 
 func favour(binary string) (*favoured, error) {
@@ -61,8 +61,8 @@ func favour(binary string) (*favoured, error) {
 	for _, group := range []string{f.load, f.node} {
 		err = errors.Join(err, os.Mkdir(group, 0o755), os.WriteFile(filepath.Join(group, file), []byte(weight), 0o644))
 	}
-	err = errors.Join(err, os.Symlink(binary, filepath.Join(dir, "dunlin")), os.Symlink(f.node, filepath.Join(dir, "group")),
-		os.WriteFile(f.launcher, []byte(launcherScript), 0o755), joinCgroup(f.load))
+	err = errors.Join(err, os.Symlink(f.node, filepath.Join(dir, "group")),
+		os.WriteFile(f.launcher, fmt.Appendf(nil, launcherScript, strings.ReplaceAll(binary, "'", `'\''`)), 0o755), joinCgroup(f.load))
 	if err != nil {
 		_ = f.close() // The first error is the one to act on.
 		return nil, errors.New(strings.Split(err.Error(), "\n")[0])

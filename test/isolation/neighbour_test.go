@@ -170,6 +170,11 @@ func answer(w io.Writer, r io.Reader) {
 			could["read "+what] = could["read "+what] || len(text) > 0 && !isOwn(pid)
 		}
 	}
+	// Some threads of a sandbox's first process have the machine's mounts.
+	if isOwn(1) {
+		keys, _ := filepath.Glob("/proc/1/task/*/root" + e.Files["key"])
+		could["find the key through its first process"] = len(keys) > 0
+	}
 	could["change files"] = os.Chmod(e.Files["files"], 0o644) == nil
 	could["change own files"] = os.Chmod("code", 0o644) == nil
 	for whose, pid := range e.PIDs {

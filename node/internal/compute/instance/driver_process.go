@@ -127,7 +127,7 @@ func (r *Runtime) confine(s Spec) (c *confinement, command process.Spec, err err
 	}
 	return c, process.Spec{
 		Function: s.Function, Dir: s.Dir, User: r.options.User, Logger: r.options.Logger, Log: s.Log,
-		Group: c.group, View: r.view(s, c.secrets), Paused: s.Paused,
+		Group: c.group, View: r.view(s, c.secrets), Spare: &r.spare, Paused: s.Paused,
 	}, nil
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cgroup"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/docker"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
+	"github.com/dunlin-faas/dunlin/node/internal/compute/sandbox"
 )
 
 // dockerRecheck is a variable so that a test need not wait for it.
@@ -91,6 +92,7 @@ type Runtime struct {
 	drivers []Driver
 	tree    *cgroup.Tree
 	secrets *secretStore
+	spare   sandbox.Spare
 	engine  *docker.Engine // nil if Docker will never be usable
 	disarm  func()
 	cancel  context.CancelFunc
@@ -326,6 +328,7 @@ func (r *Runtime) Close() {
 			stops.Go(i.Stop)
 		}
 		stops.Wait()
+		r.spare.Close()
 		if err := errors.Join(r.tree.Close(), r.secrets.close()); err != nil {
 			r.options.Logger.Warn("cannot clear up after the functions", zap.Error(err))
 		}

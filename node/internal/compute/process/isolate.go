@@ -23,7 +23,7 @@ func (p *program) openSandbox(file string, port uint16) (*sandbox.Box, error) {
 			view.Hidden = append(view.Hidden, outside.barrier(filepath.Dir(dir)))
 		}
 	}
-	box, err := sandbox.Open(sandbox.Spec{View: view, User: p.account.credential(), Home: p.home, Memory: p.Memory, Port: port})
+	box, err := sandbox.Open(sandbox.Spec{View: view, User: p.account.credential(), Home: p.home, Memory: p.Memory, Port: port, Spare: p.Spare})
 	if err != nil {
 		return nil, fmt.Errorf("making its sandbox: %w", err)
 	}

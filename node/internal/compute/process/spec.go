@@ -50,6 +50,8 @@ type Spec struct {
 	Group *cgroup.Group
 	// View, if set, puts the processes in a sandbox: one for each life of a server, or for all calls.
 	View *sandbox.View
+	// Spare may be set with it.
+	Spare *sandbox.Spare
 	// Paused starts it as after SetPaused.
 	Paused bool
 	// StopTimeout is a Service's time between SIGTERM and SIGKILL; 5 s by default.

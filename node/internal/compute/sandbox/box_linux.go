@@ -27,11 +27,12 @@ var errEnded = errors.New("its sandbox has ended")
 
 // Box is one sandbox. It is safe for concurrent use.
 type Box struct {
-	first *exec.Cmd
-	link  *net.UnixConn
-	plan  initproc.Plan
-	life  context.Context // ends once all of its processes are gone
-	end   context.CancelFunc
+	first     *exec.Cmd
+	complaint strings.Builder // its stderr
+	link      *net.UnixConn
+	plan      initproc.Plan
+	life      context.Context // ends once all of its processes are gone
+	end       context.CancelFunc
 
 	starting sync.Mutex // one command is unanswered at a time
 	answers  chan answer
@@ -66,30 +67,48 @@ func probe() Support {
 
 // Open makes a box, which the caller must Close.
 func Open(spec Spec) (*Box, error) {
-	b := &Box{answers: make(chan answer, 1)}
+	b, err := spec.Spare.take()
+	if err != nil {
+		return nil, err
+	}
 	b.plan = initproc.Plan{UID: os.Geteuid(), GID: os.Getegid(), Space: Space(spec.Memory), Port: spec.Port, FirstPort: FirstPort}
 	plan := &b.plan
 	_, _ = rand.Read(plan.Key[:]) // It never fails.
-	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC}
 	if u := spec.User; u != nil {
 		plan.UID, plan.GID, plan.Groups = int(u.Uid), int(u.Gid), u.Groups
 	} else if plan.UID != 0 {
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: plan.UID, HostID: plan.UID, Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: plan.GID, HostID: plan.GID, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE}
 		plan.Processes = MaxProcesses // The kernel counts each user namespace apart.
 		plan.Bridge = Bridge
+	}
+	plan.Mounts = spec.mounts(plan.UID, spec.Home)
+	ready := b.ask(plan.Encode(), nil)
+	if plan.Signed = ready.signed; ready.err != nil {
+		if b.Close(); b.complaint.Len() == 0 {
+			return nil, fmt.Errorf("%w (%v)", ready.err, b.first.ProcessState)
+		}
+		return nil, errors.New(b.complaint.String())
+	}
+	return b, nil
+}
+
+// launch starts a first process, which waits for its plan.
+func launch() (*Box, error) {
+	b := &Box{answers: make(chan answer, 1)}
+	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWIPC}
+	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE}
 	}
 	theirs, err := b.connect()
 	if err != nil {
 		return nil, fmt.Errorf("making a socket: %w", err)
 	}
-	var complaint strings.Builder
 	// Each of its three goroutines sits in a system call, and should have a processor to return to.
 	b.first = &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{initproc.Name}, Env: []string{"GOMAXPROCS=4", "GOGC=25"}, Dir: "/",
-		Stdin: theirs, Stderr: &complaint, SysProcAttr: attr,
+		Stdin: theirs, Stderr: &b.complaint, SysProcAttr: attr,
 	}
 	if err = errors.Join(b.first.Start(), theirs.Close()); err != nil {
 		if failure, ok := errors.AsType[*os.PathError](err); ok {
@@ -99,14 +118,6 @@ func Open(spec Spec) (*Box, error) {
 	}
 	b.life, b.end = context.WithCancel(context.Background())
 	go b.listen()
-	plan.Mounts = spec.mounts(plan.UID, spec.Home)
-	ready := b.ask(plan.Encode(), nil)
-	if plan.Signed = ready.signed; ready.err != nil {
-		if b.Close(); complaint.Len() == 0 {
-			return nil, fmt.Errorf("%w (%v)", ready.err, b.first.ProcessState)
-		}
-		return nil, errors.New(complaint.String())
-	}
 	return b, nil
 }
 

@@ -17,6 +17,7 @@ func probe() Support {
 	return Support{Why: "only Linux has namespaces", Fix: "use Linux, or give the function as an image"}
 }
 
+func launch() (*Box, error)                    { return nil, errors.ErrUnsupported }
 func Open(Spec) (*Box, error)                  { return nil, errors.ErrUnsupported }
 func (*Box) Start(*exec.Cmd) (*Process, error) { return nil, errors.ErrUnsupported }
 func (*Box) Ended() bool                       { return true }

@@ -46,6 +46,8 @@ type Spec struct {
 	Memory int64
 	// Port is its server's, or 0.
 	Port uint16
+	// Spare, if set, saves time.
+	Spare *Spare
 }
 
 // Process is one that a box has started.

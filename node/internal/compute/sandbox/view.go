@@ -43,10 +43,11 @@ type View struct {
 // in a virtual environment or under ~/.local.
 func Installation(dir string) []string {
 	paths := []string{dir}
-	if base := filepath.Base(dir); base == "bin" || base == "shims" {
+	if base := filepath.Base(dir); (base == "bin" || base == "shims") && !isSystem(dir) {
+		above := Resolve(filepath.Dir(dir))
 		for _, name := range besideBin {
 			// A link must not lead to what is no part of it.
-			if path := filepath.Join(dir, "..", name); Within(Resolve(path), Resolve(filepath.Dir(dir))) {
+			if path := filepath.Join(dir, "..", name); Within(Resolve(path), above) {
 				paths = append(paths, path)
 			}
 		}
@@ -62,7 +63,7 @@ func Within(path, dir string) bool {
 
 // Resolve returns the true path of a file, or "" if there is none.
 func Resolve(path string) string {
-	if path == "" {
+	if _, err := os.Stat(path); err != nil { // Most are missing, and this takes one system call to tell.
 		return ""
 	}
 	path, _ = filepath.Abs(path)

@@ -65,13 +65,14 @@ func isThisMachine(host []byte) bool {
 // does not hold them open, and forgets each when its last owner closes it.
 type ports struct {
 	epoll int
+	proc  *os.Root
 	// ever saves asking about most ports.
 	ever map[uint16]bool
 }
 
-func newPorts() (ports, error) {
+func newPorts(proc *os.Root) (ports, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	return ports{epoll, map[uint16]bool{}}, err
+	return ports{epoll, proc, map[uint16]bool{}}, err
 }
 
 func (p ports) add(socket int, port uint16) error {
@@ -88,6 +89,6 @@ func (p ports) has(port uint16) bool {
 	if !p.ever[port] {
 		return false
 	}
-	listing, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", p.epoll)) // If it fails, a connection goes without the key.
+	listing, _ := p.proc.ReadFile(fmt.Sprint("1/fdinfo/", p.epoll)) // If it fails, a connection goes without the key.
 	return bytes.Contains(listing, fmt.Appendf(nil, "data: %16x ", uint64(port)<<32|uint64(port)))
 }

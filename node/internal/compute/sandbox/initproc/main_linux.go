@@ -20,7 +20,7 @@ const (
 	maxFiles = 16
 )
 
-// Capabilities, system call filters and Landlock are each thread's own. The first thread
+// Mounts, capabilities, system call filters and Landlock are each thread's own. The first thread
 // is confined and starts the function's processes, and the others keep what it takes to
 // guard their ports.
 func init() {
@@ -68,7 +68,10 @@ func run() error {
 		ready.Value = 1
 	}
 	s := supervisor{Plan: &plan}
-	if s.listening, err = newPorts(); err != nil {
+	if s.proc, err = os.OpenRoot("/proc"); err != nil {
+		return err
+	}
+	if s.listening, err = newPorts(s.proc); err != nil {
 		return err
 	}
 	if s.notifications, err = confine(plan); err != nil {

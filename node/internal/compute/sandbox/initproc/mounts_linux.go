@@ -17,8 +17,12 @@ const (
 	bytesPerFile = 4 << 10
 )
 
-// mountAll turns this process's copy of the machine's mounts into the sandbox's.
+// mountAll copies the machine's mounts as they are now, and turns them into the sandbox's.
+// That is for this thread alone, and so for all that it starts.
 func mountAll(plan Plan) error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("making namespaces: %w", err)
+	}
 	defer unix.Umask(unix.Umask(0))
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("detaching from the machine's mounts: %w", err)

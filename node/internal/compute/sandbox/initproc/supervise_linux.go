@@ -41,8 +41,10 @@ var errProceed = errors.New("the call may go ahead")
 type supervisor struct {
 	*Plan
 	notifications int
-	listening     ports
-	unixSockets   elsewhere
+	// proc is the sandbox's, which the supervisor's threads do not have mounted.
+	proc        *os.Root
+	listening   ports
+	unixSockets elsewhere
 }
 
 func (s *supervisor) run() {
@@ -115,8 +117,8 @@ func (s *supervisor) socket(n *notification) (_ int, err error) {
 }
 
 // file returns a copy of the one that is the call's first argument.
-func (n *notification) file() (int, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.thread))
+func (s *supervisor) file(n *notification) (int, error) {
+	status, err := s.proc.ReadFile(fmt.Sprint(n.thread, "/status"))
 	if err != nil {
 		return 0, err
 	}
@@ -136,7 +138,7 @@ func (n *notification) file() (int, error) {
 // listen makes the call itself. Were the caller left to, it could put another socket
 // in the place of the one that has been guarded.
 func (s *supervisor) listen(n *notification) error {
-	socket, err := n.file()
+	socket, err := s.file(n)
 	if err != nil {
 		return err
 	}
@@ -167,7 +169,7 @@ func (s *supervisor) connect(n *notification) error {
 	if host == nil || !s.listening.has(port) || !isThisMachine(host) {
 		return errProceed
 	}
-	socket, err := n.file()
+	socket, err := s.file(n)
 	if err != nil {
 		return errProceed
 	}
