@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -26,7 +27,7 @@ functions:
 
 // isolationBenchmark times the same calls in turn, at a node with isolation and one without.
 func isolationBenchmark(flags *flag.FlagSet) func(context.Context, string) error {
-	rounds := flags.Int("rounds", 21, "cold starts at each node, with 20 calls of each other kind after each")
+	rounds := flags.Int("rounds", 31, "cold starts at each node, with calls of the other kinds after each")
 	return func(ctx context.Context, binary string) (err error) {
 		if *rounds < 1 {
 			return errors.New("-rounds must be at least 1")
@@ -55,7 +56,7 @@ func isolationBenchmark(flags *flag.FlagSet) func(context.Context, string) error
 		}
 		fmt.Printf("user %d, %s\n", os.Geteuid(), nodes[0].Isolation)
 		added := map[string]float64{}
-		for _, name := range []string{"cold", "exec", "warm"} {
+		for _, name := range []string{"cold", "exec", "warm", "1 MiB"} {
 			same := func(ms float64) float64 { return ms }
 			off, on := median(sides[0].millis[name], same), median(sides[1].millis[name], same)
 			added[name] = on - off
@@ -95,12 +96,13 @@ func (a *appsRun) timeCalls(ctx context.Context, round int) error {
 		return err
 	}
 	for _, kind := range []struct {
-		name  string
-		calls int
-	}{{"cold", 1}, {"exec", 20}, {"warm", 20}} {
+		name, function string
+		calls, size    int
+	}{{"cold", "cold", 1, 0}, {"exec", "exec", 20, 0}, {"warm", "warm", 20, 0}, {"1 MiB", "warm", 5, 1 << 20}} {
+		body := make([]byte, kind.size)
 		for range kind.calls {
 			began := time.Now()
-			if _, err := fetch(ctx, http.MethodPost, a.functionURL(0, kind.name)); err != nil {
+			if _, _, err := exchange(ctx, http.MethodPost, a.functionURL(0, kind.function), nil, bytes.NewReader(body)); err != nil {
 				return err
 			}
 			if round > 0 {

@@ -97,7 +97,7 @@ func TestAppIsRestoredAfterARestartThatGossipMisses(t *testing.T) {
 
 func TestAppsSurviveARestartOfEveryNode(t *testing.T) {
 	t.Parallel()
-	c, nodes := hosts(t, 3)
+	c, nodes := hosts(t, 3, isolated())
 	u, sleeper := c.as(t, nodes[0]), nodes[2]
 	u.deploy("kept", shipped(t, "kept", "kept", settings{"replicas": 2}))
 	u.deploy("doomed", shipped(t, "doomed", "doomed", settings{"replicas": 3}))

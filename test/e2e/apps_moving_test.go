@@ -16,7 +16,7 @@ import (
 
 func TestChangesUnderLoadFailNoCall(t *testing.T) {
 	t.Parallel()
-	c, nodes := form(t, host(settings{"memory": "1MiB"}), host(), host(), host())
+	c, nodes := form(t, host(settings{"memory": "1MiB"}), host(isolated()), host(isolated()), host(isolated()))
 	u := c.as(t, nodes[0])
 	// The larger body is streamed, and so cannot be sent twice.
 	var turn atomic.Int64

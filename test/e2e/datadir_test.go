@@ -101,7 +101,7 @@ func TestDataDirectoryOfFormat1(t *testing.T) {
 	peer := c.add(host(settings{"memory": "1MiB"}))
 	dir, own := storedCopy(t)
 	rewrite(t, filepath.Join(dir, "peers.json"), func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("PEER"), []byte(peer.Gossip)) })
-	n := c.add(own)
+	n := c.add(merged(own, isolated()))
 	c.await() // Only peers.json leads it to the other node.
 	if exported(t, n) == exported(t, peer) {
 		t.Error("the node knows no more than a new one")

@@ -151,7 +151,7 @@ func TestNestedCallsInheritTheTenantDeadlineAndTrace(t *testing.T) {
 
 func TestTasksCallAsTheirJobsTenant(t *testing.T) {
 	t.Parallel()
-	c, nodes := hosts(t, 1, settings{"require_key": true})
+	c, nodes := hosts(t, 1, isolated(), settings{"require_key": true})
 	u := c.as(t, nodes[0])
 	u.deploy("batch", script("who", `echo $Http_X_Dunlin_Tenant`), script("task", `printf %s $Http_X_Dunlin_Context`), echoing("served"))
 	key := strings.TrimSpace(u.succeeds("tenant", "key", "create", "lab/ada"))
