@@ -124,7 +124,7 @@ func (m *Monitor) Check(now time.Duration, s Signs) (v Verdict) {
 	}
 	m.checked, m.seen = now, s.replies
 
-	v.Out, v.Restart = m.judge(s)
+	v = m.judge(s)
 	v.Unblock = m.probing && !answered
 	if v.Probe = m.wantsProbe(now, s, answered); v.Probe {
 		m.probing, m.probeAt, m.probed = true, now, s.replies
@@ -169,16 +169,16 @@ func (m *Monitor) wantsProbe(now time.Duration, s Signs, answered bool) bool {
 
 var errStopped = errors.New("it answers nothing, and one of its processes has been stopped from outside, as by SIGSTOP")
 
-func (m *Monitor) judge(s Signs) (out error, restart bool) {
+func (m *Monitor) judge(s Signs) Verdict {
 	r, least := &s.replies, time.Duration(0)
 	if m.Stateful {
 		least = statefulGrace
 	}
 	switch backlog := s.Open + r.lost; {
 	case s.Suspended && m.unheard > 0:
-		return errStopped, m.unheard >= max(stoppedGrace, least)
+		return Verdict{Out: errStopped, Restart: m.unheard >= max(stoppedGrace, least)}
 	case m.failures >= unluckyProbes:
-		return m.failure, m.checked-m.failedAt >= max(grace, least) && m.failures > 2*unluckyProbes && s.Open == 0
+		return Verdict{Out: m.failure, Restart: m.checked-m.failedAt >= max(grace, least) && m.failures > 2*unluckyProbes && s.Open == 0}
 	case m.unheard >= quickProbe && s.silent, m.unheard >= slowProbe && s.Open == 0:
 		allowed, what := grace, "a new connection"
 		if backlog > 0 {
@@ -189,11 +189,12 @@ func (m *Monitor) judge(s Signs) (out error, restart bool) {
 		if m.Path != "" {
 			what = "GET " + m.Path
 		}
-		return fmt.Errorf("it has answered neither a call nor %s for %v", what, m.unheard.Round(time.Second)), m.ignored >= max(allowed, least) && s.Tunnels == 0
+		why := fmt.Errorf("it has answered neither a call nor %s for %v", what, m.unheard.Round(time.Second))
+		return Verdict{Out: why, Restart: m.ignored >= max(allowed, least) && s.Tunnels == 0}
 	case r.overdue >= unluckyCalls && m.stalled >= max(s.Timeout, grace) && !m.Stateful && s.Tunnels == 0 && s.Open == r.waiting:
-		return fmt.Errorf("its last %d calls got no reply, and it has done nothing for %v", r.lost, m.stalled.Round(time.Second)), true
+		return Verdict{Out: fmt.Errorf("its last %d calls got no reply, and it has done nothing for %v", r.lost, m.stalled.Round(time.Second)), Restart: true}
 	case s.silent && s.Spare && r.waiting > 0 && r.waiting+r.overdue >= unluckyCalls:
-		return fmt.Errorf("its last %d calls have had no reply", r.waiting+r.lost), false
+		return Verdict{Out: fmt.Errorf("its last %d calls have had no reply", r.waiting+r.lost)}
 	}
-	return nil, false
+	return Verdict{}
 }

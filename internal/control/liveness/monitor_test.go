@@ -57,7 +57,7 @@ func (s *server) run(length time.Duration) (out, restart time.Duration, why erro
 				j.lost, s.Open = true, s.Open-1
 				replies.Lost(took, took >= s.Timeout)
 			}
-			if !(bad && s.stopped) && (i == 0 || !s.serial) {
+			if (!bad || !s.stopped) && (i == 0 || !s.serial) {
 				j.left -= 10 * ms
 			}
 		}

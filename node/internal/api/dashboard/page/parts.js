@@ -23,8 +23,8 @@ export const choice = (fields, label, pressed) =>
 
 const tones = new Map(Object.entries({
   good: 'on_time ready running done controlled settled started answered',
-  warn: 'late starting migrating stopping draining limited unenforced queued refused conflict unsettled',
-  bad: 'rejected failed oom dead unreachable broken silent',
+  warn: 'late starting unready migrating stopping draining limited unenforced queued refused conflict unsettled',
+  bad: 'rejected failed hung oom dead unreachable broken silent',
 }).flatMap(([tone, states]) => states.split(' ').map((state) => [state, tone])));
 
 export const badge = (state) => h('span.badge', { class: tones.get(state) }, words(state));
