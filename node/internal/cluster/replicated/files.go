@@ -63,25 +63,45 @@ func filesOf(records []*storev1.Record) (files []*storev1.File) {
 	return files
 }
 
-// write returns once the file, with what fill writes, would survive a power cut.
+// pendingFile takes a file's content.
+type pendingFile struct {
+	io.WriteCloser
+	buffered *bufio.Writer
+	file     *renameio.PendingFile
+}
+
+func (f folder) begin(name string) (p *pendingFile, err error) {
+	p = new(pendingFile)
+	if p.file, err = renameio.NewPendingFile(f.place(name), renameio.WithTempDir(f.path), renameio.WithPermissions(0o600)); err != nil {
+		return nil, err
+	}
+	p.buffered = bufio.NewWriterSize(p.file, chunkSize)
+	if p.WriteCloser, err = f.cipher.NewWriter(fileLabel(name), p.buffered); err != nil {
+		return nil, errors.Join(err, p.file.Cleanup())
+	}
+	return p, nil
+}
+
+// keep returns once the file would survive a power cut.
+func (p *pendingFile) keep() error {
+	err := errors.Join(p.Close(), p.buffered.Flush())
+	if err == nil {
+		err = p.file.CloseAtomicallyReplace()
+	}
+	return errors.Join(err, datadir.SyncFolder(filepath.Dir(p.file.Name())))
+}
+
+// write keeps a file with what fill writes.
 func (f folder) write(name string, fill func(io.Writer) error) error {
-	file, err := renameio.NewPendingFile(f.place(name), renameio.WithTempDir(f.path), renameio.WithPermissions(0o600))
+	p, err := f.begin(name)
 	if err != nil {
 		return err
 	}
-	defer file.Cleanup() //nolint:errcheck // It does nothing after the rename.
-	buffered := bufio.NewWriterSize(file, chunkSize)
-	encryptor, err := f.cipher.NewWriter(fileLabel(name), buffered)
-	if err != nil {
+	defer p.file.Cleanup() //nolint:errcheck // It does nothing after the rename.
+	if err := fill(p); err != nil {
 		return err
 	}
-	if err := fill(encryptor); err != nil {
-		return err
-	}
-	if err = errors.Join(encryptor.Close(), buffered.Flush()); err == nil {
-		err = file.CloseAtomicallyReplace()
-	}
-	return errors.Join(err, datadir.SyncFolder(f.path))
+	return p.keep()
 }
 
 // create stores a new file.
@@ -183,14 +203,19 @@ func (r *replica) gather(ctx context.Context, leader string, files []*storev1.Fi
 
 // readFile writes a file's content, and repairs it from another copy if need be.
 func (r *replica) readFile(ctx context.Context, file *storev1.File, to io.Writer) error {
-	n, err := r.folder.read(file, 0, to)
+	return r.readPart(ctx, file, 0, file.Size, to)
+}
+
+func (r *replica) readPart(ctx context.Context, file *storev1.File, offset, size int64, to io.Writer) error {
+	head := &storev1.File{Name: file.Name, Size: offset + size}
+	n, err := r.folder.read(head, offset, to)
 	if !unreadable(err) {
 		return err
 	}
 	for _, m := range r.describe().Header.Members {
 		if m.Node != r.store.NodeID && r.folder.fetch(ctx, m.Node, file) == nil {
 			r.log.Warn("a damaged file is repaired from another copy", zap.String("file", r.folder.place(file.Name)), zap.Error(err))
-			_, err = r.folder.read(file, n, to)
+			_, err = r.folder.read(head, offset+n, to)
 			break
 		}
 	}
@@ -224,7 +249,7 @@ func (r *replica) sweep(now time.Time) {
 	}
 	entries, _ := os.ReadDir(r.folder.path) // What is left only takes room.
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && !wanted[entry.Name()] && now.Sub(info.ModTime()) > orphanAge {
+		if info, err := entry.Info(); err == nil && !wanted[entry.Name()] && !r.drafting(entry.Name()) && now.Sub(info.ModTime()) > orphanAge {
 			_ = os.Remove(r.folder.place(entry.Name()))
 		}
 	}

@@ -62,6 +62,8 @@ type Change struct {
 	// Value is the new value, unless Stream gives it, which is never held in memory.
 	Value  []byte
 	Stream io.Reader
+	// Draft, if set, gives the value instead. It is for [Lease.Write] only.
+	Draft  *Draft
 	Delete bool
 }
 
@@ -71,10 +73,18 @@ func (f folder) record(c Change) (r *storev1.Record, err error) {
 		return nil, fmt.Errorf("a key has 1 to %d bytes, not %d", maxKey, len(c.Key))
 	}
 	r = &storev1.Record{Key: []byte(c.Key), Delete: c.Delete}
+	if c.Stream != nil {
+		// One that turns out to be small needs no file.
+		if c.Value, err = io.ReadAll(io.LimitReader(c.Stream, maxInline+1)); err != nil {
+			return nil, err
+		}
+	}
 	switch {
 	case c.Delete:
-	case c.Stream != nil:
-		r.File, err = f.create(c.Stream)
+	case c.Draft != nil:
+		r.Value, r.File, err = c.Draft.finish()
+	case c.Stream != nil && len(c.Value) > maxInline:
+		r.File, err = f.create(io.MultiReader(bytes.NewReader(c.Value), c.Stream))
 	case len(c.Value) > maxInline:
 		r.File, err = f.create(bytes.NewReader(c.Value))
 	default:
@@ -114,9 +124,12 @@ func (r *replica) hasRoom(size int64, isNew bool) bool {
 func (l *Lease) Write(ctx context.Context, changes ...Change) (err error) {
 	batch, size := new(storev1.Batch), 0
 	defer func() {
-		if err != nil && !errors.Is(err, ErrUnsure) {
-			for _, file := range filesOf(batch.Records) {
-				_ = os.Remove(l.r.folder.place(file.Name)) // The sweep tries again.
+		made := err == nil || errors.Is(err, ErrUnsure)
+		for i, r := range batch.Records {
+			if draft := changes[i].Draft; draft != nil {
+				draft.taken = made
+			} else if r.File != nil && !made {
+				_ = os.Remove(l.r.folder.place(r.File.Name)) // The sweep tries again.
 			}
 		}
 	}()
@@ -165,6 +178,10 @@ func (l *Lease) propose(ctx context.Context, batch *storev1.Batch) error {
 
 // Read writes out a key's value.
 func (l *Lease) Read(key string, to io.Writer) error {
+	return l.read(key, func(record *storev1.Record) error { return l.r.readValue(l, record, to) })
+}
+
+func (l *Lease) read(key string, use func(*storev1.Record) error) error {
 	record, err := l.r.disk.get(key)
 	if errors.Is(err, datadir.ErrDamaged) {
 		_ = l.r.damaged(err) // The caller hears of it either way.
@@ -172,7 +189,7 @@ func (l *Lease) Read(key string, to io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if err = l.r.readValue(l, record, to); unreadable(err) {
+	if err = use(record); record.File != nil && unreadable(err) {
 		if now, _ := l.r.disk.get(key); now.GetFile().GetName() != record.File.Name {
 			return ErrNotFound // It was replaced meanwhile.
 		}

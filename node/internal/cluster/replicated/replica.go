@@ -52,6 +52,8 @@ type replica struct {
 	working sync.WaitGroup
 	inbox   chan func()
 	status  atomic.Pointer[storev1.Copy]
+	// drafts has the names of the files of open drafts.
+	drafts sync.Map
 
 	raft   *raft.RawNode
 	memory *memoryLog
