@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
 	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/node/internal/api/openfaas"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/cpuquota"
@@ -40,7 +39,7 @@ func (n *node) openCores() error {
 
 func (n *node) openJobs() error {
 	service, err := jobs.Open(jobs.Options{
-		Config: n.config, Cipher: atrest.New(n.key), NodeID: n.dir.NodeID(), Peers: n.peers, Apps: n.apps, Host: n.host,
+		Config: n.config, Store: n.store, NodeID: n.dir.NodeID(), Peers: n.peers, Apps: n.apps, Host: n.host,
 		Shares: n.dispatcher.Shares, TaskContext: n.dispatcher.TaskContext, Metrics: n.metrics.Registerer(), Log: n.log,
 	}, n.rpc.Registrar())
 	if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -35,17 +36,21 @@ func newJobListCommand(t *target) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var list adminapi.JobList
-			return t.show(cmd, adminapi.JobsPath, &list, func() error {
+			err := t.show(cmd, adminapi.JobsPath, &list, func() error {
 				out := newTable(cmd.OutOrStdout(), "ID", "FUNCTION", "TENANT", "STATE", "DONE", "RUNNING", "FAILED", "TIME", "NODE")
 				for _, j := range list.Jobs {
 					out.row(j.ID, j.Function, j.Tenant, j.State, fmt.Sprintf("%d/%d", j.Done, j.Total), j.Running, j.Failed, jobTime(j.ElapsedMS), j.Node)
 				}
 				var notes []string
 				if len(list.Silent) > 0 {
-					notes = append(notes, "The jobs of these nodes are missing, as they did not answer: "+listed(list.Silent))
+					notes = append(notes, "Jobs of these nodes may be missing, as they or their copies did not answer: "+listed(list.Silent))
 				}
 				return out.flushWith(cmd.OutOrStdout(), notes)
 			})
+			if err == nil && list.Incomplete {
+				err = errors.New("the list is incomplete; see `dunlin store`")
+			}
+			return err
 		},
 	}
 }

@@ -43,7 +43,7 @@ func newJobRunCommand(t *target) *cobra.Command {
 	flags.StringVar(&f.tenant, "tenant", "", "the `project/user` to charge")
 	flags.StringVar(&f.key, "key", os.Getenv("DUNLIN_KEY"), "a tenant's API key (default $DUNLIN_KEY)")
 	flags.Lookup("key").DefValue = ""
-	flags.BoolVar(&f.noWait, "no-wait", false, "print the job's ID once it is on the node's disk, and return")
+	flags.BoolVar(&f.noWait, "no-wait", false, "print the job's ID once it is stored, and return")
 	cmd.MarkFlagsMutuallyExclusive("no-wait", "output")
 	return cmd
 }

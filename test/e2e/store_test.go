@@ -13,18 +13,19 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
-func awaitRedundant(t *testing.T, n *node, groups int) {
+// awaitRedundant waits for the groups of three nodes, which each have one of calls and one of jobs.
+func awaitRedundant(t *testing.T, n *node) {
 	t.Helper()
 	must.Eventually(t, "the store is redundant", func() bool {
 		var store adminapi.Store
 		must.Succeed(t, n.Admin.Do(t.Context(), http.MethodGet, adminapi.StorePath, nil, &store))
 		redundant := 0
 		for _, g := range store.Groups {
-			if g.Kind == "async" && g.State == adminapi.StoreRedundant {
+			if g.State == adminapi.StoreRedundant {
 				redundant++
 			}
 		}
-		return redundant == groups
+		return redundant == 6
 	})
 }
 
@@ -33,7 +34,7 @@ func TestAsyncCallsOutliveTheirNodes(t *testing.T) {
 	must.HaveTime(t)
 	c, nodes := form(t, settings{}, settings{}, settings{})
 	last, u := nodes[2], c.as(t, nodes[2])
-	awaitRedundant(t, last, 3)
+	awaitRedundant(t, last)
 	var open atomic.Bool
 	later := servedBy(func(w http.ResponseWriter, r *http.Request) {
 		if !open.Load() {
@@ -50,16 +51,16 @@ func TestAsyncCallsOutliveTheirNodes(t *testing.T) {
 	}
 	// Both other copies then have every call.
 	equal(t, "drain", u.succeeds("drain", "n0"), "n0 is drained\n")
-	awaitRedundant(t, last, 3)
+	awaitRedundant(t, last)
 	for _, n := range nodes[:2] {
 		n.Kill()
 		must.Succeed(t, os.RemoveAll(n.DataDir))
 	}
 	submit(last, "work").fails(t, http.StatusServiceUnavailable, httperr.Unreachable, "no majority", "n0", "n1")
-	must.Eventually(t, "no group has a leader", func() bool { return strings.Count(u.run("", "store").stdout, "unavailable") == 3 })
+	must.Eventually(t, "no group has a leader", func() bool { return strings.Count(u.run("", "store").stdout, "unavailable") == 6 })
 	contains(t, u.succeeds("nodes"), "stored work is unavailable", "the copy on n1 is away or lost")
 	contains(t, u.run("", "store", "recover").stdout, "may be missing", "Nothing has changed")
-	contains(t, u.run("", "store", "recover", "--force").stdout, "3 recovered")
+	contains(t, u.run("", "store", "recover", "--force").stdout, "6 recovered")
 
 	open.Store(true)
 	for size, r := range accepted {

@@ -81,8 +81,10 @@ type Task struct {
 // JobList is the jobs of the whole cluster, oldest first.
 type JobList struct {
 	Jobs []Job `json:"jobs"`
-	// Silent names the nodes that did not answer, whose jobs are missing.
+	// Silent names the nodes that did not answer, or for whose jobs none did.
 	Silent []string `json:"silent,omitempty"`
+	// Incomplete is set if there is a group of jobs for which no node can answer.
+	Incomplete bool `json:"incomplete,omitempty"`
 }
 
 // OutputNames gives each input of a job a file name. Its zero value is ready.

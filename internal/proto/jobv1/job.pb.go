@@ -762,15 +762,149 @@ func (x *End) GetRanNs() int64 {
 	return 0
 }
 
+type SubmitRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The job's function, tenant, memory, cores and timeout, as JSON.
+	Job []byte `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// The caller's node ID. The job goes into that node's group, if this one leads it.
+	Home string `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	// A name begins an input, and data continues it.
+	Name          []byte `protobuf:"bytes,3,opt,name=name,proto3,oneof" json:"name,omitempty"`
+	Data          []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitRequest) Reset() {
+	*x = SubmitRequest{}
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitRequest) ProtoMessage() {}
+
+func (x *SubmitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitRequest.ProtoReflect.Descriptor instead.
+func (*SubmitRequest) Descriptor() ([]byte, []int) {
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SubmitRequest) GetJob() []byte {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *SubmitRequest) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *SubmitRequest) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *SubmitRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type SubmitResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Report []byte                 `protobuf:"bytes,1,opt,name=report,proto3" json:"report,omitempty"`
+	// The admin API's error, if the job is refused.
+	Slug          string `protobuf:"bytes,2,opt,name=slug,proto3" json:"slug,omitempty"`
+	Message       []byte `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SubmitResponse) Reset() {
+	*x = SubmitResponse{}
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SubmitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SubmitResponse) ProtoMessage() {}
+
+func (x *SubmitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SubmitResponse.ProtoReflect.Descriptor instead.
+func (*SubmitResponse) Descriptor() ([]byte, []int) {
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SubmitResponse) GetReport() []byte {
+	if x != nil {
+		return x.Report
+	}
+	return nil
+}
+
+func (x *SubmitResponse) GetSlug() string {
+	if x != nil {
+		return x.Slug
+	}
+	return ""
+}
+
+func (x *SubmitResponse) GetMessage() []byte {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
 type ListRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, other jobs may be left out.
+	Job           string `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[9]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -782,7 +916,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[9]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -795,19 +929,28 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{9}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ListRequest) GetJob() string {
+	if x != nil {
+		return x.Job
+	}
+	return ""
 }
 
 type ListResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reports       [][]byte               `protobuf:"bytes,1,rep,name=reports,proto3" json:"reports,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Reports [][]byte               `protobuf:"bytes,1,rep,name=reports,proto3" json:"reports,omitempty"`
+	// The groups of which the node has a copy.
+	Groups        []*Group `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[10]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +962,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[10]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +975,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{10}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListResponse) GetReports() [][]byte {
@@ -840,6 +983,83 @@ func (x *ListResponse) GetReports() [][]byte {
 		return x.Reports
 	}
 	return nil
+}
+
+func (x *ListResponse) GetGroups() []*Group {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+type Group struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The node whose jobs it has. Both are empty if the copy is too damaged to tell.
+	Home     string `protobuf:"bytes,2,opt,name=home,proto3" json:"home,omitempty"`
+	HomeName string `protobuf:"bytes,3,opt,name=home_name,json=homeName,proto3" json:"home_name,omitempty"`
+	// Why the reports do not cover it, if they do not.
+	Trouble       string `protobuf:"bytes,4,opt,name=trouble,proto3" json:"trouble,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Group) Reset() {
+	*x = Group{}
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Group) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Group) ProtoMessage() {}
+
+func (x *Group) ProtoReflect() protoreflect.Message {
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Group.ProtoReflect.Descriptor instead.
+func (*Group) Descriptor() ([]byte, []int) {
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Group) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Group) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+func (x *Group) GetHomeName() string {
+	if x != nil {
+		return x.HomeName
+	}
+	return ""
+}
+
+func (x *Group) GetTrouble() string {
+	if x != nil {
+		return x.Trouble
+	}
+	return ""
 }
 
 type GetRequest struct {
@@ -855,7 +1075,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[11]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -867,7 +1087,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[11]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -880,7 +1100,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{11}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetRequest) GetJob() string {
@@ -913,7 +1133,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[12]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -925,7 +1145,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[12]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -938,7 +1158,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{12}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetResponse) GetReport() []byte {
@@ -959,7 +1179,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[13]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1191,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[13]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1204,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{13}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CancelRequest) GetJob() string {
@@ -1010,7 +1230,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[14]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1242,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[14]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1255,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{14}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CancelResponse) GetReport() []byte {
@@ -1055,7 +1275,7 @@ type OutputRequest struct {
 
 func (x *OutputRequest) Reset() {
 	*x = OutputRequest{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[15]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1067,7 +1287,7 @@ func (x *OutputRequest) String() string {
 func (*OutputRequest) ProtoMessage() {}
 
 func (x *OutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[15]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1080,7 +1300,7 @@ func (x *OutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputRequest.ProtoReflect.Descriptor instead.
 func (*OutputRequest) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{15}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *OutputRequest) GetJob() string {
@@ -1107,7 +1327,7 @@ type OutputResponse struct {
 
 func (x *OutputResponse) Reset() {
 	*x = OutputResponse{}
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[16]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1339,7 @@ func (x *OutputResponse) String() string {
 func (*OutputResponse) ProtoMessage() {}
 
 func (x *OutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dunlin_job_v1_job_proto_msgTypes[16]
+	mi := &file_dunlin_job_v1_job_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1352,7 @@ func (x *OutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OutputResponse.ProtoReflect.Descriptor instead.
 func (*OutputResponse) Descriptor() ([]byte, []int) {
-	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{16}
+	return file_dunlin_job_v1_job_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *OutputResponse) GetSizeBytes() int64 {
@@ -1229,10 +1449,27 @@ const file_dunlin_job_v1_job_proto_rawDesc = "" +
 	"\afailure\x18\x01 \x01(\tR\afailure\x12\x10\n" +
 	"\x03oom\x18\x02 \x01(\bR\x03oom\x12\x16\n" +
 	"\x06stderr\x18\x03 \x03(\tR\x06stderr\x12\x15\n" +
-	"\x06ran_ns\x18\x04 \x01(\x03R\x05ranNs\"\r\n" +
-	"\vListRequest\"(\n" +
+	"\x06ran_ns\x18\x04 \x01(\x03R\x05ranNs\"k\n" +
+	"\rSubmitRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\fR\x03job\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\tR\x04home\x12\x17\n" +
+	"\x04name\x18\x03 \x01(\fH\x00R\x04name\x88\x01\x01\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04dataB\a\n" +
+	"\x05_name\"V\n" +
+	"\x0eSubmitResponse\x12\x16\n" +
+	"\x06report\x18\x01 \x01(\fR\x06report\x12\x12\n" +
+	"\x04slug\x18\x02 \x01(\tR\x04slug\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\fR\amessage\"\x1f\n" +
+	"\vListRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\"V\n" +
 	"\fListResponse\x12\x18\n" +
-	"\areports\x18\x01 \x03(\fR\areports\"M\n" +
+	"\areports\x18\x01 \x03(\fR\areports\x12,\n" +
+	"\x06groups\x18\x02 \x03(\v2\x14.dunlin.job.v1.GroupR\x06groups\"b\n" +
+	"\x05Group\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04home\x18\x02 \x01(\tR\x04home\x12\x1b\n" +
+	"\thome_name\x18\x03 \x01(\tR\bhomeName\x12\x18\n" +
+	"\atrouble\x18\x04 \x01(\tR\atrouble\"M\n" +
 	"\n" +
 	"GetRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n" +
@@ -1254,9 +1491,10 @@ const file_dunlin_job_v1_job_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data2\x92\x01\n" +
 	"\rWorkerService\x12?\n" +
 	"\x04Room\x12\x1a.dunlin.job.v1.RoomRequest\x1a\x1b.dunlin.job.v1.RoomResponse\x12@\n" +
-	"\x03Run\x12\x19.dunlin.job.v1.RunRequest\x1a\x1a.dunlin.job.v1.RunResponse(\x010\x012\x9b\x02\n" +
+	"\x03Run\x12\x19.dunlin.job.v1.RunRequest\x1a\x1a.dunlin.job.v1.RunResponse(\x010\x012\xe6\x02\n" +
 	"\n" +
-	"JobService\x12?\n" +
+	"JobService\x12I\n" +
+	"\x06Submit\x12\x1c.dunlin.job.v1.SubmitRequest\x1a\x1d.dunlin.job.v1.SubmitResponse(\x010\x01\x12?\n" +
 	"\x04List\x12\x1a.dunlin.job.v1.ListRequest\x1a\x1b.dunlin.job.v1.ListResponse\x12<\n" +
 	"\x03Get\x12\x19.dunlin.job.v1.GetRequest\x1a\x1a.dunlin.job.v1.GetResponse\x12E\n" +
 	"\x06Cancel\x12\x1c.dunlin.job.v1.CancelRequest\x1a\x1d.dunlin.job.v1.CancelResponse\x12G\n" +
@@ -1274,7 +1512,7 @@ func file_dunlin_job_v1_job_proto_rawDescGZIP() []byte {
 	return file_dunlin_job_v1_job_proto_rawDescData
 }
 
-var file_dunlin_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_dunlin_job_v1_job_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_dunlin_job_v1_job_proto_goTypes = []any{
 	(*RoomRequest)(nil),    // 0: dunlin.job.v1.RoomRequest
 	(*RoomResponse)(nil),   // 1: dunlin.job.v1.RoomResponse
@@ -1285,14 +1523,17 @@ var file_dunlin_job_v1_job_proto_goTypes = []any{
 	(*Start)(nil),          // 6: dunlin.job.v1.Start
 	(*RunResponse)(nil),    // 7: dunlin.job.v1.RunResponse
 	(*End)(nil),            // 8: dunlin.job.v1.End
-	(*ListRequest)(nil),    // 9: dunlin.job.v1.ListRequest
-	(*ListResponse)(nil),   // 10: dunlin.job.v1.ListResponse
-	(*GetRequest)(nil),     // 11: dunlin.job.v1.GetRequest
-	(*GetResponse)(nil),    // 12: dunlin.job.v1.GetResponse
-	(*CancelRequest)(nil),  // 13: dunlin.job.v1.CancelRequest
-	(*CancelResponse)(nil), // 14: dunlin.job.v1.CancelResponse
-	(*OutputRequest)(nil),  // 15: dunlin.job.v1.OutputRequest
-	(*OutputResponse)(nil), // 16: dunlin.job.v1.OutputResponse
+	(*SubmitRequest)(nil),  // 9: dunlin.job.v1.SubmitRequest
+	(*SubmitResponse)(nil), // 10: dunlin.job.v1.SubmitResponse
+	(*ListRequest)(nil),    // 11: dunlin.job.v1.ListRequest
+	(*ListResponse)(nil),   // 12: dunlin.job.v1.ListResponse
+	(*Group)(nil),          // 13: dunlin.job.v1.Group
+	(*GetRequest)(nil),     // 14: dunlin.job.v1.GetRequest
+	(*GetResponse)(nil),    // 15: dunlin.job.v1.GetResponse
+	(*CancelRequest)(nil),  // 16: dunlin.job.v1.CancelRequest
+	(*CancelResponse)(nil), // 17: dunlin.job.v1.CancelResponse
+	(*OutputRequest)(nil),  // 18: dunlin.job.v1.OutputRequest
+	(*OutputResponse)(nil), // 19: dunlin.job.v1.OutputResponse
 }
 var file_dunlin_job_v1_job_proto_depIdxs = []int32{
 	2,  // 0: dunlin.job.v1.RoomResponse.offers:type_name -> dunlin.job.v1.Offer
@@ -1300,23 +1541,26 @@ var file_dunlin_job_v1_job_proto_depIdxs = []int32{
 	4,  // 2: dunlin.job.v1.RoomResponse.waiting:type_name -> dunlin.job.v1.WaitingJob
 	6,  // 3: dunlin.job.v1.RunRequest.start:type_name -> dunlin.job.v1.Start
 	8,  // 4: dunlin.job.v1.RunResponse.end:type_name -> dunlin.job.v1.End
-	0,  // 5: dunlin.job.v1.WorkerService.Room:input_type -> dunlin.job.v1.RoomRequest
-	5,  // 6: dunlin.job.v1.WorkerService.Run:input_type -> dunlin.job.v1.RunRequest
-	9,  // 7: dunlin.job.v1.JobService.List:input_type -> dunlin.job.v1.ListRequest
-	11, // 8: dunlin.job.v1.JobService.Get:input_type -> dunlin.job.v1.GetRequest
-	13, // 9: dunlin.job.v1.JobService.Cancel:input_type -> dunlin.job.v1.CancelRequest
-	15, // 10: dunlin.job.v1.JobService.Output:input_type -> dunlin.job.v1.OutputRequest
-	1,  // 11: dunlin.job.v1.WorkerService.Room:output_type -> dunlin.job.v1.RoomResponse
-	7,  // 12: dunlin.job.v1.WorkerService.Run:output_type -> dunlin.job.v1.RunResponse
-	10, // 13: dunlin.job.v1.JobService.List:output_type -> dunlin.job.v1.ListResponse
-	12, // 14: dunlin.job.v1.JobService.Get:output_type -> dunlin.job.v1.GetResponse
-	14, // 15: dunlin.job.v1.JobService.Cancel:output_type -> dunlin.job.v1.CancelResponse
-	16, // 16: dunlin.job.v1.JobService.Output:output_type -> dunlin.job.v1.OutputResponse
-	11, // [11:17] is the sub-list for method output_type
-	5,  // [5:11] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	13, // 5: dunlin.job.v1.ListResponse.groups:type_name -> dunlin.job.v1.Group
+	0,  // 6: dunlin.job.v1.WorkerService.Room:input_type -> dunlin.job.v1.RoomRequest
+	5,  // 7: dunlin.job.v1.WorkerService.Run:input_type -> dunlin.job.v1.RunRequest
+	9,  // 8: dunlin.job.v1.JobService.Submit:input_type -> dunlin.job.v1.SubmitRequest
+	11, // 9: dunlin.job.v1.JobService.List:input_type -> dunlin.job.v1.ListRequest
+	14, // 10: dunlin.job.v1.JobService.Get:input_type -> dunlin.job.v1.GetRequest
+	16, // 11: dunlin.job.v1.JobService.Cancel:input_type -> dunlin.job.v1.CancelRequest
+	18, // 12: dunlin.job.v1.JobService.Output:input_type -> dunlin.job.v1.OutputRequest
+	1,  // 13: dunlin.job.v1.WorkerService.Room:output_type -> dunlin.job.v1.RoomResponse
+	7,  // 14: dunlin.job.v1.WorkerService.Run:output_type -> dunlin.job.v1.RunResponse
+	10, // 15: dunlin.job.v1.JobService.Submit:output_type -> dunlin.job.v1.SubmitResponse
+	12, // 16: dunlin.job.v1.JobService.List:output_type -> dunlin.job.v1.ListResponse
+	15, // 17: dunlin.job.v1.JobService.Get:output_type -> dunlin.job.v1.GetResponse
+	17, // 18: dunlin.job.v1.JobService.Cancel:output_type -> dunlin.job.v1.CancelResponse
+	19, // 19: dunlin.job.v1.JobService.Output:output_type -> dunlin.job.v1.OutputResponse
+	13, // [13:20] is the sub-list for method output_type
+	6,  // [6:13] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_dunlin_job_v1_job_proto_init() }
@@ -1324,13 +1568,14 @@ func file_dunlin_job_v1_job_proto_init() {
 	if File_dunlin_job_v1_job_proto != nil {
 		return
 	}
+	file_dunlin_job_v1_job_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dunlin_job_v1_job_proto_rawDesc), len(file_dunlin_job_v1_job_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -176,6 +176,7 @@ var WorkerService_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
+	JobService_Submit_FullMethodName = "/dunlin.job.v1.JobService/Submit"
 	JobService_List_FullMethodName   = "/dunlin.job.v1.JobService/List"
 	JobService_Get_FullMethodName    = "/dunlin.job.v1.JobService/Get"
 	JobService_Cancel_FullMethodName = "/dunlin.job.v1.JobService/Cancel"
@@ -186,9 +187,12 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// JobService is a node as the keeper of the jobs that it took. A report is the
-// JSON of a job in the admin API.
+// JobService is a node as the keeper of the jobs in the groups of the store that it
+// leads. A report is the JSON of a job in the admin API.
 type JobServiceClient interface {
+	// Submit takes a job for a node that cannot. The first request has the job, and the
+	// rest its inputs. The first response, which is empty, says that the node is ready.
+	Submit(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SubmitRequest, SubmitResponse], error)
 	// List reports on all of them, without their tasks.
 	List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error)
 	// Get reports on one.
@@ -206,6 +210,19 @@ type jobServiceClient struct {
 func NewJobServiceClient(cc grpc.ClientConnInterface) JobServiceClient {
 	return &jobServiceClient{cc}
 }
+
+func (c *jobServiceClient) Submit(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SubmitRequest, SubmitResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &JobService_ServiceDesc.Streams[0], JobService_Submit_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SubmitRequest, SubmitResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type JobService_SubmitClient = grpc.BidiStreamingClient[SubmitRequest, SubmitResponse]
 
 func (c *jobServiceClient) List(ctx context.Context, in *ListRequest, opts ...grpc.CallOption) (*ListResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -239,7 +256,7 @@ func (c *jobServiceClient) Cancel(ctx context.Context, in *CancelRequest, opts .
 
 func (c *jobServiceClient) Output(ctx context.Context, in *OutputRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[OutputResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &JobService_ServiceDesc.Streams[0], JobService_Output_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &JobService_ServiceDesc.Streams[1], JobService_Output_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -260,9 +277,12 @@ type JobService_OutputClient = grpc.ServerStreamingClient[OutputResponse]
 // All implementations must embed UnimplementedJobServiceServer
 // for forward compatibility.
 //
-// JobService is a node as the keeper of the jobs that it took. A report is the
-// JSON of a job in the admin API.
+// JobService is a node as the keeper of the jobs in the groups of the store that it
+// leads. A report is the JSON of a job in the admin API.
 type JobServiceServer interface {
+	// Submit takes a job for a node that cannot. The first request has the job, and the
+	// rest its inputs. The first response, which is empty, says that the node is ready.
+	Submit(grpc.BidiStreamingServer[SubmitRequest, SubmitResponse]) error
 	// List reports on all of them, without their tasks.
 	List(context.Context, *ListRequest) (*ListResponse, error)
 	// Get reports on one.
@@ -281,6 +301,9 @@ type JobServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedJobServiceServer struct{}
 
+func (UnimplementedJobServiceServer) Submit(grpc.BidiStreamingServer[SubmitRequest, SubmitResponse]) error {
+	return status.Error(codes.Unimplemented, "method Submit not implemented")
+}
 func (UnimplementedJobServiceServer) List(context.Context, *ListRequest) (*ListResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method List not implemented")
 }
@@ -313,6 +336,13 @@ func RegisterJobServiceServer(s grpc.ServiceRegistrar, srv JobServiceServer) {
 	}
 	s.RegisterService(&JobService_ServiceDesc, srv)
 }
+
+func _JobService_Submit_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(JobServiceServer).Submit(&grpc.GenericServerStream[SubmitRequest, SubmitResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type JobService_SubmitServer = grpc.BidiStreamingServer[SubmitRequest, SubmitResponse]
 
 func _JobService_List_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListRequest)
@@ -400,6 +430,12 @@ var JobService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Submit",
+			Handler:       _JobService_Submit_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 		{
 			StreamName:    "Output",
 			Handler:       _JobService_Output_Handler,

@@ -37,9 +37,9 @@ func (a *API) AddJobs(service *jobs.Service, d *dispatch.Dispatcher) {
 	}
 	a.Handle(adminapi.JobsPath, Methods{
 		http.MethodGet: func(r *http.Request) (any, error) {
-			list, err := service.List(r.Context())
+			list := service.List(r.Context())
 			list.Jobs = slices.DeleteFunc(list.Jobs, func(j adminapi.Job) bool { return a.apps.CheckFunction(r.Context(), j.Function) != nil })
-			return list, err
+			return list, nil
 		},
 		http.MethodPost: func(r *http.Request) (any, error) {
 			if err := a.apps.CheckFunction(r.Context(), r.URL.Query().Get("function")); err != nil {

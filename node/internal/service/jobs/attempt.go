@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"sync"
 	"time"
 
@@ -15,7 +13,6 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
-	"github.com/dunlin-faas/dunlin/internal/storage/datadir"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 )
 
@@ -57,11 +54,11 @@ func (s *Service) launch(g grant) {
 		queue = &j.fullSize
 	}
 	// The job may have been cancelled while the plan was made.
-	if len(*queue) == 0 || s.draining {
+	if len(*queue) == 0 || s.draining || j.ledger.moving || j.open.Err() != nil {
 		return
 	}
 	index := (*queue)[0]
-	expected := time.Duration(float64(s.history.pace(j.terms).of(j.Inputs[index].Size)) * g.slowdown)
+	expected := time.Duration(float64(j.ledger.history.pace(j.terms).of(j.Inputs[index].Size)) * g.slowdown)
 	ctx, cancel := context.WithCancelCause(j.open)
 	r := &run{node: g.node.id, nodeName: g.node.name, memory: g.memory, expected: expected, started: time.Now(), cancel: cancel}
 	if !s.spawn(func() { s.attempt(ctx, j, index, r) }) {
@@ -73,11 +70,12 @@ func (s *Service) launch(g grant) {
 
 // attempt runs a task once, stores what came of it, and queues it again if need be.
 func (s *Service) attempt(ctx context.Context, j *job, index int, r *run) {
-	res := s.stream(ctx, j, index, r)
+	output := j.ledger.draft()
+	res := s.stream(ctx, j, index, r, output)
 	if r.cancel(nil); res.kind != runDone && j.open.Err() != nil {
 		res.kind = runStopped
 	}
-	// The grant is free for the next task while this one's output reaches the disk.
+	// The grant is free for the next task while this one's output is stored.
 	s.mu.Lock()
 	if delete(j.runs, index); res.kind != runRefused {
 		j.served, s.stirred = time.Now(), time.Now()
@@ -93,6 +91,7 @@ func (s *Service) attempt(ctx context.Context, j *job, index int, r *run) {
 	if counts {
 		p, res = s.record(j, index, r, res)
 	}
+	output.Close()
 	s.meters.runs.WithLabelValues(res.kind).Inc()
 	s.mu.Lock()
 	j.tasks[index] = p
@@ -120,23 +119,25 @@ func (s *Service) attempt(ctx context.Context, j *job, index int, r *run) {
 // cannot be stored becomes a failure.
 func (s *Service) record(j *job, index int, r *run, res result) (progress, result) {
 	if res.kind == runDone {
-		err := res.output.keep()
+		p := s.after(j, index, r, res)
+		s.mu.Lock()
+		learned := j.ledger.history.add(j.terms, pastRun{j.Inputs[index].Size, j.Memory, r.memory, res.ran, time.Now().Unix()})
+		s.mu.Unlock()
+		err := res.output.keep(outputKey(j.ID, index), append(learned.changes(), set(taskKey(j.ID, index), p))...)
 		if err == nil {
-			p := s.after(j, index, r, res)
-			s.mu.Lock()
-			changes := s.history.add(j.terms, pastRun{j.Inputs[index].Size, j.Memory, r.memory, res.ran, time.Now().Unix()})
-			s.mu.Unlock()
-			if err = s.store.advance(j.ID, index, p, changes); err == nil {
-				return p, res
-			}
+			return p, res
 		}
-		res.output.drop()
 		res = result{kind: runFailed, cause: "cannot store its output: " + err.Error()}
+	}
+	if j.ledger.alive.Err() != nil {
+		return j.tasks[index], result{kind: runStopped}
 	}
 	p := s.after(j, index, r, res)
 	log := s.Log.With(zap.String("job", j.ID), zap.Int("task", index), zap.String("node", r.nodeName))
 	log.Warn("a task did not finish", zap.String("cause", res.cause), zap.Bool("again", p.Outcome == ""))
-	if err := s.store.advance(j.ID, index, p, nil); err != nil {
+	if err := j.ledger.write(set(taskKey(j.ID, index), p)); j.ledger.alive.Err() != nil {
+		return j.tasks[index], result{kind: runStopped}
+	} else if err != nil {
 		log.Warn("cannot store a task's failure", zap.Error(err))
 	}
 	return p, res
@@ -167,20 +168,15 @@ func (s *Service) after(j *job, index int, r *run, res result) progress {
 	default:
 		p.Failures, p.FullSize, j.failedAt[r.node] = p.Failures+1, true, time.Now()
 	}
-	if p.Outcome == "" && (p.Failures > s.Config.JobRetries || p.Losses >= maxLosses) {
+	if p.Outcome == "" && (p.Failures > j.ledger.rules.Retries || p.Losses >= maxLosses) {
 		p.Outcome = adminapi.JobFailed
 	}
 	return p
 }
 
 // stream sends the input to the worker, and takes the output.
-func (s *Service) stream(ctx context.Context, j *job, index int, r *run) (res result) {
+func (s *Service) stream(ctx context.Context, j *job, index int, r *run, output *draft) (res result) {
 	in := j.Inputs[index]
-	file, err := s.store.open(s.store.inputs(j.ID), in.Offset, in.Size)
-	if err != nil {
-		return result{kind: runFailed, cause: "cannot read its input: " + err.Error()}
-	}
-	defer file.Close()
 	conn := s.Peers.Conn(r.node)
 	if conn == nil {
 		return result{kind: runRefused}
@@ -203,24 +199,19 @@ func (s *Service) stream(ctx context.Context, j *job, index int, r *run) (res re
 	}
 	sender.Go(func() {
 		// A failure to send shows in what is received.
-		send := chunks(func(data []byte) error { return stream.Send(&jobv1.RunRequest{Input: data}) })
-		n, err := send.from(file)
-		if _, unread := errors.AsType[*os.PathError](err); unread || errors.Is(err, datadir.ErrDamaged) || err == nil && n < in.Size {
-			r.cancel(fmt.Errorf("%w: %w", errInput, cmp.Or(err, io.ErrUnexpectedEOF)))
-		} else if err == nil {
+		var unsent error
+		err := j.ledger.lease.ReadPart(inputsKey(j.ID), in.Offset, in.Size, chunks(func(data []byte) error {
+			unsent = stream.Send(&jobv1.RunRequest{Input: data})
+			return unsent
+		}))
+		if err == nil {
 			_ = stream.CloseSend()
+		} else if unsent == nil {
+			r.cancel(fmt.Errorf("%w: %w", errInput, err))
 		}
 	})
-
-	output, err := s.store.create(s.store.output(j.ID, index))
-	if err != nil {
-		return result{kind: runFailed, cause: "cannot store its output: " + err.Error()}
-	}
 	if res = receive(ctx, stream, output); res.kind == runLost {
 		res.cause = fmt.Sprintf("lost with node %s: %s", r.nodeName, res.cause)
-	}
-	if res.kind != runDone {
-		output.drop()
 	}
 	return res
 }

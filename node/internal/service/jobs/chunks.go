@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"bytes"
-	"io"
 	"slices"
 )
 
@@ -18,11 +17,6 @@ func (send chunks) Write(p []byte) (n int, err error) {
 		n += len(piece)
 	}
 	return n, nil
-}
-
-func (send chunks) from(r io.Reader) (int64, error) {
-	// Hiding a file's WriteTo makes it use the buffer.
-	return io.CopyBuffer(send, struct{ io.Reader }{r}, make([]byte, chunkSize))
 }
 
 // pieces is a reader of the messages that next receives.

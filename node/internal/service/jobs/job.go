@@ -26,13 +26,12 @@ type terms struct {
 	Elastic    manifest.Elastic `json:"elastic,omitzero"`
 }
 
-// record is a job as the store keeps it.
+// record is what is fixed when a job is taken, but for its inputs.
 type record struct {
 	ID string `json:"id"`
 	terms
-	Inputs    []input   `json:"inputs"`
+	Count     int       `json:"tasks"`
 	Submitted time.Time `json:"submitted"`
-	ending
 }
 
 // ending is zero until the job is over.
@@ -42,7 +41,7 @@ type ending struct {
 	Reason  string    `json:"reason,omitempty"`
 }
 
-// input is a stretch of the job's one file of inputs.
+// input is a stretch of the job's one value of inputs.
 type input struct {
 	Name   string `json:"name"`
 	Offset int64  `json:"offset"`
@@ -68,9 +67,15 @@ type progress struct {
 	Stderr     []string      `json:"stderr,omitempty"`
 }
 
-// job is guarded by Service.mu, except that of its record only the ending changes.
+// job is guarded by Service.mu, except for the first four fields, which never change.
 type job struct {
 	record
+	Inputs []input
+	// unindexed says that the inputs' names and places are lost.
+	unindexed bool
+	ledger    *ledger
+
+	ending
 	tasks []progress
 	// ready and fullSize hold the indexes of the tasks to start: those that may be
 	// given less than they ask for, and those that may not.
@@ -97,6 +102,8 @@ type job struct {
 	stop    context.CancelFunc
 	closing bool
 	over    chan struct{}
+	// doomed is set once it is to be removed, so that its ending need not be stored.
+	doomed bool
 }
 
 // run is a task that holds a grant.
@@ -108,7 +115,7 @@ type run struct {
 	cancel         context.CancelCauseFunc
 }
 
-// adopt adds a job that is on disk. Locked.
+// adopt adds a job that is in its ledger's group. Locked.
 func (s *Service) adopt(j *job) {
 	j.runs, j.failedAt, j.over = map[int]*run{}, map[string]time.Time{}, make(chan struct{})
 	j.moved, j.served = time.Now(), time.Now()
@@ -120,14 +127,32 @@ func (s *Service) adopt(j *job) {
 			j.stderrs++
 		}
 	}
-	s.jobs[j.ID], s.tasks = j, s.tasks+len(j.tasks)
+	s.jobs[j.ID] = j
 	if j.Outcome != "" {
 		j.closing, j.ready, j.fullSize = true, nil, nil
 		close(j.over)
 		return
 	}
-	j.open, j.stop = context.WithCancel(s.alive)
+	j.open, j.stop = context.WithCancel(j.ledger.alive)
 	s.active = append(s.active, j)
+}
+
+func (j *job) inputsSize() (size int64) {
+	for _, in := range j.Inputs {
+		size += in.Size
+	}
+	return size
+}
+
+// storedSize is what counts against job_store. Locked.
+func (j *job) storedSize() (size int64) {
+	for _, t := range j.tasks {
+		size += t.OutputSize
+	}
+	if j.Outcome == "" {
+		size += j.inputsSize()
+	}
+	return size
 }
 
 func (j *job) count(t progress) {
@@ -179,27 +204,40 @@ func (s *Service) finish(j *job, outcome, reason string) {
 	j.stop()
 	s.spawn(func() {
 		s.mu.Lock()
-		// Nothing may write to the job's files or records after its ending.
+		// Nothing may write to the job's keys after its ending.
 		for j.attempts > 0 {
 			s.mu.Unlock()
 			time.Sleep(2 * time.Millisecond)
 			s.mu.Lock()
 		}
-		final := j.record
 		s.mu.Unlock()
-		final.ending = ending{time.Now(), outcome, reason}
-		if err := s.store.end(final); err != nil {
-			s.Log.Warn("cannot store the end of a job; it will be taken up again after a restart", zap.String("job", j.ID), zap.Error(err))
+		end := ending{time.Now(), outcome, reason}
+		if !s.storeEnding(j, end) {
+			return
 		}
+		j.ledger.used.Add(-j.inputsSize())
 		s.meters.jobs.WithLabelValues(outcome).Inc()
 		s.Log.Info("a job has ended", zap.String("job", j.ID), zap.String("function", j.Function), zap.String("outcome", outcome))
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		j.ending = final.ending
+		j.ending = end
 		s.active = slices.DeleteFunc(s.active, func(other *job) bool { return other == j })
 		close(j.over)
 		s.nudge()
 	})
+}
+
+// storeEnding gives up the inputs too. It returns false if the ledger ends first.
+func (s *Service) storeEnding(j *job, end ending) bool {
+	return storeBackoff.Poll(j.ledger.alive, func() bool {
+		err := j.ledger.write(set(endKey(j.ID), end), unset(inputsKey(j.ID)))
+		if err != nil && j.ledger.alive.Err() == nil {
+			s.rateLog().Warn("cannot store the end of a job; trying again", zap.String("job", j.ID), zap.Error(err))
+		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return err == nil || j.doomed && j.ledger.alive.Err() == nil
+	}) == nil
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
@@ -207,7 +245,7 @@ func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 
 // report describes a job. Locked.
 func (s *Service) report(j *job, tasks bool) adminapi.Job {
 	r := adminapi.Job{
-		ID: j.ID, Function: j.Function, Tenant: j.Tenant, Node: s.Config.Name, State: j.Outcome, Reason: j.Reason,
+		ID: j.ID, Function: j.Function, Tenant: j.Tenant, Node: j.ledger.rules.Node, State: j.Outcome, Reason: j.Reason,
 		Submitted: j.Submitted, Ended: j.Ended, ElapsedMS: milliseconds(cmp.Or(j.Ended, time.Now()).Sub(j.Submitted)),
 		Memory: j.Memory, Floor: j.Elastic.FloorOf(j.Memory), Cores: float64(j.Millicores) / 1000,
 		Total: len(j.tasks), Running: len(j.runs), Done: j.done, Failed: j.failed,

@@ -1,7 +1,11 @@
 // Package jobs owns batch jobs: sets of inputs, each run once through a function.
 //
-// The node that takes a job keeps it on disk (store.go) and coordinates it. It
-// follows every node's room (watch.go), has package elastic choose grants in
+// The jobs that a node takes are a group of the replicated store (stored.go), with that
+// node as its home. Whichever node has the group's lease keeps them as a ledger
+// (ledger.go), answers for them (keeper.go), and coordinates them. Other nodes
+// find it (ask.go), and pass it the jobs that they cannot take (pass.go).
+//
+// It follows every node's room (watch.go), has package elastic choose grants in
 // rounds (round.go, plan.go), and streams each task to its node (attempt.go). That
 // node is the worker (worker.go), and may refuse. A task lives as long as its
 // stream, so a worker keeps nothing, and a task may run more than once.
@@ -11,7 +15,7 @@ package jobs
 
 import (
 	"context"
-	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,9 +25,11 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
-	"github.com/dunlin-faas/dunlin/internal/storage/atrest"
+	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
+	"github.com/dunlin-faas/dunlin/internal/sys/ratelog"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
@@ -37,7 +43,8 @@ type Apps interface {
 // Options are what Open needs.
 type Options struct {
 	Config config.Node
-	Cipher *atrest.Cipher
+	// Store must not have started.
+	Store  *replicated.Store
 	NodeID string
 	Peers  peers.Nodes
 	Apps   Apps
@@ -52,9 +59,9 @@ type Options struct {
 // Service is one node's part in running jobs. It is safe for concurrent use.
 type Service struct {
 	Options
-	store  *store
-	worker *worker
-	meters *meters
+	rateLog func() *zap.Logger
+	worker  *worker
+	meters  *meters
 	// compareTenants is negative if a is to be served before b.
 	compareTenants func(a, b string) int
 
@@ -67,44 +74,53 @@ type Service struct {
 	expired time.Time
 
 	mu      sync.Mutex
-	jobs    map[string]*job
-	active  []*job // those that are not over, oldest first
-	tasks   int    // of all jobs
-	history history
-	watches map[string]*watch // by node ID
+	ledgers []*ledger // by group
+	// lastFound is the job that was last looked for, and the node that had it.
+	lastFound struct{ job, node string }
+	jobs      map[string]*job
+	active    []*job            // those that are not over, oldest first
+	watches   map[string]*watch // by node ID
 	// stirred is when a node's room was last known to change.
 	stirred  time.Time
 	draining bool
 }
 
-// Open loads the stored jobs and registers the gRPC services. Start must follow
-// once the node gossips.
+// Open moves any jobs of the first release into the store, and registers the gRPC
+// services. Start must follow once the node gossips.
 func Open(o Options, registrar grpc.ServiceRegistrar) (*Service, error) {
-	s := &Service{Options: o, compareTenants: o.Shares.Compare, due: make(chan struct{}, 1), jobs: map[string]*job{}, watches: map[string]*watch{}}
-	var kept []*job
-	var err error
-	if s.store, kept, s.history, err = openStore(filepath.Join(o.Config.DataDir, "jobs"), o.Config.JobStore, o.Cipher, o.Log); err != nil {
+	if err := importFormer(o); err != nil {
 		return nil, err
 	}
-	s.alive, s.end = context.WithCancel(context.Background())
-	for _, j := range kept {
-		s.adopt(j)
-	}
+	s := newService(o)
 	s.worker = newWorker(o, s.waiting)
-	s.meters = newMeters(s)
 	jobv1.RegisterWorkerServiceServer(registrar, s.worker)
 	jobv1.RegisterJobServiceServer(registrar, keeper{s: s})
 	return s, nil
 }
 
-// Start takes up the jobs that are not over.
+func newService(o Options) *Service {
+	s := &Service{
+		Options: o, rateLog: ratelog.Logger(o.Log, 5, time.Minute), compareTenants: o.Shares.Compare,
+		due: make(chan struct{}, 1), jobs: map[string]*job{}, watches: map[string]*watch{},
+	}
+	s.alive, s.end = context.WithCancel(context.Background())
+	o.Store.Serve(kind, s.serve)
+	s.meters = newMeters(s)
+	return s
+}
+
+// Start begins to coordinate. It makes the node's group as soon as that could have three
+// copies, so that from then on the node knows when it has no majority. In a smaller cluster
+// the first job makes it.
 func (s *Service) Start() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, j := range s.active {
-		s.finishIfComplete(j)
-	}
 	s.spawn(s.coordinate)
+	s.spawn(func() {
+		_ = backoff.Policy{Min: 100 * time.Millisecond, Max: time.Second}.Poll(s.alive, func() bool {
+			return len(s.Peers.Members()) >= 3 && !s.Store.Drained() && s.found() == nil
+		}) // The node is stopping.
+	})
 }
 
 // spawn runs work in the background, unless the service has stopped. Locked.
@@ -118,45 +134,33 @@ func (s *Service) spawn(work func()) bool {
 
 func (s *Service) nudge() { s.due.Raise() }
 
-// Drain starts no more tasks, here or for this node's jobs, and gives the running
+// Drain starts no more tasks, here or for the jobs that are kept here, and gives the running
 // ones until ctx ends. What it then stops runs again later or elsewhere.
 func (s *Service) Drain(ctx context.Context) {
 	s.mu.Lock()
 	s.draining = true
 	s.mu.Unlock()
 	s.worker.leave()
-	for s.busy() && ctx.Err() == nil {
+	for s.working() && ctx.Err() == nil {
 		time.Sleep(10 * time.Millisecond)
 	}
-	s.stop()
+	s.Close()
 }
 
-func (s *Service) busy() bool {
+func (s *Service) working() bool {
 	if running, _ := s.worker.load(); running > 0 {
 		return true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, j := range s.active {
-		if j.attempts > 0 || j.closing {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.ledgers, s.busy)
 }
 
-func (s *Service) stop() {
+// Close stops every task. It may be called again.
+func (s *Service) Close() {
 	s.mu.Lock()
 	s.end()
 	s.mu.Unlock()
 	s.background.Wait()
 	s.worker.close()
-}
-
-// Close stops every task and closes the store.
-func (s *Service) Close() {
-	s.stop()
-	if err := s.store.close(); err != nil {
-		s.Log.Warn("cannot close the store of jobs", zap.Error(err))
-	}
 }

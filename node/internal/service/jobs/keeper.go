@@ -1,10 +1,12 @@
 package jobs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"io/fs"
+	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -12,9 +14,12 @@ import (
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 )
 
-// keeper answers any node's questions about this node's jobs.
+var errMoved = status.Error(codes.Unavailable, "the job is not kept there now; ask again")
+
+// keeper answers any node's questions about the jobs that are kept here.
 type keeper struct {
 	jobv1.UnimplementedJobServiceServer
 	s *Service
@@ -23,10 +28,11 @@ type keeper struct {
 func (k keeper) find(id string) (*job, error) {
 	k.s.mu.Lock()
 	defer k.s.mu.Unlock()
-	if j := k.s.jobs[id]; j != nil {
+	if j := k.s.jobs[id]; j != nil && j.ledger.alive.Err() == nil {
 		return j, nil
 	}
-	return nil, status.Errorf(codes.NotFound, "there is no job %.40q; a job is removed %v after its end", id, k.s.Config.JobKeep)
+	// It may be kept elsewhere. The first release asks only the job's home, and takes NotFound as final.
+	return nil, errMoved
 }
 
 func (k keeper) encode(j *job, tasks bool) ([]byte, error) {
@@ -37,14 +43,28 @@ func (k keeper) encode(j *job, tasks bool) ([]byte, error) {
 }
 
 // List implements JobService.
-func (k keeper) List(context.Context, *jobv1.ListRequest) (*jobv1.ListResponse, error) {
+func (k keeper) List(_ context.Context, r *jobv1.ListRequest) (*jobv1.ListResponse, error) {
 	var reports []adminapi.Job
+	list, copies := new(jobv1.ListResponse), k.s.Store.Copies(kind)
 	k.s.mu.Lock()
-	for _, j := range k.s.jobs {
-		reports = append(reports, k.s.report(j, false))
+	jobs := k.s.jobs
+	if r.GetJob() != "" {
+		jobs = map[string]*job{r.GetJob(): jobs[r.GetJob()]}
+	}
+	ledgers := slices.DeleteFunc(slices.Clone(k.s.ledgers), func(l *ledger) bool { return l.alive.Err() != nil })
+	for _, j := range jobs {
+		if j != nil && slices.Contains(ledgers, j.ledger) {
+			reports = append(reports, k.s.report(j, false))
+		}
 	}
 	k.s.mu.Unlock()
-	list := new(jobv1.ListResponse)
+	for _, c := range copies {
+		g := &jobv1.Group{Id: c.Group, Home: c.Home, HomeName: c.HomeName}
+		if !slices.ContainsFunc(ledgers, func(l *ledger) bool { return l.lease.Group == c.Group }) {
+			g.Trouble = clip("at " + k.s.Config.Name + ", " + k.s.Store.Trouble(c.Group))
+		}
+		list.Groups = append(list.Groups, g)
+	}
 	for _, report := range reports {
 		text, err := json.Marshal(report)
 		if err != nil {
@@ -65,8 +85,8 @@ func (k keeper) Get(ctx context.Context, r *jobv1.GetRequest) (*jobv1.GetRespons
 	case <-j.over:
 	case <-time.After(time.Duration(r.GetWaitNs())):
 	case <-ctx.Done():
-	case <-k.s.alive.Done():
-		return nil, status.Error(codes.Unavailable, errLeaving.Error())
+	case <-j.ledger.alive.Done():
+		return nil, errMoved
 	}
 	report, err := k.encode(j, r.GetTasks())
 	return &jobv1.GetResponse{Report: report}, err
@@ -79,35 +99,39 @@ func (k keeper) Cancel(ctx context.Context, r *jobv1.CancelRequest) (*jobv1.Canc
 		return nil, err
 	}
 	k.s.mu.Lock()
+	j.doomed = j.doomed || r.GetRemove()
 	k.s.finish(j, adminapi.JobCancelled, "")
 	k.s.mu.Unlock()
 	select {
 	case <-j.over:
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	case <-k.s.alive.Done():
-		return nil, status.Error(codes.Unavailable, errLeaving.Error())
+	case <-j.ledger.alive.Done():
+		return nil, errMoved
 	}
 	report, err := k.encode(j, false)
 	if err == nil && r.GetRemove() {
-		err = k.s.remove(j)
+		if err = k.s.remove(j); err != nil && j.ledger.alive.Err() != nil {
+			err = errMoved
+		}
 	}
 	return &jobv1.CancelResponse{Report: report}, err
 }
 
 // remove deletes a job that is over.
 func (s *Service) remove(j *job) error {
+	if err := j.ledger.write(j.removal()...); err != nil {
+		return err
+	}
 	s.mu.Lock()
-	kept := s.jobs[j.ID] == j
-	if kept {
+	defer s.mu.Unlock()
+	if s.jobs[j.ID] == j {
 		delete(s.jobs, j.ID)
-		s.tasks -= len(j.tasks)
+		j.ledger.jobs--
+		j.ledger.tasks -= len(j.tasks)
+		j.ledger.used.Add(-j.storedSize())
 	}
-	s.mu.Unlock()
-	if !kept {
-		return nil
-	}
-	return s.store.remove(j.ID)
+	return nil
 }
 
 // Output implements JobService.
@@ -126,16 +150,18 @@ func (k keeper) Output(r *jobv1.OutputRequest, stream jobv1.JobService_OutputSer
 	if t.Outcome != adminapi.JobDone {
 		return status.Errorf(codes.FailedPrecondition, "task %d of job %s is not done, and has no output", index, j.ID)
 	}
-	file, err := k.s.store.open(k.s.store.output(j.ID, index), 0, t.OutputSize)
-	if errors.Is(err, fs.ErrNotExist) {
+	// The size goes with the first piece, so that an output which cannot be read is an error.
+	begin := sync.OnceValue(func() error { return stream.Send(&jobv1.OutputResponse{SizeBytes: t.OutputSize}) })
+	err = j.ledger.lease.Read(outputKey(j.ID, index), chunks(func(data []byte) error {
+		return cmp.Or(begin(), stream.Send(&jobv1.OutputResponse{Data: data}))
+	}))
+	switch {
+	case err == nil:
+		return begin()
+	case j.ledger.alive.Err() != nil:
+		return errMoved
+	case errors.Is(err, replicated.ErrNotFound):
 		return status.Errorf(codes.NotFound, "the output of task %d of job %s has been removed", index, j.ID)
-	} else if err != nil {
-		return err
 	}
-	defer file.Close()
-	if err := stream.Send(&jobv1.OutputResponse{SizeBytes: t.OutputSize}); err != nil {
-		return err
-	}
-	_, err = chunks(func(data []byte) error { return stream.Send(&jobv1.OutputResponse{Data: data}) }).from(file)
 	return err
 }

@@ -27,7 +27,14 @@ func newMeters(s *Service) *meters {
 	gauge := func(name, help string, value func() int64) {
 		register.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
-	gauge("dunlin_job_store_bytes", "Inputs and outputs that this node keeps.", s.store.used.Load)
+	gauge("dunlin_job_store_bytes", "Inputs and outputs of the jobs that this node coordinates.", func() (bytes int64) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, l := range s.ledgers {
+			bytes += l.used.Load()
+		}
+		return bytes
+	})
 	gauge("dunlin_job_tasks_waiting", "Tasks of this node's jobs that wait for room.", func() (tasks int64) {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -16,20 +16,21 @@ import (
 // and half of another. Tenants go in the order of the alphabet.
 type planner struct {
 	*Service
-	room *jobv1.RoomResponse
+	room   *jobv1.RoomResponse
+	ledger *ledger
 }
 
 func newPlanner(t *testing.T) planner {
 	room := &jobv1.RoomResponse{MemoryBytes: 150 * mib, MaxMemoryBytes: 150 * mib, Millicores: 4000, Offers: []*jobv1.Offer{{Function: "f"}}}
 	return planner{&Service{
-		alive: t.Context(), compareTenants: strings.Compare, jobs: map[string]*job{}, history: history{},
+		alive: t.Context(), compareTenants: strings.Compare, jobs: map[string]*job{},
 		watches: map[string]*watch{"n": {id: "n", room: room, heard: time.Now()}},
-	}, room}
+	}, room, &ledger{alive: t.Context(), history: history{}}}
 }
 
 func (p planner) add(id, tenant string, tasks int, e manifest.Elastic) *job {
-	j := &job{tasks: make([]progress, tasks), record: record{
-		ID: id, Inputs: make([]input, tasks), Submitted: time.Now().Add(time.Duration(len(p.jobs)-100) * time.Second),
+	j := &job{tasks: make([]progress, tasks), Inputs: make([]input, tasks), ledger: p.ledger, record: record{
+		ID: id, Submitted: time.Now().Add(time.Duration(len(p.jobs)-100) * time.Second),
 		terms: terms{Function: "f", Tenant: tenant, Memory: 100 * mib, Millicores: 1000, Elastic: e},
 	}}
 	p.adopt(j)
@@ -72,8 +73,8 @@ func TestPeekLearnsWhetherSpillingPays(t *testing.T) {
 		j := p.add("j", "a", 2, manifest.Elastic{Floor: 20 * mib})
 		j.Inputs[0].Size, j.Inputs[1].Size = 10, 10
 		// The run that spilled had a larger input, which is not the fault of its memory.
-		p.history.add(j.terms, pastRun{InputSize: 10, Asked: 100, Granted: 100, Ran: time.Second})
-		p.history.add(j.terms, pastRun{InputSize: 50, Asked: 100, Granted: 20, Ran: 5 * slowdown * time.Second})
+		p.ledger.history.add(j.terms, pastRun{InputSize: 10, Asked: 100, Granted: 100, Ran: time.Second})
+		p.ledger.history.add(j.terms, pastRun{InputSize: 50, Asked: 100, Granted: 20, Ran: 5 * slowdown * time.Second})
 		p.expect(t, "peek", time.Hour, want)
 	}
 }

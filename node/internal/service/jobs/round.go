@@ -27,7 +27,6 @@ const (
 func (s *Service) coordinate() {
 	for {
 		interval := idleInterval
-		s.adoptUnlocked()
 		if s.expire(); s.round() {
 			interval = busyInterval
 		}
@@ -76,7 +75,7 @@ func (s *Service) round() (active bool) {
 
 // queue returns the first of the jobs that have tasks to start. Locked.
 func (s *Service) queue(limit int) []*job {
-	queue := slices.DeleteFunc(slices.Clone(s.active), func(j *job) bool { return j.waiting() == 0 || j.obstacle != "" })
+	queue := slices.DeleteFunc(slices.Clone(s.active), func(j *job) bool { return j.waiting() == 0 || j.obstacle != "" || j.ledger.moving })
 	tenants := make([]string, len(queue))
 	for i, j := range queue {
 		tenants[i] = j.Tenant
@@ -111,7 +110,7 @@ func (s *Service) waiting() (told []*jobv1.WaitingJob) {
 	for _, j := range s.queue(maxTold) {
 		entry := &jobv1.WaitingJob{
 			Job: j.ID, Tenant: j.Tenant, SubmittedUnixNs: j.Submitted.UnixNano(), Tasks: int32(j.waiting()), Starved: j.starved(),
-			MemoryBytes: j.Memory, Millicores: j.Millicores, ExpectedNs: int64(s.history.pace(j.terms).of(j.typicalSize())),
+			MemoryBytes: j.Memory, Millicores: j.Millicores, ExpectedNs: int64(j.ledger.history.pace(j.terms).of(j.typicalSize())),
 		}
 		for _, w := range j.places(nodes) {
 			entry.Nodes = append(entry.Nodes, w.id)
@@ -132,15 +131,15 @@ func (s *Service) expire() {
 	s.mu.Lock()
 	for _, j := range s.jobs {
 		switch {
-		case j.Outcome != "" && time.Since(j.Ended) > s.Config.JobKeep:
+		case j.Outcome != "" && time.Since(j.Ended) > j.ledger.rules.Keep:
 			old = append(old, j)
-		case j.obstacle != "" && time.Since(j.moved) > s.Config.JobKeep:
+		case j.obstacle != "" && time.Since(j.moved) > j.ledger.rules.Keep:
 			s.finish(j, adminapi.JobFailed, fmt.Sprintf("given up after job_keep: %s", j.obstacle))
 		}
 	}
 	s.spawn(func() {
 		for _, j := range old {
-			if err := s.remove(j); err != nil {
+			if err := s.remove(j); err != nil && j.ledger.alive.Err() == nil {
 				s.Log.Warn("cannot remove an old job", zap.String("job", j.ID), zap.Error(err))
 			}
 		}

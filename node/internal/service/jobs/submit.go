@@ -3,13 +3,12 @@ package jobs
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -23,16 +22,22 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/suggest"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
 )
 
 const (
-	// maxKeptTasks bounds the tasks of all of a node's jobs, which it holds in memory.
+	// maxKeptTasks bounds the tasks of a group's jobs, which its keeper holds in memory.
 	maxKeptTasks = 500_000
 	// defaultMemory is for a function in a node's configuration, which declares none.
 	defaultMemory = 256 << 20
-	// A job's ID starts with this much of its node's, by which any node finds it.
+	// A job's ID starts with this much of its home's, which is where nodes look first.
 	idPrefix = 8
+	// passTries is how many peers a drained node asks to take a job.
+	passTries = 3
 )
+
+// errNotReady means that a job has not been read, and may be offered again.
+var errNotReady = httperr.New(httperr.Rejected, "no node is ready to take the job; try again")
 
 // Request is a job to take. A zero Memory, Millicores or Timeout stands for the default.
 type Request struct {
@@ -41,76 +46,133 @@ type Request struct {
 	Millicores       int32
 	Timeout          time.Duration
 	// Next returns the next input, or io.EOF. The last one is then read no more.
-	Next func() (name string, content io.Reader, err error)
+	Next func() (name string, content io.Reader, err error) `json:"-"`
 }
 
 func bytesText(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
 
-// Submit returns once the job is on disk. After an error nothing of it is kept.
+// Submit returns once a majority of its group's copies has the job. After an error nothing
+// of it is kept, unless the error says that it may be.
 func (s *Service) Submit(ctx context.Context, request Request) (report adminapi.Job, err error) {
 	if _, err := config.ParseName(request.Function); err != nil {
 		return report, httperr.New(httperr.BadRequest, "function: %v", err)
 	}
-	s.mu.Lock()
-	err = s.hasRoomFor(1)
-	s.mu.Unlock()
-	var random [4]byte
-	rand.Read(random[:])
-	r := record{ID: s.NodeID[:idPrefix] + "-" + hex.EncodeToString(random[:])}
-	if err == nil {
-		r.terms, err = s.negotiate(ctx, request)
-	}
-	if err != nil {
-		return report, err
-	}
-	defer func() {
-		if err != nil {
-			_ = s.store.remove(r.ID) // Files without a record go at the next start.
+	if s.Store.Drained() {
+		// It keeps the job itself only if no other node will.
+		others := s.Peers.Members()[1:]
+		for _, at := range rand.Perm(len(others))[:min(len(others), passTries)] {
+			if report, err = s.pass(ctx, others[at].ID, request); !errors.Is(err, errNotReady) {
+				return report, err
+			}
 		}
-	}()
-	if r.Inputs, err = s.receive(r.ID, request); err != nil {
-		return report, err
 	}
-	r.Submitted = time.Now()
-	if err := s.store.add(r); err != nil {
-		return report, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
+	var lacking string
+	s.settling(ctx, func() (bool, string) {
+		var l *ledger
+		if l, err = s.enter(s.NodeID); err == nil {
+			report, err = s.take(ctx, l, request)
+		}
+		for _, c := range s.Store.Own(kind) {
+			if lacking = c.Group; errors.Is(err, errNotReady) && c.Leader != "" && c.Leader != s.NodeID {
+				report, err = s.pass(ctx, c.Leader, request)
+			}
+		}
+		return !errors.Is(err, errNotReady), lacking
+	})
+	if errors.Is(err, errNotReady) && lacking != "" {
+		return report, httperr.New(httperr.Unreachable, "the job was not taken: %s", s.Store.Trouble(lacking))
 	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.hasRoomFor(len(r.Inputs)); err != nil {
-		return report, err
-	}
-	if !slices.Contains(s.functions(), r.Function) {
-		s.askAgain()
-	}
-	j := &job{record: r, tasks: make([]progress, len(r.Inputs))}
-	s.adopt(j)
-	s.nudge()
-	s.Log.Info("a job was taken", zap.String("job", r.ID), zap.String("function", r.Function), zap.Int("tasks", len(r.Inputs)))
-	return s.report(j, true), nil
+	return report, err
 }
 
-// hasRoomFor says why the node cannot take a job of that many tasks. Locked.
-func (s *Service) hasRoomFor(tasks int) error {
-	switch {
-	case s.draining || s.alive.Err() != nil:
-		return httperr.New(httperr.Rejected, "this node is shutting down; give the job to another")
-	case len(s.jobs) >= s.Config.MaxJobs:
-		return httperr.New(httperr.Rejected, "this node keeps %d jobs already; remove some with `dunlin job remove`, or raise max_jobs", len(s.jobs))
-	case s.tasks+tasks > maxKeptTasks:
-		return httperr.New(httperr.Rejected, "this node keeps %d tasks already; remove jobs with `dunlin job remove`, or use another node", s.tasks)
+// enter returns the ledger for a new job: that of the home if it is here, or else this
+// node's own. The ledger stays until take has followed.
+func (s *Service) enter(home string) (*ledger, error) {
+	s.mu.Lock()
+	l, leaving := cmp.Or(s.ledgerOf(home), s.ledgerOf(s.NodeID)), s.draining || s.alive.Err() != nil
+	if l != nil && !leaving {
+		l.receiving++
 	}
+	s.mu.Unlock()
+	switch {
+	case leaving:
+		return nil, httperr.New(httperr.Rejected, "this node is shutting down; give the job to another")
+	case l != nil:
+		return l, nil
+	}
+	if err := s.found(); err != nil {
+		return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
+	}
+	return nil, errNotReady
+}
+
+func (s *Service) leave(l *ledger) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l.receiving--
+}
+
+// reserve counts a job of that many tasks in, or out again, or says why it cannot.
+func (s *Service) reserve(l *ledger, jobs, tasks int) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case jobs >= 0 && l.jobs >= l.rules.MaxJobs:
+		return httperr.New(httperr.Rejected, "node %s keeps %d jobs already; remove some with `dunlin job remove`, or raise max_jobs", l.rules.Node, l.jobs)
+	case jobs >= 0 && l.tasks+tasks > maxKeptTasks:
+		return httperr.New(httperr.Rejected, "node %s keeps %d tasks already; remove jobs with `dunlin job remove`, or use another node", l.rules.Node, l.tasks)
+	}
+	l.jobs, l.tasks = l.jobs+jobs, l.tasks+tasks
 	return nil
 }
 
-// receive puts the inputs on disk.
-func (s *Service) receive(id string, request Request) (inputs []input, err error) {
-	file, err := s.store.create(s.store.inputs(id))
-	if err != nil {
-		return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
+// take stores a job in a ledger that has been entered, and starts it.
+func (s *Service) take(ctx context.Context, l *ledger, request Request) (report adminapi.Job, err error) {
+	defer s.leave(l)
+	j := &job{ledger: l, record: record{ID: fmt.Sprintf("%s-%08x", l.lease.Home[:idPrefix], rand.Uint32())}}
+	if err = s.reserve(l, 0, 0); err == nil {
+		j.terms, err = s.negotiate(ctx, request)
 	}
-	defer file.file.Close()
+	if err != nil {
+		return report, err
+	}
+	file := l.draft()
+	defer file.Close()
+	if j.Inputs, err = receiveInputs(file, request); err != nil {
+		return report, err
+	}
+	j.Count, j.Submitted, j.tasks = len(j.Inputs), time.Now(), make([]progress, len(j.Inputs))
+	if err := s.reserve(l, 1, j.Count); err != nil {
+		return report, err
+	}
+	if err = file.keep(inputsKey(j.ID), set(recordKey(j.ID), j.record), set(indexKey(j.ID), j.Inputs)); err != nil {
+		_ = s.reserve(l, -1, -j.Count) // That cannot fail.
+	}
+	switch {
+	case errors.Is(err, replicated.ErrUnsure):
+		return report, httperr.New(httperr.Unreachable, "the job was not confirmed, but may yet run as %s: %s", j.ID, s.Store.Trouble(l.lease.Group))
+	case errors.Is(err, replicated.ErrNoMajority):
+		return report, httperr.New(httperr.Unreachable, "the job was not taken: %s", s.Store.Trouble(l.lease.Group))
+	case err != nil:
+		return report, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
+	}
+	s.Log.Info("a job was taken", zap.String("job", j.ID), zap.String("function", j.Function), zap.Int("tasks", j.Count))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// If the ledger has ended meanwhile, the next finds the job.
+	if l.alive.Err() == nil {
+		if !slices.Contains(s.functions(), j.Function) {
+			s.askAgain()
+		}
+		s.adopt(j)
+		s.nudge()
+	}
+	return s.report(j, true), nil
+}
+
+// receiveInputs writes them end to end.
+func receiveInputs(file *draft, request Request) (inputs []input, err error) {
 	var names adminapi.OutputNames
 	for {
 		name, content, err := request.Next()
@@ -125,8 +187,8 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 			_, err = io.Copy(file, content)
 		}
 		switch {
-		case errors.Is(err, errStoreFull) && file.stored > s.store.limit-chunkSize:
-			return nil, httperr.New(httperr.BodyTooLarge, "the inputs are larger than job_store, which is %s", bytesText(s.store.limit))
+		case errors.Is(err, errStoreFull) && file.size > file.ledger.rules.Store-chunkSize:
+			return nil, httperr.New(httperr.BodyTooLarge, "the inputs are larger than job_store, which is %s", bytesText(file.ledger.rules.Store))
 		case file.err != nil:
 			return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 		case err != nil:
@@ -136,9 +198,6 @@ func (s *Service) receive(id string, request Request) (inputs []input, err error
 	}
 	if len(inputs) == 0 {
 		return nil, httperr.New(httperr.BadRequest, "a job needs at least one input")
-	}
-	if err := file.keep(); err != nil {
-		return nil, httperr.New(httperr.Rejected, "cannot store the job: %v", err)
 	}
 	return inputs, nil
 }

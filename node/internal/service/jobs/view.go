@@ -89,7 +89,7 @@ func (s *Service) view() *view {
 		return nil
 	}
 	for _, j := range queue {
-		entry := viewJob{tenant: j.Tenant, starved: j.starved(), own: j, pace: s.history.pace(j.terms), past: s.history[j.historyKey()]}
+		entry := viewJob{tenant: j.Tenant, starved: j.starved(), own: j, pace: j.ledger.history.pace(j.terms), past: j.ledger.history[j.historyKey()]}
 		entry.Job = elastic.Job{
 			ID: j.ID, Tasks: j.waiting(), MB: j.Memory / mib, Cores: int64(j.Millicores),
 			Duration: entry.pace.of(j.typicalSize()), Age: v.now.Sub(j.Submitted), Nodes: []string{},
