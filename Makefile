@@ -1,7 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 PACKAGES ?= ./...
 # docs/benchmarks.md says what each needs.
-BENCHMARKS := $(addprefix bench-,work proxy routing apps releases replicas async cores isolation jobs loops scale shares)
+BENCHMARKS := $(addprefix bench-,work proxy routing apps releases replicas async cores isolation jobs loops scale shares state)
 
 .PHONY: build demo test test-short lint proto dist chaos $(BENCHMARKS) bench-sim clean
 

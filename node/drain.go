@@ -46,6 +46,7 @@ func (n *node) drain() {
 	if left := n.dispatcher.Busy() + int(n.gateway.active.Load()); time.Now().After(due) && left > 0 {
 		n.log.Warn("drain_timeout passed; the calls still open are broken off")
 	}
+	n.flushStates()
 	n.store.Leave(context.Background()) // It has a short limit of its own.
 	n.cluster.Leave()
 	n.rpc.Close(ctx)

@@ -25,6 +25,7 @@ import (
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/peers"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/replicated"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/state"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/metrics"
@@ -51,6 +52,7 @@ type node struct {
 	peers      *peers.Table
 	catalogue  *catalogue.Replicator
 	store      *replicated.Store
+	states     *state.Service
 	journal    *host.Journal
 	host       *host.Host
 	apps       *apps.Service
@@ -159,7 +161,7 @@ func (n *node) start() (err error) {
 	_, err = os.Stat(filepath.Join(n.config.DataDir, "catalogue.db"))
 	hadCatalogue := err == nil
 	for _, open := range []func() error{
-		n.openJournal, n.openInnerGateway, n.openCatalogue, n.openStore, n.openApps, n.openKeys, n.openTokens,
+		n.openJournal, n.openInnerGateway, n.openCatalogue, n.openStore, n.openStates, n.openApps, n.openKeys, n.openTokens,
 		n.openShares, n.openCores, n.openGPUs, n.openAsync, n.openJobs, n.openOpenFaaS, n.openP2PFaaS, n.openTelemetry, n.openDashboard,
 	} {
 		if err = open(); err != nil {

@@ -63,11 +63,8 @@ func (a *asyncRun) run(ctx context.Context, binary string) error {
 	if min(a.rounds, a.nodes, a.entries) < 1 || a.clients < 1 || a.calls < a.clients || a.size < 0 {
 		return errors.New("-rounds, -nodes, -entries and -clients must be at least 1, -calls at least -clients, and -size at least 0")
 	}
-	var disk unix.Statfs_t
-	if err := unix.Statfs(a.dir, &disk); err != nil {
-		return fmt.Errorf("-dir: %w", err)
-	} else if disk.Type == tmpfsMagic {
-		return fmt.Errorf("%s is in memory, where syncing is free; give -dir a folder on a disk", a.dir)
+	if err := checkDisk(a.dir); err != nil {
+		return err
 	}
 	var rounds, baselines []asyncRound
 	for i := range a.rounds {
@@ -120,6 +117,16 @@ func (a *asyncRun) run(ctx context.Context, binary string) error {
 		v.check(accepted >= minAcceptRate, "%.0f calls accepted a second, and all delivered; the target is at least %d", accepted, minAcceptRate)
 	}
 	return v.err()
+}
+
+func checkDisk(dir string) error {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return fmt.Errorf("-dir: %w", err)
+	} else if disk.Type == tmpfsMagic {
+		return fmt.Errorf("%s is in memory, where syncing is free; give -dir a folder on a disk", dir)
+	}
+	return nil
 }
 
 func (a *asyncRun) round(ctx context.Context, binary string, nodes int) (r asyncRound, err error) {

@@ -31,6 +31,7 @@ var benchmarks = map[string]func(*flag.FlagSet) func(ctx context.Context, binary
 	"replicas":  replicasBenchmark,
 	"routing":   routingBenchmark,
 	"scale":     scaleBenchmark,
+	"state":     stateBenchmark,
 	"work":      workBenchmark,
 }
 

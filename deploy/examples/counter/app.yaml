@@ -1,7 +1,7 @@
 # dunlin deploy app.yaml
 # curl http://127.0.0.1:8080/function/counter
-# The count moves with the instance when it is migrated or its node is drained.
-# It is held only in memory, so a crash loses it.
+# The count is saved before each reply, so it outlasts a move, a crash and, with
+# three nodes, the loss of one.
 app: counter
 functions:
   - name: counter

@@ -1,8 +1,8 @@
 """A stateful function: each call adds one and replies with the count.
 
-To move it, Dunlin holds new calls and waits for those in flight, reads the
-state with GET /_dunlin/snapshot, and hands it to a new instance with
-PUT /_dunlin/snapshot. Unless that answers 2xx, the old instance carries on.
+Dunlin reads the state with GET /_dunlin/snapshot, and saves it before replies
+leave. After a move or a crash, the new instance gets it in
+PUT /_dunlin/snapshot.
 """
 
 import json

@@ -116,7 +116,7 @@ func TestPlan(t *testing.T) {
 		{name: "stateful crash loop is replaced", f: stateful, nodes: nodes{node("x", 200, "a/f v1 failed 100")}, actions: "kill f.v1@x"},
 		{name: "stateful waits for the last to stop", f: stateful, nodes: nodes{node("x", 200, "a/f v1 stopping 100")}, pending: 1},
 		{name: "stateful never sleeps", f: Function{Cold: true, Stateful: true}, nodes: nodes{node("x", 200, "a/f v2 ready 100")}},
-		{name: "healed partition", f: stateful, nodes: nodes{node("x", 200, "a/f v2 ready 100 1 7"), node("y", 200, "a/f v2 ready 100 9")}, actions: "kill f.v2@x", says: "state is lost"},
+		{name: "healed partition", f: stateful, nodes: nodes{node("x", 200, "a/f v2 ready 100 1 7"), node("y", 200, "a/f v2 ready 100 9")}, actions: "kill f.v2@x", says: "is kept"},
 		{name: "left alone while migrating", f: stateful, nodes: nodes{cordoned(node("x", 200, "a/f v1 migrating 100")), node("y", 200, "a/f v2 ready 100")}},
 
 		{name: "drain runs first", f: one, nodes: nodes{cordoned(node("x", 900, "a/f v2 ready 100")), node("y", 200)}, actions: "run f@y", says: "drained"},
@@ -244,5 +244,14 @@ func BenchmarkPlan500FunctionsOn300Nodes(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestOfTwoStatefulInstancesTheHolderIsKept(t *testing.T) {
+	older, holder := node("x", 200, "a/f v2 ready 100 9"), node("y", 200, "a/f v2 ready 100 1")
+	older.Instances[0].Epoch, holder.Instances[0].Epoch = 1, 2
+	result, err := Plan(App{Name: "a", Functions: []Function{{Name: "f", Revision: "v2", Memory: 100, Replicas: 1, Stateful: true}}}, nil, []Node{older, holder})
+	if err != nil || len(result.Actions) != 1 || result.Actions[0].Kind != Kill || result.Actions[0].Node != "x" {
+		t.Errorf("got %+v and %v", result, err)
 	}
 }

@@ -11,18 +11,18 @@ import (
 func (r *round) planStateful(g *group) {
 	f, live := g.fn, g.live()
 	if f.wanted() == 0 {
-		r.killAll(live, "no instance is wanted; its state is lost")
+		r.killAll(live, "no instance is wanted")
 		return
 	}
 	if f.wanted() > 1 {
 		r.hold(g, f.wanted()-1, "a stateful function runs as one instance")
 	}
 	if len(live) > 1 {
-		// Only a ready process holds state, so that counts before age.
+		// One that is not ready may be unable to reach the state.
 		slices.SortStableFunc(live, func(a, b *member) int {
-			return cmp.Or(trueFirst(a.ready(), b.ready()), cmp.Compare(b.Age, a.Age))
+			return cmp.Or(trueFirst(a.ready(), b.ready()), cmp.Compare(b.Epoch, a.Epoch), cmp.Compare(b.Age, a.Age))
 		})
-		r.killAll(live[1:], fmt.Sprintf("a stateful function runs as one instance, and the one on %v is kept; this one's state is lost", live[0].host))
+		r.killAll(live[1:], fmt.Sprintf("a stateful function runs as one instance, and the one on %v is kept", live[0].host))
 		return
 	}
 	if i := slices.IndexFunc(g.members, func(m *member) bool { return m.going }); i >= 0 {
@@ -32,7 +32,7 @@ func (r *round) planStateful(g *group) {
 		return
 	}
 	if len(live) == 0 {
-		r.requests = append(r.requests, &request{group: g, count: 1, memory: f.Memory, reason: "1 wanted, 0 present; it starts without state"})
+		r.requests = append(r.requests, &request{group: g, count: 1, memory: f.Memory, reason: "1 wanted, 0 present"})
 		return
 	}
 

@@ -50,9 +50,11 @@ type Instance struct {
 	// Memory is what the node's ledger charges for it.
 	Memory   int64
 	InFlight int
-	// Age must carry over a migration: of two copies of a stateful function,
-	// the older one survives.
-	Age time.Duration
+	// Of two copies of a stateful function, the one with the higher Epoch has the state.
+	// One without an Epoch, as on a node of the first release, counts for less, and then
+	// the older survives. Age must therefore carry over a migration.
+	Epoch uint64
+	Age   time.Duration
 	// GPU is the ID of its device, if it has one, and GPUMemory what it holds there.
 	GPU       string
 	GPUMemory int64

@@ -528,7 +528,9 @@ type Instance struct {
 	// The ages of the 32 oldest calls that it has now, oldest first.
 	RunningNs []int64 `protobuf:"varint,27,rep,packed,name=running_ns,json=runningNs,proto3" json:"running_ns,omitempty"`
 	// Why it gets no calls for now, though it has been ready. Its state is then starting.
-	Hung          string `protobuf:"bytes,28,opt,name=hung,proto3" json:"hung,omitempty"`
+	Hung string `protobuf:"bytes,28,opt,name=hung,proto3" json:"hung,omitempty"`
+	// Of two instances of a stateful function, the one with the higher epoch has the state.
+	Epoch         uint64 `protobuf:"varint,29,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -757,6 +759,13 @@ func (x *Instance) GetHung() string {
 		return x.Hung
 	}
 	return ""
+}
+
+func (x *Instance) GetEpoch() uint64 {
+	if x != nil {
+		return x.Epoch
+	}
+	return 0
 }
 
 type RunRequest struct {
@@ -1125,9 +1134,13 @@ type RestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// These two are read from the first message, and the chunks from the rest.
 	// A size of -1 means that there is no state to restore.
-	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Size          int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
-	Chunk         []byte `protobuf:"bytes,3,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	Id    string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Size  int64  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	Chunk []byte `protobuf:"bytes,3,opt,name=chunk,proto3" json:"chunk,omitempty"`
+	// Also in the first: where the state stands in the replicated store. A source
+	// of the first release has no store, and sends zeros.
+	Claim         uint64 `protobuf:"fixed64,4,opt,name=claim,proto3" json:"claim,omitempty"`
+	Version       uint64 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1181,6 +1194,20 @@ func (x *RestoreRequest) GetChunk() []byte {
 		return x.Chunk
 	}
 	return nil
+}
+
+func (x *RestoreRequest) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
+func (x *RestoreRequest) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
 }
 
 type RestoreResponse struct {
@@ -2092,7 +2119,7 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x05fault\x18\x06 \x01(\tR\x05fault\x12\x1c\n" +
 	"\tfunctions\x18\a \x03(\tR\tfunctions\x12\x18\n" +
 	"\arunning\x18\b \x01(\x05R\arunning\x12\x16\n" +
-	"\x06queued\x18\t \x01(\x05R\x06queued\"\xef\x05\n" +
+	"\x06queued\x18\t \x01(\x05R\x06queued\"\x85\x06\n" +
 	"\bInstance\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03app\x18\x02 \x01(\tR\x03app\x12\x1a\n" +
@@ -2127,7 +2154,8 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x06run_ns\x18\x1a \x01(\x03R\x05runNs\x12\x1d\n" +
 	"\n" +
 	"running_ns\x18\x1b \x03(\x03R\trunningNs\x12\x12\n" +
-	"\x04hung\x18\x1c \x01(\tR\x04hung\"\xf7\x02\n" +
+	"\x04hung\x18\x1c \x01(\tR\x04hung\x12\x14\n" +
+	"\x05epoch\x18\x1d \x01(\x04R\x05epoch\"\xf7\x02\n" +
 	"\n" +
 	"RunRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
@@ -2159,11 +2187,13 @@ const file_dunlin_host_v1_host_proto_rawDesc = "" +
 	"\x0fMigrateResponse\x12\x19\n" +
 	"\bpause_ns\x18\x01 \x01(\x03R\apauseNs\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x03R\n" +
-	"stateBytes\"J\n" +
+	"stateBytes\"z\n" +
 	"\x0eRestoreRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x14\n" +
-	"\x05chunk\x18\x03 \x01(\fR\x05chunk\"\x11\n" +
+	"\x05chunk\x18\x03 \x01(\fR\x05chunk\x12\x14\n" +
+	"\x05claim\x18\x04 \x01(\x06R\x05claim\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\x04R\aversion\"\x11\n" +
 	"\x0fRestoreResponse\"\x1e\n" +
 	"\fAbortRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"+\n" +

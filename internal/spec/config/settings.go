@@ -148,7 +148,7 @@ var appSettings = []setting{
 		size(4<<10, func(n *Node) *int64 { return &n.MaxFiles })},
 	{"max_logs", "64MiB", "disk for functions' output, compressed, which also sets how fast it is written; 0 keeps it only in memory",
 		size(0, func(n *Node) *int64 { return &n.MaxLogs })},
-	{"max_snapshot", "256MiB", "largest state that a stateful function can hand over; at least 1KiB",
+	{"max_snapshot", "256MiB", "largest state that a stateful function can have; at least 1KiB",
 		size(1<<10, func(n *Node) *int64 { return &n.MaxSnapshot })},
 }
 

@@ -92,6 +92,8 @@ type Function struct {
 	Timeout    Duration `json:"timeout,omitempty"`
 	Idempotent bool     `json:"idempotent,omitempty"`
 	Stateful   bool     `json:"stateful,omitempty"`
+	// Checkpoint is how far a stateful function's replies may be ahead of its saved state.
+	Checkpoint Duration `json:"checkpoint,omitempty"`
 	// StreamUploads is as in config.Function.
 	StreamUploads bool          `json:"stream_uploads,omitempty"`
 	Access        config.Access `json:"access,omitempty"`
@@ -192,6 +194,9 @@ func (f Function) InstanceHash() string {
 	}
 	if f.MaxConcurrency != 0 {
 		fmt.Fprintf(h, "\nmax-concurrency %d", f.MaxConcurrency)
+	}
+	if f.Checkpoint != 0 {
+		fmt.Fprintf(h, "\ncheckpoint %d", f.Checkpoint)
 	}
 	if f.Cores != (config.Cores{}) {
 		fmt.Fprintf(h, "\ncores %v", f.Cores)

@@ -109,7 +109,7 @@ func TestBuildsDecideArchitectures(t *testing.T) {
 
 // Going by reflection makes whoever adds a field decide on which side it falls.
 func TestInstanceHashCoversOnlyWhatInstancesAreMadeOf(t *testing.T) {
-	covered := strings.Fields("Name Command Image PullSecret SecretSuffix Pins URL Port Files Mode Env Secrets ReadyPath Memory Stateful ReadOnly Cores GPU MaxConcurrency")
+	covered := strings.Fields("Name Command Image PullSecret SecretSuffix Pins URL Port Files Mode Env Secrets ReadyPath Memory Stateful Checkpoint ReadOnly Cores GPU MaxConcurrency")
 	ignored := strings.Fields("Sources StartTimeout Replicas Concurrency Idle SLA Timeout Idempotent StreamUploads Access Arch Constraints Labels Annotations Elastic")
 	for field := range reflect.TypeFor[Function]().Fields() {
 		var f Function
@@ -150,25 +150,26 @@ func TestYAMLErrorsGiveLineAndCause(t *testing.T) {
 	const f = "app: a\nfunctions:\n- name: f\n"
 	const cat, image, url = f + "  command: [cat]\n  ", f + "  image: x\n  ", f + "  url: http://a\n  "
 	for text, want := range map[string]string{
-		"":                                    ":1: the app needs a name",
-		"app: a":                              "at least one function",
-		f:                                     `:3: functions[0]: "f" needs a "command"`,
-		f + "  command: [./x]":                `:4: functions[0].command: "./x" is relative`,
-		f + "  image: Nginx":                  "not an image's name",
-		cat + "\n- {name: f, image: x}":       `:6: functions[1]: "f" is already`,
-		cat + "replica: 2":                    `:5: functions[0]: unknown key "replica"; did you mean "replicas"?`,
-		cat + "replicas: 0":                   "could never run",
-		cat + "replicas: 1-4":                 "a range such as",
-		cat + "replicas: {min: 3, max: 2}":    "min (3) is above max (2)",
-		cat + "replicas: 2\n  stateful: true": ":5: functions[0].replicas: a stateful function has exactly one",
-		cat + "mode: exec\n  stateful: true":  ":6: functions[0].stateful",
-		cat + "memory: 128":                   `:5: functions[0].memory: "128" is out of range`,
-		cat + "pull_secret: hub":              `:5: functions[0].pull_secret: applies only to an "image"`,
-		cat + "idle: 60":                      "has no unit",
-		cat + "port: 80":                      `applies only to an "image"`,
-		cat + "files: gone":                   "does not exist",
-		cat + "files: {amd64: ~}":             "name a folder",
-		cat + "files: [build]":                "one folder or file",
+		"":                                         ":1: the app needs a name",
+		"app: a":                                   "at least one function",
+		f:                                          `:3: functions[0]: "f" needs a "command"`,
+		f + "  command: [./x]":                     `:4: functions[0].command: "./x" is relative`,
+		f + "  image: Nginx":                       "not an image's name",
+		cat + "\n- {name: f, image: x}":            `:6: functions[1]: "f" is already`,
+		cat + "replica: 2":                         `:5: functions[0]: unknown key "replica"; did you mean "replicas"?`,
+		cat + "replicas: 0":                        "could never run",
+		cat + "replicas: 1-4":                      "a range such as",
+		cat + "replicas: {min: 3, max: 2}":         "min (3) is above max (2)",
+		cat + "replicas: 2\n  stateful: true":      ":5: functions[0].replicas: a stateful function has exactly one",
+		cat + "mode: exec\n  stateful: true":       ":6: functions[0].stateful",
+		cat + "checkpoint: 10s":                    ":5: functions[0].checkpoint: applies only to a stateful function",
+		cat + "memory: 128":                        `:5: functions[0].memory: "128" is out of range`,
+		cat + "pull_secret: hub":                   `:5: functions[0].pull_secret: applies only to an "image"`,
+		cat + "idle: 60":                           "has no unit",
+		cat + "port: 80":                           `applies only to an "image"`,
+		cat + "files: gone":                        "does not exist",
+		cat + "files: {amd64: ~}":                  "name a folder",
+		cat + "files: [build]":                     "one folder or file",
 		cat + "files: {amd64: build, x64: build}":  "already has a build",
 		cat + "files: {amd64: build}\n  arch: arm": `:6: functions[0].arch: "files" has no build for arm`,
 		cat + "arch: [sparc]":                      "unknown architecture",

@@ -177,6 +177,8 @@ func (f Function) checkNumbers() (string, error) {
 		return "sla", notPositive
 	case f.Timeout < 0:
 		return "timeout", notPositive
+	case f.Checkpoint < 0:
+		return "checkpoint", notPositive
 	case f.Concurrency < 1 || f.Concurrency > maxConcurrency:
 		return "concurrency", fmt.Errorf("%d is not a whole number from 1 to %d", f.Concurrency, maxConcurrency)
 	}
@@ -193,6 +195,8 @@ func (f Function) checkScaling() (string, error) {
 		return "replicas", fmt.Errorf("min (%d) is above max (%d); lower the one or raise the other", r.Min, r.Max)
 	case f.Stateful && r != Replicas{1, 1}:
 		return "replicas", errors.New(`a stateful function has exactly one replica; remove "replicas" or "stateful"`)
+	case f.Checkpoint != 0 && !f.Stateful:
+		return "checkpoint", errors.New(`applies only to a stateful function; add "stateful: true" or remove it`)
 	case f.Stateful && f.Mode != config.ModeHTTP:
 		return "stateful", errors.New(`a process in exec mode keeps no state between calls; remove "stateful" or use mode http`)
 	}

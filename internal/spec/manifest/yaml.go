@@ -111,6 +111,7 @@ func (f *Function) decoders(dir string) map[string]yamlfile.Decoder {
 		"idle":        yamlfile.Scalar((*time.Duration)(&f.Idle), yamlfile.ParsePositiveDuration),
 		"memory":      yamlfile.Scalar(&f.Memory, yamlfile.SizeBetween[int64](minMemory, maxMemory)),
 		"stateful":    yamlfile.Scalar(&f.Stateful, yamlfile.ParseBool),
+		"checkpoint":  yamlfile.Scalar((*time.Duration)(&f.Checkpoint), yamlfile.ParsePositiveDuration),
 		"arch":        list(&f.Arch, parseArch),
 		"constraints": labels(&f.Constraints, config.MaxNodeLabel),
 		"annotations": f.decodeAnnotations,

@@ -48,7 +48,7 @@ func (d *fakeDriver) Start(_ context.Context, spec instance.Spec, report instanc
 	if spec.Command[0] == "broken" {
 		return nil, errors.New("no such program")
 	}
-	f := &fake{spec: spec, report: report, gate: make(chan struct{})}
+	f := &fake{spec: spec, report: report, gate: make(chan struct{}), parts: make(chan string)}
 	f.paused.Store(spec.Paused)
 	f.state.Store(spec.Command[0])
 	if f.server = httptest.NewServer(f); spec.Command[0] != "slow" {
@@ -65,6 +65,7 @@ type fake struct {
 	report          instance.Reporter
 	server          *httptest.Server
 	gate            chan struct{} // holds a call to /hold until it is closed
+	parts           chan string   // what a call to /stream sends
 	state           atomic.Value
 	paused, stopped atomic.Bool
 	held            atomic.Bool
@@ -81,6 +82,9 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		<-r.Context().Done()
 	case r.URL.Path == "/ready" && f.unready.Load():
 		w.WriteHeader(http.StatusServiceUnavailable)
+	case r.URL.Path == "/stream":
+		f.stream(w, r)
+		return
 	case r.URL.Path == "/hold":
 		f.held.Store(true)
 		<-f.gate

@@ -5,7 +5,8 @@
 //
 // Each of them is a replica (replica.go) of a Runnable (function.go), and its programs
 // share one lifecycle (run.go). deployed.go, migrate.go and adopt.go add what only a
-// deployed one does, and tasks.go what a task does. health.go restarts a server that hangs.
+// deployed one does, and tasks.go what a task does. health.go restarts a server that hangs,
+// and state.go gives a stateful one its memory.
 //
 // It decides nothing about where instances belong, and stores only their history (logs.go,
 // journal.go): after a restart the owners place them again.
@@ -32,6 +33,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/storage/logstore"
 	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/state"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/process"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
@@ -57,6 +59,7 @@ type Options struct {
 	Key        clusterkey.Key
 	Dispatcher *dispatch.Dispatcher
 	Files      *blobs.Store
+	States     *state.Service
 	Journal    *Journal
 	Cluster    Cluster
 	Gateway    instance.Gateway
@@ -224,6 +227,7 @@ func (h *Host) describe(i *replica) *hostv1.Instance {
 		if r.health.out != nil {
 			told.Hung = validText(r.health.out.Error())
 		}
+		told.Epoch = r.state.epoch
 		told.ChargedBytes, told.UsedBytes, told.CpuNs = h.reservations.Charged(r.id), r.usage.Memory, int64(r.usage.CPU)
 		c := r.claim
 		if v := i.variant; v != nil {

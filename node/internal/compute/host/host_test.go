@@ -187,25 +187,6 @@ func TestAConfiguredFunctionWithoutItsGPUSaysWhy(t *testing.T) {
 	}
 }
 
-func TestMigrationMovesTheStateOrLeavesAllAsItWas(t *testing.T) {
-	const stateful = `"stateful": true`
-	source, target := newRig(t, nil), another(t, nil)
-	source.Cluster.(*peer).conn = target.dial()
-	source.serve("old", stateful).state.Store("remembered")
-	migrate := func(word string) error {
-		_, err := source.Migrate(t.Context(), &hostv1.MigrateRequest{Id: "old", Successor: request(word, stateful)})
-		return err
-	}
-	for word, want := range map[string]string{"broken": "did not start: no such program", "stubborn": "the restore failed"} {
-		expectError(t, migrate(word), want)
-		source.expectReply("remembered")
-		target.expectState(word, "")
-	}
-	must.Succeed(t, migrate("new"))
-	target.expectReply("remembered")
-	source.expectState("old", "")
-}
-
 func TestATaskHasAnInstanceOfItsOwn(t *testing.T) {
 	r := newRig(t, configure("own", config.GPU{}))
 	run := func(ctx context.Context, word string) (string, error) {

@@ -1,12 +1,9 @@
 package host
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"time"
 
@@ -17,7 +14,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/control/release"
 	"github.com/dunlin-faas/dunlin/internal/proto/hostv1"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
-	"github.com/dunlin-faas/dunlin/node/internal/compute/instance"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/state"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
 
@@ -26,7 +23,7 @@ import (
 //  1. The target starts a successor, which takes no calls. The source serves on.
 //  2. The source takes no more calls, and lets those that it has end. Entry nodes
 //     hold the new ones.
-//  3. Its snapshot goes to the successor, which then serves.
+//  3. Its snapshot is committed, and goes to the successor, which claims the state and serves.
 //  4. The source stops. After any failure it is the successor that does.
 //
 // The way back to an earlier revision must not depend on the bad one's calls. Those that
@@ -117,7 +114,7 @@ func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor *
 	if i.withheld {
 		wait, i.withheld = failingQuiet, false
 	}
-	serving, endpoints, server := i.serving(), i.endpoints(), i.main.server
+	serving, endpoints, holder := i.serving(), i.endpoints(), i.main.state.holder
 	i.withheld = true
 	h.changed(i)
 	h.mu.Unlock()
@@ -141,37 +138,33 @@ func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor *
 
 	ctx, cancel := context.WithTimeout(h.alive, handoverTimeout)
 	defer cancel()
-	var state []byte
-	var err error
-	// A function that has only now become stateful has nothing to hand over.
-	if i.Stateful {
-		if state, err = h.callSnapshot(ctx, http.MethodGet, server, nil); err != nil {
-			return fmt.Errorf("no snapshot: %w", err)
+	pass := func(first *hostv1.RestoreRequest, snapshot []byte) error {
+		err := sendState(ctx, target, first, snapshot)
+		if result.StateBytes, result.PauseNs = int64(len(snapshot)), int64(time.Since(start)); err != nil {
+			return fmt.Errorf("the restore failed: %s", status.Convert(err).Message())
 		}
+		return nil
 	}
-	result.StateBytes = int64(len(state))
-	err = sendState(ctx, target, successor.GetId(), state, i.Stateful)
-	if result.PauseNs = int64(time.Since(start)); err != nil {
-		return fmt.Errorf("the restore failed: %s", status.Convert(err).Message())
+	// A function that has only now become stateful has nothing to hand over.
+	if holder == nil {
+		return pass(&hostv1.RestoreRequest{Id: successor.GetId(), Size: noState}, nil)
 	}
-	return nil
+	return holder.Yield(ctx, func(snapshot []byte, from state.Position) error {
+		return pass(&hostv1.RestoreRequest{Id: successor.GetId(), Size: int64(len(snapshot)), Claim: from.Claim, Version: from.Version}, snapshot)
+	})
 }
 
 // noState, as a size, tells the target to skip the restore.
 const noState = -1
 
-func sendState(ctx context.Context, target hostv1.HostServiceClient, id string, state []byte, exists bool) error {
+func sendState(ctx context.Context, target hostv1.HostServiceClient, first *hostv1.RestoreRequest, snapshot []byte) error {
 	stream, err := target.Restore(ctx)
 	if err != nil {
 		return err
 	}
-	first := &hostv1.RestoreRequest{Id: id, Size: int64(len(state))}
-	if !exists {
-		first.Size = noState
-	}
 	// A failed Send says only that the stream has ended. CloseAndRecv says why.
 	open := stream.Send(first) == nil
-	for chunk := range slices.Chunk(state, chunkSize) {
+	for chunk := range slices.Chunk(snapshot, chunkSize) {
 		open = open && stream.Send(&hostv1.RestoreRequest{Chunk: chunk}) == nil
 	}
 	_, err = stream.CloseAndRecv()
@@ -185,28 +178,6 @@ func (h *Host) abort(target hostv1.HostServiceClient, id string) bool {
 	defer cancel()
 	answer, err := target.Abort(ctx, &hostv1.AbortRequest{Id: id}, grpc.WaitForReady(true))
 	return err == nil && answer.GetRestored()
-}
-
-func (h *Host) callSnapshot(ctx context.Context, method string, server instance.State, body []byte) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, method, server.URL+dispatch.SnapshotPath, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	reply, err := server.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Body.Close()
-	var answer bytes.Buffer
-	answer.Grow(int(min(max(reply.ContentLength, 0), h.Config.MaxSnapshot)) + bytes.MinRead)
-	_, err = answer.ReadFrom(io.LimitReader(reply.Body, h.Config.MaxSnapshot+1))
-	switch {
-	case reply.StatusCode/100 != 2:
-		return nil, fmt.Errorf("%s %s gave status %d: %.200q", method, dispatch.SnapshotPath, reply.StatusCode, bytes.TrimSpace(answer.Bytes()))
-	case int64(answer.Len()) > h.Config.MaxSnapshot:
-		return nil, fmt.Errorf("it is over the max_snapshot of %d bytes", h.Config.MaxSnapshot)
-	}
-	return answer.Bytes(), err
 }
 
 // awaitReady returns once a successor can take its state. Otherwise it removes it.
@@ -252,13 +223,13 @@ func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, 
 	if size > h.Config.MaxSnapshot {
 		return status.Errorf(codes.ResourceExhausted, "the state is over the target's max_snapshot of %d bytes", h.Config.MaxSnapshot)
 	}
-	state := make([]byte, 0, max(size, 0))
-	for int64(len(state)) < size {
+	snapshot := make([]byte, 0, max(size, 0))
+	for int64(len(snapshot)) < size {
 		next, err := stream.Recv()
 		if err != nil {
 			return status.Errorf(codes.Aborted, "the state was cut short: %v", err)
 		}
-		state = append(state, next.GetChunk()...)
+		snapshot = append(snapshot, next.GetChunk()...)
 	}
 
 	h.mu.Lock()
@@ -267,21 +238,26 @@ func (h *Host) Restore(stream grpc.ClientStreamingServer[hostv1.RestoreRequest, 
 	if err == nil && i.awaitsState && i.failure != nil {
 		return status.Error(codes.Aborted, "the new instance did not stay up: "+validText(i.failure.Error()))
 	}
-	if err != nil || !i.awaitsState || i.restoring || i.main.endpoint == nil {
+	if err != nil || !i.awaitsState || i.restoring || i.main.state.holder == nil {
 		return status.Error(codes.FailedPrecondition, "the new instance no longer waits for a state")
 	}
-	endpoint, server := i.main.endpoint, i.main.server
-	if i.restoring = true; size != noState {
-		h.unlocked(func() { _, err = h.callSnapshot(stream.Context(), http.MethodPut, server, state) })
-	}
-	if err == nil && (i.stopping || i.main.endpoint != endpoint) {
+	holder := i.main.state.holder
+	i.restoring = true
+	h.unlocked(func() {
+		if size == noState {
+			err = holder.Load(false)
+		} else {
+			err = holder.TakeOver(stream.Context(), snapshot, state.Position{Claim: first.GetClaim(), Version: first.GetVersion()})
+		}
+	})
+	if err == nil && (i.stopping || i.main.state.holder != holder) {
 		err = errors.New("the new instance stopped meanwhile")
 	}
 	if err != nil {
 		h.remove(i)
 		return status.Error(codes.Aborted, validText(err.Error()))
 	}
-	i.awaitsState = false
+	i.awaitsState, i.main.state.epoch = false, holder.Epoch()
 	h.changed(i)
 	return stream.SendAndClose(&hostv1.RestoreResponse{})
 }

@@ -183,7 +183,7 @@ func (h *Host) stop(i *replica, done func()) {
 		done()
 		return
 	}
-	runs, endpoints, frozen := i.runs(), i.endpoints(), i.main.frozen
+	runs, endpoints, frozen, flush := i.runs(), i.endpoints(), i.main.frozen, i.main.flusher()
 	h.spawn(func() {
 		if !frozen {
 			// Calls end by their own timeout. Upgraded connections need not.
@@ -191,6 +191,7 @@ func (h *Host) stop(i *replica, done func()) {
 			grace, cancel := context.WithTimeout(h.alive, h.Config.DrainTimeout)
 			_ = dispatch.Drain(grace, endpoints, true)
 			cancel()
+			flush(h.alive)
 		}
 		for _, r := range runs {
 			r.cancel()
@@ -214,6 +215,7 @@ func (h *Host) setPaused(ctx context.Context, i *replica, paused bool) (err erro
 	if main == nil {
 		return nil
 	}
+	flush := main.flusher()
 	if paused {
 		i.paused = true
 		h.changed(i)
@@ -223,6 +225,7 @@ func (h *Host) setPaused(ctx context.Context, i *replica, paused bool) (err erro
 			grace, cancel := context.WithTimeout(ctx, pauseGrace)
 			_ = dispatch.Drain(grace, endpoints, false)
 			cancel()
+			flush(ctx)
 		}
 		if err = h.setFrozen(variant, paused); err != nil {
 			err = fmt.Errorf("its GPU variant: %w", err)
@@ -238,15 +241,12 @@ func (h *Host) setPaused(ctx context.Context, i *replica, paused bool) (err erro
 // noteFailure records a failure. The event leaves out stderr, which may hold a
 // secret. Locked.
 func (h *Host) noteFailure(i *replica, f *instance.Failure) {
-	kind, loss := "failed", ""
+	kind := "failed"
 	if f.OOM {
 		kind = "oom"
 	} else if errors.Is(f.Cause, errHung) {
 		kind = "hung"
 	}
-	if i.Stateful && !i.awaitsState && i.main.endpoint == nil {
-		loss = "; any state that it held is lost"
-	}
 	i.failure, i.failures = f, i.failures+1
-	h.Journal.Record(i.App, i.Name, kind, "instance %s: %v%s", i.id, f.Cause, loss)
+	h.Journal.Record(i.App, i.Name, kind, "instance %s: %v", i.id, f.Cause)
 }

@@ -44,6 +44,9 @@ type run struct {
 	frozen    bool  // changing it takes both locks
 	usage     instance.Usage
 	health    health
+	state     keeping
+	// followed is set from its first readiness or failure on.
+	followed bool
 	// oomKillsReported counts those of usage.OOMKills that have had their event.
 	oomKillsReported int64
 }
@@ -56,10 +59,10 @@ const steadyRun = time.Minute
 
 // ready reports whether r, which may be nil, can take calls.
 func (r *run) ready() bool {
-	return r != nil && r.endpoint != nil && !r.claim.lost() && r.health.out == nil
+	return r != nil && r.endpoint != nil && !r.claim.lost() && r.health.out == nil && r.state.serves()
 }
 
-func (r *run) failed() bool { return r.trouble != nil || r.claim.lost() }
+func (r *run) failed() bool { return r.trouble != nil || r.claim.lost() || r.state.Lasting }
 
 func (r *run) announce() {
 	close(r.changed)
@@ -153,7 +156,8 @@ func (h *Host) awaitDevice(ctx context.Context, r *run) bool {
 }
 
 // serve launches r. It returns once that has failed, or r has been stopped because it
-// is cancelled, has hung or must leave its device. It lets go of the lock meanwhile. Locked.
+// is cancelled, has hung, has lost its state or must leave its device. It lets go of the
+// lock meanwhile. Locked.
 func (h *Host) serve(ctx context.Context, r *run) {
 	device := r.claim.deviceID()
 	var err error
@@ -165,9 +169,11 @@ func (h *Host) serve(ctx context.Context, r *run) {
 		return
 	}
 	r.announce()
-	h.await(ctx, r, func() bool { return r.health.hung || r.floats && r.claim.lost() })
+	h.await(ctx, r, func() bool { return r.health.hung || r.state.Final && !r.of.stopping || r.floats && r.claim.lost() })
 	if ctx.Err() == nil && r.health.hung {
 		h.fail(r, fmt.Errorf("%w: %w", errHung, r.health.out))
+	} else if ctx.Err() == nil && r.state.Final {
+		h.leaveState(ctx, r)
 	} else if ctx.Err() == nil {
 		h.fail(r, errors.New(r.claim.device.Fault))
 	}
@@ -175,7 +181,8 @@ func (h *Host) serve(ctx context.Context, r *run) {
 	r.running = nil
 	h.unlocked(running.Stop)
 	r.health.reset(r.of)
-	if r.endpoint = nil; ctx.Err() == nil {
+	r.endpoint = nil
+	if h.keepState(r); ctx.Err() == nil {
 		h.runChanged(r)
 	}
 }
@@ -208,6 +215,7 @@ func (h *Host) fail(r *run, cause error) {
 // follow takes a readiness or a failure. Locked.
 func (h *Host) follow(r *run, s instance.State) {
 	r.endpoint, r.server, r.readyAt, r.trouble = r.claim.follow(s, r.of.calls), s, time.Now(), nil
+	h.keepState(r)
 	if r.health.reset(r.of); s.Failure != nil {
 		r.trouble = s.Failure.Cause
 	}
@@ -224,7 +232,7 @@ func (h *Host) follow(r *run, s instance.State) {
 		h.Journal.Record(i.App, i.Name, "gpu", "%v", r.trouble)
 	case i.origin == configured && errors.Is(r.trouble, errHung):
 		h.noteFailure(i, s.Failure)
-	case i.origin == configured || i.main != r || i.stopping:
+	case i.origin == configured || i.main != r || i.stopping || r.state.holder != nil:
 	case s.Failure == nil:
 		h.Journal.Record(i.App, i.Name, "ready", "instance %s is ready", i.id)
 	default:

@@ -65,6 +65,7 @@ type trip struct {
 	endpoint, upgraded *Endpoint
 	// unanswered is set until the head of the endpoint's reply.
 	unanswered bool
+	held       heldReply
 
 	notes notes
 

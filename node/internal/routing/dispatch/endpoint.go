@@ -17,6 +17,7 @@ type Endpoint struct {
 	instance       *Instance
 	pool           *proxy.Pool
 	device         *Device // nil on a CPU
+	gate           *gated  // nil unless it is stateful
 	calls, tunnels atomic.Int64
 
 	// These are guarded by Dispatcher.mu.

@@ -104,11 +104,11 @@ func (c *call) sendToVariant() (*proxy.Response, error) {
 	if err := c.chooseVariant(); err != nil {
 		return nil, err
 	}
-	response, err := c.endpoint.pool.Send(c.request)
+	response, err := c.exchange()
 	if err == nil || c.endpoint.device == nil || !c.mayRetry(err) || !c.fallBack(err) {
 		return response, err
 	}
-	return c.endpoint.pool.Send(c.request)
+	return c.exchange()
 }
 
 // fallBack moves a call that the GPU variant could not take to the CPU one, if

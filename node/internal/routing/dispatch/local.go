@@ -73,12 +73,16 @@ func (c *call) runInSlot() error {
 		c.noteReply(c.d.now(), nil)
 		c.d.mu.Unlock()
 	}
-	c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, c.d.now()-c.sent)}
-	c.relay(response)
-	if c.state.Running() {
+	if err = c.awaitSaved(response); err == nil {
+		c.w.Header()[timingHeader] = []string{localTiming(c.sent-c.arrived, c.d.now()-c.sent)}
+		c.relay(response)
+	} else {
+		c.ending = endingOf(err)
+	}
+	if c.held.drop(); c.state.Running() {
 		c.release(c.ending, nil)
 	}
-	return nil
+	return err
 }
 
 // giveBack releases a call that its instance could not take. One other instance here may
@@ -110,7 +114,7 @@ func (c *call) send() (*proxy.Response, error) {
 	if c.endpoint == nil {
 		return nil, errWithdrawn
 	}
-	return c.endpoint.pool.Send(c.request)
+	return c.exchange()
 }
 
 // handTo counts the call as the endpoint's, if there is one. Locked.

@@ -61,6 +61,7 @@ type Options struct {
 	Peers     Nodes
 	Catalogue *catalogue.Replicator
 	Files     *blobs.Store
+	States    States
 	Journal   *host.Journal
 	// SetDeployed tells routing of the catalogue's functions.
 	SetDeployed func(map[string]dispatch.Deployed)

@@ -110,7 +110,7 @@ func (v *view) forPlacement(g *goals) (nodes []placement.Node) {
 			node.Instances = append(node.Instances, placement.Instance{
 				ID: i.GetId(), App: i.GetApp(), Function: i.GetFunction(), Revision: i.GetRevision(), State: placement.State(i.GetState()),
 				Memory: i.GetChargedBytes(), InFlight: int(i.GetInFlight()), Age: time.Duration(i.GetAgeNs()),
-				GPU: i.GetGpu(), GPUMemory: i.GetGpuBytes(),
+				Epoch: i.GetEpoch(), GPU: i.GetGpu(), GPUMemory: i.GetGpuBytes(),
 			})
 		}
 		nodes = append(nodes, node)

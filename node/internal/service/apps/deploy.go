@@ -66,6 +66,7 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 		return adminapi.Accepted{}, err
 	}
 	s.Journal.By(scope.Author(ctx)).Record(name, "", kind, "%s", did)
+	s.forgetStates(ctx, name, &r)
 	accepted, err := s.spread(ctx, e)
 	accepted.App, accepted.Revision = name, r.Number
 	if r.Trial != nil && r.Trial != before {
@@ -154,6 +155,9 @@ func (s *Service) DeployAs(ctx context.Context, spec manifest.App, how adminapi.
 		if !s.expectFiles(hash) {
 			return adminapi.Accepted{}, refusal("the files %.12s have not been uploaded to this node", hash)
 		}
+	}
+	if err := s.prepareStates(ctx, spec); err != nil {
+		return adminapi.Accepted{}, err
 	}
 	accepted, err := s.change(ctx, spec.Name, "deploy", func(r *record) (string, error) {
 		return r.offer(s.propose(r, spec, scope.Author(ctx)), how, v)

@@ -23,6 +23,7 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/blobs"
 	"github.com/dunlin-faas/dunlin/node/internal/cluster/catalogue"
+	"github.com/dunlin-faas/dunlin/node/internal/cluster/state"
 	"github.com/dunlin-faas/dunlin/node/internal/compute/host"
 	"github.com/dunlin-faas/dunlin/node/internal/routing/dispatch"
 )
@@ -85,6 +86,12 @@ func (h *fakeHost) Act(_ context.Context, r *hostv1.ActRequest) (*hostv1.ActResp
 	return &hostv1.ActResponse{}, nil
 }
 
+// noStates is for instances that have no memory to keep.
+type noStates struct{}
+
+func (noStates) Found(context.Context, state.Name) error        { return nil }
+func (noStates) Forget(context.Context, string, []string) error { return nil }
+
 type testNode struct {
 	*Service
 	member *fakecluster.Node
@@ -102,7 +109,7 @@ func startCluster(t *testing.T, names ...string) map[string]*testNode {
 		t.Cleanup(shared.Close)
 		files := must.Get(blobs.Open(blobs.Config{Dir: filepath.Join(dir, "files"), UnpackDir: filepath.Join(dir, "run"), MaxBytes: 1 << 20}))
 		n.Service = New(Options{
-			Config: config.Default(), NodeID: name, Key: key, Peers: n.member, Catalogue: shared, Files: files,
+			Config: config.Default(), NodeID: name, Key: key, Peers: n.member, Catalogue: shared, Files: files, States: noStates{},
 			Journal: host.NewJournal(zap.NewNop()), SetDeployed: func(all map[string]dispatch.Deployed) { n.routed.Store(&all) }, Log: zap.NewNop(),
 		}, n.member)
 		h := &fakeHost{apps: n.Service, runs: map[string]*hostv1.RunRequest{}}

@@ -98,15 +98,18 @@ func flush(rc *http.ResponseController) error {
 
 func (r *Response) stream(w http.ResponseWriter, rc *http.ResponseController) error {
 	q, c := r.req, r.conn
+	if r.release != nil {
+		if err := r.streamParts(w, rc); err != nil {
+			return err
+		}
+	}
 	for !r.body.ended {
 		data, err := r.body.next(c)
 		if errors.Is(err, errNeedMore) {
 			if err := flush(rc); err != nil {
 				return q.blame(ClientGone, err)
 			}
-			if err = c.fill(); errors.Is(err, io.EOF) && r.body.framing == untilClose {
-				break
-			}
+			err = r.more()
 		}
 		if err != nil {
 			return r.fail(Broken, err)

@@ -48,6 +48,10 @@ type Response struct {
 	body     bodyReader
 	complete bool
 	whole    string // the body, if complete
+
+	// These are set by Gather. ahead is read, but not relayed.
+	ahead   []byte
+	release func() error
 }
 
 // Header returns the first value of a header, or "". Hop-by-hop headers are

@@ -46,7 +46,11 @@ func (r *Response) Tunnel(ctx context.Context, w http.ResponseWriter) error {
 	ended := make(chan bool, 2)
 	fromClient, _ := early.Peek(early.Reader.Buffered()) // Buffered bytes cannot fail.
 	go func() { ended <- carry(c.stream, client, fromClient) }()
-	go func() { ended <- carry(client, c.stream, c.buffered()) }()
+	fromUpstream := c.stream
+	if r.release != nil {
+		fromUpstream = released{c.stream, r.release}
+	}
+	go func() { ended <- carry(client, fromUpstream, c.buffered()) }()
 	if orderly := <-ended; orderly {
 		defer time.AfterFunc(halfClosed, closeBoth).Stop()
 	} else {
