@@ -70,7 +70,7 @@ func (h *host) observe(ctx context.Context, cgroups []string) history.Node {
 	n := history.Node{Name: h.Name, Versions: map[string]int64{}, Replicas: map[string]history.Replicas{}}
 	n.Found.Processes = len(h.functionProcesses())
 	n.Found.Cgroups = h.countCgroups(cgroups)
-	for _, step := range []func(context.Context, *history.Node) error{h.observeLoad, h.observePeers, h.observeApps, h.observeSite} {
+	for _, step := range []func(context.Context, *history.Node) error{h.observeLoad, h.observePeers, h.observeApps, h.observeKept, h.observeSite} {
 		if err := step(ctx, &n); err != nil {
 			n.Error = err.Error()
 			break
@@ -82,7 +82,7 @@ func (h *host) observe(ctx context.Context, cgroups []string) history.Node {
 func (h *host) observeLoad(ctx context.Context, n *history.Node) error {
 	m, metricsErr := h.Metrics(ctx)
 	n.Slots = int(m.Sum("dunlin_running_calls") + m.Sum("dunlin_queued_calls"))
-	n.Unfinished = int(m.Sum("dunlin_async_unfinished_calls"))
+	n.Unfinished = int(m.Sum("dunlin_async_unfinished_calls") + m.Sum("dunlin_async_pending_callbacks"))
 	n.Goroutines = int(m.Sum("go_goroutines")) - h.inbound()
 	for _, name := range []string{"dunlin_running_calls", "dunlin_queued_calls", "dunlin_async_unfinished_calls", "go_goroutines"} {
 		if _, exists := m[name]; !exists && metricsErr == nil {
@@ -145,7 +145,7 @@ func expect(n *history.Node, i adminapi.Instance) {
 	case i.State == "cold":
 	case i.Function == "boxed":
 		n.Expected.Containers++
-	case i.Function == "script" || strings.HasPrefix(i.Function, "spare"):
+	case i.Function == "script" || i.Function == batch || strings.HasPrefix(i.Function, "spare"):
 		n.Expected.Cgroups++
 	default:
 		n.Expected.Cgroups++

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,7 +28,7 @@ const (
 var mix = []history.Call{
 	{Function: "once"}, {Function: "once"}, {Function: "once"}, {Function: "once"},
 	{Function: "again", Idempotent: true}, {Function: "again", Idempotent: true}, {Function: "again", Idempotent: true},
-	{Function: "once", Async: true}, {Function: "once", Async: true}, {Function: "script", Async: true},
+	{Function: "once", Async: true}, {Function: "once", Async: true, Callback: true}, {Function: "script", Async: true, Callback: true},
 	{Function: "script"}, {Function: "elastic"},
 	{Function: "boxed", Idempotent: true, Unrecorded: true},
 }
@@ -74,7 +75,12 @@ func (r *run) call(ctx context.Context, h *host, c history.Call, path string, pa
 	if c.Async {
 		route = "/async-function/"
 	}
-	got, err := fetch(ctx, http.MethodPost, h.URL+route+c.Function+path, c.ID+"\n"+strings.Repeat("x", padding))
+	var header []string
+	if c.Callback {
+		header = []string{"X-Callback-Url", "http://" + callbackAddress + "/" + c.ID}
+	}
+	got, err := fetch(ctx, http.MethodPost, h.URL+route+c.Function+path, c.ID+"\n"+strings.Repeat("x", padding), header...)
+	c.Count, _ = strconv.ParseInt(got.header.Get("X-Count"), 10, 64) // Only the counter has one.
 	c.End, c.Status, c.Reply = r.now(), got.status, got.body
 	if c.Slug, c.Location = got.header.Get(httperr.Header), got.header.Get("Location"); err != nil {
 		c.Reply = err.Error()
@@ -89,12 +95,16 @@ type answer struct {
 }
 
 // fetch waits far longer than any call should take. Its answer is zero unless it is whole.
-func fetch(ctx context.Context, method, url, body string) (answer, error) {
+// The header is names and values in turn.
+func fetch(ctx context.Context, method, url, body string, header ...string) (answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxHold+patience)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return answer{}, err
+	}
+	for i := 0; i < len(header); i += 2 {
+		request.Header.Set(header[i], header[i+1])
 	}
 	reply, err := client.Do(request)
 	if err != nil {

@@ -38,6 +38,10 @@ var faults = []fault{
 	{kind: "loss", inject: loss, lasting: true},
 	{kind: "clocks", inject: clocks, lasting: true, harmless: true},
 	{kind: "full-disk", inject: fullDisk, lasting: true},
+	{kind: "wiped-disk", inject: wipedDisk},
+	{kind: "corrupt-copy", inject: corruptCopy},
+	{kind: "leave-and-join", inject: leaveAndJoin},
+	{kind: "crashed-counter", inject: crashedCounter, lasting: true},
 	{kind: "rolling-restart", inject: rollingRestart, harmless: true},
 	{kind: "cold-restart", inject: coldRestart},
 	{kind: "hung-function", inject: hungFunction},
@@ -47,8 +51,8 @@ var faults = []fault{
 }
 
 // shortDeck has each kind once, some of them in pairs to save time.
-const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,hung-instance+one-link,long-partition," +
-	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart,broken-release"
+const shortDeck = "full-disk+kill,power-cut,freeze,partition,one-way,hung-instance,one-link,long-partition," +
+	"loss+hung-function,hung-plugin+clocks,rolling-restart,cold-restart,wiped-disk,crashed-counter+corrupt-copy,leave-and-join,broken-release"
 
 // injection is one fault under way.
 type injection struct {

@@ -36,6 +36,8 @@ type host struct {
 	*localcluster.Node
 	cluster              *localcluster.Cluster
 	ip, namespace, clock string
+	// seed is the address that its node joins.
+	seed string
 	// plugin is the address of its policy service, if it has one.
 	plugin string
 	engine *engine
@@ -43,6 +45,8 @@ type host struct {
 	up atomic.Bool
 	// cgroupPrefix starts the name of each cgroup tree of its node, once one was seen.
 	cgroupPrefix string
+	// formerPrefixes are those of the nodes that it had before its disk was wiped.
+	formerPrefixes []string
 	// logRead is how much of the log has been searched for conflicts.
 	logRead int
 }
@@ -59,7 +63,7 @@ func newHost(c *localcluster.Cluster, number int) (*host, error) {
 			Name: name, URL: url, DataDir: filepath.Join(c.Dir, name),
 			Admin: adminapi.Client{URL: url, Token: c.Token, HTTP: client, Timeout: 15 * time.Second},
 		},
-		cluster: c, ip: ip, namespace: "/run/" + name + ".net", clock: "/run/" + name + ".clock",
+		cluster: c, ip: ip, seed: subnet + "1", namespace: "/run/" + name + ".net", clock: "/run/" + name + ".clock",
 	}
 	if err := errors.Join(h.connect(), h.setClock(0), os.Mkdir(h.DataDir, 0o700)); err != nil {
 		return nil, err
@@ -71,18 +75,19 @@ func (h *host) spawn(log string, env []string, args ...string) (*localcluster.Pr
 	return h.cluster.Spawn(log, env, "nsenter", append([]string{"--net=" + h.namespace, "--"}, args...)...)
 }
 
-// start runs the node, and waits until it is ready. Every node joins the first alone.
+// start runs the node, and waits until it is ready. Every node joins the first alone, unless
+// that has to join the others anew.
 func (h *host) start(ctx context.Context) error {
 	docker := "off"
 	if h.engine != nil {
 		docker = "unix://" + h.engine.socket
 	}
 	args := []string{
-		h.cluster.Binary, "node", "--name", h.Name, "--bind", h.ip, "--data-dir", h.DataDir, "--join", subnet + "1",
+		h.cluster.Binary, "node", "--name", h.Name, "--bind", h.ip, "--data-dir", h.DataDir, "--join", h.seed,
 		"--cluster-key-file", h.cluster.KeyFile, "--function-user", strconv.Itoa(functionUser), "--docker", docker,
 		"--slots", "8", "--memory", "4GiB", "--drain-timeout", drainTimeout.String(), "--log-format", "json", "--async-backoff", "500ms",
 		// Results must outlast the run, even on a clock that jumps.
-		"--async-result-ttl", "24h",
+		"--async-result-ttl", "24h", "--async-callbacks", callbackAddress,
 	}
 	if h.plugin != "" {
 		args = append(args, "--learner", h.plugin, "--learner-timeout", "100ms")

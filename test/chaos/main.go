@@ -92,7 +92,7 @@ func parse() (o options, err error) {
 				return o, fmt.Errorf("-faults has %q; the kinds are %s", kind, strings.Join(kinds, ", "))
 			}
 			if slices.ContainsFunc(nested, func(f fault) bool { return !f.lasting || f.kind == kind }) {
-				return o, fmt.Errorf("-faults has %q; before a + use loss, clocks, full-disk, broken-release or hung-plugin, each once", round)
+				return o, fmt.Errorf("-faults has %q; before a + use loss, clocks, full-disk, crashed-counter, broken-release or hung-plugin, each once", round)
 			}
 			nested = append(nested, faults[at])
 		}

@@ -18,6 +18,7 @@ var plants = map[string]func(context.Context, *injection) error{"wipe": wipe, "l
 // wipe has every disk forget what was acknowledged during the round: each gets an
 // older catalogue back, and loses its part of the store.
 func wipe(ctx context.Context, in *injection) error {
+	in.patience = 10 * time.Second // The counter will never start again.
 	saved := map[string][]byte{}
 	in.hold = func() (err error) {
 		for _, h := range in.hosts {

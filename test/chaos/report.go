@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
@@ -54,6 +56,9 @@ func printRound(h *history.History, round history.Span) {
 		}
 	}
 	fmt.Printf("%5.0fs  %s; calls: %s", round.Start.Seconds(), strings.Join(what, ", with "), calls)
+	if outage := h.Outage(round.Start); outage > time.Second {
+		fmt.Printf("; the counter was silent for %.1fs", outage.Seconds())
+	}
 	if last := h.Audits[len(h.Audits)-1]; last.At > round.End {
 		fmt.Printf("; audited %.1fs later", last.Took.Seconds())
 	}
@@ -63,8 +68,11 @@ func printRound(h *history.History, round history.Span) {
 // report prints the counts and the violations, and fails if there is one.
 func report(h *history.History) error {
 	sync, async, writes, kinds, repeats := tally{}, tally{}, tally{}, tally{}, 0
+	counts, jobs := tally{}, tally{}
 	for _, c := range h.Calls {
 		switch {
+		case c.Counter:
+			counts[outcome(c)]++
 		case !c.Async:
 			sync[outcome(c)]++
 		case c.State == adminapi.AsyncDone || c.State == adminapi.AsyncDead:
@@ -85,11 +93,19 @@ func report(h *history.History) error {
 			writes["refused or unanswered"]++
 		}
 	}
+	for _, j := range h.Jobs {
+		if j.ID == "" {
+			jobs["refused or unanswered"]++
+		} else {
+			jobs[cmp.Or(j.State, "not found")]++
+		}
+	}
 	for _, f := range h.Faults {
 		kinds[f.Kind]++
 	}
 	violations, shown := h.Check(), tally{}
 	fmt.Printf("\nseed: %d\ncalls: %d, of which %d ran more than once\n  sync: %s\n  async: %s\n", h.Seed, len(h.Calls), repeats, sync, async)
+	fmt.Printf("  counter: %s\ncallbacks: %d\njobs: %d (%s)\n", counts, len(h.Callbacks), len(h.Jobs), jobs)
 	fmt.Printf("writes: %d (%s); conflicts reported: %d\n", len(h.Writes), writes, len(h.Conflicts))
 	fmt.Printf("faults: %d (%s)\naudits: %d\nviolations: %d\n", len(h.Faults), kinds, len(h.Audits), len(violations))
 	for _, v := range violations {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/sim/localcluster"
+	"github.com/dunlin-faas/dunlin/internal/sys/periodic"
 	"github.com/dunlin-faas/dunlin/test/chaos/internal/history"
 )
 
@@ -69,17 +70,22 @@ func inside(ctx context.Context, o options, dir string) error {
 		options: o, cluster: cluster, program: filepath.Join(dir, "function"), executions: "/run/executions",
 		cgroup: filepath.Base(dir) + ".docker", patience: patience, began: time.Now(), history: history.History{Seed: o.seed},
 	}
+	stopCallbacks, err := r.takeCallbacks()
+	if err != nil {
+		return err
+	}
 	if err = r.setUp(ctx); err == nil {
 		err = r.rounds(ctx)
 	}
 	if ctx.Err() != nil {
-		return errors.Join(errors.New("interrupted"), r.tearDown())
+		return errors.Join(errors.New("interrupted"), r.tearDown(), stopCallbacks())
 	}
 	if err == nil || errors.Is(err, errUnsound) {
 		r.collectResults(ctx)
+		r.collectKept(ctx)
 		err = errors.Join(err, r.stopAll(ctx))
 	}
-	err = errors.Join(err, r.tearDown(), r.readExecutions())
+	err = errors.Join(err, r.tearDown(), stopCallbacks(), r.readExecutions())
 	if verdict := report(&r.history); err == nil {
 		err = verdict
 	}
@@ -126,7 +132,7 @@ func (r *run) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	first := r.hosts[0]
-	if err := errors.Join(r.deploy(ctx, first, "", r.loadApp()), r.setSecret(ctx, first, site), r.deploySite(ctx, first)); err != nil {
+	if err := errors.Join(r.deploy(ctx, first, "", r.loadApp()), r.deploy(ctx, first, "", r.keptApp()), r.setSecret(ctx, first, site), r.deploySite(ctx, first)); err != nil {
 		return err
 	}
 	return r.audit(ctx, history.Span{})
@@ -162,7 +168,7 @@ func (r *run) rounds(ctx context.Context) error {
 func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) error {
 	fork := func() *rand.Rand { return rand.New(rand.NewPCG(seeds.Uint64(), 0)) }
 	random, span := fork(), history.Span{Start: r.now()}
-	calls, writes := r.startCalls(ctx, fork()), r.startWrites(ctx, fork())
+	load := []*periodic.Group{r.startWrites(ctx, fork()), r.startJobs(ctx, fork()), r.startCalls(ctx, fork()), r.startCounting(ctx, fork())}
 	err := sleep(ctx, 300*time.Millisecond)
 	if err == nil {
 		err = r.inject(ctx, random, nested)
@@ -186,8 +192,9 @@ func (r *run) round(ctx context.Context, seeds *rand.Rand, nested ...fault) erro
 			err = sleep(ctx, 3*time.Second)
 		}
 	}
-	writes.Close()
-	calls.Close()
+	for _, stream := range load {
+		stream.Close()
+	}
 	r.pending.Wait()
 	if err == nil {
 		err = r.audit(ctx, span)
@@ -220,6 +227,11 @@ func (r *run) inject(ctx context.Context, random *rand.Rand, nested []fault) err
 		hold:  func() error { return r.inject(ctx, random, nested[1:]) },
 	}
 	random.Shuffle(len(in.shuffled), func(i, j int) { in.shuffled[i], in.shuffled[j] = in.shuffled[j], in.shuffled[i] })
+	// A fault's first target is the counter's host at least half of the time.
+	if h, _ := r.counterProcess(); random.IntN(2) == 0 && h != nil {
+		at := slices.Index(in.shuffled, h)
+		in.shuffled[0], in.shuffled[at] = h, in.shuffled[0]
+	}
 	err := nested[0].inject(ctx, in)
 	in.End = r.now()
 	r.record(func(h *history.History) { h.Faults = append(h.Faults, in.Fault) })
@@ -277,7 +289,9 @@ func (r *run) tearDown() error {
 		all := cgroups()
 		dirs := under(all, r.cgroup)
 		for _, h := range r.hosts {
-			dirs = append(dirs, under(all, h.cgroupPrefix)...)
+			for _, prefix := range append(h.formerPrefixes, h.cgroupPrefix) {
+				dirs = append(dirs, under(all, prefix)...)
+			}
 			for _, p := range h.processes() {
 				if err = fmt.Errorf("cannot end the process %d", p.pid); time.Now().After(force) {
 					_ = syscall.Kill(p.pid, syscall.SIGKILL) // The next try sees what came of it.

@@ -5,6 +5,7 @@
 //
 //	/?work=D  takes that long
 //	/flaky    fails an async call's first delivery, so that it waits in the store
+//	/count    counts; see counter.go
 //	/hang     never answers
 //	/state    answers with the shipped file "version" and the secret $SECRET
 //
@@ -35,6 +36,7 @@ func main() {
 			log.Fatal(err)
 		}
 	}
+	handleCounter(executions)
 	http.HandleFunc("/state", state)
 	http.HandleFunc("POST /{$}", func(w http.ResponseWriter, r *http.Request) {
 		if id, ok := begin(executions, w, r); ok {

@@ -114,7 +114,7 @@ func (h *Host) handOver(i *replica, target hostv1.HostServiceClient, successor *
 	if i.withheld {
 		wait, i.withheld = failingQuiet, false
 	}
-	serving, endpoints, holder := i.serving(), i.endpoints(), i.main.state.holder
+	serving, endpoints, server, holder := i.serving(), i.endpoints(), i.main.server, i.main.state.holder
 	i.withheld = true
 	h.changed(i)
 	h.mu.Unlock()

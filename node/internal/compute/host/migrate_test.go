@@ -8,9 +8,7 @@ import (
 )
 
 func TestAStateReturnsFromARevisionWhoseCallsHang(t *testing.T) {
-	const stateful = `"stateful": true`
-	source, target := newRig(t, nil), another(t, nil)
-	source.Cluster.(*peer).conn = target.dial()
+	source, target := withStates(t)
 	bad := source.serve("bad", stateful)
 	bad.state.Store("remembered")
 	answer := make(chan string)

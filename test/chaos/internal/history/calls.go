@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
@@ -54,7 +55,7 @@ func (h *History) checkCalls(f *findings) {
 		switch {
 		case c.End-c.Start-frozen > limit:
 			f.add(CallEnds, "%s outlasted its timeout of %s: %s", c, c.Timeout, c.Reply)
-		case c.Status == 0 && !down:
+		case c.Status == 0 && !down && frozen < c.Timeout:
 			f.add(CallEnds, "%s got no answer from a running node: %s", c, c.Reply)
 		case c.Status != 0 && !c.Succeeded() && !slices.Contains(excusable, c.Slug) && (!c.Async || c.Slug != httperr.Unreachable):
 			f.add(Answer, "%s got status %d: %s", c, c.Status, c.Reply)
@@ -66,6 +67,9 @@ func (h *History) checkCalls(f *findings) {
 		switch {
 		case c.Async:
 			checkAsync(f, c, runs)
+			if body, posted := h.Callbacks[c.ID]; c.Callback && c.Succeeded() && (!posted || c.State == adminapi.AsyncDone && body != c.ID) {
+				f.add(AsyncKept, "%s was accepted, but its callback has brought %q", c, body)
+			}
 		case c.Idempotent:
 		case runs > 1:
 			f.add(RunsOnce, "%s ran %d times", c, runs)
@@ -83,7 +87,7 @@ func (h *History) checkCalls(f *findings) {
 // checkAsync lets a dead letter pass, since it is kept and shown.
 func checkAsync(f *findings, c Call, runs int) {
 	switch {
-	case c.Slug == httperr.StoreFull && runs > 0:
+	case runs > 0 && (c.Slug == httperr.StoreFull || strings.Contains(c.Reply, "was not accepted")):
 		f.add(AsyncKept, "%s ran, but its caller was told that it was not stored", c)
 	case !c.Succeeded() || c.State == adminapi.AsyncDead:
 	case c.State != adminapi.AsyncDone:

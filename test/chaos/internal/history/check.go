@@ -8,16 +8,18 @@ import (
 
 // The rules.
 const (
-	CallEnds  = "call ends"
-	Answer    = "right answer"
-	RunsOnce  = "runs once"
-	Harmless  = "harmless fault"
-	AsyncKept = "async kept"
-	WriteKept = "write kept"
-	TakenBack = "release taken back"
-	Converges = "converges"
-	NoLeak    = "no leak"
-	StaysUp   = "stays up"
+	CallEnds     = "call ends"
+	Answer       = "right answer"
+	RunsOnce     = "runs once"
+	Harmless     = "harmless fault"
+	AsyncKept    = "async kept"
+	JobKept      = "job kept"
+	Linearizable = "linearizable"
+	WriteKept    = "write kept"
+	TakenBack    = "release taken back"
+	Converges    = "converges"
+	NoLeak       = "no leak"
+	StaysUp      = "stays up"
 )
 
 // MergeLimit is how soon after healing all nodes must take each other for alive.
@@ -38,6 +40,8 @@ func (f *findings) add(rule, format string, args ...any) {
 func (h *History) Check() []Violation {
 	var f findings
 	h.checkCalls(&f)
+	h.checkCounter(&f)
+	h.checkJobs(&f)
 	for _, fault := range h.Faults {
 		h.checkHarm(&f, fault)
 		h.checkRelease(&f, fault)

@@ -56,6 +56,27 @@ func conflict(h *History, key string, seen time.Duration) {
 	h.Conflicts = append(h.Conflicts, Conflict{Key: key, Seen: seen})
 }
 
+func add(start, end int, count int64) Call {
+	return Call{Span: seconds(start, end), Counter: true, Status: 200, Count: count}
+}
+
+func peek(start, end int, count int64) Call {
+	return Call{Span: seconds(start, end), Counter: true, Peek: true, Status: 200, Count: count}
+}
+
+func failed(start, end int, slug string) Call {
+	return Call{Span: seconds(start, end), Counter: true, Status: 502, Slug: slug}
+}
+
+func counted(calls ...Call) func(*History) {
+	return func(h *History) {
+		for _, c := range calls {
+			c.Timeout, c.Unrecorded = time.Minute, true
+			h.Calls = append(h.Calls, c)
+		}
+	}
+}
+
 func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
 	last := func(h *History) *Node { return &h.Audits[1].Nodes[1] }
 	for _, c := range []struct {
@@ -63,6 +84,20 @@ func TestCheckerFindsWhatIsPlantedAndNothingElse(t *testing.T) {
 		plant      func(h *History)
 	}{
 		{"nothing", "", func(*History) {}},
+
+		{"overlapping counts come in any order", "", counted(add(1, 4, 2), add(2, 5, 1), peek(6, 7, 2))},
+		{"a count is given twice", Linearizable, counted(add(1, 4, 1), add(2, 5, 1))},
+		{"the counter starts again", Linearizable, counted(add(1, 2, 1), add(3, 4, 2), add(5, 6, 1))},
+		{"a read is stale", Linearizable, counted(add(1, 2, 1), add(3, 4, 2), peek(5, 6, 1))},
+		{"a count is skipped", Linearizable, counted(add(1, 2, 1), add(3, 4, 3))},
+		{"a failed call counts much later", "", counted(failed(1, 2, "function_failed"), add(3, 4, 1), add(5, 6, 3))},
+		{"a failed call counts twice", Linearizable, counted(failed(1, 2, "timeout"), add(3, 4, 2), add(5, 6, 4))},
+		{"a failed call counts before it starts", Linearizable, counted(add(1, 2, 2), failed(3, 4, "timeout"))},
+		{"what a read saw is undone", Linearizable, counted(failed(1, 2, "timeout"), peek(3, 4, 1), peek(5, 6, 0))},
+		{"a callback never comes", AsyncKept, func(h *History) { h.Calls[1].Callback = true }},
+		{"a callback comes", "", func(h *History) { h.Calls[1].Callback, h.Callbacks = true, map[string]string{"async": "async"} }},
+		{"a job lacks an output", JobKept, func(h *History) { h.Jobs = []Job{{ID: "j", Inputs: []string{"a", "b"}, Outputs: []string{"a"}}} }},
+		{"a job is refused", "", func(h *History) { h.Jobs = []Job{{Inputs: []string{"a"}, Error: "no majority"}} }},
 
 		{"a call outlasts its timeout", CallEnds, func(h *History) { h.Calls[0].End = 20 * time.Second }},
 		{"it waits for its frozen entry node", "", func(h *History) { h.Calls[0].End, h.Faults[0].Frozen = 31*time.Second, []string{"a"} }},

@@ -11,8 +11,11 @@ type History struct {
 	Calls []Call
 	// Executions counts, by call ID, the times that a function began the call.
 	Executions map[string]int
-	Writes     []Write
-	Conflicts  []Conflict
+	// Callbacks has, by call ID, the body that was last posted for it.
+	Callbacks map[string]string
+	Jobs      []Job
+	Writes    []Write
+	Conflicts []Conflict
 	// Undone has, in the same form, the keys whose release a node reported as taken back.
 	Undone []Conflict
 	Faults []Fault
@@ -39,13 +42,17 @@ type Call struct {
 	Idempotent, Async   bool
 	// Unrecorded is set if the function has no way to record its executions.
 	Unrecorded bool
-	Timeout    time.Duration
+	// Callback is set if an async call asks for one. Counter marks a call to the counter,
+	// which adds one unless it is a Peek.
+	Callback, Counter, Peek bool
+	Timeout                 time.Duration
 
 	// Status is 0 if no whole answer came. Slug is set for an error of the node's own.
 	Status int
 	Slug   string
 	// Reply is the body, or else what went wrong.
 	Reply string
+	Count int64
 
 	// Location is where an async call's result is. State and Result are what was last
 	// found there; State is empty if no such call was.
@@ -77,6 +84,8 @@ type Fault struct {
 	Kind, Detail string
 	// Down lists the hosts whose node was stopped, and Frozen those whose node was paused.
 	Down, Frozen []string
+	// Wiped lists those that lost their whole disk.
+	Wiped []string
 	// Harmless is set if the cluster promises that it fails no call.
 	Harmless bool
 	// Sides has the groups of hosts that could not hear each other during Split.
@@ -118,11 +127,11 @@ type Node struct {
 	// with which a function answered through this node.
 	Versions map[string]int64
 	Values   map[string]string
-	// Unsettled lists the apps that it says are not yet as their goal says.
+	// Unsettled lists the apps, jobs and groups of the store that it says are not yet as they should be.
 	Unsettled []string
 	Replicas  map[string]Replicas
 
-	// Slots counts the calls that are running or queued, and Unfinished the async ones.
+	// Slots counts the calls that are running or queued, and Unfinished the async ones and their callbacks.
 	Slots, Unfinished int
 	// Goroutines leaves out one for each connection to the node that is still open.
 	Goroutines int
