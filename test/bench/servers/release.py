@@ -1,4 +1,4 @@
-"""A server for the benchmark of releases. $FAULT says how it is broken, if at all."""
+"""A server for the benchmark of releases. $FAULT says how it is broken."""
 
 import os
 import random
@@ -49,7 +49,8 @@ def die() -> None:
 
 if __name__ == "__main__":
     ThreadingHTTPServer.request_queue_size = 128
-    server = ThreadingHTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler)
+    address = ("127.0.0.1", int(os.environ["PORT"]))
+    server = ThreadingHTTPServer(address, Handler)
     if FAULT == "dies":
         threading.Timer(1, die).start()
     server.serve_forever()
