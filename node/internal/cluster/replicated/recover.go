@@ -122,7 +122,7 @@ func census(ctx context.Context, nodes peers.Nodes) (groups [][]sighting, failur
 	}
 	for _, a := range answers {
 		for _, c := range a.Value.GetCopies() {
-			if upTo, over := ended[c.Header.GetGroup()]; c.Header != nil && (!over || c.LastIndex > upTo || c.Leader != "") {
+			if upTo, over := ended[c.Header.GetGroup()]; c.Header != nil && (!over || c.LastIndex > upTo || c.Leader == a.ID) {
 				byID[c.Header.Group] = append(byID[c.Header.Group], sighting{c, a.ID})
 			}
 		}
