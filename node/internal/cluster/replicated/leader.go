@@ -35,6 +35,9 @@ const (
 // maxLag is how many entries a copy may lack, and be current.
 const maxLag = 4 * maxTurn
 
+// maxJoined bounds an entry of several writes. bbolt writes the log's last few entries again with each new one.
+const maxJoined = 4 << 10
+
 var errStuck = errors.New("no majority stores what it is sent")
 
 // write is a batch on its way.
@@ -179,14 +182,14 @@ func (l *leadership) forming(now time.Time) bool {
 	return !l.growing.IsZero() && now.Sub(l.growing) < l.ticks(growthTicks)
 }
 
-// propose sends the queued writes in one message, and in as few entries as may be.
+// propose sends the queued writes in one message, and joins small ones into one entry.
 func (l *leadership) propose(now time.Time) {
 	m := &raftpb.Message{Type: raftpb.MsgProp.Enum(), From: new(l.r.id)}
 	// Messages that are put end to end read as one, with all the records and the last ID.
 	var writes [][]*write
 	for _, w := range l.queued {
 		last := len(writes) - 1
-		if last < 0 || len(m.Entries[last].Data)+len(w.data) > partSize/4 {
+		if last < 0 || len(m.Entries[last].Data)+len(w.data) > maxJoined {
 			m.Entries, writes, last = append(m.Entries, new(raftpb.Entry)), append(writes, nil), last+1
 		}
 		m.Entries[last].Data, writes[last] = append(m.Entries[last].Data, w.data...), append(writes[last], w)
