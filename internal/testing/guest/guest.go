@@ -3,10 +3,12 @@
 package guest
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"debug/elf"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,8 +22,14 @@ import (
 	"github.com/dunlin-faas/dunlin/internal/testing/must"
 )
 
+// DiskDevice is where a guest finds its disk. The kernel needs no module for that kind.
+const DiskDevice = "/dev/nvme0n1"
+
 // Machine is a guest's files, which are all in its memory.
 type Machine struct {
+	// Disk, if set, is the file that holds the guest's disk.
+	Disk string
+
 	t            *testing.T
 	qemu, kernel string
 	archive      bytes.Buffer // in cpio's newc format
@@ -99,20 +107,51 @@ func (m *Machine) Program(path, source string) {
 // Boot runs /init, with these words on the kernel's command line, until the guest restarts.
 // The test fails unless its console has then said all that is wanted.
 func (m *Machine) Boot(megabytes int, commandLine string, wanted ...string) {
-	m.add("TRAILER!!!", 0, nil)
-	initrd := filepath.Join(m.t.TempDir(), "initrd")
-	must.Succeed(m.t, os.WriteFile(initrd, m.archive.Bytes(), 0o600))
-	ctx, cancel := context.WithTimeout(m.t.Context(), 8*time.Minute)
-	defer cancel()
-	// The guest's clock counts its instructions. By the wall clock, it would charge a
-	// process for the time in which a busy host did not run the emulator.
-	out, err := exec.CommandContext(ctx, m.qemu, "-accel", "tcg", "-icount", "shift=2,sleep=off", "-m", fmt.Sprint(megabytes), "-nodefaults", "-nic", "none",
-		"-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", m.kernel, "-initrd", initrd,
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check "+commandLine).CombinedOutput()
+	out, err := m.command(megabytes, commandLine).CombinedOutput()
 	m.t.Logf("%s", out)
 	for _, want := range wanted {
 		if err != nil || !bytes.Contains(out, []byte(want)) {
 			m.t.Fatalf("the guest did not say %q (%v)", want, err)
 		}
 	}
+}
+
+// CutPower is Boot until the console says the cue, and returns all that it said. The guest
+// then loses what it has not sent to its disk.
+func (m *Machine) CutPower(megabytes int, commandLine, cue string) []byte {
+	cmd, out := m.command(megabytes, commandLine), new(bytes.Buffer)
+	console := must.Get(cmd.StdoutPipe())
+	cmd.Stderr = cmd.Stdout
+	must.Succeed(m.t, cmd.Start())
+	for lines := bufio.NewScanner(io.TeeReader(console, out)); lines.Scan(); {
+		if strings.Contains(lines.Text(), cue) {
+			must.Succeed(m.t, cmd.Process.Kill())
+		}
+	}
+	err := cmd.Wait()
+	if m.t.Logf("%s", out); !bytes.Contains(out.Bytes(), []byte(cue)) {
+		m.t.Fatalf("the guest did not say %q (%v)", cue, err)
+	}
+	return out.Bytes()
+}
+
+func (m *Machine) command(megabytes int, commandLine string) *exec.Cmd {
+	m.add("TRAILER!!!", 0, nil)
+	initrd := filepath.Join(m.t.TempDir(), "initrd")
+	must.Succeed(m.t, os.WriteFile(initrd, m.archive.Bytes(), 0o600))
+	ctx, cancel := context.WithTimeout(m.t.Context(), 8*time.Minute)
+	m.t.Cleanup(cancel)
+	sleep := "off"
+	if m.Disk != "" {
+		sleep = "on" // Else the clock would leap to the next timer whenever the guest waits for the disk.
+	}
+	// The guest's clock counts its instructions. By the wall clock, it would charge a
+	// process for the time in which a busy host did not run the emulator.
+	cmd := exec.CommandContext(ctx, m.qemu, "-accel", "tcg", "-icount", "shift=2,sleep="+sleep, "-m", fmt.Sprint(megabytes), "-nodefaults", "-nic", "none",
+		"-display", "none", "-serial", "stdio", "-no-reboot", "-kernel", m.kernel, "-initrd", initrd,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check "+commandLine)
+	if m.Disk != "" {
+		cmd.Args = append(cmd.Args, "-drive", "if=none,id=disk,format=raw,cache=unsafe,file="+m.Disk, "-device", "nvme,serial=disk,drive=disk")
+	}
+	return cmd
 }
