@@ -149,8 +149,7 @@ func (s *Service) serve(lease *replicated.Lease) {
 		}
 	}
 	// The node may take a while yet to stop, and the jobs need not wait for that.
-	for lease.Wanted() && !lease.HandOver(lease) && backoff.Sleep(lease, tendEvery) {
-	}
+	_ = storeBackoff.Poll(lease, func() bool { return !lease.Wanted() || lease.HandOver(lease) }) // It has ended either way.
 }
 
 func (s *Service) load(l *ledger) (jobs []*job, err error) {
