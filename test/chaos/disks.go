@@ -33,7 +33,7 @@ func wipedDisk(ctx context.Context, in *injection) error {
 		in.Detail = h.Name + " (its store)"
 		return in.offline(ctx, h, func() error { return os.RemoveAll(filepath.Join(h.DataDir, datadir.StoreFolder)) })
 	}
-	in.Detail, in.Wiped, in.patience = h.Name, []string{h.Name}, 2*patience
+	in.Detail, in.patience = h.Name, 2*patience
 	return in.offline(ctx, h, func() error { return h.erase(ctx) })
 }
 
@@ -86,7 +86,7 @@ func corruptCopy(ctx context.Context, in *injection) error {
 // leaveAndJoin retires a node as an operator would. After the hold a new one joins in its place.
 func leaveAndJoin(ctx context.Context, in *injection) error {
 	h := in.shuffled[0]
-	in.Detail, in.Down, in.Wiped = h.Name, []string{h.Name}, []string{h.Name}
+	in.Detail, in.Down = h.Name, []string{h.Name}
 	// A node whose disk is full refuses, and then stopping it must be enough.
 	_ = h.Admin.Do(ctx, http.MethodPost, adminapi.Named(adminapi.NodesPath, h.Name)+"/drain", nil, nil)
 	if err := errors.Join(h.stop(), h.erase(ctx), in.hold()); err != nil {

@@ -84,8 +84,6 @@ type Fault struct {
 	Kind, Detail string
 	// Down lists the hosts whose node was stopped, and Frozen those whose node was paused.
 	Down, Frozen []string
-	// Wiped lists those that lost their whole disk.
-	Wiped []string
 	// Harmless is set if the cluster promises that it fails no call.
 	Harmless bool
 	// Sides has the groups of hosts that could not hear each other during Split.

@@ -23,9 +23,7 @@ func (j Job) String() string {
 
 func (h *History) checkJobs(f *findings) {
 	for _, j := range h.Jobs {
-		// A job is on one disk.
-		wiped := slices.ContainsFunc(h.Faults, func(fault Fault) bool { return fault.End > j.Start && slices.Contains(fault.Wiped, j.Entry) })
-		if j.ID != "" && !wiped && !slices.Equal(j.Outputs, j.Inputs) {
+		if j.ID != "" && !slices.Equal(j.Outputs, j.Inputs) {
 			f.add(JobKept, "%s, is %q with the outputs %q in place of %q: %s", j, j.State, j.Outputs, j.Inputs, j.Error)
 		}
 	}
