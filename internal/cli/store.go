@@ -56,11 +56,12 @@ func newRecoverCommand(t *target) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var store adminapi.Store
 			err := t.ask(cmd, http.MethodPost, adminapi.StoreRecoverPath, recovery, &store)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
-			} else if t.json {
+			case t.json:
 				err = printJSON(cmd.OutOrStdout(), store)
-			} else if len(store.Groups) > 0 || len(store.Failures) == 0 {
+			case len(store.Groups) > 0 || len(store.Failures) == 0:
 				err = printRecovery(cmd.OutOrStdout(), store, recovery.Force)
 			}
 			if len(store.Failures) > 0 {

@@ -52,7 +52,9 @@ func TestFunctionAccess(t *testing.T) {
 	u.json(&anyKey, "tenant", "key", "create", "lab")
 	u.json(&tillKey, "tenant", "key", "create", "acme", "--function", "til*")
 	nobody, keyed, limited := func(*http.Request) {}, header("X-Dunlin-Key", anyKey.Secret), header("X-Dunlin-Key", tillKey.Secret)
-	must.Eventually(t, "the keys have spread", func() bool { return call(worker.node, "till", limited).good() && call(worker.node, "till", keyed).good() })
+	must.Eventually(t, "the keys have spread", func() bool {
+		return call(worker.node, "till", limited).good() && call(worker.node, "till", keyed).good()
+	})
 
 	told := func(caller option) (gateway string, context option) {
 		words := strings.Fields(call(worker.node, "tells", caller).ok(t).body)
@@ -123,7 +125,8 @@ func TestFunctionAccess(t *testing.T) {
 	stop(t, worker.Process)
 	c.start(worker.node)
 	again, _ := told(nobody)
-	equal(t, "the URL's path after a restart", again[strings.Index(again, "/from/"):], inside[len(port):])
+	_, path, _ := strings.Cut(again, "/from/")
+	equal(t, "the URL's path after a restart", "/from/"+path, inside[len(port):])
 
 	before := awaitApp(t, entry.node, "shop", "is back", func(a adminapi.App) bool { return a.Settled && a.Functions[1].Ready == 1 })
 	after := deploy("public")

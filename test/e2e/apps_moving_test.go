@@ -22,7 +22,7 @@ func TestChangesUnderLoadFailNoCall(t *testing.T) {
 	var turn atomic.Int64
 	payloads := [][]byte{[]byte("payload"), noise(512 << 10)}
 	work := func(n *node) reply { return call(n, "nap?ms=20", body(payloads[turn.Add(1)%2])) }
-	u.deploy("busy", sleeper("nap", settings{"replicas": 3}))
+	u.deploy("busy", sleeper(settings{"replicas": 3}))
 	flow := startCalls(t, 8, nodes, work)
 	after := func(args ...string) adminapi.App {
 		t.Helper()
@@ -32,7 +32,7 @@ func TestChangesUnderLoadFailNoCall(t *testing.T) {
 		return awaitSettled(t, nodes[0], "busy")
 	}
 
-	app := after("deploy", u.manifest("busy", sleeper("nap", settings{"replicas": 3}, release("2"))))
+	app := after("deploy", u.manifest("busy", sleeper(settings{"replicas": 3}, release("2"))))
 	equal(t, "revision", app.Revision, 2)
 	equal(t, "instances of it", app.Functions[0].Ready, 3)
 	at := c.home(t, after("scale", "nap", "1"))

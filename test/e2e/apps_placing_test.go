@@ -24,7 +24,7 @@ func TestScaling(t *testing.T) {
 	t.Run("cold calls", func(t *testing.T) { testColdCalls(t, c, nodes) })
 	t.Run("demand", func(t *testing.T) {
 		u := c.as(t, nodes[0])
-		u.deploy("elastic", sleeper("nap", settings{"replicas": settings{"min": 0, "max": 3}, "concurrency": 1, "idle": "1s"}))
+		u.deploy("elastic", sleeper(settings{"replicas": settings{"min": 0, "max": 3}, "concurrency": 1, "idle": "1s"}))
 		ready := func(want int) func(adminapi.App) bool {
 			return func(a adminapi.App) bool { return a.Settled && a.Functions[0].Ready == want }
 		}

@@ -20,7 +20,7 @@ func TestADrainedNodeIsEmptiedAndUnreadyWithAReplicaOnEachNode(t *testing.T) {
 		})
 		must.Eventually(t, "/readyz follows", func() bool { return get(drained, "/readyz").status == status })
 	}
-	u.deploy("pair", sleeper("nap", settings{"replicas": 2}))
+	u.deploy("pair", sleeper(settings{"replicas": 2}))
 	expect(http.StatusOK, kept.Name, drained.Name)
 	flow := startCalls(t, 4, nodes, func(n *node) reply { return call(n, "nap?ms=20") })
 	flow.pass(20)

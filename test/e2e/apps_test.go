@@ -61,9 +61,9 @@ func server(t *testing.T, name string, more ...settings) settings {
 	return merged(settings{"name": name, "command": []string{"./server"}, "files": dir}, more...)
 }
 
-// sleeper is a function whose calls take ?ms=N.
-func sleeper(name string, more ...settings) settings {
-	return merged(settings{"name": name, "command": []string{binary, "sample", "sleep"}, "memory": "200MiB"}, more...)
+// sleeper is the function nap, whose calls take ?ms=N.
+func sleeper(more ...settings) settings {
+	return merged(settings{"name": "nap", "command": []string{binary, "sample", "sleep"}, "memory": "200MiB"}, more...)
 }
 
 // script is a function that runs the text for each call.

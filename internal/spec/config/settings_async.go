@@ -16,7 +16,7 @@ type AsyncSettings struct {
 	AsyncConcurrency, AsyncAttempts, AsyncCallbackAttempts  int
 	AsyncBackoff, AsyncMaxAge, AsyncResultTTL, AsyncDeadTTL time.Duration
 	AsyncCallbacks                                          allowlist.List
-	AsyncAcceptAlone bool
+	AsyncAcceptAlone                                        bool
 }
 
 var asyncSettings = []setting{

@@ -179,7 +179,7 @@ func TestInABrowser(t *testing.T) {
 func testOneNode(b browser) {
 	server := b.serve(newFixture(1, plainText).handler())
 	b.must(chromedp.Do(b.ctx, chromedp.Navigate(server.URL)))
-	b.awaitText("Give the cluster's admin token")
+	b.awaitText("Give a read-only token or the admin token")
 	b.inspect("Sign-in")
 	b.submit("#token", "wrong")
 	b.awaitText("refused that token")

@@ -75,12 +75,11 @@ func newCluster(t *testing.T, nodes int) *cluster {
 	return c
 }
 
-func (c *cluster) add() *node {
+func (c *cluster) add() {
 	n := &node{c: c, dir: c.t.TempDir()}
 	c.t.Cleanup(n.crash)
 	c.nodes = append(c.nodes, n)
 	n.start()
-	return n
 }
 
 func (n *node) start() {

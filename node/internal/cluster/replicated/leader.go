@@ -164,7 +164,7 @@ func (l *leadership) work(now time.Time) {
 		}
 	})
 	alone := len(l.r.conf.Voters) == 1 || len(l.r.conf.VotersOutgoing) == 1
-	for ; len(l.held) > 0 && !(alone && l.forming(now)); l.held = l.held[1:] {
+	for ; len(l.held) > 0 && (!alone || !l.forming(now)); l.held = l.held[1:] {
 		w := l.held[0]
 		if alone && awaited && second < w.index {
 			if now.Sub(w.at) < l.ticks(learnerTicks)+transferTime(w.files)/16 {

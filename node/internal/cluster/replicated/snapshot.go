@@ -130,7 +130,7 @@ func (g *group) install(request *storev1.InstallRequest) error {
 	defer g.mu.Unlock()
 	old, invited := g.running.Load(), g.store.isInvited(g.folder.group, request.To)
 	defer g.open()
-	g.halt()
+	_ = g.halt() // The description has the cause.
 	switch own := g.describe(); {
 	case old != nil && old.id == request.To && !g.lost.Load():
 		// Raft says whether the log must give way, and what becomes of the term and vote.

@@ -229,9 +229,10 @@ func (t *Tree) openV2(own, prefix, name string) error {
 // delegate enables a controller below own, or says why it cannot.
 func (t *Tree) delegate(own, controller string) Gap {
 	fixDelegation, fixOff := fixAlone, fixKernel
-	if controller == cpu {
+	switch controller {
+	case cpu:
 		fixDelegation, fixOff = fixAlone+fixUserCPU, fixBandwidth
-	} else if controller == pids {
+	case pids:
 		fixOff = "use a kernel built with CONFIG_CGROUP_PIDS"
 	}
 	if !slices.Contains(words(own, "cgroup.controllers"), controller) {

@@ -170,11 +170,13 @@ func (h *Host) serve(ctx context.Context, r *run) {
 	}
 	r.announce()
 	h.await(ctx, r, func() bool { return r.health.hung || r.state.Final && !r.of.stopping || r.floats && r.claim.lost() })
-	if ctx.Err() == nil && r.health.hung {
+	switch {
+	case ctx.Err() != nil:
+	case r.health.hung:
 		h.fail(r, fmt.Errorf("%w: %w", errHung, r.health.out))
-	} else if ctx.Err() == nil && r.state.Final {
+	case r.state.Final:
 		h.leaveState(ctx, r)
-	} else if ctx.Err() == nil {
+	default:
 		h.fail(r, errors.New(r.claim.device.Fault))
 	}
 	running := r.running

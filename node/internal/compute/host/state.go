@@ -137,7 +137,7 @@ func (p program) call(ctx context.Context, method string, body []byte) ([]byte, 
 	}
 	answer := &recorder{header: http.Header{}, limit: p.limit}
 	request, err := proxy.NewRequest(answer, in, proxy.Options{Target: dispatch.SnapshotPath})
-	defer request.Close()
+	defer request.Close() //nolint:staticcheck // It must be closed after an error too.
 	var reply *proxy.Response
 	if err == nil {
 		reply, err = p.server.Pool.Send(request)

@@ -118,7 +118,7 @@ func TestEachPartOfAStreamIsSavedBeforeItLeaves(t *testing.T) {
 			defer conn.Close()
 			must.Get(io.WriteString(conn, "GET /function/f/stream HTTP/1.1\r\nHost: h\r\n"+upgrade+"\r\n"))
 			lines := bufio.NewReader(conn)
-			if reply := must.Get(http.ReadResponse(lines, nil)); upgrade == "" {
+			if reply := must.Get(http.ReadResponse(lines, nil)); upgrade == "" { //nolint:bodyclose // The connection is closed.
 				lines = bufio.NewReader(reply.Body)
 			}
 			for _, word := range []string{"first", "second"} {
@@ -160,7 +160,8 @@ func TestALargeReplyArrivesWhole(t *testing.T) {
 	r, _ := withStates(t)
 	r.serve("echo", stateful)
 	sent := strings.Repeat("0123456789", 300_000)
-	reply := must.Get(http.Post(r.url, "", strings.NewReader(sent)))
+	reply, err := http.Post(r.url, "", strings.NewReader(sent))
+	must.Succeed(t, err)
 	defer reply.Body.Close()
 	if got := must.Get(io.ReadAll(reply.Body)); string(got) != "echo"+sent {
 		t.Errorf("got %d bytes of %d", len(got), len(sent))

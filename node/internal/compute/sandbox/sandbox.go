@@ -21,9 +21,11 @@ const (
 	unlimitedSpace = 512 << 20
 	// FirstPort is the lowest port that a server may be given.
 	FirstPort = 61000
-	// Bridge is the interface that containers are on. If the node is not root, a box cannot
-	// connect to those whose packets have the time to live ContainerTTL.
-	Bridge, ContainerTTL = "dunlin0", initproc.ContainerTTL
+	// Bridge is the interface that containers are on.
+	Bridge = "dunlin0"
+	// ContainerTTL is the time to live of their packets. If the node is not root, a box
+	// cannot connect to what answers with that.
+	ContainerTTL = initproc.ContainerTTL
 )
 
 // Space bounds the home and temporary folders of an instance with this limit on its

@@ -37,7 +37,7 @@ func (s *Service) change(ctx context.Context, name, kind string, edit func(*reco
 	var r record
 	var did string
 	var before *trial
-	var now sequel
+	var now progress
 	e, err := s.Catalogue.Update(appKey+name, func([]byte) (_ []byte, err error) {
 		now, err = s.load(name)
 		if r = now.record; err != nil {

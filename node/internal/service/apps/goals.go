@@ -26,10 +26,10 @@ import (
 type app struct {
 	record
 	name string
-	// stamp is the record's, with its sequel's steps added to its Time. Nodes compare that.
+	// stamp is the record's, with the steps of its progress added to its Time. Nodes compare that.
 	stamp catalogue.Stamp
 	steps int64
-	// sources are the stamps of the record and the sequel, as they were read.
+	// sources are the stamps of the record and the progress, as they were read.
 	sources [2]catalogue.Stamp
 	// learned is when this node first had this version.
 	learned time.Time
@@ -186,7 +186,7 @@ func (s *Service) read() *goals {
 
 // readApp decodes an entry, unless known, which may be nil, is up to date.
 func (s *Service) readApp(name string, e catalogue.Entry, known *app) (*app, error) {
-	later, _ := s.Catalogue.Get(sequelKey + name)
+	later, _ := s.Catalogue.Get(progressKey + name)
 	sources := [2]catalogue.Stamp{e.Stamp, later.Stamp}
 	if known != nil && known.sources == sources && known.Format == recordFormat {
 		return known, nil
@@ -272,7 +272,7 @@ func (s *Service) Versions() map[string]int64 { return s.goals.Load().versions }
 // RecordConflicts makes an event of each write of this node that lost to a concurrent one.
 func RecordConflicts(journal *host.Journal, nodes peers.Nodes) func(catalogue.Conflict) {
 	return func(c catalogue.Conflict) {
-		if strings.HasPrefix(c.Lost.Key, sequelKey) {
+		if strings.HasPrefix(c.Lost.Key, progressKey) {
 			return // The owner makes it up again.
 		}
 		app, isApp := strings.CutPrefix(c.Lost.Key, appKey)

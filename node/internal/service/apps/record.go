@@ -15,8 +15,8 @@ import (
 )
 
 // The catalogue's keys are these prefixes and a name. An app has a record, and may have a
-// sequel. A secret's value is sealed. A drained node has a key, with its ID, and a drainRecord.
-const appKey, sequelKey, secretKey, drainKey = "app/", "sequel/", catalogue.SecretPrefix, "drain/"
+// progress. A secret's value is sealed. A drained node has a key, with its ID, and a drainRecord.
+const appKey, progressKey, secretKey, drainKey = "app/", "progress/", catalogue.SecretPrefix, "drain/"
 
 const (
 	// Format 1 has no trials, marks no revision good, and pins no secrets.
@@ -75,11 +75,11 @@ type trial struct {
 	Shares map[string]float64 `json:"shares,omitempty"`
 }
 
-// sequel is what has become of a record since it was written, by trials and by new values
+// progress is what has become of a record since it was written, by trials and by new values
 // of its secrets. Written over the record, that could replace a deploy which another node had
-// just acknowledged. A sequel to any other write than the record's last is void, and the
+// just acknowledged. Progress from any other write than the record's last is void, and the
 // owner makes it up again.
-type sequel struct {
+type progress struct {
 	record
 	Follows catalogue.Stamp `json:"follows"`
 	// Steps counts the changes of goal so far.
@@ -87,14 +87,14 @@ type sequel struct {
 }
 
 // load returns an app as it stands. Its record is zero if there is none.
-func (s *Service) load(name string) (now sequel, err error) {
+func (s *Service) load(name string) (now progress, err error) {
 	e, exists := s.Catalogue.Get(appKey + name)
 	if !exists {
 		return now, nil
 	}
-	later, _ := s.Catalogue.Get(sequelKey + name)
+	later, _ := s.Catalogue.Get(progressKey + name)
 	if json.Unmarshal(later.Value, &now) != nil || now.Follows != e.Stamp {
-		now = sequel{Follows: e.Stamp}
+		now = progress{Follows: e.Stamp}
 		if err := json.Unmarshal(e.Value, &now.record); err != nil {
 			return now, fmt.Errorf("its record is damaged: %w", err)
 		}
@@ -112,9 +112,9 @@ func (s *Service) load(name string) (now sequel, err error) {
 	return now, nil
 }
 
-// carryOn edits the sequel of an app that exists.
-func (s *Service) carryOn(name string, edit func(*sequel) error) (now sequel, e catalogue.Entry, err error) {
-	e, err = s.Catalogue.Update(sequelKey+name, func([]byte) (_ []byte, err error) {
+// updateProgress edits the progress of an app that exists.
+func (s *Service) updateProgress(name string, edit func(*progress) error) (now progress, e catalogue.Entry, err error) {
+	e, err = s.Catalogue.Update(progressKey+name, func([]byte) (_ []byte, err error) {
 		if now, err = s.load(name); err == nil {
 			err = edit(&now)
 		}
@@ -128,7 +128,7 @@ func (s *Service) carryOn(name string, edit func(*sequel) error) (now sequel, e 
 }
 
 // accepted is the answer to a change that has left the app so.
-func (q *sequel) accepted(name string, unchanged bool) adminapi.Accepted {
+func (q *progress) accepted(name string, unchanged bool) adminapi.Accepted {
 	return adminapi.Accepted{App: name, Revision: q.latest().Number, Version: q.Follows.Time, Step: q.Steps, Trial: q.Trial != nil, Unchanged: unchanged}
 }
 

@@ -95,7 +95,7 @@ func (g *goals) awaitsSecret(a *app) bool {
 // renewSecrets starts a release of the app with the values that it lacks.
 func (s *Service) renewSecrets(ctx context.Context, name string, how adminapi.Release, v *view) (adminapi.Accepted, error) {
 	var did string
-	now, e, err := s.carryOn(name, func(q *sequel) (err error) {
+	now, e, err := s.updateProgress(name, func(q *progress) (err error) {
 		if q.Status == placement.Exited || q.Trial != nil && q.Trial.Canary > 0 {
 			return errUnchanged
 		}
@@ -166,7 +166,7 @@ func (s *Service) replaceSecret(name string, sealed []byte) (_ catalogue.Entry, 
 		}
 		if pinned = true; a.Format != recordFormat {
 			// Until its pins are stored, a record of format 1 follows the latest value.
-			_, _, err = s.carryOn(a.name, func(*sequel) error { return nil })
+			_, _, err = s.updateProgress(a.name, func(*progress) error { return nil })
 		}
 	}
 	if err == nil && exists && pinned {

@@ -188,7 +188,7 @@ var errOvertaken = errors.New("the trial is over")
 
 // storeDecision writes a decision, unless the trial has ended meanwhile.
 func (o *owner) storeDecision(a *app, outcome decision) {
-	_, _, err := o.carryOn(a.name, func(q *sequel) error {
+	_, _, err := o.updateProgress(a.name, func(q *progress) error {
 		switch {
 		case q.Trial == nil || !q.Trial.Began.Equal(a.Trial.Began):
 			return errOvertaken
