@@ -71,6 +71,8 @@ func TestImages(t *testing.T) {
 	equal(t, "container", last, first)
 
 	worker.Kill()
+	// A change waits for a peer to store it, and gossip is slow after so many crashes.
+	must.Eventually(t, "the worker is given up", func() bool { return sees(t, entry, worker).ID == "" })
 	u.succeeds("kill", "box", "--no-wait")
 	container()
 	c.start(worker)

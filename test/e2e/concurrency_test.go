@@ -49,10 +49,14 @@ func allSucceed(t *testing.T, count int, n *node, function string) {
 
 func TestHungCallsAndStalledUploadsHoldUpNothing(t *testing.T) {
 	t.Parallel()
+	hung := 60
+	if race {
+		hung = 10 // Each call to the peer takes a TLS handshake, which has only a second.
+	}
 	_, nodes := form(t, noFunctions(), untold())
 	bothWays(t, nodes[0], nodes[1], func(t *testing.T, n *node) {
 		g := newGate(t)
-		for range 60 {
+		for range hung {
 			g.hold(t, n, "work")
 			from, to := io.Pipe()
 			defer to.Close()
@@ -60,7 +64,7 @@ func TestHungCallsAndStalledUploadsHoldUpNothing(t *testing.T) {
 			_, err := to.Write(noise(100 << 10))
 			must.Succeed(t, err)
 		}
-		awaitMetric(t, nodes[1], "running_calls", 120)
+		awaitMetric(t, nodes[1], "running_calls", 2*hung)
 		call(n, "prompt").ok(t)
 		call(n, "work").ok(t)
 		equal(t, "queued calls", metric(t, nodes[1], "queued_calls"), 0)
