@@ -1,3 +1,0 @@
-// Package powercut has only a test. It cuts the power of a virtual machine in which three
-// nodes are at work, and checks after the next boot that nothing acknowledged is lost.
-package powercut
