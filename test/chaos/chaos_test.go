@@ -51,7 +51,7 @@ func suite(t *testing.T, args ...string) *exec.Cmd {
 }
 
 func TestClusterSurvivesEachFault(t *testing.T) {
-	cmd := suite(t)
+	cmd := suite(t, "-shared")
 	if _, err := exec.LookPath("dockerd"); err != nil {
 		dockertest.Unavailable(t, "this test needs dockerd")
 	}

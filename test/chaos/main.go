@@ -36,7 +36,7 @@ type options struct {
 	// deck has the faults of each round, of which each strikes during the one before.
 	deck              [][]fault
 	plant, out, check string
-	docker            bool
+	docker, shared    bool
 }
 
 // errReported is a failure that needs no further words.
@@ -77,6 +77,7 @@ func parse() (o options, err error) {
 	only := flags.String("faults", "", "the faults to inject, where A+B is B during A; by default all of "+strings.Join(kinds, ","))
 	flags.StringVar(&o.plant, "plant", "", "a real fault that must fail the run: wipe (acknowledged data) or leak (a process)")
 	flags.BoolVar(&o.docker, "docker", true, "give two hosts a Docker Engine of their own, and deploy an image")
+	flags.BoolVar(&o.shared, "shared", false, "other work runs on the machine, so late calls are not held against a harmless fault")
 	flags.StringVar(&o.out, "out", "", "folder for the history and the logs; by default a temporary one, if the run fails")
 	flags.StringVar(&o.check, "check", "", "check this recorded history.json, and run nothing")
 	_ = flags.Parse(os.Args[1:]) // It exits on an error.

@@ -68,7 +68,7 @@ func inside(ctx context.Context, o options, dir string) error {
 	}
 	r := &run{
 		options: o, cluster: cluster, program: filepath.Join(dir, "function"), executions: "/run/executions",
-		cgroup: filepath.Base(dir) + ".docker", patience: patience, began: time.Now(), history: history.History{Seed: o.seed},
+		cgroup: filepath.Base(dir) + ".docker", patience: patience, began: time.Now(), history: history.History{Seed: o.seed, Shared: o.shared},
 	}
 	stopCallbacks, err := r.takeCallbacks()
 	if err != nil {

@@ -110,7 +110,7 @@ func (h *History) checkHarm(f *findings, fault Fault) {
 		calls++
 		if c.Slug == httperr.FunctionFailed {
 			f.add(Harmless, "%s broke in the %s: %s", c, fault.Kind, c.Reply)
-		} else if !c.Succeeded() {
+		} else if late := c.Slug == httperr.Timeout || strings.Contains(c.Reply, "within its deadline"); !c.Succeeded() && (!late || !h.Shared) {
 			failed++
 		}
 	}

@@ -7,8 +7,10 @@ import "time"
 
 // History is all that was seen from outside the cluster.
 type History struct {
-	Seed  uint64
-	Calls []Call
+	Seed uint64
+	// Shared says that other work ran on the machine, and may have stalled it for seconds.
+	Shared bool
+	Calls  []Call
 	// Executions counts, by call ID, the times that a function began the call.
 	Executions map[string]int
 	// Callbacks has, by call ID, the body that was last posted for it.
