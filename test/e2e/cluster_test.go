@@ -33,6 +33,7 @@ type cluster struct {
 // panic in any of its logs is a failure.
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
+	_ = t.TempDir() // All of them are then removed after the nodes have stopped.
 	c, err := localcluster.New(binary)
 	must.Succeed(t, err)
 	t.Cleanup(func() {

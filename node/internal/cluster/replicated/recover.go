@@ -85,7 +85,7 @@ func (g *group) recover() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.removed.Load() || g.describe().Leader != "" {
-		return errors.New("it has a leader again")
+		return errors.New("it has a leader, or had one in the last seconds; try again")
 	}
 	_ = g.halt()
 	g.dropIncoming()
