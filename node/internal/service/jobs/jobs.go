@@ -23,6 +23,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
+	"github.com/dunlin-faas/dunlin/internal/api/adminapi"
 	"github.com/dunlin-faas/dunlin/internal/proto/jobv1"
 	"github.com/dunlin-faas/dunlin/internal/spec/config"
 	"github.com/dunlin-faas/dunlin/internal/sys/backoff"
@@ -118,7 +119,7 @@ func (s *Service) Start() {
 	s.spawn(s.coordinate)
 	s.spawn(func() {
 		_ = backoff.Policy{Min: 100 * time.Millisecond, Max: time.Second}.Poll(s.alive, func() bool {
-			return len(s.Peers.Members()) >= 3 && !s.Store.Drained() && s.found() == nil
+			return len(s.Peers.Members()) >= adminapi.StoreCopies && !s.Store.Drained() && s.found() == nil
 		}) // The node is stopping.
 	})
 }
